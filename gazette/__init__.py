@@ -1,0 +1,1 @@
+"""Exactly-once, stateful stream consumers on a Gazette broker."""

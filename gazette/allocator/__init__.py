@@ -1,0 +1,1 @@
+"""Assigns journals to brokers and shards to consumers."""

@@ -1,0 +1,1 @@
+"""The clients that publish, read and query."""

@@ -1,0 +1,1 @@
+"""Serves journals: append, replicate, read, and the HTTP gateway."""

@@ -1,0 +1,1 @@
+"""The gazette and gazctl commands."""

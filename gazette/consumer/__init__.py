@@ -1,0 +1,1 @@
+"""Runs an application: shards, transactions and queries."""

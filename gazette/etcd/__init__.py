@@ -1,0 +1,1 @@
+"""etcd access, the mirrored keyspace, and the embedded server."""

@@ -1,0 +1,1 @@
+"""Fragment names, codecs, the index, and blob stores."""

@@ -1,0 +1,1 @@
+"""The byte-level client: appends, reads, lists and routing."""

@@ -1,0 +1,1 @@
+"""Framings, UUIDs, topics, the publisher and the read-committed sequencer."""

@@ -1,0 +1,1 @@
+"""Wire messages, their validation, labels and spec YAML. No I/O."""

@@ -1,0 +1,1 @@
+"""File operations in a journal: state machine, recorder, player and hints."""

@@ -1,0 +1,1 @@
+"""Channels, TLS, tokens, and the port that HTTP and gRPC share."""

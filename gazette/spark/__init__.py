@@ -1,0 +1,1 @@
+"""Gazette as a Spark data source and sink."""

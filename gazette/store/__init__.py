@@ -1,0 +1,1 @@
+"""Where an application keeps its state."""

@@ -1,0 +1,1 @@
+"""Real processes and shared fixtures for the tests."""

@@ -178,7 +178,10 @@ class ReplicaStatus(_message.Message):
 
     CODE_FIELD_NUMBER: _builtins.int
     ERRORS_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
     code: Global___ReplicaStatus.Code.ValueType
+    note: _builtins.str
+    """Ours; Go ignores it. What a replica that has not failed is waiting for."""
     @_builtins.property
     def errors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Only when FAILED."""
@@ -188,10 +191,11 @@ class ReplicaStatus(_message.Message):
         *,
         code: Global___ReplicaStatus.Code.ValueType = ...,
         errors: _abc.Iterable[_builtins.str] | None = ...,
+        note: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "errors", b"errors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "errors", b"errors", "note", b"note"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,56 @@
+# make demo [TEXT=file-or-folder] [NGRAM=2] [PREFIX=ali]   count words through a fail-over
+# make test                                                 lint, check types and run the tests
+# make bench                                                run the benchmarks
+# make protos                                               regenerate code from the .proto files
+# Add PYTHON=path to choose the interpreter that .venv is created from.
+
+BIN := .venv/bin
+WITH_TOOLS := $(BIN)/python scripts/with_tools.py
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
+PROTOC := $(BIN)/python -m grpc_tools.protoc -I. \
+	--plugin=$(BIN)/protoc-gen-mypy --plugin=$(BIN)/protoc-gen-mypy_grpc
+PROTOS := $(wildcard gazette/protocol/*.proto)
+
+# The user's text travels in the environment, so that neither make nor the shell expands it.
+# PREFIX counts only on the command line, as many environments set it to an install location.
+unexport TEXT NGRAM PREFIX
+export DEMO_TEXT := $(value TEXT)
+export DEMO_NGRAM := $(value NGRAM)
+export DEMO_PREFIX := $(if $(filter command line,$(origin PREFIX)),$(value PREFIX))
+
+.PHONY: demo test lint bench protos
+.NOTPARALLEL:
+
+demo: .venv/installed
+	@exec $(WITH_TOOLS) java -- $(BIN)/python -m examples.word_count.demo \
+		$${DEMO_TEXT:+"--text=$$DEMO_TEXT"} \
+		$${DEMO_NGRAM:+"--ngram=$$DEMO_NGRAM"} \
+		$${DEMO_PREFIX:+"--prefix=$$DEMO_PREFIX"}
+
+test: lint
+	$(WITH_TOOLS) java etcd -- $(BIN)/python -m pytest -p tests.support.grouping -n 2 --dist loadgroup
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-bench
+	$(BIN)/python -m bench
+
+protos: .venv/installed-dev
+	$(PROTOC) --python_out=. --mypy_out=quiet:. $(PROTOS)
+	$(PROTOC) --grpc_python_out=. --mypy_grpc_out=quiet:. $$(grep -l '^service ' $(PROTOS))
+
+.venv/installed: pyproject.toml constraints.txt
+	@sh scripts/create_venv.sh
+	@echo "Installing into .venv. The first time takes a few minutes."
+	@$(INSTALL) .
+	@touch $@
+
+.venv/installed-%: pyproject.toml constraints.txt
+	@sh scripts/create_venv.sh
+	@echo "Installing into .venv, with the $* extra. The first time takes a few minutes."
+	@$(INSTALL) '.[$*]'
+	@touch $@ .venv/installed

@@ -1,0 +1,125 @@
+"""gRPC channels to endpoint URLs, and gRPC's errors as our own."""
+
+import re
+from urllib.parse import urlsplit
+
+import grpc
+
+from gazette.errors import (
+    Conflict,
+    DataError,
+    GazetteError,
+    InvalidInput,
+    NotFound,
+    Unauthorized,
+    Unavailable,
+)
+from gazette.rpc.security import Security
+
+MAX_RESPONSE_BYTES = 64 << 20
+
+_OPTIONS = [
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),  # Callers know what is safe to repeat.
+    ("grpc.service_config_disable_resolution", 1),
+    ("grpc.max_receive_message_length", MAX_RESPONSE_BYTES),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.min_reconnect_backoff_ms", 5000),  # Despite its name, the time allowed for connecting.
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    # A new channel gets a new connection, not another channel's dead one or its back-off.
+    ("grpc.use_local_subchannel_pool", 1),
+]
+_PING_OPTIONS = [
+    ("grpc.keepalive_time_ms", 10_000),  # etcd hangs up on pings under 5 s apart.
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_ERROR_TYPES: dict[grpc.StatusCode, type[GazetteError]] = {
+    grpc.StatusCode.UNAVAILABLE: Unavailable,
+    grpc.StatusCode.DEADLINE_EXCEEDED: Unavailable,
+    grpc.StatusCode.CANCELLED: Unavailable,
+    grpc.StatusCode.ABORTED: Unavailable,
+    grpc.StatusCode.INTERNAL: Unavailable,  # What a connection cut in mid-message can look like.
+    grpc.StatusCode.UNAUTHENTICATED: Unauthorized,
+    grpc.StatusCode.PERMISSION_DENIED: Unauthorized,
+    grpc.StatusCode.INVALID_ARGUMENT: InvalidInput,
+    grpc.StatusCode.OUT_OF_RANGE: InvalidInput,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: InvalidInput,
+    grpc.StatusCode.UNIMPLEMENTED: InvalidInput,
+    grpc.StatusCode.NOT_FOUND: NotFound,
+    grpc.StatusCode.ALREADY_EXISTS: Conflict,
+    grpc.StatusCode.FAILED_PRECONDITION: Conflict,
+    grpc.StatusCode.DATA_LOSS: DataError,
+}
+_CONNECT_FAILURE = re.compile(
+    "connection refused|connection reset|no route to host|network is unreachable|timed out"
+    "|socket closed",
+    re.IGNORECASE,
+)
+
+
+def open_channel(
+    endpoint_url: str, security: Security = Security(), *, pings: bool = True
+) -> grpc.aio.Channel:
+    """A channel that connects on first use.
+
+    With `pings`, calls fail about 20 s after the peer falls silent. Go Gazette's servers hang up
+    on clients that ping during a long, idle call.
+    """
+    options = [*_OPTIONS, *(_PING_OPTIONS if pings else [])]
+    target = grpc_target(endpoint_url)
+    if urlsplit(endpoint_url).scheme == "https":
+        return grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(), options)
+    return grpc.aio.insecure_channel(target, options)
+
+
+def grpc_target(endpoint_url: str) -> str:
+    """gRPC's name for an http, https or unix URL."""
+    try:
+        url = urlsplit(endpoint_url)
+        if url.scheme == "unix" and url.path:
+            return f"unix:{url.path}"
+        if url.scheme in _DEFAULT_PORTS and url.hostname:
+            host = f"[{url.hostname}]" if ":" in url.hostname else url.hostname
+            return f"dns:///{host}:{_DEFAULT_PORTS[url.scheme] if url.port is None else url.port}"
+    except ValueError:
+        pass
+    raise InvalidInput(f"{endpoint_url!r} is not an address; write it like http://localhost:8080")
+
+
+class ChannelPool:
+    """One channel for each endpoint, opened when first asked for."""
+
+    def __init__(self, security: Security = Security()) -> None:
+        self._security = security
+        self._channels: dict[str, grpc.aio.Channel] = {}
+
+    def get(self, endpoint_url: str) -> grpc.aio.Channel:
+        if endpoint_url not in self._channels:
+            self._channels[endpoint_url] = open_channel(endpoint_url, self._security)
+        return self._channels[endpoint_url]
+
+    async def close(self) -> None:
+        while self._channels:
+            await self._channels.popitem()[1].close()
+
+
+def from_rpc_error(error: grpc.RpcError, what: str) -> GazetteError:
+    """Our error for a failed call. Its text begins with `what`, which should name the peer."""
+    return _ERROR_TYPES.get(error.code(), GazetteError)(f"{what}: {describe_rpc_error(error)}")
+
+
+def describe_rpc_error(error: grpc.RpcError) -> str:
+    """The cause in one line, without gRPC's internals."""
+    details = " ".join((error.details() or error.code().name).split())
+    if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+        return "the server does not offer this service; check the address and its port"
+    if details.startswith("failed to connect to all addresses"):
+        cause = _CONNECT_FAILURE.search(details)
+        return f"cannot connect ({cause[0].lower() if cause else details.rpartition(': ')[2]})"
+    if details.startswith(("errors resolving", "DNS resolution failed")):
+        return "the host name does not resolve"
+    return details

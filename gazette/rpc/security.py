@@ -1,0 +1,8 @@
+"""How a process proves itself to its peers, and checks them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Security:
+    """Taken by everything that dials or listens. `Security()` is plaintext, without tokens."""

@@ -1,0 +1,112 @@
+"""One port that serves both gRPC and HTTP/1, as Go Gazette's clients expect."""
+
+import asyncio
+import contextlib
+
+import grpc
+from aiohttp import web
+
+from gazette.rpc.front_door import FrontDoor
+from gazette.rpc.listening import endpoint_of, listen
+from gazette.rpc.private_socket import PrivateSocket
+from gazette.rpc.security import Security
+
+MAX_REQUEST_BYTES = 4 << 20
+
+_GRPC_OPTIONS = [
+    # Clients may ping as they like, and we end the calls of one that stops answering ours.
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_ping_strikes", 0),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.keepalive_timeout_ms", 60_000),
+]
+
+
+class Server:
+    """Binds its port at once. Register handlers on `grpc` and `http`, then call `start()`.
+
+    Build it on the event loop that will run it. An HTTP handler is cancelled if its caller leaves.
+    """
+
+    def __init__(
+        self,
+        host: str,
+        port: int,
+        *,
+        security: Security = Security(),
+        max_message_size: int = MAX_REQUEST_BYTES,
+    ) -> None:
+        self._sockets = listen(host, port)
+        self.port: int = self._sockets[0].getsockname()[1]
+        self.endpoint = endpoint_of(host, self.port)
+        self.grpc = grpc.aio.server(
+            options=[*_GRPC_OPTIONS, ("grpc.max_receive_message_length", max_message_size)]
+        )
+        self.http = web.Application(client_max_size=max_message_size)
+        self.http.router.add_get("/debug/ready", self._answer_ready)
+        self._runner = web.AppRunner(
+            self.http, access_log=None, handler_cancellation=True, auto_decompress=False
+        )
+        self._ready = False
+        self._private: PrivateSocket | None = None
+        self._door: FrontDoor | None = None
+        self._acceptors: list[asyncio.Server] = []
+        self._stopping: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        # grpcio cannot adopt a connection that we accepted, so the front door relays to it.
+        self._private = PrivateSocket()
+        self.grpc.add_insecure_port(f"unix:{self._private.path}")
+        self._private.hide()
+        await self.grpc.start()
+        await self._runner.setup()
+        assert self._runner.server is not None
+        self._door = FrontDoor(self._private.path, self._runner.server)
+        loop = asyncio.get_running_loop()
+        while self._sockets:
+            acceptor = loop.create_server(self._door.accept, sock=self._sockets.pop(), backlog=1024)
+            self._acceptors.append(await acceptor)
+
+    def set_ready(self, ready: bool = True) -> None:
+        self._ready = ready
+
+    async def stop(self, grace: float) -> None:
+        """Free the port, give running calls `grace` seconds, then cancel them."""
+        if self._stopping is None:
+            self._stopping = asyncio.create_task(self._stop(grace))
+        await asyncio.shield(self._stopping)
+
+    async def _stop(self, grace: float) -> None:
+        self._ready = False
+        for acceptor in self._acceptors:
+            acceptor.close()
+        for unused in self._sockets:
+            unused.close()
+        try:
+            if self._door is not None:
+                self._door.dismiss_undecided()
+            await asyncio.gather(self.grpc.stop(grace), self._stop_http(grace))
+            if self._door is not None:
+                await self._door.close()
+        finally:
+            if self._private is not None:
+                self._private.close()
+
+    async def _stop_http(self, grace: float) -> None:
+        if (server := self._runner.server) is None:
+            return
+        transports = [each.transport for each in server.connections if each.transport]
+        server.pre_shutdown()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(grace):
+                await server.shutdown(None)
+        for transport in transports:
+            if not transport.is_closing() or transport.get_write_buffer_size():
+                transport.abort()
+        await self._runner.cleanup()
+
+    async def _answer_ready(self, request: web.Request) -> web.Response:
+        if self._ready:
+            return web.Response(text="ready\n")
+        return web.Response(status=503, text="not ready\n")

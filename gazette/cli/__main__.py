@@ -1,0 +1,4 @@
+from gazette.cli.gazette import main
+
+if __name__ == "__main__":
+    main(prog_name="gazette")

@@ -1,0 +1,16 @@
+"""The gazette command."""
+
+import click
+
+from gazette.cli.common import CommandGroup
+
+_COMMANDS = {
+    "dev": ("gazette.cli.dev:dev", "Run everything on this machine, with no other service."),
+    "run": ("gazette.cli.run:run", "Run an application's consumers."),
+}
+
+
+@click.group(cls=CommandGroup, lazy=_COMMANDS)
+@click.version_option(package_name="gazette-streams")
+def main() -> None:
+    """Run Gazette's brokers, and applications that consume from them."""

@@ -1,0 +1,89 @@
+"""Applies playback to a directory."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from gazette.errors import DataError
+from gazette.recoverylog.fsm import FSM
+from gazette.recoverylog.paths import STAGING, is_recordable
+from gazette.recoverylog.playback import CreateFile, Effect, WriteFile
+
+
+class StagedFiles:
+    """Keeps files under their numbers until playback ends. Blocking.
+
+    Nothing can land outside the directory: it starts empty, no operation makes a symbolic
+    link, and a path from the log is used only by `lay_out`, which checks it.
+    """
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._staging = directory / STAGING
+
+    def prepare(self) -> None:
+        """Make the directory exist and be empty."""
+        self._directory.mkdir(parents=True, exist_ok=True)
+        for entry in self._directory.iterdir():
+            if entry.is_dir() and not entry.is_symlink():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
+        self._staging.mkdir()
+
+    def apply(self, effects: Iterable[Effect]) -> None:
+        # One descriptor at a time: a standby may hold thousands of files.
+        open_fnode, descriptor = None, -1
+        try:
+            for effect in effects:
+                if isinstance(effect, WriteFile):
+                    if effect.fnode != open_fnode:
+                        opened = os.open(self._staged(effect.fnode), os.O_WRONLY)
+                        if open_fnode is not None:
+                            os.close(descriptor)
+                        open_fnode, descriptor = effect.fnode, opened
+                    _write_all(descriptor, effect.offset, effect.data)
+                elif isinstance(effect, CreateFile):
+                    self._staged(effect.fnode).touch(exist_ok=False)
+                else:
+                    self._staged(effect.fnode).unlink()
+        finally:
+            if open_fnode is not None:
+                os.close(descriptor)
+
+    def lay_out(self, fsm: FSM) -> None:
+        """Give the live files their paths, and write out the properties."""
+        try:
+            for path, fnode in fsm.links.items():
+                os.link(self._staged(fnode), self._place(fsm.log, path))
+            for path, content in fsm.properties.items():
+                self._place(fsm.log, path).write_bytes(content.encode())
+        except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
+            raise DataError(
+                f"recovery log {fsm.log!r} uses one path for both a file and a folder: {error}"
+            ) from error
+        shutil.rmtree(self._staging)
+
+    def discard(self) -> None:
+        """Remove the directory, so that nobody opens half a recovery."""
+        shutil.rmtree(self._directory, ignore_errors=True)
+
+    def _staged(self, fnode: int) -> Path:
+        return self._staging / str(fnode)
+
+    def _place(self, log: str, path: str) -> Path:
+        if not is_recordable(path):
+            raise DataError(
+                f"recovery log {log!r} names the file {path!r}, "
+                "which is not a clean path inside the shard's directory"
+            )
+        place = self._directory / path[1:]
+        place.parent.mkdir(parents=True, exist_ok=True)
+        return place
+
+
+def _write_all(descriptor: int, offset: int, data: memoryview) -> None:
+    while data:
+        written = os.pwrite(descriptor, data, offset)
+        offset, data = offset + written, data[written:]

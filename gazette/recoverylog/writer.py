@@ -1,0 +1,98 @@
+"""Carries a recorder's operations from the shard's thread to its journal."""
+
+import asyncio
+import threading
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from gazette.errors import Unavailable
+from gazette.journal.appender import Appender
+from gazette.recoverylog.fence import held_by
+
+MAX_UNFINISHED_BYTES = 8 << 20
+
+
+class LogWriter:
+    """The LogSink of a primary. Build it on the event loop.
+
+    Every append, barriers included, requires that the author still holds the log's fence.
+    """
+
+    def __init__(
+        self,
+        appender: Appender,
+        log: str,
+        author: int,
+        offset_floor: int,
+        *,
+        max_unfinished_bytes: int = MAX_UNFINISHED_BYTES,
+    ) -> None:
+        self.offset_floor = offset_floor
+        self._appender = appender
+        self._log = log
+        self._fence = held_by(author)
+        self._max_unfinished = max_unfinished_bytes
+        self._loop = asyncio.get_running_loop()
+        self._changed = threading.Condition()  # Guards the three below.
+        self._handed_over: list[bytes] = []
+        self._unfinished = 0
+        self._failure: BaseException | None = None
+
+    def append(self, data: bytes) -> None:
+        """Queue one atomic group. Blocks while the queue is full, so never call it on the loop."""
+        with self._changed:
+            while self._failure is None and self._unfinished >= self._max_unfinished:
+                self._changed.wait()
+            if self._failure is not None:
+                raise self._failure
+            self._unfinished += len(data)
+            self._handed_over.append(data)
+            if len(self._handed_over) == 1:
+                self._loop.call_soon_threadsafe(self._queue_handed_over)
+
+    def barrier(self, after: Iterable[asyncio.Future[Any]] = ()) -> asyncio.Future[int]:
+        """Resolve once all earlier operations are durable. Later ones also wait for `after`."""
+        # The loop may not have run the callback of an append that has already returned.
+        self._queue_handed_over()
+        if self._failure is None:
+            return self._queue(b"", after)
+        failed: asyncio.Future[int] = self._loop.create_future()
+        failed.set_exception(self._failure)
+        return failed
+
+    def close(self) -> None:
+        """Refuse further operations, and release a thread that waits for room."""
+        self._fail(Unavailable(f"recovery log {self._log!r} is closed: its shard has stopped"))
+
+    def _queue_handed_over(self) -> None:
+        with self._changed:
+            groups, self._handed_over = self._handed_over, []
+        try:
+            for group in groups:
+                if self._failure is None:
+                    self._queue(group, ())
+        except Exception as error:  # A group is missing, so no later barrier may pass.
+            self._fail(error)
+
+    def _queue(self, data: bytes, after: Iterable[asyncio.Future[Any]]) -> asyncio.Future[int]:
+        future = self._appender.append(self._log, data, after=after, check_registers=self._fence)
+        future.add_done_callback(partial(self._on_finished, len(data)))
+        return future
+
+    def _on_finished(self, size: int, future: asyncio.Future[int]) -> None:
+        if future.cancelled():
+            self._fail(Unavailable(f"an append to recovery log {self._log!r} was cancelled"))
+        elif error := future.exception():
+            self._fail(error)
+        else:
+            self.offset_floor = max(self.offset_floor, future.result())
+            with self._changed:
+                self._unfinished -= size
+                self._changed.notify_all()
+
+    def _fail(self, error: BaseException) -> None:
+        with self._changed:
+            if self._failure is None:
+                self._failure = error
+            self._changed.notify_all()

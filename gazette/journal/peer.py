@@ -1,0 +1,114 @@
+"""A connection to one broker, which notices when that broker falls silent."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import grpc
+
+from gazette.errors import Unavailable
+from gazette.journal.retries import Setback
+from gazette.protocol import broker_pb2 as pb
+from gazette.protocol import broker_pb2_grpc, extension_pb2, extension_pb2_grpc
+from gazette.rpc.channels import describe_rpc_error, from_rpc_error, open_channel
+from gazette.rpc.security import Security
+
+QUIET_SECONDS = 1.0
+PROBE_SECONDS = 4.0
+REST_SECONDS = 3.0
+
+
+class Peer:
+    """Calls have no deadline, since a tailing read or a throttled append may rightly take long.
+
+    Instead, while calls wait and nothing is heard, we ask the broker a trivial question. Any
+    answer will do, a refusal too. HTTP/2 pings would be simpler, but Go brokers hang up on them.
+    """
+
+    def __init__(self, endpoint: str, security: Security) -> None:
+        self.endpoint = endpoint
+        self.closed = False
+        self._channel = open_channel(endpoint, security, pings=False)
+        self.journals = broker_pb2_grpc.JournalStub(self._channel)
+        self.extension = extension_pb2_grpc.BrokerExtensionStub(self._channel)
+        # Takes requests that are serialised already, which spares a copy of their content.
+        self.append_encoded: grpc.aio.StreamUnaryMultiCallable[bytes, pb.AppendResponse] = (
+            self._channel.stream_unary(
+                "/protocol.Journal/Append", response_deserializer=pb.AppendResponse.FromString
+            )
+        )
+        self._calls: set[Any] = set()
+        self._quiet_since = time.monotonic()
+        self._watchdog: asyncio.Task[None] | None = None
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._calls)
+
+    def heard(self) -> None:
+        self._quiet_since = time.monotonic()
+
+    @contextlib.contextmanager
+    def guard(self, call: Any, what: str, *, retry_unknown: bool = False) -> Iterator[None]:
+        """Watch over a call, cancel it on leaving, and translate its failure.
+
+        Go brokers report a rolled-back append or a broken read as UNKNOWN, but an invalid request
+        too. A caller that has validated its request can therefore `retry_unknown`.
+        """
+        if not self._calls:
+            self._quiet_since = time.monotonic()
+        self._calls.add(call)
+        if self._watchdog is None or self._watchdog.done():
+            self._watchdog = asyncio.create_task(self._watch())
+        try:
+            yield
+            self.heard()
+        except grpc.RpcError as error:
+            failure = from_rpc_error(error, what)
+            unknown = error.code() == grpc.StatusCode.UNKNOWN
+            if isinstance(failure, Unavailable) or (unknown and retry_unknown):
+                raise Setback(describe_rpc_error(error)) from error
+            raise failure from error
+        except asyncio.CancelledError:
+            # gRPC raises this for a cancelled call as well as for a cancelled task.
+            task = asyncio.current_task()
+            if not call.cancelled() or (task is not None and task.cancelling()):
+                raise
+            silence = time.monotonic() - self._quiet_since if self.closed else 0.0
+            raise Setback(f"{self.endpoint} does not answer", lasted=silence) from None
+        finally:
+            self._calls.discard(call)
+            call.cancel()
+
+    async def close(self) -> None:
+        if self._watchdog is not None:
+            self._watchdog.cancel()
+            await asyncio.wait([self._watchdog])
+        await self._hang_up()
+
+    async def _hang_up(self) -> None:
+        self.closed = True
+        for call in list(self._calls):
+            call.cancel()
+        await self._channel.close()
+
+    async def _watch(self) -> None:
+        while self._calls:
+            await asyncio.sleep(QUIET_SECONDS)
+            if self._calls and time.monotonic() - self._quiet_since > QUIET_SECONDS / 2:
+                if await self._is_silent():
+                    await self._hang_up()
+                    return
+                await asyncio.sleep(REST_SECONDS)
+
+    async def _is_silent(self) -> bool:
+        quiet_since = self._quiet_since
+        try:
+            await self.extension.Defaults(extension_pb2.DefaultsRequest(), timeout=PROBE_SECONDS)
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+                return self._quiet_since == quiet_since
+        self.heard()
+        return False

@@ -1,0 +1,48 @@
+"""Failures that may pass, and how long we keep trying through them."""
+
+import logging
+import time
+
+from gazette.errors import Unavailable
+from gazette.rpc.backoff import Backoff
+
+_log = logging.getLogger(__name__)
+
+_FIRST_WARNING_SECONDS = 3.0
+_WARNING_INTERVAL_SECONDS = 30.0
+
+
+class Setback(Exception):
+    """A failure that may pass. It had already `lasted` some seconds when we noticed it."""
+
+    def __init__(self, cause: str, lasted: float = 0.0) -> None:
+        super().__init__(cause)
+        self.lasted = lasted
+
+
+class Retries:
+    """Paces one operation's attempts. With no `patience` it never gives up, but warns."""
+
+    def __init__(self, what: str, patience: float | None) -> None:
+        self._what = what
+        self._patience = patience
+        self._backoff = Backoff()
+        self._failing_since: float | None = None
+        self._warn_after = _FIRST_WARNING_SECONDS
+
+    async def wait_after(self, setback: Setback) -> None:
+        """Pause before the next attempt, or raise Unavailable if patience has run out."""
+        if self._failing_since is None:
+            self._failing_since = time.monotonic() - setback.lasted
+        failing_for = time.monotonic() - self._failing_since
+        if self._patience is not None and failing_for >= self._patience:
+            raise Unavailable(f"{self._what}: {setback}") from None
+        if self._patience is None and failing_for >= self._warn_after:
+            self._warn_after = failing_for + _WARNING_INTERVAL_SECONDS
+            _log.warning("%s: %s; still trying after %.0f s", self._what, setback, failing_for)
+        await self._backoff.wait()
+
+    def made_progress(self) -> None:
+        self._failing_since = None
+        self._warn_after = _FIRST_WARNING_SECONDS
+        self._backoff.reset()

@@ -1,0 +1,136 @@
+"""Chooses the broker to ask: one that holds the journal if we know it, else the given address."""
+
+import asyncio
+import logging
+import time
+
+from gazette.errors import GazetteError, InvalidInput
+from gazette.journal.peer import Peer
+from gazette.journal.retries import Setback
+from gazette.protocol import broker_pb2 as pb
+from gazette.protocol.labels import label_set
+from gazette.protocol.validation import strip_meta
+from gazette.rpc.channels import grpc_target
+from gazette.rpc.security import Security
+
+_log = logging.getLogger(__name__)
+
+_MAX_ROUTES = 10_000
+_REINTRODUCE_SECONDS = 10.0
+
+
+def preferred_member(route: pb.Route, *, writing: bool, zone: str, address: str) -> int | None:
+    """Only the primary takes writes. For reads, a near member is best, then one already dialled."""
+    members = [index for index, endpoint in enumerate(route.endpoints) if endpoint]
+    if writing:
+        return route.primary if route.primary in members else None
+    return max(
+        members,
+        key=lambda index: (
+            route.members[index].zone == zone,
+            route.endpoints[index] == address,
+            index == route.primary,
+        ),
+        default=None,
+    )
+
+
+class Router:
+    """An advertised endpoint may be unreachable from here, or lead to some other cluster.
+
+    So each is introduced in the background, and used only once it has answered as the member that
+    the route names. Meanwhile the broker at `address` forwards our calls.
+    """
+
+    def __init__(self, address: str, security: Security, zone: str) -> None:
+        grpc_target(address)
+        self._address = address
+        self._security = security
+        self._zone = zone
+        self._closed = False
+        self._headers: dict[str, pb.Header] = {}
+        self._peers: dict[str, Peer] = {}
+        self._introduced: set[Peer] = set()
+        self._introduced_at: dict[str, float] = {}
+        self._introductions: set[asyncio.Task[None]] = set()
+
+    def peer_for(self, journal: str, *, writing: bool) -> Peer:
+        header = self._headers.get(journal)
+        if header is None or self._closed:
+            return self._peer(self._address)
+        route = header.route
+        member = preferred_member(route, writing=writing, zone=self._zone, address=self._address)
+        if member is None or (endpoint := route.endpoints[member]) == self._address:
+            return self._peer(self._address)
+        peer = self._peers.get(endpoint)
+        if peer is not None and peer in self._introduced and not peer.closed:
+            return peer
+        now = time.monotonic()
+        if now >= self._introduced_at.get(endpoint, -_REINTRODUCE_SECONDS) + _REINTRODUCE_SECONDS:
+            self._introduced_at[endpoint] = now
+            task = asyncio.create_task(self._introduce(journal, header, member))
+            self._introductions.add(task)
+            task.add_done_callback(self._introductions.discard)
+        return self._peer(self._address)
+
+    def learn(self, journal: str, header: pb.Header) -> None:
+        route = header.route
+        self._headers.pop(journal, None)
+        if route.members and len(route.endpoints) == len(route.members):
+            if len(self._headers) >= _MAX_ROUTES:
+                del self._headers[next(iter(self._headers))]
+            # A copy, since a field keeps its whole message alive.
+            self._headers[journal] = pb.Header(route=route, etcd=header.etcd)
+
+    def failed(self, journal: str, peer: Peer) -> None:
+        """Go through the given address again, until a reply shows where the journal is now."""
+        self._headers.pop(journal, None)
+        self._introduced.discard(peer)
+
+    async def close(self) -> None:
+        self._closed = True
+        for task in self._introductions:
+            task.cancel()
+        await asyncio.gather(*self._introductions, return_exceptions=True)
+        while self._peers:
+            await self._peers.popitem()[1].close()
+
+    def _peer(self, endpoint: str) -> Peer:
+        if self._closed:
+            raise InvalidInput(f"the client of {self._address} is closed")
+        peer = self._peers.get(endpoint)
+        if peer is None or peer.closed:
+            peer = self._peers[endpoint] = Peer(endpoint, self._security)
+        return peer
+
+    async def _introduce(self, journal: str, known: pb.Header, member: int) -> None:
+        endpoint = known.route.endpoints[member]
+        await self._drop_unused_peers()
+        try:
+            peer = self._peer(endpoint)
+            answer = await _header_of(peer, journal)
+        except (Setback, GazetteError) as error:
+            _log.info("calls to %s go through %s: %s", endpoint, self._address, error)
+            return
+        same_cluster = answer.etcd.cluster_id == known.etcd.cluster_id
+        if same_cluster and answer.process_id == known.route.members[member]:
+            self._introduced.add(peer)
+
+    async def _drop_unused_peers(self) -> None:
+        used = {each for header in self._headers.values() for each in header.route.endpoints}
+        used.add(self._address)
+        used.update(endpoint for endpoint, peer in self._peers.items() if peer.busy)
+        dropped = [self._peers.pop(endpoint) for endpoint in self._peers.keys() - used]
+        self._introduced &= set(self._peers.values())
+        self._introduced_at = {e: at for e, at in self._introduced_at.items() if e in used}
+        await asyncio.gather(*(peer.close() for peer in dropped))
+
+
+async def _header_of(peer: Peer, journal: str) -> pb.Header:
+    """A listing is never forwarded, so its header names the very broker that we reached."""
+    selector = pb.LabelSelector(include=label_set({"name": strip_meta(journal)}))
+    call = peer.journals.List(pb.ListRequest(selector=selector))
+    with peer.guard(call, "cannot list journals"):
+        async for response in call:
+            return response.header
+    return pb.Header()

@@ -1,0 +1,70 @@
+"""The rules of rules.py by the array, for the usual run: no duplicate and no rollback."""
+
+import numpy as np
+
+from gazette.message.frames import BEGIN, CLOCK, Frames
+from gazette.message.rules import NO_SPAN, Closed, Outcome, ProducerState
+from gazette.message.uuids import ACK, CONTINUE, NO_PRODUCER
+
+
+def sequence_in_bulk(frames: Frames, states: dict[int, ProducerState]) -> Outcome | None:
+    """As sequence_plainly. Returns None, with `states` untouched, if the run is irregular."""
+    count = len(frames)
+    clocks, producers, flags = frames.table[CLOCK:]
+    if flags.max() > ACK:
+        return None
+    producers = np.where(clocks == 0, NO_PRODUCER, producers)
+
+    # Below, each producer's frames stand together in journal order. A "rank" is a place in this
+    # arrangement, and `index_at` leads back from it.
+    index_at = producers.argsort(kind="stable")
+    clocks, producers, flags = clocks[index_at], producers[index_at], flags[index_at]
+    tracked = clocks != 0
+    continues = (flags == CONTINUE) & tracked
+    acks = flags == ACK
+    alone = ~(continues | acks)
+    same = producers[1:] == producers[:-1]
+    stale = (clocks[1:] <= clocks[:-1]) & tracked[1:]
+    if (same & (stale | continues[:-1] & alone[1:])).any():
+        return None
+
+    lasts = np.append(np.flatnonzero(~same), count - 1)
+    firsts = np.concatenate(([0], lasts[:-1] + 1))
+    groups = list(zip(producers[firsts].tolist(), firsts.tolist(), lasts.tolist(), strict=True))
+    for producer, first, _ in groups:
+        state = states.get(producer)
+        if state and (clocks[first] <= state.highest or (alone[first] and state.begin != NO_SPAN)):
+            return None
+
+    # Each frame is committed by the next frame of its producer that is not a CONTINUE.
+    ranks = np.arange(count)
+    next_commit = np.minimum.accumulate(np.where(continues, count, ranks)[::-1])[::-1]
+    last_commit = np.maximum.accumulate(np.where(continues, -1, ranks))
+    committed = (next_commit <= lasts.repeat(lasts - firsts + 1)) & ~acks
+    commit_indexes = index_at[next_commit[committed]]
+    order = commit_indexes.argsort(kind="stable")
+    commit_indexes = commit_indexes[order]
+    outcome = Outcome(index_at[committed][order], commits=count - int(np.count_nonzero(continues)))
+
+    closed = []
+    for producer, first, last in groups:
+        if producer == NO_PRODUCER:
+            continue
+        state = states.get(producer)
+        if state is None:
+            before = int(clocks[first]) - 1
+            state = states[producer] = ProducerState(before, before)
+        open_from = max(first, int(last_commit[last]) + 1)
+        if open_from > first:
+            if state.begin != NO_SPAN:
+                ack = next_commit[first]
+                place = int(commit_indexes.searchsorted(index_at[ack]))
+                closed.append((index_at[ack], Closed(producer, int(clocks[ack]), place)))
+            state.settle(int(clocks[open_from - 1]))
+        if open_from <= last:
+            outcome.pending[producer] = index_at[open_from : last + 1]
+            state.highest = int(clocks[last])
+            if state.begin == NO_SPAN:
+                state.begin = int(frames.table[BEGIN, index_at[open_from]])
+    outcome.closed = [span for _, span in sorted(closed)]
+    return outcome

@@ -1,0 +1,96 @@
+"""A topic bound to its journals. It does no I/O, and threads may share it."""
+
+import random
+import reprlib
+from collections.abc import Iterable, Sequence
+from typing import Any, Generic
+
+from gazette.errors import InvalidInput
+from gazette.message.frames import FEW
+from gazette.message.mappings import Modulo, Rendezvous, key_bytes
+from gazette.message.topic import Topic
+from gazette.message.types import M
+
+_CACHED_KEYS = 1 << 16
+_CACHED_KEY_BYTES = 128
+# Other types stay out of the cache, where 1.0 and True would pass for 1.
+_KEY_TYPES = frozenset((str, bytes, int))
+_random = random.Random()  # Our draws must not disturb an application that seeds the module.
+
+
+class Partitions(Generic[M]):
+    def __init__(self, topic: Topic[M], journals: Sequence[str]) -> None:
+        if not journals:
+            raise InvalidInput(f"topic {topic.name!r} has no journals")
+        self.topic = topic
+        self.journals = sorted(journals)
+        self.framing = topic.framing
+        self._classes = topic.shape.classes
+        self._mapping = (Rendezvous if topic.mapping == "rendezvous" else Modulo)(self.journals)
+        self._cache: dict[object, int] = {}
+
+    def index_for_key(self, key_value: object) -> int:
+        if type(key_value) not in _KEY_TYPES:
+            return self._mapping.index(key_bytes(key_value))
+        index = self._cache.get(key_value)
+        if index is None:
+            key = key_bytes(key_value)
+            index = self._mapping.index(key)
+            if len(self._cache) >= _CACHED_KEYS:
+                self._cache.clear()
+            if len(key) <= _CACHED_KEY_BYTES:
+                self._cache[key_value] = index
+        return index
+
+    def indexes_for_keys(self, key_values: Sequence[Any]) -> list[int]:
+        """index_for_key of each; every distinct key is hashed once, and all of them together."""
+        if len(key_values) < FEW or not _KEY_TYPES.issuperset(map(type, key_values)):
+            return [self.index_for_key(value) for value in key_values]
+        distinct = list(set(key_values))
+        indexes = self._mapping.indexes(list(map(key_bytes, distinct)))
+        return list(map(dict(zip(distinct, indexes, strict=True)).__getitem__, key_values))
+
+    def journal_for(self, message: M) -> str:
+        """Raises InvalidInput for a message of another type, or with an unusable key."""
+        if not isinstance(message, self._classes):
+            raise self._wrong_type(message)
+        key_of = self.topic.key_of
+        if key_of is None:
+            return self.journals[int(_random.random() * len(self.journals))]
+        try:
+            return self.journals[self.index_for_key(key_of(message))]
+        except KeyError as error:
+            raise self._no_key(error) from error
+
+    def check_types(self, messages: Sequence[object]) -> None:
+        if not all(issubclass(kind, self._classes) for kind in set(map(type, messages))):
+            raise self._wrong_type(next(m for m in messages if not isinstance(m, self._classes)))
+
+    def encode_all(self, messages: Sequence[M]) -> dict[str, bytes]:
+        """Each journal's frames, in order, without UUIDs."""
+        self.check_types(messages)
+        groups: list[list[M]] = [[] for _ in self.journals]
+        for index, message in zip(self._indexes_for(messages), messages, strict=True):
+            groups[index].append(message)
+        return {
+            journal: self.framing.encode_all(group)
+            for journal, group in zip(self.journals, groups, strict=True)
+            if group
+        }
+
+    def _indexes_for(self, messages: Sequence[M]) -> Iterable[int]:
+        if self.topic.key_of is None:
+            return _random.choices(range(len(self.journals)), k=len(messages))
+        try:
+            return self.indexes_for_keys(list(map(self.topic.key_of, messages)))
+        except KeyError as error:
+            raise self._no_key(error) from error
+
+    def _wrong_type(self, message: object) -> InvalidInput:
+        return InvalidInput(
+            f"topic {self.topic.name!r} holds {self.topic.shape.name} messages, "
+            f"not {type(message).__name__}: {reprlib.repr(message)}"
+        )
+
+    def _no_key(self, error: KeyError) -> InvalidInput:
+        return InvalidInput(f"a message for topic {self.topic.name!r} lacks its key field {error}")

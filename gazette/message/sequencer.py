@@ -1,0 +1,196 @@
+"""Read-committed delivery: each committed message once, and no other. It does no I/O."""
+
+from collections import deque
+from collections.abc import Mapping
+
+import numpy as np
+
+from gazette.errors import InvariantError
+from gazette.message.bulk_rules import sequence_in_bulk
+from gazette.message.frames import BEGIN, CLOCK, FEW, FLAGS, PIECE_BYTES, PRODUCER, Frames
+from gazette.message.framing import Framing
+from gazette.message.rules import Outcome, Verdict, judge, sequence_plainly
+from gazette.message.source import Source
+from gazette.message.spans import Ring, Span
+from gazette.message.uuids import ACK
+from gazette.message.walk import Replay, Walk
+from gazette.protocol import consumer_pb2 as cpb
+
+__all__ = ["Replay", "Sequencer"]
+
+RING_BYTES = 32 << 20
+
+
+class Sequencer:
+    """Feed it the bytes of any number of journals, and call next() until that returns None.
+
+    Up to `ring_bytes` of pending messages wait in memory. The others are asked for again, with a
+    Replay, if their transaction commits.
+    """
+
+    def __init__(
+        self,
+        framings: Mapping[str, Framing],
+        checkpoint: cpb.Checkpoint | None = None,
+        *,
+        ring_bytes: int = RING_BYTES,
+    ) -> None:
+        saved = dict(checkpoint.sources) if checkpoint else {}
+        self.commits = 0
+        self._sources = {
+            journal: Source(journal, framing, saved.pop(journal, cpb.Checkpoint.Source()))
+            for journal, framing in framings.items()
+        }
+        # A journal that is not read now keeps its place, in case it becomes a source again.
+        self._dormant = cpb.Checkpoint(sources=saved)
+        self._ring = Ring(ring_bytes)
+        self._fed: deque[Source] = deque()
+        self._opened: set[Span] = set()  # Since the last checkpoint, and still unresolved.
+
+        # The frames being sequenced. They are of self._fed[0], and settled before the cursor.
+        self._block: Frames | None = None
+        self._cursor = 0
+        self._walk: Walk | None = None  # Of the span whose ACK is at the cursor.
+        self._walked: Span | None = None
+
+    def read_offset(self, journal: str) -> int:
+        """Where reading starts, or goes on."""
+        return self._sources[journal].intake.fed_through
+
+    def feed(self, journal: str, offset: int, data: bytes) -> None:
+        """Take the next bytes of a journal, cut anywhere. A jump forward is logged and followed."""
+        source = self._sources[journal]
+        source.intake.feed(offset, data)
+        self._fed.append(source)
+
+    def finish(self, journal: str) -> None:
+        """Take an unfinished last frame as it is, for a reader that will not wait for more."""
+        source = self._sources[journal]
+        source.intake.finish()
+        self._fed.append(source)
+
+    def feed_replay(self, offset: int, data: bytes) -> None:
+        """Take the next bytes of the range that next() asked for."""
+        if self._walk is None:
+            raise InvariantError("feed_replay() was called, but no replay is wanted")
+        self._walk.feed(offset, data)
+
+    def next(self) -> Frames | Replay | None:
+        """Committed frames, never ACKs; or a range to pass to feed_replay(); or None: feed more."""
+        while self._fed:
+            source = self._fed[0]
+            if self._block is None:
+                self._ring.trim()
+                self._block, self._cursor = source.intake.pull(), 0
+                if self._block is None:
+                    self._fed.popleft()
+                    continue
+            if self._walk is None:
+                found: Frames | Replay | None = self._sequence(source, self._block)
+            else:
+                found = self._continue_walk(source, self._walk)
+            if self._cursor == len(self._block):
+                self._block = None
+            if found is not None:
+                return found
+        return None
+
+    @property
+    def has_pending(self) -> bool:
+        """Whether a span that opened since the last checkpoint still awaits its outcome."""
+        return bool(self._opened)
+
+    def unfinished_bytes(self, journal: str) -> int:
+        """The size so far of a last frame whose end has not arrived."""
+        return self._sources[journal].intake.splitter.unfinished
+
+    def read_through(self) -> dict[str, int]:
+        """For each journal, the offset before which all is delivered, dropped or pending."""
+        offsets = {name: source.intake.splitter.offset for name, source in self._sources.items()}
+        if self._block is not None:
+            offsets[self._block.journal] = int(self._block.table[BEGIN, self._cursor])
+        return offsets
+
+    def checkpoint(self) -> cpb.Checkpoint:
+        """The state to resume from, once every Frames returned so far has been consumed."""
+        self.forget_idle_producers()
+        self._opened.clear()
+        checkpoint = cpb.Checkpoint()
+        checkpoint.CopyFrom(self._dormant)
+        for journal, offset in self.read_through().items():
+            checkpoint.sources[journal].read_through = offset
+            self._sources[journal].save(checkpoint.sources[journal])
+        return checkpoint
+
+    def forget_idle_producers(self) -> None:
+        """Bound the state. checkpoint() does this; a reader that takes none calls it itself."""
+        for source in self._sources.values():
+            if self._walk is None or source is not self._fed[0]:
+                source.forget_idle_producers(self._ring)
+
+    def _sequence(self, source: Source, block: Frames) -> Frames | None:
+        """Settle the frames from the cursor up to the next ACK that needs a walk."""
+        start = self._cursor
+        stop = self._next_heavy_ack(source, block) if source.spans else len(block)
+        if stop == start:
+            clock, producer, flags = block.table[CLOCK:, start].tolist()
+            if judge(source.states[producer], clock, flags) is Verdict.COMMIT:
+                self._walked = source.spans[producer]
+                self._walk = Walk(source, self._ring, producer, clock)
+                return None
+            stop += 1
+        run = block[start:stop]
+        outcome = sequence_in_bulk(run, source.states) if len(run) >= FEW else None
+        outcome = outcome or sequence_plainly(run, source.states)
+        self._cursor = stop
+        self.commits += outcome.commits
+        return self._apply(source, run, outcome)
+
+    def _next_heavy_ack(self, source: Source, block: Frames) -> int:
+        """The first ACK whose span cannot simply be handed over from memory with the others."""
+        room = PIECE_BYTES
+        counted = set()
+        start = self._cursor
+        for index in (np.flatnonzero(block.table[FLAGS, start:] == ACK) + start).tolist():
+            producer = block.table.item(PRODUCER, index)
+            span = source.spans.get(producer)
+            if span is not None and producer not in counted and block.table.item(CLOCK, index):
+                counted.add(producer)
+                room -= span.held_bytes
+                if room < 0 or span.extents or span.restored:
+                    return int(index)
+        return len(block)
+
+    def _apply(self, source: Source, run: Frames, outcome: Outcome) -> Frames | None:
+        """Move frames out of and into spans, and return what is delivered."""
+        parts = []
+        done = 0
+        for producer, through, place in outcome.closed:
+            span = source.spans.pop(producer)
+            self._ring.release(span)
+            self._opened.discard(span)
+            if through:
+                earlier = Frames.join(span.held)
+                count = earlier.clocks.searchsorted(np.uint64(through), "right")
+                parts += [run.select(outcome.delivered[done:place]), earlier[:count]]
+                done = place
+        if done < len(outcome.delivered):
+            parts.append(run.select(outcome.delivered[done:]))
+        for producer, indexes in outcome.pending.items():
+            if producer not in source.spans:
+                source.spans[producer] = Span()
+                self._opened.add(source.spans[producer])
+            self._ring.hold(source.spans[producer], run.select(indexes))
+        parts = [part for part in parts if part.data]
+        return Frames.join(parts) if parts else None
+
+    def _continue_walk(self, source: Source, walk: Walk) -> Frames | Replay | None:
+        found = walk.next()
+        # The ACK counts as read only now, so a checkpoint in mid-walk meets it again.
+        if walk.finished:
+            source.states[walk.producer].settle(walk.through)
+            self._opened.discard(self._walked)
+            self._walk = self._walked = None
+            self._cursor += 1
+            self.commits += 1
+        return found

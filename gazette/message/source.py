@@ -1,0 +1,113 @@
+"""What the sequencer knows about one journal."""
+
+import logging
+from collections import deque
+
+import numpy as np
+
+from gazette.errors import DataError
+from gazette.message.frames import PIECE_BYTES, PRODUCER, Frames
+from gazette.message.framing import Framing
+from gazette.message.rules import NO_SPAN, ProducerState
+from gazette.message.spans import Ring, Span
+from gazette.message.uuids import TICK
+from gazette.protocol import consumer_pb2 as cpb
+
+log = logging.getLogger(__name__)
+
+FORGET_AFTER = 24 * 3600 * 1_000_000 * TICK
+
+
+class Intake:
+    """Takes chunks of any size, overlapping or with gaps, and gives frames a piece at a time."""
+
+    def __init__(self, framing: Framing, journal: str, offset: int) -> None:
+        self.splitter = framing.splitter(journal, offset)
+        self.fed_through = offset
+        self._framing = framing
+        self._journal = journal
+        self._pieces: deque[tuple[int, memoryview | bytes | None]] = deque()
+
+    def feed(self, offset: int, data: bytes) -> None:
+        if offset > self.fed_through:
+            log.warning(
+                "journal %s has no bytes from offset %d to %d; reading on from there",
+                *(self._journal, self.fed_through, offset),
+            )
+            self.finish()
+            self._pieces.append((offset, b""))
+            self.fed_through = offset
+        whole = data if len(data) <= PIECE_BYTES else memoryview(data)
+        for start in range(self.fed_through - offset, len(data), PIECE_BYTES):
+            self._pieces.append((offset + start, whole[start : start + PIECE_BYTES]))
+        self.fed_through = max(self.fed_through, offset + len(data))
+
+    def finish(self) -> None:
+        """What has been fed ends on a frame's end, whatever it looks like."""
+        self._pieces.append((self.fed_through, None))
+
+    def pull(self) -> Frames | None:
+        while self._pieces:
+            offset, piece = self._pieces.popleft()
+            if offset > self.splitter.offset + self.splitter.unfinished:
+                self.splitter = self._framing.splitter(self._journal, offset)
+            frames = self.splitter.finish() if piece is None else self.splitter.push(bytes(piece))
+            if frames.data:
+                return frames
+        return None
+
+
+class Source:
+    def __init__(self, journal: str, framing: Framing, saved: cpb.Checkpoint.Source) -> None:
+        self.journal = journal
+        self.framing = framing
+        self.intake = Intake(framing, journal, saved.read_through)
+        self.states: dict[int, ProducerState] = {}
+        self.spans: dict[int, Span] = {}  # Of exactly those producers whose `begin` is set.
+        # Of what lies before this offset, restored spans know nothing but where they begin.
+        self.known_from = saved.read_through
+        for entry in saved.producers:
+            last_ack, begin = entry.state.last_ack, entry.state.begin
+            if len(entry.id) != 6 or not NO_SPAN <= begin <= saved.read_through:
+                raise DataError(
+                    f"the checkpoint of journal {journal} is damaged: producer {entry.id.hex()} "
+                    f"begins at {begin}, with the journal read through {saved.read_through}"
+                )
+            producer = int.from_bytes(entry.id)
+            if begin == saved.read_through:  # Nothing of that span is left to deliver.
+                begin = NO_SPAN
+            self.states[producer] = ProducerState(last_ack, last_ack, begin)
+            if begin != NO_SPAN:
+                self.spans[producer] = Span(restored=True)
+
+    def share(self, frames: Frames, ring: Ring) -> None:
+        """Give restored spans their part of frames that were read again for another span.
+
+        Without this, each of many interleaved spans would read the whole range after a restart.
+        """
+        order = frames.table[PRODUCER].argsort(kind="stable")
+        producers, firsts = np.unique(frames.table[PRODUCER][order], return_index=True)
+        for producer, indexes in zip(producers.tolist(), np.split(order, firsts[1:]), strict=True):
+            if producer in self.spans:
+                indexes = indexes[frames.begins[indexes] >= self.states[producer].begin]
+                if len(indexes):
+                    ring.hold(self.spans[producer], frames.select(indexes))
+        ring.trim()
+
+    def forget_idle_producers(self, ring: Ring) -> None:
+        """Forget those a day behind the newest. Their clocks decide, so every reader agrees."""
+        horizon = max((state.last_ack for state in self.states.values()), default=0) - FORGET_AFTER
+        for producer in [p for p, state in self.states.items() if state.highest < horizon]:
+            if producer in self.spans:
+                ring.release(self.spans.pop(producer))
+                log.warning(
+                    "journal %s: dropping the transaction that producer %012x left open at "
+                    "offset %d more than a day ago",
+                    *(self.journal, producer, self.states[producer].begin),
+                )
+            del self.states[producer]
+
+    def save(self, saved: cpb.Checkpoint.Source) -> None:
+        for producer, state in sorted(self.states.items()):
+            entry = saved.producers.add(id=producer.to_bytes(6))
+            entry.state.last_ack, entry.state.begin = state.last_ack, state.begin

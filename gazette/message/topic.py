@@ -1,0 +1,129 @@
+"""A topic: a message type, the journals that hold it, and how keys spread over them."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, get_args
+
+from gazette.errors import InvalidInput
+from gazette.message.framing import Framing
+from gazette.message.json_lines import JsonLines
+from gazette.message.mappings import MappingName, key_bytes
+from gazette.message.shapes import Shape
+from gazette.message.types import M
+from gazette.protocol import broker_pb2 as pb
+from gazette.protocol.labels import JSON_LINES
+from gazette.protocol.selectors import format_selector, parse_selector
+from gazette.protocol.validation import validate_journal_name
+
+MAX_PARTITIONS = 10_000
+
+# By content type. Each is built from a message type and the name of its UUID field.
+FRAMINGS: dict[str, Callable[[Any, str], Framing]] = {JSON_LINES: JsonLines}
+
+
+class Topic(Generic[M]):
+    """The journals `<name>/part-000`, `-001` and so on, which are created on first use.
+
+    `key` is a field name or a function that gives str, bytes or int; equal keys share a partition.
+    Without a key, messages spread at random. `replication` and `stores` matter only at creation,
+    and default to the cluster's. `uuid_field` names the field that the framing adds to each
+    message. One encoded message may take up to 16 MiB.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        type: type[M],
+        *,
+        partitions: int = 1,
+        key: str | Callable[[M], str | bytes | int] | None = None,
+        replication: int | None = None,
+        stores: Sequence[str] | None = None,
+        uuid_field: str = "uuid",
+        mapping: MappingName | None = None,
+        content_type: str = JSON_LINES,
+    ) -> None:
+        self.name = name
+        self.type = type
+        self.partitions = partitions
+        self.key = key
+        self.replication = replication
+        self.stores = (stores,) if isinstance(stores, str) else stores
+        self.uuid_field = uuid_field
+        self.mapping: MappingName = mapping or ("random" if key is None else "modulo")
+        self.selector: pb.LabelSelector | None = None
+        try:
+            self._check_settings(content_type)
+            self.shape = Shape.of(type)
+            self.framing = FRAMINGS[content_type](type, uuid_field)
+            self.key_of = self._key_function()
+        except InvalidInput as error:
+            raise InvalidInput(f"topic {name!r}: {error}") from None
+
+    @classmethod
+    def from_selector(
+        cls,
+        selector: str | pb.LabelSelector,
+        type: type[M],
+        *,
+        key: str | Callable[[M], str | bytes | int] | None = None,
+        uuid_field: str = "uuid",
+        mapping: MappingName | None = None,
+        content_type: str = JSON_LINES,
+    ) -> "Topic[M]":
+        """The existing journals that a label selector matches. Its `partitions` is 0: unknown."""
+        topic = cls(
+            "selected",
+            type,
+            key=key,
+            uuid_field=uuid_field,
+            mapping=mapping,
+            content_type=content_type,
+        )
+        topic.selector = parse_selector(selector) if isinstance(selector, str) else selector
+        topic.name = format_selector(topic.selector)
+        topic.partitions = 0
+        return topic
+
+    def journal_names(self) -> list[str]:
+        """In partition order, which is that of the names. Empty for a topic from a selector."""
+        return sorted(f"{self.name}/part-{index:03}" for index in range(self.partitions))
+
+    def key_bytes(self, value: object) -> bytes:
+        """What is hashed for a key: a str as UTF-8, bytes as they are, an int as decimal text."""
+        return key_bytes(value)
+
+    def __repr__(self) -> str:
+        return f"Topic({self.name!r}, {self.shape.name})"
+
+    def _check_settings(self, content_type: str) -> None:
+        if not isinstance(self.name, str):
+            raise InvalidInput("the name comes first, and must be a str")
+        validate_journal_name(f"{self.name}/part-000")
+        if not isinstance(self.partitions, int) or not 1 <= self.partitions <= MAX_PARTITIONS:
+            raise InvalidInput(
+                f"partitions must be from 1 to {MAX_PARTITIONS:,}, not {self.partitions!r}"
+            )
+        if self.replication is not None and self.replication < 1:
+            raise InvalidInput(f"replication must be at least 1, not {self.replication}")
+        if content_type not in FRAMINGS:
+            raise InvalidInput(f"content_type {content_type!r} is not one of {sorted(FRAMINGS)}")
+        if self.mapping not in get_args(MappingName):
+            raise InvalidInput(f"mapping {self.mapping!r} is not one of {get_args(MappingName)}")
+        if (self.mapping == "random") != (self.key is None):
+            need = "needs a" if self.key is None else "takes no"
+            raise InvalidInput(f"the {self.mapping} mapping {need} key")
+
+    def _key_function(self) -> Callable[[Any], Any] | None:
+        if self.key is None or callable(self.key):
+            return self.key
+        fields = self.shape.attributes
+        if not isinstance(self.key, str):
+            raise InvalidInput(f"key must be a field name or a function, not {self.key!r}")
+        if fields is not None and self.key not in fields:
+            raise InvalidInput(
+                f"key {self.key!r} is not a field of {self.shape.name}, "
+                f"which has {', '.join(sorted(fields)) or 'none'}"
+            )
+        getter = operator.itemgetter if self.shape.classes == (dict,) else operator.attrgetter
+        return getter(self.key)

@@ -1,0 +1,201 @@
+"""One process's place in a cluster: joining, leading, losing its lease, and leaving."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Mapping
+from typing import Generic
+
+from gazette.allocator.handover import Handover, awaited_handover
+from gazette.allocator.keeper import REVOKE_SECONDS
+from gazette.allocator.leader import Leader
+from gazette.allocator.lease import Lease
+from gazette.allocator.state import Assignment, Member, S, V, check_name_part
+from gazette.allocator.view import ClusterView, Observer
+from gazette.errors import InvalidInput, NotFound, Unavailable
+from gazette.etcd.operations import CreateRevisionIs, Get, Put
+from gazette.protocol import broker_pb2 as pb
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 0.25
+REMINDER_SECONDS = 10.0
+
+
+class Membership(Generic[S, V]):
+    """The caller has loaded the view, and runs view.watch() beside run().
+
+    An assignment that moves to a lower slot is the same replica. One that moves to a higher slot
+    is a primary giving way: it starts again, with an empty value, as a new replica.
+    """
+
+    def __init__(
+        self,
+        view: ClusterView[S, V],
+        process: pb.ProcessSpec,
+        limit: int,
+        lease_seconds: float,
+        *,
+        keeper_process: bool = True,
+    ) -> None:
+        check_name_part(process.id.zone, "a member's zone")
+        check_name_part(process.id.suffix, "a member's id")
+        if lease_seconds <= 0:
+            raise InvalidInput(f"the etcd lease must be longer than zero, not {lease_seconds:g} s")
+        self._view = view
+        self._id = (process.id.zone, process.id.suffix)
+        self._key = view.member_key(*self._id)
+        self._value = view.scheme.encode_member(process, limit, False)
+        self._exiting_value = view.scheme.encode_member(process, limit, True)
+        self._lease_seconds = lease_seconds
+        self._keeper_process = keeper_process
+        self._lease: Lease | None = None
+        self._abandoned_lease = 0  # The last one that we gave up and failed to revoke.
+        self._joined = asyncio.Event()
+        self._exiting = asyncio.Event()
+        self._observers: list[Observer] = []
+        self._local: tuple[object, Mapping[str, Assignment[V]]] = (None, {})
+        view.observe(self._on_change)
+
+    async def run(self) -> None:
+        """Be a member, rejoining after each lost lease, until exit() has finished."""
+        while not self._exiting.is_set():
+            try:
+                lease = await Lease.grant(self._view.etcd, self._lease_seconds)
+            except Unavailable as error:
+                log.warning("%s cannot join yet: %s", self._key, error)
+                await asyncio.sleep(RETRY_SECONDS)
+                continue
+            self._lease = lease
+            try:
+                await self._serve(lease)
+            finally:
+                await self._give_up(lease)
+
+    async def joined(self) -> None:
+        """Wait until the view shows this member."""
+        await self._joined.wait()
+
+    def exit(self) -> None:
+        """Have run() hand over whatever other members can take, and then return."""
+        self._exiting.set()
+
+    def local_assignments(self) -> Mapping[str, Assignment[V]]:
+        """Ours, by item id. Empty from the moment that the lease is known or presumed lost."""
+        lease = self._lease
+        if lease is None or not lease.held:
+            return {}
+        as_of = (lease.id, self._view.changes_applied)
+        if self._local[0] != as_of:
+            held = self._view.assigned_to(*self._id)
+            self._local = as_of, {i: a for i, a in held.items() if a.lease == lease.id}
+        return self._local[1]
+
+    def observe(self, callback: Observer) -> None:
+        """As the view's, and also called with the dropped items when the lease is lost."""
+        self._observers.append(callback)
+
+    def _on_change(self, item_ids: set[str]) -> None:
+        if self._lease and self._joined.is_set() and not self._own_member(self._lease):
+            self._lease.lose("its key is gone from etcd")
+        for observer in self._observers:
+            observer(set(item_ids))
+
+    def _own_member(self, lease: Lease) -> Member | None:
+        member = self._view.members.get(self._id)
+        return member if member and member.lease == lease.id else None
+
+    async def _serve(self, lease: Lease) -> None:
+        async with asyncio.TaskGroup() as group:
+            tasks = [
+                group.create_task(lease.keep(keeper_process=self._keeper_process)),
+                group.create_task(self._take_part(lease)),
+                group.create_task(self._hand_over(lease)),
+            ]
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in tasks:
+                task.cancel()
+        if lease.why_lost:
+            log.warning("%s lost its lease and drops its work: %s", self._key, lease.why_lost)
+
+    async def _give_up(self, lease: Lease) -> None:
+        self._lease = None
+        self._joined.clear()
+        dropped = set(self._view.assigned_to(*self._id))
+        try:
+            for observer in self._observers:
+                observer(set(dropped))
+        finally:
+            try:
+                async with asyncio.timeout(REVOKE_SECONDS):
+                    await self._view.etcd.revoke(lease.id)
+            except (Unavailable, TimeoutError):
+                member = self._own_member(lease)
+                self._abandoned_lease = lease.id if member else self._abandoned_lease
+
+    async def _take_part(self, lease: Lease) -> None:
+        try:
+            await self._view.wait_for(await self._announce(lease))
+        except NotFound:
+            lease.lose("etcd ended it")
+            return
+        while member := self._own_member(lease):
+            self._joined.set()
+            if self._view.leader() == member:
+                log.info("%s now leads the allocation", self._key)
+                await Leader(self._view, member).run()
+            else:
+                await self._view.next_change()
+        lease.lose("its key is gone from etcd")
+
+    async def _announce(self, lease: Lease) -> int:
+        """Create our key, and return its revision."""
+        etcd, key, remind_at = self._view.etcd, self._key, 0.0
+        create = [Put(key, self._value, lease.id), Get(key)]
+        while True:
+            try:
+                (found,) = (await etcd.txn([CreateRevisionIs(key, 0)], create, [Get(key)])).values
+                # The key may be from an earlier attempt whose reply was lost.
+                if found and found.lease == lease.id:
+                    return found.mod_revision
+                if found and found.lease == self._abandoned_lease != 0:
+                    await etcd.revoke(found.lease)
+                    continue
+                obstacle = "another process has that id; waiting for it to exit or expire"
+            except Unavailable as error:
+                obstacle = str(error)
+            if time.monotonic() >= remind_at:
+                log.warning("%s cannot join yet: %s", key, obstacle)
+                remind_at = time.monotonic() + REMINDER_SECONDS
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def _hand_over(self, lease: Lease) -> None:
+        await self._exiting.wait()
+        began = time.monotonic()
+        remind_at = began + REMINDER_SECONDS
+        while member := self._own_member(lease):
+            reason, item_id = awaited_handover(self._view, self._id)
+            # A successor may never catch up, and replication drops when we go either way.
+            if reason == Handover.NOTHING or (
+                reason == Handover.SUCCESSOR and time.monotonic() > began + lease.seconds
+            ):
+                return
+            if time.monotonic() >= remind_at:
+                log.warning("%s exits once another member is ready to take %s", self._key, item_id)
+                remind_at += REMINDER_SECONDS
+            if not member.exiting:
+                await self._mark_exiting(member)
+                continue
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(RETRY_SECONDS):
+                    await self._view.next_change()
+
+    async def _mark_exiting(self, member: Member) -> None:
+        ours = CreateRevisionIs(member.key, member.create_revision)
+        mark = Put(member.key, self._exiting_value, keep_lease=True)
+        try:
+            await self._view.wait_for((await self._view.etcd.txn([ours], [mark])).revision)
+        except Unavailable as error:
+            log.warning("%s cannot announce its exit yet: %s", self._key, error)
+            await asyncio.sleep(RETRY_SECONDS)

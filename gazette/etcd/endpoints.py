@@ -1,0 +1,97 @@
+"""Chooses which member of an etcd cluster to call, and when to call another."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import grpc
+
+from gazette.errors import Conflict, GazetteError, InvalidInput, NotFound, Unauthorized, Unavailable
+from gazette.etcd.stubs import rpc
+from gazette.rpc.channels import open_channel
+from gazette.rpc.security import Security
+
+# A member cut off from its leader then refuses calls and ends watches, rather than falling silent.
+REQUIRE_LEADER = (("hasleader", "true"),)
+
+
+class HistoryLost(Conflict):
+    """etcd does not have that revision: it was compacted, or the data was replaced. Read anew."""
+
+
+class Endpoint:
+    def __init__(self, url: str, security: Security) -> None:
+        self.channel = open_channel(url, security)
+        self.kv = rpc.KVStub(self.channel)
+        self.watch = rpc.WatchStub(self.channel)
+        self.lease = rpc.LeaseStub(self.channel)
+
+
+class Endpoints:
+    """Stays with one member until it fails."""
+
+    def __init__(self, urls: Sequence[str], security: Security) -> None:
+        self._urls = urls
+        self._security = security
+        self._endpoints: list[Endpoint] = []
+        self._preferred = 0
+
+    async def close(self) -> None:
+        for endpoint in self._endpoints:
+            await endpoint.channel.close()
+
+    async def connected(self, timeout: float) -> Endpoint:
+        """An endpoint with a live connection, so that no write is risked on a dead one."""
+        if not self._endpoints:  # Channels belong to the loop that makes them.
+            self._endpoints = [Endpoint(url, self._security) for url in self._urls]
+        # Counting the pauses, not the clock, keeps a stall of this process from ending the wait.
+        pause, waited = 0.002, 0.0
+        while waited < timeout:
+            for step in range(len(self._endpoints)):
+                index = (self._preferred + step) % len(self._endpoints)
+                state = self._endpoints[index].channel.get_state(try_to_connect=True)
+                if state == grpc.ChannelConnectivity.READY:
+                    self._preferred = index
+                    return self._endpoints[index]
+            await asyncio.sleep(pause)
+            pause, waited = min(2 * pause, 0.05), waited + pause
+        raise Unavailable(f"cannot reach {self}; check that it is running, and its address")
+
+    async def call(
+        self, send: Callable[[Endpoint, float], Awaitable[Any]], timeout: float, *, repeatable: bool
+    ) -> Any:
+        """Await send(endpoint, seconds allowed). Only a repeatable call is sent more than once."""
+        deadline = time.monotonic() + timeout
+        allowed = timeout / 2 if repeatable and len(self._urls) > 1 else timeout
+        while True:
+            endpoint = await self.connected(max(deadline - time.monotonic(), 0.1))
+            try:
+                return await send(endpoint, allowed)
+            except grpc.aio.AioRpcError as cause:
+                error = self.failed(endpoint, cause)
+                if not (
+                    repeatable and isinstance(error, Unavailable) and time.monotonic() < deadline
+                ):
+                    raise error from None
+            await asyncio.sleep(0.05)
+
+    def failed(self, endpoint: Endpoint, cause: grpc.aio.AioRpcError) -> GazetteError:
+        """Translate the error, and turn to the next member if this one may be at fault."""
+        text = f"{self}: {cause.details()}"
+        match cause.code():
+            case grpc.StatusCode.OUT_OF_RANGE:
+                return HistoryLost(text)
+            case grpc.StatusCode.NOT_FOUND:
+                return NotFound(text)
+            case grpc.StatusCode.INVALID_ARGUMENT:
+                return InvalidInput(text)
+            case grpc.StatusCode.RESOURCE_EXHAUSTED if "larger than max" in text:
+                return InvalidInput(text)
+            case grpc.StatusCode.PERMISSION_DENIED | grpc.StatusCode.UNAUTHENTICATED:
+                return Unauthorized(text)
+        self._preferred = (self._endpoints.index(endpoint) + 1) % len(self._endpoints)
+        return Unavailable(text)
+
+    def __str__(self) -> str:
+        return f"etcd at {', '.join(self._urls)}"

@@ -1,0 +1,4 @@
+from gazette.cli.gazctl import main
+
+if __name__ == "__main__":
+    main(prog_name="gazctl")

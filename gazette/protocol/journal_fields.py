@@ -1,0 +1,110 @@
+"""The fields of a JournalSpec that a YAML directory passes down, and how each is written."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from gazette.protocol import broker_pb2 as pb
+from gazette.protocol.durations import format_nanos, from_nanos
+from gazette.protocol.yaml_source import Value
+
+SUSPEND_LEVELS = dict(pb.JournalSpec.Suspend.Level.items())
+_CODECS = {name: value for name, value in pb.CompressionCodec.items() if value != pb.INVALID}
+_FLAGS = dict(pb.JournalSpec.Flag.items())
+
+
+class Field(NamedTuple):
+    """Conversions of a plain value, which is falsy where the field is unset."""
+
+    from_yaml: Callable[[Value], Any]
+    to_yaml: Callable[[Any], Any] = lambda value: value
+    from_wire: Callable[[Any], Any] = lambda value: value
+    to_wire: Callable[[Any], Any] = lambda value: value
+
+
+def _enum(choices: Mapping[str, int]) -> Field:
+    names = {number: name for name, number in choices.items()}
+    return Field(lambda value: value.choice(choices), lambda number: names.get(number, number))
+
+
+_DURATION = Field(Value.nanoseconds, format_nanos, lambda wire: wire.ToNanoseconds(), from_nanos)
+
+# In the order of output.
+SPEC_FIELDS = {
+    "replication": Field(lambda value: value.integer(32)),
+    "flags": _enum(_FLAGS),
+    "max_append_rate": Field(Value.size),
+}
+FRAGMENT_FIELDS = {
+    "length": Field(Value.size),
+    "compression_codec": _enum(_CODECS),
+    "stores": Field(lambda value: [item.text() for item in value.items()], list, list),
+    "refresh_interval": _DURATION,
+    "retention": _DURATION,
+    "flush_interval": _DURATION,
+    "path_postfix_template": Field(Value.text),
+}
+NODE_KEYS = (
+    "comment",
+    "delete",
+    "name",
+    "replication",
+    "labels",
+    "fragment",
+    "flags",
+    "max_append_rate",
+    "suspend",
+    "revision",
+    "children",
+)
+
+# A spec as a flat mapping, so that inheriting is a merge and hoisting an intersection. A key is
+# ("", field), ("fragment", field) or ("labels", name).
+Settings = dict[tuple[str, str], Any]
+
+
+def settings_of(spec: pb.JournalSpec) -> Settings:
+    settings: Settings = {}
+    for label in spec.labels.labels:
+        settings.setdefault(("labels", label.name), []).append(label.value)
+    for group, message, fields in (
+        ("", spec, SPEC_FIELDS),
+        ("fragment", spec.fragment, FRAGMENT_FIELDS),
+    ):
+        for name, field in fields.items():
+            if value := field.from_wire(getattr(message, name)):
+                settings[group, name] = value
+    return settings
+
+
+def spec_of(name: str, settings: Settings) -> pb.JournalSpec:
+    return pb.JournalSpec(
+        name=name,
+        labels=pb.LabelSet(labels=[pb.Label(**label) for label in _labels(settings)]),
+        fragment=pb.JournalSpec.Fragment(**_converted(settings, "fragment", to_yaml=False)),
+        **_converted(settings, "", to_yaml=False),
+    )
+
+
+def yaml_of(settings: Settings) -> dict[str, Any]:
+    return {
+        "labels": _labels(settings),
+        "fragment": _converted(settings, "fragment", to_yaml=True),
+        **_converted(settings, "", to_yaml=True),
+    }
+
+
+def _labels(settings: Settings) -> list[dict[str, Any]]:
+    names = sorted(name for group, name in settings if group == "labels")
+    return [
+        {"name": name, "value": value}
+        for name in names
+        for value in sorted(set(settings["labels", name]))
+    ]
+
+
+def _converted(settings: Settings, group: str, *, to_yaml: bool) -> dict[str, Any]:
+    return {
+        name: (field.to_yaml if to_yaml else field.to_wire)(settings[group, name])
+        for name, field in (FRAGMENT_FIELDS if group else SPEC_FIELDS).items()
+        if (group, name) in settings
+    }

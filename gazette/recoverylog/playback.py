@@ -12,8 +12,8 @@ from gazette.recoverylog.fsm import FSM, Verdict
 logger = logging.getLogger(__name__)
 
 _REMEDY = (
-    "restore the journal's fragments, or delete the shard's log and hints "
-    "to rebuild its state from its sources"
+    "check the journal's blob store and restore its fragments, or, if they are gone for good, "
+    "delete the shard's log and hints to rebuild its state from its sources"
 )
 
 

@@ -1,0 +1,203 @@
+"""One column family as a mapping that reads its own uncommitted writes."""
+
+from collections.abc import Iterable, Iterator, MutableMapping
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakSet
+
+from rocksdict import Rdict, WriteBatch
+
+from gazette.errors import InvalidInput
+from gazette.store.rocksdb.cache import Cache
+from gazette.store.rocksdb.changes import Changes
+from gazette.store.rocksdb.keys import RESERVED, Key, encode_key, name_of, visible_ranges
+from gazette.store.rocksdb.scanning import Scan
+from gazette.store.rocksdb.values import (
+    SELF_STANDING,
+    Cell,
+    cell_of_stored,
+    cell_of_value,
+    raw_of,
+    value_of,
+)
+
+_MISSING = object()
+
+
+class Family(MutableMapping[Key, Any]):
+    """An ordered mapping of str or bytes keys to msgpack values.
+
+    A str key is the same key as its UTF-8 bytes, and keys are ordered by those bytes. Keys that
+    start with `_gazette` are reserved: writing one is an error, and reads never find one.
+
+    A value is encoded on assignment and decoded on each read. So a tuple comes back as a list
+    and a Struct as a dict, unless `type` says otherwise, and a change to an object that was
+    read is stored only by assigning it again.
+    """
+
+    def __init__(self, db: Rdict, cache_bytes: int) -> None:
+        self._db = db
+        self._changes = Changes()
+        self._cache = Cache(cache_bytes)
+        self._scans: WeakSet[Scan] = WeakSet()
+        self._write_refusal = ""
+        # Shortcuts for the two calls that run once a message. A cached cell is always current,
+        # and its key is known to be valid. `_writable` is the cache, or empty to refuse writes.
+        self._changed = self._changes.cells
+        self._cached = self._writable = self._cache.cells
+
+    def get(self, key: Key, default: Any = None, *, type: Any = None) -> Any:
+        """The value of a key, decoded as `type` if that is given, or else `default`."""
+        cell = self._cached.get(key)
+        if cell.__class__ in SELF_STANDING and type is None:
+            return cell
+        if cell is None:
+            cell = self._load(key)
+        return default if cell is None else value_of(key, cell, type)
+
+    def __setitem__(self, key: Key, value: Any) -> None:
+        # Larger integers take the long way, which checks that msgpack can hold them.
+        if type(value) is int and -0x3FFFFFFF <= value <= 0x3FFFFFFF and key in self._writable:
+            self._changed[key] = self._cached[key] = value
+        else:
+            self._change(self._name_for_write(key), cell_of_value(key, value))
+
+    def __getitem__(self, key: Key) -> Any:
+        if (value := self.get(key, _MISSING)) is _MISSING:
+            raise KeyError(key)
+        return value
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str | bytes) and self._load(key) is not None
+
+    def __delitem__(self, key: Key) -> None:
+        if key not in self:
+            raise KeyError(key)
+        self.discard(key)
+
+    def discard(self, key: Key) -> None:
+        """Delete a key if it exists, without the read that `del` needs."""
+        self._change(self._name_for_write(key), None)
+
+    def get_many(self, keys: Iterable[Key], default: Any = None, *, type: Any = None) -> list[Any]:
+        """As `get` for each key, but with one call to RocksDB for all that are not cached."""
+        if isinstance(keys, str | bytes):
+            raise InvalidInput(f"get_many takes a list of keys, not the single key {keys!r}")
+        keys = list(keys)
+        cells = list(map(self._cached.get, keys))
+        wanted: dict[int, bytes] = {}
+        for index, cell in enumerate(cells):
+            if cell is None and not (encoded := encode_key(keys[index])).startswith(RESERVED):
+                known, cells[index] = self._recall(name_of(encoded))
+                if not known:
+                    wanted[index] = encoded
+        found: Any = self._db.get([*wanted.values()])
+        for (index, encoded), stored in zip(wanted.items(), found, strict=True):
+            cells[index] = cell_of_stored(stored)
+            self._cache.put(name_of(encoded), cells[index])
+        return [
+            default if cell is None else value_of(key, cell, type)
+            for key, cell in zip(keys, cells, strict=True)
+        ]
+
+    def get_raw(self, key: Key) -> bytes | None:
+        """The bytes stored under a key, undecoded."""
+        cell = self._load(key)
+        return None if cell is None else raw_of(cell)
+
+    def set_raw(self, key: Key, data: bytes | bytearray | memoryview) -> None:
+        """Store bytes as they are. Read them with `get_raw` or `scan(raw=True)`."""
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise InvalidInput(f"set_raw needs bytes for {key!r}, not {type(data).__name__}")
+        self._change(self._name_for_write(key), bytes(data))
+
+    def scan(
+        self,
+        prefix: Key | None = None,
+        *,
+        start: Key | None = None,
+        end: Key | None = None,
+        reverse: bool = False,
+        type: Any = None,
+        raw: bool = False,
+    ) -> Iterator[tuple[Any, Any]]:
+        """Yield (key, value) for the keys that have `prefix` and lie in start <= key < end.
+
+        Keys come back as bytes if any bound is bytes (`prefix=b""` will do), and otherwise as
+        str, except for those that are not UTF-8. The scan shows the store as of this call, so
+        it is safe to write while iterating.
+        """
+        if raw and type is not None:
+            raise InvalidInput("scan takes either raw=True or a type, not both")
+        ranges = visible_ranges(prefix, start, end)
+        as_bytes = any(isinstance(bound, bytes) for bound in (prefix, start, end))
+        spell = bytes if as_bytes else name_of
+        scan = Scan(self._db, self._changes, ranges, reverse)
+        self._scans.add(scan)
+        if raw:
+            return ((spell(key), raw_of(cell)) for key, cell in scan)
+        return ((name := spell(key), value_of(name, cell, type)) for key, cell in scan)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (key for key, _ in self.scan(raw=True))
+
+    def __len__(self) -> int:
+        """Reads every key."""
+        return sum(1 for _ in self)
+
+    def __bool__(self) -> bool:
+        return next(iter(self), None) is not None
+
+    def clear(self) -> None:
+        for key in self:
+            self.discard(key)
+
+    def _load(self, key: Key) -> Cell:
+        encoded = encode_key(key)
+        if encoded.startswith(RESERVED):
+            return None
+        name = key if type(key) is str else name_of(encoded)
+        if name in self._cached:
+            return self._cached[name]
+        changed = self._changed
+        cell = changed[name] if name in changed else cell_of_stored(self._db.get(encoded))
+        self._cache.put(name, cell)
+        return cell
+
+    def _recall(self, name: Key) -> tuple[bool, Cell]:
+        cells = self._changed if name in self._changed else self._cached
+        return name in cells, cells.get(name)
+
+    def _name_for_write(self, key: Key) -> Key:
+        if self._write_refusal:
+            raise InvalidInput(f"cannot write store key {key!r}: {self._write_refusal}")
+        encoded = encode_key(key)
+        if encoded.startswith(RESERVED):
+            raise InvalidInput(f"store key {key!r} starts with '_gazette', which is reserved")
+        return key if type(key) is str else name_of(encoded)
+
+    def _change(self, name: Key, cell: Cell) -> None:
+        self._changed[name] = cell
+        self._cache.put(name, cell)
+
+    # The rest is for the store that owns this family.
+
+    @contextmanager
+    def _refusing_writes(self, reason: str) -> Iterator[None]:
+        before = self._write_refusal, self._writable
+        self._write_refusal, self._writable = reason, {}
+        try:
+            yield
+        finally:
+            self._write_refusal, self._writable = before
+
+    def _move_changes_to(self, batch: WriteBatch) -> None:
+        self._changes.add_to(batch)
+        self._changes.clear()
+
+    def _release(self) -> None:
+        self._write_refusal = "the store is closed"
+        self._changes.clear()
+        self._cached.clear()
+        for scan in self._scans:
+            scan.close()

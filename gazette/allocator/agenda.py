@@ -103,7 +103,8 @@ class Agenda(Generic[S, V]):
             return None
         planner = Planner(self._state)
         # A leader that has been replaced commits nothing.
-        batch, stepped = Step({ModRevisionIs(leader.key, leader.mod_revision)}), []
+        batch = Step({ModRevisionIs(leader.key, leader.mod_revision)})
+        stepped: list[str] = []
         for item_id, _ in list(zip(queue, range(_MOST_EXAMINED), strict=False)):
             wanted = self._wanted.get(item_id)
             step = planner.step(item_id, wanted)
@@ -144,7 +145,10 @@ class Agenda(Generic[S, V]):
         ]
         staying = sum(map(bool, question.problem.limits))
         if short and staying:
-            log.warning(
+            # A lone member without standbys is the usual state of a laptop.
+            alone = staying == 1 and all(p or not r for r, p in zip(asked, placement, strict=True))
+            log.log(
+                logging.INFO if alone else logging.WARNING,
                 "%s: no room for %d of %d replicas (first of %s) on %d member(s);"
                 " start more members or raise their limits",
                 self._state.root,

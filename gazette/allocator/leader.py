@@ -84,7 +84,7 @@ class Leader(Generic[S, V]):
         return result.succeeded
 
     async def _settle_doubt(self) -> None:
-        """A transaction with no answer may yet commit. Touching the key that it checks ends that."""
+        """An unanswered transaction may yet commit, unless we touch the key that it checks."""
         key = self._member.key
         ours = CreateRevisionIs(key, self._member.create_revision)
         touch = Put(key, b"", keep_lease=True, keep_value=True)

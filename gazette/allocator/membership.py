@@ -14,7 +14,7 @@ from gazette.allocator.lease import Lease
 from gazette.allocator.state import Assignment, Member, S, V, check_name_part
 from gazette.allocator.view import ClusterView, Observer
 from gazette.errors import InvalidInput, NotFound, Unavailable
-from gazette.etcd.operations import CreateRevisionIs, Get, Put
+from gazette.etcd.operations import CreateRevisionIs, Get, Op, Put
 from gazette.protocol import broker_pb2 as pb
 
 log = logging.getLogger(__name__)
@@ -152,7 +152,7 @@ class Membership(Generic[S, V]):
     async def _announce(self, lease: Lease) -> int:
         """Create our key, and return its revision."""
         etcd, key, remind_at = self._view.etcd, self._key, 0.0
-        create = [Put(key, self._value, lease.id), Get(key)]
+        create: list[Op] = [Put(key, self._value, lease.id), Get(key)]
         while True:
             try:
                 (found,) = (await etcd.txn([CreateRevisionIs(key, 0)], create, [Get(key)])).values

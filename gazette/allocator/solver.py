@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 from gazette.allocator.flow import SINK, SOURCE, Ints, Network
 from gazette.allocator.problem import Placement, Problem
 
-_LAST_OF_SHARE, _UNEVEN_ZONE, _MOVE = 1, 2, 4
+_MOST_OF_SHARE, _ALL_OF_SHARE, _UNEVEN_ZONE, _MOVE = 1, 2, 3, 6
 # Multiples of its fair share past each of which a member's next replica costs more.
 _OVERLOADS = (1.1, 1.25, 1.5, 2, 3, 5)
 
@@ -62,7 +62,7 @@ def solve(problem: Problem) -> Placement:
 
     share_floor, remainder = np.divmod(limits * wanted.sum(), limits.sum())
     share = share_floor + (remainder > 0)
-    load_steps = [(share_floor, 0), (share, _LAST_OF_SHARE)]
+    load_steps = [(share_floor * 3 // 4, 0), (share_floor, _MOST_OF_SHARE), (share, _ALL_OF_SHARE)]
     for step, multiple in enumerate((*_OVERLOADS, item_count), 1):
         load_steps.append((np.ceil(share * multiple).astype(np.int64), step * overload))
     most = np.minimum(limits, item_count)

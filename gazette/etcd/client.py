@@ -13,10 +13,10 @@ from gazette.etcd import encoding
 from gazette.etcd.endpoints import REQUIRE_LEADER, Endpoint, Endpoints, HistoryLost
 from gazette.etcd.operations import Check, Commit, Get, KeyValue, Op, Put, Snapshot, TxnResult
 from gazette.etcd.stubs import rpc
+from gazette.rpc.channels import grpc_target
 from gazette.rpc.security import Security
 
 PAGE_KEYS = 2000
-_PLAINTEXT = Security()
 
 
 class EtcdClient:
@@ -27,14 +27,22 @@ class EtcdClient:
     """
 
     def __init__(
-        self, endpoints: Sequence[str], security: Security = _PLAINTEXT, *, timeout: float = 5.0
+        self, endpoints: Sequence[str], security: Security = Security(), *, timeout: float = 5.0
     ) -> None:
         if isinstance(endpoints, str) or not endpoints:
             raise InvalidInput("etcd needs a list of addresses, such as ['http://localhost:2379']")
+        for endpoint in endpoints:
+            grpc_target(endpoint)  # Refuses a malformed address now, not at the first call.
         self.endpoints = tuple(endpoints)
         self.security = security
         self._timeout = timeout
         self._members = Endpoints(self.endpoints, security)
+
+    async def __aenter__(self) -> "EtcdClient":
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()
 
     async def close(self) -> None:
         await self._members.close()

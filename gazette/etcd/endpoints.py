@@ -9,7 +9,7 @@ import grpc
 
 from gazette.errors import Conflict, GazetteError, InvalidInput, NotFound, Unauthorized, Unavailable
 from gazette.etcd.stubs import rpc
-from gazette.rpc.channels import open_channel
+from gazette.rpc.channels import describe_rpc_error, open_channel
 from gazette.rpc.security import Security
 
 # A member cut off from its leader then refuses calls and ends watches, rather than falling silent.
@@ -78,7 +78,7 @@ class Endpoints:
 
     def failed(self, endpoint: Endpoint, cause: grpc.aio.AioRpcError) -> GazetteError:
         """Translate the error, and turn to the next member if this one may be at fault."""
-        text = f"{self}: {cause.details()}"
+        text = f"{self}: {describe_rpc_error(cause)}"
         match cause.code():
             case grpc.StatusCode.OUT_OF_RANGE:
                 return HistoryLost(text)

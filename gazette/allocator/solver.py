@@ -13,7 +13,7 @@ Each goal after that is a cost that outweighs all the weaker ones together:
 from itertools import chain
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from gazette.allocator.flow import SINK, SOURCE, Ints, Network
 from gazette.allocator.problem import Placement, Problem
@@ -21,6 +21,7 @@ from gazette.allocator.problem import Placement, Problem
 _MOST_OF_SHARE, _ALL_OF_SHARE, _UNEVEN_ZONE, _MOVE = 1, 2, 3, 6
 # Multiples of its fair share past each of which a member's next replica costs more.
 _OVERLOADS = (1.1, 1.25, 1.5, 2, 3, 5)
+_MIXING_ROUNDS = 3
 
 
 def solve(problem: Problem) -> Placement:
@@ -44,7 +45,8 @@ def solve(problem: Problem) -> Placement:
     network = Network()
     # The flow fills members in node order. Shuffled, neighbours such as the partitions of one
     # topic do not all land on the same members.
-    items = np.random.default_rng(0).permutation(network.add_nodes(item_count))
+    random = np.random.default_rng(0)
+    items = random.permutation(network.add_nodes(item_count))
     in_zone = network.add_nodes(item_count * len(zone_names)).reshape(item_count, -1)
     members = network.add_nodes(len(usable))
 
@@ -68,10 +70,32 @@ def solve(problem: Problem) -> Placement:
     most = np.minimum(limits, item_count)
     _add_steps(network, members, SINK, [(np.minimum(n, most), cost) for n, cost in load_steps])
 
-    chosen = network.solve()[choices].reshape(item_count, -1)
+    chosen = network.solve()[choices].reshape(item_count, -1) > 0
+    _mix(chosen, held[:, usable], zone_of, random)
     holders = usable[np.nonzero(chosen)[1]].tolist()
     ends = chosen.sum(axis=1).cumsum().tolist()
     return [holders[begin:end] for begin, end in zip([0, *ends], ends, strict=False)]
+
+
+def _mix(
+    chosen: NDArray[np.bool_], held: NDArray[np.bool_], zone_of: Ints, random: np.random.Generator
+) -> None:
+    """Trade members between new replicas in the same zone, which changes no cost.
+
+    The flow groups the same few members again and again. Mixed, a lost member's primaries pass
+    to many others, and its replicas can move straight to wherever there is room.
+    """
+    for _ in range(_MIXING_ROUNDS):
+        items, members = np.nonzero(chosen & ~held)
+        order = np.lexsort((random.random(len(items)), zone_of[members]))
+        pairs = order[: len(order) // 2 * 2].reshape(-1, 2)
+        item, old = items[pairs], members[pairs]
+        new = old[:, ::-1]
+        cell = item * len(zone_of) + new
+        free = ~chosen[item, new] & (np.bincount(cell.ravel())[cell] == 1)
+        allowed = free.all(axis=1) & (zone_of[old[:, 0]] == zone_of[old[:, 1]])
+        chosen[item[allowed], old[allowed]] = False
+        chosen[item[allowed], new[allowed]] = True
 
 
 def _add_steps(

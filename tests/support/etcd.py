@@ -1,5 +1,7 @@
-"""A real etcd process on loopback."""
+"""A real etcd process on loopback, and a link to it that can be spoiled."""
 
+import asyncio
+import contextlib
 import os
 import shutil
 import signal
@@ -88,3 +90,81 @@ class RealEtcd:
                 return b'"true"' in response.read()
         except OSError:
             return False
+
+
+class Relay:
+    """Forwards a loopback port to a server, so that a test can spoil the link."""
+
+    def __init__(self, endpoint):
+        self._target = int(endpoint.rpartition(":")[2])
+        self._tasks = set()
+        self.cuts = 0
+        self.refusing = False
+        self.cut_replies_after = None  # Bytes still to pass from the server, before one cut.
+        self.lose_reply_to = None  # Cuts, once, when the request holding these bytes is answered.
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._connect, "127.0.0.1", 0)
+        self.endpoint = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        return self
+
+    async def __aexit__(self, *error):
+        self._server.close()
+        self.cut()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def cut(self):
+        for task in self._tasks:
+            task.cancel()
+
+    async def _connect(self, from_client, to_client):
+        with contextlib.closing(to_client), contextlib.suppress(OSError):
+            if self.refusing:
+                return
+            from_server, to_server = await asyncio.open_connection("127.0.0.1", self._target)
+            doomed = asyncio.Event()
+            pumps = [
+                asyncio.create_task(self._requests(from_client, to_server, doomed)),
+                asyncio.create_task(self._replies(from_server, to_client, doomed)),
+            ]
+            self._tasks.update(pumps)
+            with contextlib.closing(to_server):
+                await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+                for pump in pumps:
+                    pump.cancel()
+                await asyncio.gather(*pumps, return_exceptions=True)
+
+    async def _requests(self, reader, writer, doomed):
+        while data := await reader.read(1 << 16):
+            if self.lose_reply_to and self.lose_reply_to in data:
+                self.lose_reply_to = None
+                doomed.set()
+            writer.write(data)
+
+    async def _replies(self, reader, writer, doomed):
+        while data := await reader.read(1 << 16):
+            if doomed.is_set():
+                await asyncio.sleep(0.3)  # Lets the server finish what it was asked.
+                break
+            if self.cut_replies_after is not None:
+                if len(data) > self.cut_replies_after:
+                    writer.write(data[: self.cut_replies_after])
+                    self.cut_replies_after = None
+                    break
+                self.cut_replies_after -= len(data)
+            writer.write(data)
+        else:
+            return
+        self.cuts += 1
+
+
+@contextlib.asynccontextmanager
+async def running(coroutine):
+    """Run a task for the length of the block, and raise its error if it had one."""
+    task = asyncio.create_task(coroutine)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task

@@ -34,7 +34,11 @@ _LEVEL_COLORS = {logging.WARNING: "yellow", logging.ERROR: "red", logging.CRITIC
 def flag(name: str, *aliases: str, **settings: Any) -> Callable[[F], F]:
     """An option `--group.some-name`, also read from GROUP_SOME_NAME, passed as group_some_name."""
     parameter = name.removeprefix("--").replace(".", "_").replace("-", "_")
-    defaults = {"envvar": parameter.upper(), "show_envvar": True, "show_default": True}
+    defaults: dict[str, Any] = {
+        "envvar": parameter.upper(),
+        "show_envvar": True,
+        "show_default": True,
+    }
     return click.option(name, *aliases, parameter, **(defaults | settings))
 
 

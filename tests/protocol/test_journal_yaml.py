@@ -145,7 +145,7 @@ def alias_levels(count, width):
         (b"name: \x00", "not valid YAML"),
         (b"just text", "must be a mapping"),
         (b" " * (MAX_BYTES + 1), "is over 16 MiB"),
-        (b"[" * 5000, "too large"),
+        (b"[" * 200 + b"]" * 200, "too large"),
         (b"&loop {children: [*loop]}", "too large"),
         (alias_levels(30, 9), "too large"),
         (alias_levels(200, 1), "too large"),

@@ -56,10 +56,14 @@ class LogWriter:
         # The loop may not have run the callback of an append that has already returned.
         self._queue_handed_over()
         if self._failure is None:
-            return self._queue(b"", after)
-        failed: asyncio.Future[int] = self._loop.create_future()
-        failed.set_exception(self._failure)
-        return failed
+            # Shielded, as a query that gives up must not cancel the append that it shares.
+            passed = asyncio.shield(self._queue(b"", after))
+        else:
+            passed = self._loop.create_future()
+            passed.set_exception(self._failure)
+        # Nobody need await a barrier: the next one reports its failure too.
+        passed.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return passed
 
     def close(self) -> None:
         """Refuse further operations, and release a thread that waits for room."""

@@ -97,7 +97,8 @@ class RocksDBStore(Family, Store):
             )
         options = rocksdb_options(tuning, captured=recorder is not None, create=is_new)
         try:
-            return Rdict(str(shard.directory), options)
+            # A family that is not named here would take its options from files in the image.
+            return Rdict(str(shard.directory), options, {"default": options})
         except Exception as error:  # rocksdict raises nothing more specific.
             raise DataError(f"{self._where} cannot open {shard.directory}: {error}") from error
 

@@ -16,7 +16,7 @@ class Tuning:
     cache_bytes: int = 32 << 20
     """For recently used keys and values, as Python objects."""
     block_cache_bytes: int = 32 << 20
-    write_buffer_bytes: int = 8 << 20
+    write_buffer_bytes: int = 4 << 20
     """Also bounds the write-ahead log, which a take-over replays while holding the GIL."""
     table_bytes: int = 16 << 20
     manifest_bytes: int = 32 << 10

@@ -1,1 +1,78 @@
 """Exactly-once, stateful stream consumers on a Gazette broker."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from gazette.errors import (
+    Conflict,
+    DataError,
+    Fenced,
+    GazetteError,
+    InvalidInput,
+    NotFound,
+    Unauthorized,
+    Unavailable,
+)
+
+if TYPE_CHECKING:
+    from gazette import spark as spark
+    from gazette import store as store
+    from gazette.api.async_client import AsyncClient
+    from gazette.api.client import Client
+    from gazette.consumer.application import Application
+    from gazette.consumer.queries import query
+    from gazette.consumer.shard import Shard
+    from gazette.consumer.transaction import Transaction
+    from gazette.message.position import Position
+    from gazette.message.topic import Topic
+    from gazette.message.types import Envelope, Message
+
+__all__ = [
+    "Application",
+    "AsyncClient",
+    "Client",
+    "Conflict",
+    "DataError",
+    "Envelope",
+    "Fenced",
+    "GazetteError",
+    "InvalidInput",
+    "Message",
+    "NotFound",
+    "Position",
+    "Shard",
+    "Topic",
+    "Transaction",
+    "Unauthorized",
+    "Unavailable",
+    "query",
+]
+
+# Loaded on first use, which keeps `import gazette` and the commands' --help quick.
+_MODULE_OF = {
+    "Application": "consumer.application",
+    "AsyncClient": "api.async_client",
+    "Client": "api.client",
+    "Envelope": "message.types",
+    "Message": "message.types",
+    "Position": "message.position",
+    "Shard": "consumer.shard",
+    "Topic": "message.topic",
+    "Transaction": "consumer.transaction",
+    "query": "consumer.queries",
+}
+_SUBPACKAGES = ("spark", "store", "testing")
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        if name in _SUBPACKAGES:
+            return importlib.import_module(f"gazette.{name}")
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'gazette' has no attribute {name!r}")
+        value = getattr(importlib.import_module(f"gazette.{_MODULE_OF[name]}"), name)
+        globals()[name] = value
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, *_SUBPACKAGES]

@@ -1,0 +1,130 @@
+"""`gazette run`: consumer processes for one application."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from gazette.cli.common import flag, log_options, run_until_signal
+from gazette.protocol.durations import parse_duration
+
+if TYPE_CHECKING:
+    from gazette.consumer.config import ConsumerConfig
+
+_EXAMPLES = """\b
+Examples:
+  gazette run app:Totals
+  gazette run app:Totals --workers 4 --broker.address http://brokers:8080 \\
+      --etcd.address http://etcd-1:2379,http://etcd-2:2379
+"""
+
+
+@click.command(epilog=_EXAMPLES)
+@click.argument("application", metavar="MODULE:CLASS")
+@flag("--broker.address", default="http://localhost:8080", help="Any broker of the cluster.")
+@flag("--etcd.address", default="http://localhost:2379", help="etcd; commas between several.")
+@flag(
+    "--etcd.lease",
+    default="10s",
+    envvar="ETCD_LEASE_TTL",
+    help="How long a silent process keeps its shards.",
+)
+@flag(
+    "--consumer.host",
+    help="The name to listen on and advertise. By default this machine's, "
+    "or localhost if the broker is on loopback.",
+)
+@flag("--consumer.port", default=8081, type=click.IntRange(0, 65535), help="HTTP and gRPC port.")
+@flag("--consumer.id", help="This member's name. By default a random one.")
+@flag("--consumer.zone", help="The failure zone. By default one for each machine.")
+@flag("--consumer.limit", default=1024, type=click.IntRange(0), help="The most shards to hold.")
+@flag(
+    "--consumer.dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where shards keep local files. By default the temporary folder.",
+)
+@click.option(
+    "--workers",
+    default=1,
+    show_default=True,
+    type=click.IntRange(1),
+    help="Processes to run. Worker i listens on the port + i.",
+)
+@log_options
+def run(
+    application: str,
+    broker_address: str,
+    etcd_address: str,
+    etcd_lease: str,
+    consumer_host: str | None,
+    consumer_port: int,
+    consumer_id: str | None,
+    consumer_zone: str | None,
+    consumer_limit: int,
+    consumer_dir: Path | None,
+    workers: int,
+) -> None:
+    """Run an application's consumers. Modules are found from the working directory."""
+    from gazette.cli.workers import exit_with_supervisor, supervise
+    from gazette.consumer.config import ConsumerConfig
+    from gazette.consumer.loading import load_application
+
+    config = ConsumerConfig(
+        broker=broker_address,
+        etcd=etcd_address,
+        lease=parse_duration(etcd_lease),
+        host=consumer_host,
+        port=consumer_port,
+        id=consumer_id,
+        zone=consumer_zone,
+        limit=consumer_limit,
+        directory=consumer_dir,
+    )
+    load_application(application)
+    if workers > 1:
+        sys.exit(supervise(workers, consumer_port, consumer_id))
+    exit_with_supervisor()
+    run_until_signal(lambda stop: _serve(application, config, stop))
+
+
+async def serve_application(
+    reference: str, *, broker: str, etcd: str, port: int, directory: Path
+) -> None:
+    """Run the application on loopback beside `gazette dev`, until cancelled."""
+    from gazette.consumer.config import ConsumerConfig
+
+    config = ConsumerConfig(broker, etcd, host="localhost", port=port, directory=directory)
+    await _serve(reference, config, asyncio.Event())
+
+
+async def _serve(reference: str, config: ConsumerConfig, stop: asyncio.Event) -> None:
+    from gazette.consumer.loading import load_application
+    from gazette.consumer.service import Consumer
+
+    application = load_application(reference)
+    consumer = Consumer(application, config)
+    _tune_interpreter()
+
+    async def announce() -> None:
+        await consumer.ready.wait()
+        click.echo(f"{application.name} ({consumer.id.suffix}): {consumer.endpoint}", err=True)
+
+    announcing = asyncio.create_task(announce())
+    try:
+        await consumer.run(stop)
+    finally:
+        announcing.cancel()
+
+
+def _tune_interpreter() -> None:
+    """Process-wide, so the command does this and the library does not."""
+    # The loop waits this long for the GIL whenever a shard's thread is busy.
+    sys.setswitchinterval(0.001)
+    # Each decoded batch would otherwise set off collections that walk every loaded module.
+    gc.freeze()
+    gc.set_threshold(50_000)

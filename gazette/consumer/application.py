@@ -1,0 +1,88 @@
+"""The class that a developer subclasses."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from gazette.errors import DataError, InvalidInput
+from gazette.message.topic import Topic
+from gazette.store.contract import Store
+
+if TYPE_CHECKING:
+    from gazette.consumer.shard import Shard
+    from gazette.consumer.transaction import Transaction
+
+M = TypeVar("M")
+S = TypeVar("S", bound=Store)
+
+# No slash: one application's etcd root must not lie inside another's.
+_NAME = re.compile(r"\w[\w.+-]{0,99}")
+
+
+class Application(Generic[M, S]):
+    """Consumes messages of type M exactly once, keeping state in a store of type S.
+
+    Each primary shard gets its own instance, and calls it from one thread. Only the store is
+    durable: an attribute of the instance is gone after a fail-over.
+    """
+
+    name: ClassVar[str]
+    """Fixes the etcd root, the shard ids and the recovery logs."""
+    sources: ClassVar[Sequence[Topic[Any]]] = ()
+    """Shard i reads partition i of each."""
+    outputs: ClassVar[Sequence[Topic[Any]]] = ()
+    """The topics that transactions may publish to."""
+    standbys: ClassVar[int] = 1
+    """Hot standbys for each shard, as far as there are processes to hold them."""
+
+    def open_store(self, shard: Shard) -> S:
+        """Open the shard's store. Its files have been recovered by now."""
+        raise NotImplementedError(f"{type(self).__name__} must define open_store(shard)")
+
+    def begin(self, txn: Transaction[S]) -> None:
+        """Called before a transaction's first message."""
+
+    def consume(self, txn: Transaction[S], message: M, /) -> None:
+        """Handle one committed message."""
+        raise NotImplementedError(f"{type(self).__name__} must define consume or consume_batch")
+
+    def consume_batch(self, txn: Transaction[S], messages: list[M], /) -> None:
+        """Handle consecutive messages of one journal."""
+        consume = self.consume
+        for message in messages:
+            txn._current = message
+            consume(txn, message)
+
+    def finalize(self, txn: Transaction[S]) -> None:
+        """Called after a transaction's last message. It may still write and publish."""
+
+    def on_invalid(self, txn: Transaction[S], raw: bytes, error: DataError) -> None:
+        """Handle a line that cannot be decoded. Returning skips it; raising fails the shard."""
+        raise error
+
+
+def check_application(application: type[Application[Any, Any]]) -> None:
+    """Refuse a class that could not run, before anything is created in its name."""
+    title = application.__name__
+    name = getattr(application, "name", None)
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise InvalidInput(
+            f"{title}.name must be 1 to 100 letters, digits or any of _.+- but is {name!r}"
+        )
+    for attribute in ("sources", "outputs"):
+        topics = getattr(application, attribute)
+        if not isinstance(topics, Sequence) or not all(isinstance(t, Topic) for t in topics):
+            raise InvalidInput(f"{title}.{attribute} must be a list of gazette.Topic")
+    if not application.sources:
+        raise InvalidInput(f"{title}.sources is empty; list the topics that it reads")
+    if not isinstance(application.standbys, int) or application.standbys < 0:
+        raise InvalidInput(f"{title}.standbys must be 0 or more, not {application.standbys!r}")
+    if application.open_store is Application.open_store:
+        raise InvalidInput(f"{title} must define open_store(shard)")
+    if (
+        application.consume is Application.consume
+        and application.consume_batch is Application.consume_batch
+    ):
+        raise InvalidInput(f"{title} must define consume or consume_batch")

@@ -1,0 +1,95 @@
+"""Reads a shard's source journals ahead of its transactions, up to a bound."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncGenerator, Callable
+
+from gazette.errors import DataError
+from gazette.journal.client import JournalClient
+from gazette.journal.reading import Chunk
+from gazette.message.sequencer import Replay
+
+_log = logging.getLogger(__name__)
+
+_MAX_BYTES = 1 << 20
+
+
+class Inbox:
+    def __init__(self, client: JournalClient, on_input: Callable[[], None]) -> None:
+        self._client = client
+        self._on_input = on_input
+        self._chunks: list[tuple[str, int, bytes]] = []
+        self._bytes = 0
+        self._room = asyncio.Event()
+        self._behind: set[str] = set()
+        self._replaying: tuple[Replay, AsyncGenerator[Chunk, None]] | None = None
+
+    @property
+    def ready(self) -> bool:
+        return bool(self._chunks)
+
+    @property
+    def behind(self) -> bool:
+        """A broker holds input that has not arrived here yet."""
+        return bool(self._behind)
+
+    def take(self) -> list[tuple[str, int, bytes]]:
+        """Everything read so far, as (journal, offset, bytes)."""
+        chunks, self._chunks, self._bytes = self._chunks, [], 0
+        self._room.set()
+        return chunks
+
+    async def follow(self, journal: str, offset: int) -> None:
+        async with contextlib.aclosing(self._client.read(journal, offset, block=True)) as chunks:
+            async for chunk in chunks:
+                if chunk.offset != offset:
+                    if offset:
+                        raise _lost(journal, offset, chunk.offset)
+                    _log.warning("%s now begins at %d; starting there", journal, chunk.offset)
+                offset = chunk.offset + len(chunk.data)
+                self._put(journal, chunk)
+                while self._bytes >= _MAX_BYTES:
+                    self._room.clear()
+                    await self._room.wait()
+
+    async def read_again(self, replay: Replay) -> Chunk:
+        """The first bytes of the range. Asking next for the rest of it reuses the stream."""
+        if self._replaying is not None and self._replaying[0] == replay:
+            stream = self._replaying[1]
+        else:
+            await self.close()
+            stream = self._client.read(
+                replay.journal, replay.begin, block=True, end_offset=replay.end
+            )
+            self._replaying = (replay, stream)
+        chunk = await anext(stream, None)
+        if chunk is None or chunk.offset != replay.begin:
+            raise _lost(replay.journal, replay.begin, chunk.offset if chunk else replay.end)
+        rest = Replay(replay.journal, chunk.offset + len(chunk.data), replay.end)
+        self._replaying = (rest, stream)
+        if rest.begin >= rest.end:
+            await self.close()
+        return chunk
+
+    async def close(self) -> None:
+        if self._replaying is not None:
+            (_, stream), self._replaying = self._replaying, None
+            await stream.aclose()
+
+    def _put(self, journal: str, chunk: Chunk) -> None:
+        self._chunks.append((journal, chunk.offset, chunk.data))
+        self._bytes += len(chunk.data)
+        if chunk.offset + len(chunk.data) < chunk.write_head:
+            self._behind.add(journal)
+        else:
+            self._behind.discard(journal)
+        self._on_input()
+
+
+def _lost(journal: str, begin: int, end: int) -> DataError:
+    return DataError(
+        f"journal {journal} no longer holds offsets {begin} to {end}, which this shard has not "
+        f"consumed; restore those fragments, or accept the loss by setting the source's "
+        f"min_offset to {end} in the shard's spec"
+    )

@@ -1,0 +1,48 @@
+"""Collects what a shard's transactions publish."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from gazette.errors import InvalidInput
+from gazette.message.partitions import Partitions
+from gazette.message.publisher import Publisher
+from gazette.message.topic import Topic
+
+M = TypeVar("M")
+
+Send = Callable[[dict[str, bytes]], None]
+"""Queues bytes for journals, in order, and blocks while the queues are full."""
+
+_MAX_BUFFERED_BYTES = 4 << 20
+
+
+class Outputs:
+    """Messages leave as pending ones; only the ACKs of `finish` make readers accept them."""
+
+    def __init__(self, topics: Mapping[Topic[Any], Partitions[Any]], send: Send) -> None:
+        self._topics = topics
+        self._send = send
+        self._publisher = Publisher(transactional=True)
+
+    def begin(self, unix_nanos: int) -> None:
+        self._publisher.update_clock(unix_nanos)
+
+    def add(self, topic: Topic[M], message: M) -> None:
+        try:
+            partitions = self._topics[topic]
+        except KeyError:
+            raise InvalidInput(
+                f"cannot publish to {topic!r}: add that topic to the application's outputs"
+            ) from None
+        self._publisher.add(partitions, message)
+        if self._publisher.pending_bytes > _MAX_BUFFERED_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._publisher.pending_bytes:
+            self._send(self._publisher.take())
+
+    def finish(self) -> dict[str, bytes]:
+        """Send the rest, and return the ACK for each journal of this transaction."""
+        self.flush()
+        return self._publisher.ack_intents()

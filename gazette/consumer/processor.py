@@ -1,0 +1,139 @@
+"""Turns a shard's input bytes into calls on its application. Blocking; no network."""
+
+import time
+from collections import deque
+from collections.abc import Mapping
+
+from gazette.consumer.outputs import Outputs, Send
+from gazette.consumer.queries import Query, encode_result
+from gazette.consumer.shard import Shard
+from gazette.consumer.transaction import Transaction
+from gazette.consumer.wiring import Wiring
+from gazette.message.frames import Frames
+from gazette.message.framing import Invalid
+from gazette.message.sequencer import Replay, Sequencer
+from gazette.protocol.consumer_pb2 import Checkpoint
+from gazette.store.contract import Store
+
+# Calls return about this often, so that a slow application still commits and answers on time.
+_SLICE_SECONDS = 0.02
+_FIRST_BATCH = 16
+_LARGEST_BATCH = 16384
+
+
+class Processor:
+    """One primary's application, store and position. Calls must not overlap."""
+
+    def __init__(
+        self, wiring: Wiring, shard: Shard, send: Send, min_offsets: Mapping[str, int]
+    ) -> None:
+        self._shard = shard
+        self._framings = {journal: wiring.framing_for(journal) for journal in shard.sources}
+        self._outputs = Outputs(wiring.outputs, send)
+        self._application = wiring.factory()
+        self.store: Store = self._application.open_store(shard)
+        if not isinstance(self.store, Store):
+            raise TypeError(f"open_store must return a store, not {self.store!r}")
+        try:
+            self.restored = self.store.restore()
+            self.sequencer = Sequencer(self._framings, _skip_to(min_offsets, self.restored))
+        except BaseException:
+            self.store.close()
+            raise
+        self._input: deque[tuple[str, int, bytes]] = deque()
+        self._batch_size = _FIRST_BATCH
+        self._txn: Transaction[Store] | None = None
+        self.starved = True
+        """All the input given so far has been consumed, or awaits its ACK."""
+        self.replay: Replay | None = None
+        """Bytes that must be read again, and given to `give_replay`, before anything else."""
+        self.began_at: float | None = None
+        """When the open transaction began, on the monotonic clock."""
+
+    def give(self, journal: str, offset: int, data: bytes) -> None:
+        self._input.append((journal, offset, data))
+        self.starved = False
+
+    def give_replay(self, offset: int, data: bytes) -> None:
+        self.sequencer.feed_replay(offset, data)
+        self.replay = None
+
+    def consume(self) -> None:
+        """Deliver committed messages for a short while, beginning a transaction if need be."""
+        stop = time.monotonic() + _SLICE_SECONDS
+        while not self.starved and self.replay is None:
+            piece = self.sequencer.next(self._batch_size)
+            if isinstance(piece, Replay):
+                self.replay = piece
+            elif piece is not None:
+                self._deliver(piece)
+            elif self._input:
+                self.sequencer.feed(*self._input.popleft())
+            else:
+                self.starved = True
+            if time.monotonic() > stop:
+                break
+        self._outputs.flush()
+
+    def prepare(self) -> Checkpoint:
+        """End the transaction: send its last outputs, and return what the store must commit."""
+        txn = self._txn or self._begin()
+        self._application.finalize(txn)
+        txn._end()
+        self._txn = self.began_at = None
+        checkpoint = self.sequencer.checkpoint()
+        checkpoint.ack_intents.update(self._outputs.finish())
+        return checkpoint
+
+    def answer(self, query: Query, arguments: Mapping[str, object]) -> bytes:
+        """Run a query. Only between transactions."""
+        with self.store.reading():
+            return encode_result(getattr(self._application, query.name)(self.store, **arguments))
+
+    def _begin(self) -> Transaction[Store]:
+        self.began_at = time.monotonic()
+        self._outputs.begin(time.time_ns())
+        self.store.begin()
+        self._txn = Transaction(self._shard, self.store, self._outputs)
+        self._application.begin(self._txn)
+        return self._txn
+
+    def _deliver(self, frames: Frames) -> None:
+        txn = self._txn or self._begin()
+        started = time.monotonic()
+        for decoded in self._framings[frames.journal].decode(frames):
+            if isinstance(decoded, Invalid):
+                self._application.on_invalid(txn, decoded.raw, decoded.error)
+                continue
+            txn._offer(decoded)
+            try:
+                self._application.consume_batch(txn, list(decoded.messages))
+            except Exception as error:
+                error.add_note(_place(txn, decoded.frames))
+                raise
+            txn._offer(None)
+        self._fit_batch_size(len(frames), time.monotonic() - started)
+
+    def _fit_batch_size(self, delivered: int, seconds: float) -> None:
+        if seconds > 2 * _SLICE_SECONDS:
+            self._batch_size = max(1, delivered // 2)
+        elif seconds < _SLICE_SECONDS / 2 and delivered == self._batch_size:
+            self._batch_size = min(_LARGEST_BATCH, delivered * 2)
+
+
+def _place(txn: Transaction[Store], frames: Frames) -> str:
+    if (envelope := txn._find_envelope()) is not None:
+        return f"while consuming the message of {envelope.journal} at offset {envelope.begin}"
+    return f"while consuming {frames.journal} from offset {frames.begins[0]} to {frames.ends[-1]}"
+
+
+def _skip_to(min_offsets: Mapping[str, int], checkpoint: Checkpoint) -> Checkpoint:
+    """The checkpoint, changed so that nothing below a source's minimum is read or read again."""
+    moved = Checkpoint(sources=checkpoint.sources)
+    for journal, floor in min_offsets.items():
+        source = moved.sources[journal]
+        source.read_through = max(source.read_through, floor)
+        for producer in source.producers:
+            if producer.state.begin >= 0:
+                producer.state.begin = max(producer.state.begin, floor)
+    return moved

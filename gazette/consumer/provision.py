@@ -1,0 +1,103 @@
+"""Creates an application's shards and recovery logs, and leaves an operator's specs alone."""
+
+import hashlib
+import logging
+from collections.abc import Iterator
+
+from gazette.consumer.scheme import ShardView, recovery_log_of
+from gazette.consumer.wiring import Wiring
+from gazette.etcd.operations import ModRevisionIs, Put
+from gazette.journal.client import JournalClient
+from gazette.message.catalog import ensure_journals
+from gazette.protocol import labels
+from gazette.protocol.broker_pb2 import SNAPPY
+from gazette.protocol.consumer_pb2 import ShardSpec
+from gazette.protocol.durations import from_seconds
+from gazette.protocol.validation import strip_meta, validate
+
+_log = logging.getLogger(__name__)
+
+# A digest of the spec as we wrote it. While it matches, nobody has edited the spec.
+_SUM_LABEL = "gazette-streams/spec-sum-v1"
+_CHANGES_PER_TXN = 100
+_MAX_TXN_SECONDS = 1.0
+
+
+def etcd_root(name: str) -> str:
+    return f"/gazette/consumers/{name}"
+
+
+def default_spec(wiring: Wiring, index: int) -> ShardSpec:
+    name = wiring.application.name
+    spec = ShardSpec(
+        id=f"{name}-{index:03}",
+        sources=[ShardSpec.Source(journal=j) for j in wiring.journals_of_shard(index)],
+        recovery_log_prefix=f"recovery/{name}",
+        hint_prefix=f"/gazette/hints/{name}",
+        hint_backups=1,
+        max_txn_duration=from_seconds(_MAX_TXN_SECONDS),
+        hot_standbys=wiring.application.standbys,
+    )
+    spec.labels.CopyFrom(labels.label_set({_SUM_LABEL: _sum_of(spec)}))
+    validate(spec)
+    return spec
+
+
+async def provision(wiring: Wiring, view: ShardView, client: JournalClient) -> None:
+    """Safe for many processes at once. The view must be watching."""
+    while changes := list(_missing_or_outdated(wiring, view))[:_CHANGES_PER_TXN]:
+        # Logs first: a shard may be assigned the moment that its spec exists.
+        await _ensure_logs(client, [spec for spec, _ in changes])
+        result = await view.etcd.txn(
+            [ModRevisionIs(view.item_key(spec.id), revision) for spec, revision in changes],
+            [Put(view.item_key(spec.id), spec.SerializeToString()) for spec, _ in changes],
+        )
+        if result.succeeded:
+            await view.wait_for(result.revision)
+        elif changes == list(_missing_or_outdated(wiring, view))[:_CHANGES_PER_TXN]:
+            await view.next_change()
+    await _ensure_logs(client, [item.spec for item in view.items.values()])
+    read = _journals_read(view)
+    if unread := [j for source in wiring.sources for j in source.journals if j not in read]:
+        _log.warning(
+            "no shard of %s reads %s; the specs were edited by hand, so add them there",
+            wiring.application.name,
+            ", ".join(unread),
+        )
+
+
+def _missing_or_outdated(wiring: Wiring, view: ShardView) -> Iterator[tuple[ShardSpec, int]]:
+    read = _journals_read(view)
+    for index in range(wiring.shard_count):
+        wanted = default_spec(wiring, index)
+        existing = view.items.get(wanted.id)
+        if existing is None:
+            # A second shard on a partition that a hand-written one reads would count it twice.
+            if read.isdisjoint(source.journal for source in wanted.sources):
+                yield wanted, 0
+        elif existing.spec != wanted and _is_unedited(existing.spec):
+            yield wanted, existing.mod_revision
+
+
+def _journals_read(view: ShardView) -> set[str]:
+    return {strip_meta(s.journal) for item in view.items.values() for s in item.spec.sources}
+
+
+def _is_unedited(spec: ShardSpec) -> bool:
+    return spec.labels == labels.label_set({_SUM_LABEL: _sum_of(spec)})
+
+
+def _sum_of(spec: ShardSpec) -> str:
+    bare = ShardSpec()
+    bare.CopyFrom(spec)
+    bare.ClearField("labels")
+    # Go's tools write a zero duration where we write none.
+    if not bare.min_txn_duration.ToNanoseconds():
+        bare.ClearField("min_txn_duration")
+    return hashlib.sha256(bare.SerializeToString(deterministic=True)).hexdigest()[:16]
+
+
+async def _ensure_logs(client: JournalClient, specs: list[ShardSpec]) -> None:
+    if logs := sorted(filter(None, map(recovery_log_of, specs))):
+        log_labels = labels.label_set({labels.CONTENT_TYPE: labels.RECOVERY_LOG})
+        await ensure_journals(client, logs, labels=log_labels, codec=SNAPPY)

@@ -1,0 +1,114 @@
+"""The `query` decorator, and how a query's parameters and result travel as text."""
+
+import inspect
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, TypeVar, overload
+
+import msgspec
+
+from gazette.errors import InvalidInput
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_MARK = "__gazette_query__"
+
+
+@overload
+def query(method: F, /) -> F: ...
+@overload
+def query(*, key: str | None = None) -> Callable[[F], F]: ...
+def query(method: F | None = None, /, *, key: str | None = None) -> F | Callable[[F], F]:
+    """Offer a method `(self, store, ...)` as a read-only query.
+
+    `key` names the parameter that picks the shard. Without one, every shard answers.
+    """
+
+    def mark(method: F) -> F:
+        setattr(method, _MARK, Query(method, key))
+        return method
+
+    return mark if method is None else mark(method)
+
+
+class Query:
+    def __init__(self, method: Callable[..., Any], key: str | None) -> None:
+        self.method = method
+        self.name = method.__name__
+        self.key = key
+        parameters = list(inspect.signature(method).parameters.values())
+        if len(parameters) < 2 or inspect.iscoroutinefunction(method):
+            raise InvalidInput(f"query {self.name} must be a plain method (self, store, ...)")
+        self._parameters = {parameter.name: parameter for parameter in parameters[2:]}
+        for name, parameter in self._parameters.items():
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise InvalidInput(f"query {self.name}: parameter {name} must be a named one")
+            if name.startswith("_") or name == "after":
+                raise InvalidInput(f"query {self.name}: the parameter name {name} is reserved")
+        if key is not None and key not in self._parameters:
+            raise InvalidInput(f"query {self.name} has no parameter {key!r} to use as its key")
+
+    def decode_arguments(self, texts: Mapping[str, str]) -> dict[str, Any]:
+        if unknown := sorted(texts.keys() - self._parameters.keys()):
+            known = ", ".join(self._parameters) or "none"
+            raise InvalidInput(
+                f"query {self.name} has no parameter {unknown[0]!r}; it takes: {known}"
+            )
+        arguments = {}
+        for name, parameter in self._parameters.items():
+            if name in texts:
+                arguments[name] = self._decode_argument(name, texts[name])
+            elif parameter.default is not parameter.empty:
+                arguments[name] = parameter.default
+            else:
+                raise InvalidInput(f"query {self.name} needs the parameter {name}")
+        return arguments
+
+    def decode_result(self, body: bytes) -> Any:
+        result = self._types.get("return", Any)
+        if typing.get_origin(result) in (Iterator, typing.get_origin(typing.Iterable[Any])):
+            result = list[typing.get_args(result)[0]]  # type: ignore[misc]
+        return msgspec.json.decode(body, type=result if self.key else list[result])  # type: ignore[valid-type]
+
+    def _decode_argument(self, name: str, text: str) -> Any:
+        wanted = self._types.get(name, str)
+        try:
+            return msgspec.convert(text, wanted, strict=False)
+        except msgspec.ValidationError as as_scalar:
+            try:
+                return msgspec.json.decode(text, type=wanted)
+            except msgspec.DecodeError:
+                raise InvalidInput(
+                    f"query {self.name}: parameter {name} is {text!r}: {as_scalar}"
+                ) from None
+
+    @cached_property
+    def _types(self) -> dict[str, Any]:
+        # One at a time: the store's annotation may name a class imported only for type checking.
+        types: dict[str, Any] = {}
+        scope = inspect.unwrap(self.method).__globals__
+        for name, annotation in self.method.__annotations__.items():
+            if name in self._parameters or name == "return":
+                holder = type("Holder", (), {"__annotations__": {name: annotation}})
+                types |= typing.get_type_hints(holder, scope, include_extras=True)
+        return types
+
+
+def query_of(method: object) -> Query | None:
+    found = getattr(method, _MARK, None)
+    return found if isinstance(found, Query) else None
+
+
+def queries_of(application: type) -> dict[str, Query]:
+    found = (query_of(member) for _, member in inspect.getmembers(application))
+    return {query.name: query for query in found if query is not None}
+
+
+def encode_argument(value: object) -> str:
+    plain = msgspec.to_builtins(value)
+    return plain if isinstance(plain, str) else msgspec.json.encode(plain).decode()
+
+
+def encode_result(result: object) -> bytes:
+    return msgspec.json.encode(list(result) if isinstance(result, Iterator) else result)

@@ -1,0 +1,133 @@
+"""Takes a query to the primary of each shard that must answer it."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gazette.consumer.queries import Query
+from gazette.consumer.query_client import QueryClient
+from gazette.consumer.query_desk import QueryFailed
+from gazette.consumer.replicas import Replicas
+from gazette.consumer.scheme import ShardAssignment, primary_of
+from gazette.consumer.tenure import Runtime
+from gazette.errors import NotFound, Unavailable
+from gazette.message.position import Position
+from gazette.protocol.broker_pb2 import ProcessSpec
+from gazette.protocol.consumer_pb2 import ReplicaStatus
+from gazette.protocol.validation import strip_meta
+
+_RETRY_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class Question:
+    query: Query
+    texts: Mapping[str, str]
+    """The parameters as they were sent, for forwarding."""
+    arguments: Mapping[str, object]
+    after: Position
+    timeout: float
+
+
+class QueryRouter:
+    def __init__(
+        self, runtime: Runtime, replicas: Replicas, me: ProcessSpec.ID, peers: QueryClient
+    ) -> None:
+        self._runtime = runtime
+        self._view = runtime.view
+        self._replicas = replicas
+        self._me = (me.zone, me.suffix)
+        self._peers = peers
+
+    async def answer(self, question: Question) -> bytes:
+        """The JSON result of the key's shard or, without a key, a list of every shard's."""
+        if (key := question.query.key) is not None:
+            return await self._ask_shard(self._shard_for(question.arguments[key]), question)
+        enabled = sorted(id for id, item in self._view.items.items() if not item.spec.disable)
+        asks = [asyncio.create_task(self._ask_shard(id, question)) for id in enabled]
+        try:
+            return b"[" + b",".join(await asyncio.gather(*asks)) + b"]"
+        finally:
+            for ask in asks:
+                ask.cancel()
+
+    async def answer_here(self, shard_id: str, question: Question) -> bytes:
+        """Never forwards, so a query makes one hop at most."""
+        replica = self._replicas.get(shard_id)
+        if replica is None or replica.queries is None:
+            raise Unavailable(f"shard {shard_id} has not yet started on {self._me[1]}")
+        after = {
+            source.journal: question.after[strip_meta(source.journal)]
+            for source in self._view.items[shard_id].spec.sources
+            if strip_meta(source.journal) in question.after
+        }
+        return await replica.queries.ask(question.query, question.arguments, after)
+
+    def _shard_for(self, key: object) -> str:
+        journal = self._runtime.wiring.journal_for_key(key)
+        readers = [
+            id
+            for id, item in self._view.items.items()
+            if any(strip_meta(source.journal) == journal for source in item.spec.sources)
+        ]
+        if not readers:
+            raise NotFound(f"no shard reads {journal}, the journal of the key {key!r}")
+        return min(readers)
+
+    async def _ask_shard(self, shard_id: str, question: Question) -> bytes:
+        """Rides out a fail-over: a query changes nothing, so it may be asked again."""
+        try:
+            async with asyncio.timeout(question.timeout):
+                while True:
+                    with contextlib.suppress(Unavailable):
+                        return await self._ask_primary(shard_id, question)
+                    await asyncio.sleep(_RETRY_SECONDS)
+        except TimeoutError:
+            raise Unavailable(
+                f"shard {shard_id} gave no answer within {question.timeout:g}s: "
+                f"{self._why_slow(shard_id, question)}"
+            ) from None
+
+    async def _ask_primary(self, shard_id: str, question: Question) -> bytes:
+        primary = primary_of(self._view, shard_id)
+        if primary is None or (primary.zone, primary.suffix) not in self._view.members:
+            raise Unavailable(f"shard {shard_id} has no primary")
+        if primary.value.code == ReplicaStatus.FAILED:
+            raise QueryFailed(f"shard {shard_id} has failed: {'; '.join(primary.value.errors)}")
+        if (primary.zone, primary.suffix) == self._me:
+            return await self.answer_here(shard_id, question)
+
+        endpoint = self._view.members[primary.zone, primary.suffix].endpoint
+        asking = asyncio.create_task(
+            self._peers.ask_shard(
+                endpoint, shard_id, question.query.name, question.texts, question.after
+            )
+        )
+        # A frozen primary never answers, but it does get replaced.
+        replaced = asyncio.create_task(self._until_replaced(primary))
+        try:
+            await asyncio.wait([asking, replaced], return_when=asyncio.FIRST_COMPLETED)
+            if not asking.done():
+                raise Unavailable("its primary changed")
+            return asking.result()
+        finally:
+            asking.cancel()
+            replaced.cancel()
+
+    async def _until_replaced(self, primary: ShardAssignment) -> None:
+        while (now := primary_of(self._view, primary.item_id)) and (
+            now.create_revision == primary.create_revision
+        ):
+            await self._view.next_change()
+
+    def _why_slow(self, shard_id: str, question: Question) -> str:
+        primary = primary_of(self._view, shard_id)
+        if primary is None:
+            return "it has no primary; start a consumer, or enable the shard"
+        if primary.value.note:
+            return primary.value.note
+        if primary.value.code != ReplicaStatus.PRIMARY:
+            return f"it is still recovering on {primary.suffix}"
+        behind = f" or has not consumed up to {question.after}" if question.after else ""
+        return f"its primary {primary.suffix} is busy, out of reach{behind}"

@@ -1,0 +1,67 @@
+"""How shards, consumers and replica statuses look to the allocator."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from google.protobuf.message import DecodeError
+
+from gazette.allocator.state import Assignment
+from gazette.allocator.view import ClusterView
+from gazette.errors import InvalidInput
+from gazette.protocol.broker_pb2 import ProcessSpec
+from gazette.protocol.consumer_pb2 import ConsumerSpec, ReplicaStatus, ShardSpec
+from gazette.protocol.validation import validate
+
+ShardView = ClusterView[ShardSpec, ReplicaStatus]
+ShardAssignment = Assignment[ReplicaStatus]
+
+_Value = TypeVar("_Value", ShardSpec, ConsumerSpec, ReplicaStatus)
+
+MAX_STANDBYS = 3
+
+
+class ShardScheme:
+    def decode_item(self, id: str, raw: bytes) -> ShardSpec:
+        spec = _decode(ShardSpec, raw)
+        if spec.id != id:
+            raise InvalidInput(f"the spec of shard {id!r} calls itself {spec.id!r}")
+        return spec
+
+    def decode_assignment(self, raw: bytes) -> ReplicaStatus:
+        return _decode(ReplicaStatus, raw)
+
+    def decode_member(self, raw: bytes) -> tuple[ProcessSpec, int, bool]:
+        spec = _decode(ConsumerSpec, raw)
+        return spec.process_spec, spec.shard_limit, spec.exiting
+
+    def encode_member(self, process: ProcessSpec, limit: int, exiting: bool) -> bytes:
+        spec = ConsumerSpec(process_spec=process, shard_limit=limit, exiting=exiting)
+        return spec.SerializeToString()
+
+    def replication(self, spec: ShardSpec) -> int:
+        return 0 if spec.disable else 1 + min(spec.hot_standbys, MAX_STANDBYS)
+
+    def is_consistent(
+        self, assignment: ShardAssignment, all_of_item: Sequence[ShardAssignment]
+    ) -> bool:
+        if assignment.value.code == ReplicaStatus.FAILED:
+            # With its primary failed too, there is nothing to protect, so the shard may move.
+            return any(a.slot == 0 and a.value.code == ReplicaStatus.FAILED for a in all_of_item)
+        return assignment.value.code in (ReplicaStatus.STANDBY, ReplicaStatus.PRIMARY)
+
+
+def primary_of(view: ShardView, shard_id: str) -> ShardAssignment | None:
+    return next((a for a in view.assignments_of(shard_id) if a.slot == 0), None)
+
+
+def recovery_log_of(spec: ShardSpec) -> str | None:
+    return f"{spec.recovery_log_prefix}/{spec.id}" if spec.recovery_log_prefix else None
+
+
+def _decode(kind: type[_Value], raw: bytes) -> _Value:
+    try:
+        value = kind.FromString(raw)
+    except DecodeError as error:
+        raise InvalidInput(f"not a {kind.__name__}: {error}") from error
+    validate(value)
+    return value

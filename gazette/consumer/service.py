@@ -1,0 +1,111 @@
+"""One consumer process: a member of its application's cluster."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any
+
+from gazette.allocator.membership import Membership
+from gazette.allocator.view import ClusterView
+from gazette.consumer.application import check_application
+from gazette.consumer.config import ConsumerConfig
+from gazette.consumer.http import ConsumerRoutes
+from gazette.consumer.provision import etcd_root, provision
+from gazette.consumer.query_client import QueryClient
+from gazette.consumer.query_router import QueryRouter
+from gazette.consumer.replica import first_cause
+from gazette.consumer.replicas import Replicas
+from gazette.consumer.scheme import ShardScheme
+from gazette.consumer.scratch import scratch_directory
+from gazette.consumer.tenure import Runtime
+from gazette.consumer.threads import Turns
+from gazette.consumer.wiring import AnyApplication, wire
+from gazette.etcd.client import EtcdClient
+from gazette.journal.client import JournalClient
+from gazette.protocol.broker_pb2 import ProcessSpec
+from gazette.protocol.validation import validate
+from gazette.rpc.server import Server
+
+_DRAIN_SECONDS = 1.0
+
+
+class Consumer:
+    def __init__(
+        self,
+        application: type[AnyApplication],
+        config: ConsumerConfig,
+        factory: Callable[[], AnyApplication] | None = None,
+    ) -> None:
+        check_application(application)
+        self._application = application
+        self._config = config
+        self._factory = factory
+        self.id = config.process_id()
+        validate(self.id)
+        self.endpoint = ""
+        self.ready = asyncio.Event()
+        """Set once this process is a member, and `endpoint` answers."""
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Serve until `stop` is set and the shards have been handed over, or until cancelled."""
+        try:
+            async with contextlib.AsyncExitStack() as stack:
+                server = Server(self._config.listen_host(), self._config.port)
+                stack.push_async_callback(server.stop, _DRAIN_SECONDS)
+                self.endpoint = server.endpoint
+                await self._serve(stack, server, await self._connect(stack), stop)
+        except ExceptionGroup as group:
+            raise first_cause(group) from None
+
+    async def _connect(self, stack: contextlib.AsyncExitStack) -> Runtime:
+        config = self._config
+        directory = stack.enter_context(scratch_directory(config.directory))
+        # At the start, a broker that is away is likely a wrong address. Later it is waited for.
+        async with JournalClient(config.broker, zone=self.id.zone) as impatient:
+            wiring = await wire(impatient, self._application, self._factory)
+            etcd = EtcdClient(config.etcd.split(","))
+            stack.push_async_callback(etcd.close)
+            view = ClusterView(etcd, etcd_root(self._application.name), ShardScheme())
+            await view.load()
+            await stack.enter_async_context(_running(view.watch()))
+            await provision(wiring, view, impatient)
+        client = JournalClient(config.broker, zone=self.id.zone, patience=None)
+        stack.push_async_callback(client.close)
+        return Runtime(wiring, view, client, Turns(), directory)
+
+    async def _serve(
+        self,
+        stack: contextlib.AsyncExitStack,
+        server: Server,
+        runtime: Runtime,
+        stop: asyncio.Event,
+    ) -> None:
+        process = ProcessSpec(id=self.id, endpoint=server.endpoint)
+        membership = Membership(runtime.view, process, self._config.limit, self._config.lease)
+        replicas = Replicas(runtime, membership)
+        peers = QueryClient()
+        stack.push_async_callback(peers.close)
+        ConsumerRoutes(runtime, QueryRouter(runtime, replicas, self.id, peers)).add_to(server.http)
+        await server.start()
+
+        async def announce() -> None:
+            await membership.joined()
+            server.set_ready()
+            self.ready.set()
+
+        async def exit_on_stop() -> None:
+            await stop.wait()
+            membership.exit()
+
+        async with _running(replicas.run(), announce(), exit_on_stop()):
+            await membership.run()
+
+
+@contextlib.asynccontextmanager
+async def _running(*coroutines: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Run them beside the block. Their failure ends it, and its end cancels them."""
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(coroutine) for coroutine in coroutines]
+        yield
+        for task in tasks:
+            task.cancel()

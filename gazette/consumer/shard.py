@@ -1,0 +1,25 @@
+"""What an application is told about the shard that it runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gazette.recoverylog.recorder import Recorder
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One share of an application's input, with the state that belongs to it."""
+
+    id: str
+    fqn: str
+    """The shard's key in etcd, which no other application's shard has."""
+    sources: tuple[str, ...]
+    """The journals that it reads."""
+    directory: Path
+    """Where its store keeps files. Only what the store records outlives the process."""
+    recorder: Recorder | None
+    """Writes the recovery log; None if the shard has no log."""

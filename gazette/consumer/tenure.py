@@ -1,0 +1,156 @@
+"""One term as a shard's primary: from recovered files to the end of its transactions."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from gazette.consumer.committer import Committer, repeat_acks
+from gazette.consumer.processor import Processor
+from gazette.consumer.scheme import ShardAssignment, ShardView, recovery_log_of
+from gazette.consumer.shard import Shard
+from gazette.consumer.stored_hints import StoredHints
+from gazette.consumer.threads import ShardThread, Turns
+from gazette.consumer.transaction_loop import TransactionLoop
+from gazette.consumer.wiring import Wiring
+from gazette.errors import Unavailable
+from gazette.journal.appender import Appender
+from gazette.journal.client import JournalClient
+from gazette.protocol.consumer_pb2 import ShardSpec
+from gazette.protocol.recoverylog_pb2 import FSMHints
+from gazette.recoverylog.player import Recovered
+from gazette.recoverylog.recorder import Recorder
+from gazette.recoverylog.writer import LogWriter
+
+_log = logging.getLogger(__name__)
+
+_HINT_SECONDS = 10.0
+_SLOW_COMMIT_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """What all the shards of one process share."""
+
+    wiring: Wiring
+    view: ShardView
+    client: JournalClient
+    turns: Turns
+    directory: Path
+
+
+class Tenure:
+    def __init__(
+        self,
+        runtime: Runtime,
+        spec: Callable[[], ShardSpec],
+        assignment: ShardAssignment,
+        directory: Path,
+        recovered: Recovered | None,
+    ) -> None:
+        self._runtime = runtime
+        self._spec = spec
+        self._assignment = assignment
+        self._loop = asyncio.get_running_loop()
+        self._thread = ShardThread(spec().id, runtime.turns)
+        self._appender = Appender(runtime.client)
+        self._hints = StoredHints(runtime.view.etcd, spec())
+        self._log_name = recovery_log_of(spec()) or ""
+        self._log = self._recorder = None
+        if recovered is not None:
+            self._log = LogWriter(
+                self._appender, self._log_name, recovered.author, recovered.offset
+            )
+            self._recorder = Recorder(recovered.fsm, recovered.author, self._log)
+        self._min_offsets = {source.journal: source.min_offset for source in spec().sources}
+        fqn = runtime.view.item_key(spec().id)
+        self._shard = Shard(spec().id, fqn, tuple(self._min_offsets), directory, self._recorder)
+        self._processor: Processor | None = None
+        self.transactions: TransactionLoop | None = None
+
+    async def run(self, report: Callable[[str], None]) -> None:
+        """Ends only by failure or cancellation. `report` gets what the shard waits for, if any."""
+        try:
+            await self._serve(report)
+        finally:
+            self.transactions = None
+            # Appends end first: the store's thread may be waiting for room in their queues.
+            if self._log is not None:
+                self._log.close()
+            await self._appender.close()
+            try:
+                await self._thread.run(self._close_store)
+            finally:
+                self._thread.close()
+
+    async def _serve(self, report: Callable[[str], None]) -> None:
+        client = self._runtime.client
+        handed_over = self._recorder.hints() if self._recorder else None
+        processor = await self._thread.run(self._open_store)
+        # Before anything new: the first commit overwrites these, and they roll back what
+        # the old primary published past its last commit.
+        await repeat_acks(client, processor.restored.ack_intents)
+        committer = Committer(self._thread, self._appender, self._log, self._log_name)
+        loop = TransactionLoop(self._spec, client, self._thread, processor, committer)
+        self.transactions = loop
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._explain_waits(loop, report))
+            if handed_over is not None:
+                tasks.create_task(self._keep_hints(handed_over))
+            await loop.run()
+
+    def _open_store(self) -> Processor:
+        # Kept from the thread itself, so that a store opened after a cancellation is closed too.
+        self._processor = Processor(
+            self._runtime.wiring, self._shard, self._send, self._min_offsets
+        )
+        return self._processor
+
+    def _close_store(self) -> None:
+        if self._processor is not None:
+            self._processor.store.close()
+
+    def _send(self, batches: dict[str, bytes]) -> None:
+        async def queue() -> None:
+            for journal, data in batches.items():
+                self._appender.append(journal, data)
+            for journal in batches:
+                await self._appender.room(journal)
+
+        asyncio.run_coroutine_threadsafe(queue(), self._loop).result()
+
+    async def _keep_hints(self, handed_over: FSMHints) -> None:
+        assert self._recorder is not None and self._log is not None
+        backed_up, written = False, None
+        while True:
+            hints = await self._thread.run(self._recorder.hints)
+            try:
+                # The store has opened, so the hints of the hand-off are known to be good.
+                if not backed_up:
+                    await self._hints.push_backup(handed_over, self._assignment)
+                    backed_up = True
+                if hints != written:
+                    # Hints must not name operations that may never reach the log.
+                    await asyncio.shield(self._log.barrier())
+                    await self._hints.write_primary(hints, self._assignment)
+                    written = hints
+            except Unavailable as error:
+                _log.warning("cannot store the hints of shard %s: %s", self._shard.id, error)
+            await asyncio.sleep(_HINT_SECONDS)
+
+    async def _explain_waits(self, loop: TransactionLoop, report: Callable[[str], None]) -> None:
+        while True:
+            commit, note = loop.last_commit, ""
+            if time.monotonic() - commit.started_at > _SLOW_COMMIT_SECONDS and (
+                not commit.complete.done()
+            ):
+                journals = [j for j, ack in commit.acks.items() if not ack.done()]
+                journals += [] if commit.durable.done() else [self._log_name]
+                note = (
+                    f"a commit waits for appends to {', '.join(journals)}; "
+                    f"check the brokers at {self._runtime.client.address}"
+                )
+            report(note)
+            await asyncio.sleep(1.0)

@@ -1,0 +1,89 @@
+"""Runs blocking application code off the event loop, serially for each shard."""
+
+import asyncio
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_BUSY_SHARDS = 2
+_PROBE_SECONDS = 0.01
+_MOST_PROBES = 100
+
+
+class Turns:
+    """Keeps few shards busy at once, as each busy thread delays the loop's share of the GIL."""
+
+    def __init__(self) -> None:
+        self._busy = 0
+        self._line = asyncio.Lock()
+        self._freed = asyncio.Event()
+
+    @contextlib.asynccontextmanager
+    async def take(self) -> AsyncIterator[None]:
+        async with self._line:
+            await self._wait_for_room()
+            self._busy += 1
+        try:
+            yield
+        finally:
+            self._busy -= 1
+            self._freed.set()
+
+    async def _wait_for_room(self) -> None:
+        # The limit is soft: shards that block on I/O, or never return, must not starve the rest.
+        for _ in range(_MOST_PROBES):
+            if self._busy < _BUSY_SHARDS:
+                return
+            self._freed.clear()
+            cpu_before = time.process_time()
+            try:
+                async with asyncio.timeout(_PROBE_SECONDS):
+                    await self._freed.wait()
+            except TimeoutError:
+                if time.process_time() - cpu_before < _PROBE_SECONDS / 4:
+                    return
+
+
+class ShardThread:
+    """One thread, whose calls run in order. A call that has begun outlives a cancelled caller."""
+
+    def __init__(self, name: str, turns: Turns) -> None:
+        self._turns = turns
+        self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
+        self._calls = queue.SimpleQueue()
+        # A daemon, unlike an executor's thread: stuck application code cannot block the exit.
+        threading.Thread(target=self._serve, name=f"shard {name}", daemon=True).start()
+
+    async def run(self, call: Callable[[], T]) -> T:
+        async with self._turns.take():
+            future: Future[T] = Future()
+            self._calls.put((future, call))
+            return await asyncio.wrap_future(future)
+
+    def close(self) -> None:
+        self._calls.put(None)
+
+    def _serve(self) -> None:
+        while (entry := self._calls.get()) is not None:
+            _settle(*entry)
+
+
+def _settle(future: Future[T], call: Callable[[], T]) -> None:
+    if not future.set_running_or_notify_cancel():
+        return
+    try:
+        future.set_result(call())
+    except BaseException as error:
+        if isinstance(error, Exception) and not isinstance(error, StopIteration):
+            future.set_exception(error)
+            return
+        # asyncio would take these for its own signals, and stop the process or hang.
+        wrapped = RuntimeError(f"application code raised {error!r}")
+        wrapped.__cause__ = error
+        future.set_exception(wrapped)

@@ -1,0 +1,77 @@
+"""What application code holds while it consumes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from gazette.errors import InvalidInput
+from gazette.store.contract import Store
+
+if TYPE_CHECKING:
+    from gazette.consumer.outputs import Outputs
+    from gazette.consumer.shard import Shard
+    from gazette.message.framing import Batch
+    from gazette.message.topic import Topic
+    from gazette.message.types import Envelope
+
+M = TypeVar("M")
+S = TypeVar("S", bound=Store)
+
+_NOTHING = object()
+
+
+class Transaction(Generic[S]):
+    """Its store writes, its outputs and its input offsets commit together, or not at all."""
+
+    __slots__ = ("_batch", "_current", "_envelopes", "_indexes", "_outputs", "shard", "store")
+
+    def __init__(self, shard: Shard, store: S, outputs: Outputs) -> None:
+        self.shard = shard
+        self.store = store
+        self._outputs: Outputs | None = outputs
+        self._batch: Batch[Any] | None = None
+        self._current: object = _NOTHING
+        self._envelopes: list[Envelope[Any]] | None = None
+        self._indexes: dict[int, int] | None = None
+
+    def publish(self, topic: Topic[M], message: M) -> None:
+        """Publish the message as it is now. Readers see it once the transaction commits."""
+        if self._outputs is None:
+            raise InvalidInput("this transaction has ended; publish through the current one")
+        self._outputs.add(topic, message)
+
+    @property
+    def envelope(self) -> Envelope[Any]:
+        """Where the message that `consume` was given came from."""
+        envelope = self._find_envelope()
+        if envelope is None:
+            raise InvalidInput(
+                "txn.envelope is valid only in consume; in consume_batch use txn.envelopes"
+            )
+        return envelope
+
+    @property
+    def envelopes(self) -> list[Envelope[Any]]:
+        """One envelope for each message that `consume_batch` was given."""
+        if self._batch is None:
+            raise InvalidInput("txn.envelopes is valid only in consume and consume_batch")
+        if self._envelopes is None:
+            self._envelopes = self._batch.envelopes()
+        return self._envelopes
+
+    def _offer(self, batch: Batch[Any] | None) -> None:
+        self._batch = batch
+        self._current = _NOTHING
+        self._envelopes = self._indexes = None
+
+    def _find_envelope(self) -> Envelope[Any] | None:
+        if self._batch is None:
+            return None
+        # By identity, so that a consume_batch which filters or sorts may still call super().
+        if self._indexes is None:
+            self._indexes = {id(message): i for i, message in enumerate(self._batch.messages)}
+        index = self._indexes.get(id(self._current))
+        return None if index is None else self._batch.envelope(index)
+
+    def _end(self) -> None:
+        self._outputs = None

@@ -1,0 +1,128 @@
+"""A primary's loop: consume, commit, and answer queries in between."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+
+from gazette.consumer.committer import Commit, Committer
+from gazette.consumer.inbox import Inbox
+from gazette.consumer.phases import OpenTransaction, Step
+from gazette.consumer.processor import Processor
+from gazette.consumer.query_desk import QueryDesk
+from gazette.consumer.threads import ShardThread
+from gazette.journal.client import JournalClient
+from gazette.protocol.consumer_pb2 import ShardSpec
+from gazette.protocol.durations import to_seconds
+
+# A store's background threads change its files even while no input arrives.
+_IDLE_MAINTENANCE_SECONDS = 1.0
+
+
+class TransactionLoop:
+    """Pipelined: one transaction consumes while the one before it becomes durable."""
+
+    def __init__(
+        self,
+        spec: Callable[[], ShardSpec],
+        client: JournalClient,
+        thread: ShardThread,
+        processor: Processor,
+        committer: Committer,
+    ) -> None:
+        self._spec = spec
+        self._thread = thread
+        self._processor = processor
+        self._committer = committer
+        self._wake = asyncio.Event()
+        self._inbox = Inbox(client, self._wake.set)
+        self._maintain_at = 0.0
+        self.queries = QueryDesk(spec().id, self._wake.set)
+        self.last_commit = Commit.finished()
+
+    async def run(self) -> None:
+        sequencer = self._processor.sequencer
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for journal in sequencer.read_through():
+                    tasks.create_task(self._inbox.follow(journal, sequencer.read_offset(journal)))
+                while True:
+                    await self._step()
+        finally:
+            self.queries.close()
+            await self._inbox.close()
+
+    async def _step(self) -> None:
+        self._wake.clear()
+        if self.last_commit.complete.done():
+            self.last_commit.complete.result()
+        if self._processor.began_at is None:
+            await self._between_transactions()
+            return
+        txn = self._describe(self._processor.began_at)
+        match txn.step:
+            case Step.CONSUME:
+                await self._consume()
+            case Step.COMMIT:
+                await self._commit(txn.age)
+            case Step.WAIT:
+                await self._sleep(txn.next_deadline)
+
+    async def _between_transactions(self) -> None:
+        await self.queries.answer_due(self._processor, self._thread, self.last_commit.durable)
+        if self._input_ready:
+            await self._consume()
+        elif (pause := self._maintain_at - time.monotonic()) > 0:
+            await self._sleep(pause)
+        else:
+            await self._maintain(0.0)
+
+    async def _consume(self) -> None:
+        processor = self._processor
+        if processor.replay is not None:
+            chunk = await self._inbox.read_again(processor.replay)
+            await self._thread.run(lambda: processor.give_replay(chunk.offset, chunk.data))
+        elif processor.starved:
+            for piece in self._inbox.take():
+                processor.give(*piece)
+        await self._thread.run(processor.consume)
+
+    async def _commit(self, age: float) -> None:
+        self.last_commit = await self._committer.commit(self._processor)
+        self.last_commit.complete.add_done_callback(lambda _: self._wake.set())
+        # A busy shard is never idle, so upkeep gets a share of its time.
+        await self._maintain(age / 2)
+
+    async def _maintain(self, seconds: float) -> None:
+        store = self._processor.store
+
+        def slices() -> bool:
+            stop = time.monotonic() + seconds
+            while (more := store.maintain()) and time.monotonic() < stop:
+                pass
+            return more
+
+        more = await self._thread.run(slices)
+        self._maintain_at = 0.0 if more else time.monotonic() + _IDLE_MAINTENANCE_SECONDS
+
+    async def _sleep(self, seconds: float | None) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._wake.wait()
+
+    @property
+    def _input_ready(self) -> bool:
+        return self._inbox.ready or not self._processor.starved
+
+    def _describe(self, began_at: float) -> OpenTransaction:
+        spec = self._spec()
+        awaiting_acks = self._processor.sequencer.has_pending and not spec.disable_wait_for_ack
+        return OpenTransaction(
+            age=time.monotonic() - began_at,
+            min_duration=to_seconds(spec.min_txn_duration),
+            max_duration=to_seconds(spec.max_txn_duration),
+            previous_complete=self.last_commit.complete.done(),
+            input_ready=self._input_ready,
+            input_coming=self._inbox.behind or awaiting_acks,
+            query_waiting=bool(self.queries.due(self._processor)),
+        )

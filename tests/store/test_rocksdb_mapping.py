@@ -224,3 +224,16 @@ def test_never_starts_empty_on_a_log_that_has_files(tmp_path, path, complaint):
     put(log.take_over(tmp_path), path, b"MANIFEST-000009\n")
     with pytest.raises(DataError, match=complaint):
         RocksDBStore(Shard(tmp_path, log.take_over(tmp_path)))
+
+
+def test_a_settings_file_in_the_log_cannot_leave_raw_mode(tmp_path):
+    log = MemoryLog()
+    shard = Shard(tmp_path / "old", log.take_over(tmp_path / "old"))
+    store = RocksDBStore(shard)
+    store.set_raw("a", b"\x06not a pickle")
+    store.commit(checkpoint(1))
+    store.close()
+    put(shard.recorder, "/rocksdict-config.json", b'{"raw_mode":false,"prefix_extractors":{}}')
+    store = RocksDBStore(Shard(tmp_path / "new", log.take_over(tmp_path / "new")))
+    assert store.get_raw("a") == b"\x06not a pickle"
+    store.close()

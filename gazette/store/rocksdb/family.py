@@ -13,7 +13,6 @@ from gazette.store.rocksdb.changes import Changes
 from gazette.store.rocksdb.keys import RESERVED, Key, encode_key, name_of, visible_ranges
 from gazette.store.rocksdb.scanning import Scan
 from gazette.store.rocksdb.values import (
-    SELF_STANDING,
     Cell,
     cell_of_stored,
     cell_of_value,
@@ -22,6 +21,7 @@ from gazette.store.rocksdb.values import (
 )
 
 _MISSING = object()
+_type_of = type
 
 
 class Family(MutableMapping[Key, Any]):
@@ -46,10 +46,11 @@ class Family(MutableMapping[Key, Any]):
         self._changed = self._changes.cells
         self._cached = self._writable = self._cache.cells
 
-    def get(self, key: Key, default: Any = None, *, type: Any = None) -> Any:
+    # `type` is not keyword-only because that makes every call markedly slower.
+    def get(self, key: Key, default: Any = None, type: Any = None) -> Any:
         """The value of a key, decoded as `type` if that is given, or else `default`."""
         cell = self._cached.get(key)
-        if cell.__class__ in SELF_STANDING and type is None:
+        if _type_of(cell) is int and type is None:
             return cell
         if cell is None:
             cell = self._load(key)

@@ -12,12 +12,13 @@ from gazette.errors import Unavailable
 from gazette.journal.retries import Setback
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import broker_pb2_grpc, extension_pb2, extension_pb2_grpc
-from gazette.rpc.channels import describe_rpc_error, from_rpc_error, open_channel
+from gazette.rpc.channels import describe_rpc_error, from_rpc_error, never_connected, open_channel
 from gazette.rpc.security import Security
 
 QUIET_SECONDS = 1.0
 PROBE_SECONDS = 4.0
 REST_SECONDS = 3.0
+_PROBE_WAITS = 8
 
 
 class Peer:
@@ -69,14 +70,15 @@ class Peer:
             failure = from_rpc_error(error, what)
             unknown = error.code() == grpc.StatusCode.UNKNOWN
             if isinstance(failure, Unavailable) or (unknown and retry_unknown):
-                raise Setback(describe_rpc_error(error)) from error
+                silence = self._silence() if never_connected(error) else 0.0
+                raise Setback(describe_rpc_error(error), lasted=silence) from error
             raise failure from error
         except asyncio.CancelledError:
             # gRPC raises this for a cancelled call as well as for a cancelled task.
             task = asyncio.current_task()
             if not call.cancelled() or (task is not None and task.cancelling()):
                 raise
-            silence = time.monotonic() - self._quiet_since if self.closed else 0.0
+            silence = self._silence() if self.closed else 0.0
             raise Setback(f"{self.endpoint} does not answer", lasted=silence) from None
         finally:
             self._calls.discard(call)
@@ -88,6 +90,9 @@ class Peer:
             await asyncio.wait([self._watchdog])
         await self._hang_up()
 
+    def _silence(self) -> float:
+        return time.monotonic() - self._quiet_since
+
     async def _hang_up(self) -> None:
         self.closed = True
         for call in list(self._calls):
@@ -97,7 +102,7 @@ class Peer:
     async def _watch(self) -> None:
         while self._calls:
             await asyncio.sleep(QUIET_SECONDS)
-            if self._calls and time.monotonic() - self._quiet_since > QUIET_SECONDS / 2:
+            if self._calls and self._silence() > QUIET_SECONDS / 2:
                 if await self._is_silent():
                     await self._hang_up()
                     return
@@ -105,10 +110,18 @@ class Peer:
 
     async def _is_silent(self) -> bool:
         quiet_since = self._quiet_since
+        # We keep the time ourselves, as gRPC's deadline does not fire behind a blocked write.
+        # Counting short waits keeps a pause of our own process from being blamed on the broker.
+        probe = self.extension.Defaults(extension_pb2.DefaultsRequest())
+        answered = asyncio.ensure_future(probe.code())
         try:
-            await self.extension.Defaults(extension_pb2.DefaultsRequest(), timeout=PROBE_SECONDS)
-        except grpc.RpcError as error:
-            if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-                return self._quiet_since == quiet_since
-        self.heard()
-        return False
+            for _ in range(_PROBE_WAITS):
+                await asyncio.wait([answered], timeout=PROBE_SECONDS / _PROBE_WAITS)
+                if answered.done():
+                    if answered.result() != grpc.StatusCode.UNAVAILABLE:
+                        self.heard()
+                    return False
+            return self._quiet_since == quiet_since
+        finally:
+            answered.cancel()
+            probe.cancel()

@@ -76,8 +76,9 @@ def _check_expansion(text: str, source: str) -> None:
         count += values
         deepest[-1] = max(deepest[-1], depth)
         if count > MAX_VALUES or len(open_nodes) + depth > MAX_DEPTH:
+            line = event.start_mark.line + 1 if event.start_mark else 1
             raise InvalidInput(
-                f"{source}:{event.start_mark.line + 1}: too large; with aliases expanded, a file"
+                f"{source}:{line}: too large; with aliases expanded, a file"
                 f" may hold {MAX_VALUES:,} values, nested {MAX_DEPTH} deep"
             )
 

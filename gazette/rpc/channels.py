@@ -112,12 +112,16 @@ def from_rpc_error(error: grpc.RpcError, what: str) -> GazetteError:
     return _ERROR_TYPES.get(error.code(), GazetteError)(f"{what}: {describe_rpc_error(error)}")
 
 
+def never_connected(error: grpc.RpcError) -> bool:
+    return (error.details() or "").startswith("failed to connect to all addresses")
+
+
 def describe_rpc_error(error: grpc.RpcError) -> str:
     """The cause in one line, without gRPC's internals."""
     details = " ".join((error.details() or error.code().name).split())
     if error.code() == grpc.StatusCode.UNIMPLEMENTED:
         return "the server does not offer this service; check the address and its port"
-    if details.startswith("failed to connect to all addresses"):
+    if never_connected(error):
         cause = _CONNECT_FAILURE.search(details)
         return f"cannot connect ({cause[0].lower() if cause else details.rpartition(': ')[2]})"
     if details.startswith(("errors resolving", "DNS resolution failed")):

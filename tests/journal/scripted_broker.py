@@ -21,7 +21,7 @@ class ScriptedBroker(broker_pb2_grpc.JournalServicer):
         self.route = empty_route()
         self.append_steps = deque()
         self.appends = []  # The messages of each committed append.
-        self.read_steps = deque()  # Each a list of responses, perhaps ending in a gRPC code.
+        self.read_steps = deque()  # Lists of responses; a gRPC code aborts, and None hangs.
         self.reads = []
         self.open_reads = 0
         self.listings = 0
@@ -80,9 +80,9 @@ class ScriptedBroker(broker_pb2_grpc.JournalServicer):
         self.reads.append(request)
         self.open_reads += 1
         try:
-            if not self.read_steps:
-                await asyncio.Event().wait()
-            for step in self.read_steps.popleft():
+            for step in self.read_steps.popleft() if self.read_steps else [None]:
+                if step is None:
+                    await asyncio.Event().wait()
                 if isinstance(step, grpc.StatusCode):
                     await context.abort(step, "as scripted")
                 yield step
@@ -95,3 +95,13 @@ class ScriptedBroker(broker_pb2_grpc.JournalServicer):
 
     async def ListFragments(self, request, context):
         return self.fragment_pages[request.next_page_token]
+
+
+async def serve_until_killed():
+    async with ScriptedBroker() as broker:
+        print(broker.endpoint, flush=True)
+        await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    asyncio.run(serve_until_killed())

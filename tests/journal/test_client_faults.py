@@ -1,6 +1,10 @@
 import asyncio
 import contextlib
+import signal
 import socket
+import subprocess
+import sys
+from pathlib import Path
 
 import grpc
 import pytest
@@ -108,28 +112,28 @@ async def test_an_absent_or_frozen_broker_is_named_in_one_error(
                     await call
 
 
-async def test_a_broker_that_freezes_in_mid_read_is_noticed(broker, quick_watchdog, monkeypatch):
-    monkeypatch.setattr(peer, "PROBE_SECONDS", 0.3)
-    frozen = asyncio.Event()
-
-    async def copy(reader, writer):
-        with contextlib.closing(writer), contextlib.suppress(ConnectionError):
-            while data := await reader.read(1 << 16):
-                if not frozen.is_set():
-                    writer.write(data)
-
-    async def relay(reader, writer):
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", broker.server.port)
-        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
-
-    async with await asyncio.start_server(relay, "127.0.0.1", 0) as proxy:
-        address = f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
-        async with JournalClient(address, patience=1) as client:
-            reading = asyncio.ensure_future(anext(client.read("shop/a", block=True)))
-            await eventually(lambda: broker.open_reads)
-            frozen.set()
-            with pytest.raises(Unavailable, match="does not answer"):
-                await reading
+async def test_a_broker_that_freezes_is_noticed_even_behind_a_blocked_write(
+    quick_watchdog, monkeypatch
+):
+    command = [sys.executable, "-m", "tests.journal.scripted_broker"]
+    root = Path(__file__).parents[2]
+    with subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            address = process.stdout.readline().strip()
+            async with JournalClient(address, patience=1) as client:
+                await client.list("")
+                monkeypatch.setattr(peer, "PROBE_SECONDS", 0.3)
+                process.send_signal(signal.SIGSTOP)
+                calls = [anext(client.read("shop/a", block=True))]
+                calls += [client.append("shop/a", bytes(9 << 20)) for _ in range(3)]
+                for error in await asyncio.gather(*calls, return_exceptions=True):
+                    assert isinstance(error, Unavailable)
+                    assert f"{address} does not answer" in str(error)
+                monkeypatch.undo()
+                process.send_signal(signal.SIGCONT)
+                assert await client.list("") == []
+        finally:
+            process.kill()
 
 
 async def test_a_slow_append_on_a_live_broker_is_left_alone(broker, quick_watchdog, monkeypatch):
@@ -208,3 +212,11 @@ async def test_fragments_come_from_every_page(broker, client):
 
 async def test_a_broker_without_our_extension_has_no_defaults(client):
     assert (await client.defaults()).ListFields() == []
+
+
+async def test_abandoned_reads_leave_no_stream_open(broker, client):
+    for _ in range(100):
+        broker.read_steps.append([metadata(0, 1), content(0, b"x"), None])
+        async with contextlib.aclosing(client.read("shop/a", block=True)) as chunks:
+            await anext(chunks)
+    await eventually(lambda: broker.open_reads == 0)

@@ -1,0 +1,1 @@
+"""Counts words exactly once: Spark publishes them, consumers count them, Spark checks."""

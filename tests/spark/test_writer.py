@@ -1,0 +1,81 @@
+import json
+
+import pyarrow as pa
+import pytest
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_schema
+
+import gazette
+from gazette.errors import InvalidInput
+
+
+def writer_for(topic, batch, **options):
+    return topic.source(**options).writer(from_arrow_schema(batch.schema), overwrite=False)
+
+
+def test_only_the_attempt_that_is_committed_shows_even_if_committed_twice(topic):
+    batch = pa.record_batch({"n": [1, 2]})
+    schema = from_arrow_schema(batch.schema)
+    writer = writer_for(topic, batch)
+    winner = writer.write(iter([batch]))
+    writer.write(iter([batch]))
+    assert topic.read(schema) == []
+
+    writer.commit([winner, writer.write(iter([]))])
+    writer.write(iter([batch]))  # A speculative attempt may outlast the commit.
+    writer.commit([winner])
+
+    assert topic.read(schema) == [{"n": 1}, {"n": 2}]
+
+
+@pytest.mark.parametrize("key", [lambda n: n - 10, lambda n: f"é{n}", lambda n: bytes([255, n])])
+def test_keys_land_where_a_client_puts_them_and_keep_their_order(topic, key):
+    rows = [{"key": key(n % 20), "n": n} for n in range(100)]
+    batch = pa.RecordBatch.from_pylist(rows)
+    writer_for(topic, batch, key="key", partitions="3").write(iter([batch]))
+    with gazette.Client(topic.broker) as client:
+        client.publish(gazette.Topic(topic.name, dict, partitions=3, key="key"), rows)
+
+    for journal in topic.create(3).journals:
+        found = [json.loads(line) | {"uuid": None} for line in topic.raw(journal).splitlines()]
+        assert found
+        assert found[: len(found) // 2] == found[len(found) // 2 :]
+
+
+def test_rows_without_a_key_spread_over_the_existing_partitions(topic):
+    journals = topic.create(3).journals
+    batch = pa.record_batch({"n": range(30)})
+
+    writer_for(topic, batch).write(iter([batch]))
+
+    assert [topic.raw(journal).count(b"\n") for journal in journals] == [10, 10, 10]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pa.array([1.0, None, float("nan")]),
+        pa.array([[{"y": float("inf")}]]),
+        pa.array([{"k": float("nan")}], pa.map_(pa.string(), pa.float64())),
+    ],
+)
+def test_a_number_that_json_cannot_hold_is_refused_not_nulled(topic, values):
+    batch = pa.record_batch({"x": values})
+
+    with pytest.raises(InvalidInput, match="column x has a NaN or an infinity"):
+        writer_for(topic, batch).write(iter([batch]))
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "message"),
+    [
+        ("uuid", T.StringType(), "column uuid would hide"),
+        ("n", T.LongType(), "two columns are named n"),
+        ("wait", T.DayTimeIntervalType(), "column wait has the type duration"),
+    ],
+)
+def test_a_column_that_cannot_be_written_is_refused_at_planning(topic, name, kind, message):
+    schema = T.StructType().add("n", T.LongType()).add(name, kind)
+
+    with pytest.raises(InvalidInput, match=message):
+        topic.source().writer(schema, overwrite=False)

@@ -35,7 +35,9 @@ class JsonLines:
 
     def __init__(self, message_type: Any, uuid_field: str = "uuid") -> None:
         if not _FIELD_NAME.fullmatch(uuid_field):
-            raise InvalidInput(f"uuid_field {uuid_field!r} must be 1 to 64 letters, digits or _$@.-")
+            raise InvalidInput(
+                f"uuid_field {uuid_field!r} must be 1 to 64 letters, digits or _$@.-"
+            )
         self._type = message_type
         self._shape = Shape.of(message_type)
         self._names = tuple(dict.fromkeys((uuid_field, uuid_field.lower(), uuid_field.upper())))

@@ -13,7 +13,18 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from gazette.message.frames import BEGIN, CLOCK, END, FEW, MAX_FRAME_BYTES, PRODUCER, ROWS, SIZE, Frames, Row
+from gazette.message.frames import (
+    BEGIN,
+    CLOCK,
+    END,
+    FEW,
+    MAX_FRAME_BYTES,
+    PRODUCER,
+    ROWS,
+    SIZE,
+    Frames,
+    Row,
+)
 from gazette.message.uuids import (
     NO_PRODUCER,
     TEXT_PATTERN,
@@ -203,7 +214,11 @@ class JsonSplitter:
         stops = np.flatnonzero(octets == _NEWLINE) + 1
         starts = np.concatenate(([0], stops[:-1]))
         table = np.empty((ROWS, len(stops)), np.uint64)
-        table[BEGIN], table[END], table[SIZE] = starts + self.offset, stops + self.offset, stops - starts
+        table[BEGIN], table[END], table[SIZE] = (
+            starts + self.offset,
+            stops + self.offset,
+            stops - starts,
+        )
         table[CLOCK:] = self._finder.at_starts(data, starts)
         lines = Frames(self._journal, data, table)
 
@@ -216,7 +231,9 @@ class JsonSplitter:
         if np.count_nonzero(closes) > np.count_nonzero(braced):
             after = np.flatnonzero(closes) + 1
             seams = after[~_MAY_FOLLOW_CLOSE[octets[after]]]
-            seams = seams[(octets[seams] != _RETURN) | (octets.take(seams + 1, mode="clip") != _NEWLINE)]
+            seams = seams[
+                (octets[seams] != _RETURN) | (octets.take(seams + 1, mode="clip") != _NEWLINE)
+            ]
             settled[stops.searchsorted(seams, "right")] = False
         if settled.all():
             return lines

@@ -31,7 +31,9 @@ class Position(Mapping[str, int]):
 
     def __or__(self, other: Mapping[str, int]) -> "Position":
         """The earliest position that is at or past both."""
-        return Position({name: max(self.get(name, 0), other.get(name, 0)) for name in {*self, *other}})
+        return Position(
+            {name: max(self.get(name, 0), other.get(name, 0)) for name in {*self, *other}}
+        )
 
     def __getitem__(self, journal: str) -> int:
         return self._offsets[journal]

@@ -74,7 +74,9 @@ class Publisher:
         taken = {}
         for journal, (framing, parts) in self._pending.items():
             frames = b"".join(parts)
-            taken[journal], self.clock = framing.stamp(frames, self.clock, self.producer, self._flags)
+            taken[journal], self.clock = framing.stamp(
+                frames, self.clock, self.producer, self._flags
+            )
             if self._flags == CONTINUE:
                 self._unacknowledged[journal] = framing
         self._pending.clear()

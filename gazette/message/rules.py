@@ -70,7 +70,9 @@ def sequence_plainly(frames: Frames, states: dict[int, ProducerState]) -> Outcom
     outcome = Outcome(delivered)
     spans: dict[int, list[int]] = {}
     begins, _, _, clocks, producers, all_flags = frames.table.tolist()
-    for index, (clock, producer, flags) in enumerate(zip(clocks, producers, all_flags, strict=True)):
+    for index, (clock, producer, flags) in enumerate(
+        zip(clocks, producers, all_flags, strict=True)
+    ):
         if clock == 0:  # Opts out: delivered each time that it occurs.
             outcome.commits += 1
             if flags != ACK:

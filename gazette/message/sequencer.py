@@ -12,7 +12,7 @@ from gazette.message.framing import Framing
 from gazette.message.rules import Outcome, Verdict, judge, sequence_plainly
 from gazette.message.source import Source
 from gazette.message.spans import Ring, Span
-from gazette.message.uuids import ACK
+from gazette.message.uuids import ACK, CONTINUE
 from gazette.message.walk import Replay, Walk
 from gazette.protocol import consumer_pb2 as cpb
 
@@ -51,7 +51,6 @@ class Sequencer:
         self._block: Frames | None = None
         self._cursor = 0
         self._walk: Walk | None = None  # Of the span whose ACK is at the cursor.
-        self._walked: Span | None = None
 
     def read_offset(self, journal: str) -> int:
         """Where reading starts, or goes on."""
@@ -75,8 +74,12 @@ class Sequencer:
             raise InvariantError("feed_replay() was called, but no replay is wanted")
         self._walk.feed(offset, data)
 
-    def next(self) -> Frames | Replay | None:
-        """Committed frames, never ACKs; or a range to pass to feed_replay(); or None: feed more."""
+    def next(self, limit: int | None = None) -> Frames | Replay | None:
+        """Committed frames, a range to pass to feed_replay(), or None: feed more.
+
+        The frames are at most `limit`, and never ACKs.
+        """
+        limit = limit or PIECE_BYTES
         while self._fed:
             source = self._fed[0]
             if self._block is None:
@@ -86,9 +89,9 @@ class Sequencer:
                     self._fed.popleft()
                     continue
             if self._walk is None:
-                found: Frames | Replay | None = self._sequence(source, self._block)
+                found: Frames | Replay | None = self._sequence(source, self._block, limit)
             else:
-                found = self._continue_walk(source, self._walk)
+                found = self._continue_walk(source, self._walk, limit)
             if self._cursor == len(self._block):
                 self._block = None
             if found is not None:
@@ -128,14 +131,13 @@ class Sequencer:
             if self._walk is None or source is not self._fed[0]:
                 source.forget_idle_producers(self._ring)
 
-    def _sequence(self, source: Source, block: Frames) -> Frames | None:
+    def _sequence(self, source: Source, block: Frames, limit: int) -> Frames | None:
         """Settle the frames from the cursor up to the next ACK that needs a walk."""
         start = self._cursor
-        stop = self._next_heavy_ack(source, block) if source.spans else len(block)
+        stop = self._end_of_run(source, block, limit)
         if stop == start:
             clock, producer, flags = block.table[CLOCK:, start].tolist()
             if judge(source.states[producer], clock, flags) is Verdict.COMMIT:
-                self._walked = source.spans[producer]
                 self._walk = Walk(source, self._ring, producer, clock)
                 return None
             stop += 1
@@ -146,20 +148,33 @@ class Sequencer:
         self.commits += outcome.commits
         return self._apply(source, run, outcome)
 
-    def _next_heavy_ack(self, source: Source, block: Frames) -> int:
-        """The first ACK whose span cannot simply be handed over from memory with the others."""
+    def _end_of_run(self, source: Source, block: Frames, limit: int) -> int:
+        """How far to go at once, so that all that commits is in memory and makes one piece."""
+        start, flags = self._cursor, block.table[FLAGS]
+        stop = min(len(block), start + limit)
+        if stop < len(block) and flags[start] == flags[stop] == CONTINUE:
+            # Pending frames deliver nothing, so any number of them may go together.
+            commits = (flags[start:] != CONTINUE) | (block.clocks[start:] == 0)
+            first_commit = start + int(commits.argmax()) if commits.any() else len(block)
+            if first_commit >= stop:
+                return first_commit
+        if not source.spans:
+            return stop
         room = PIECE_BYTES
         counted = set()
-        start = self._cursor
-        for index in (np.flatnonzero(block.table[FLAGS, start:] == ACK) + start).tolist():
+        for index in ((flags[start:stop] == ACK).nonzero()[0] + start).tolist():
+            if index >= stop:
+                break
             producer = block.table.item(PRODUCER, index)
             span = source.spans.get(producer)
             if span is not None and producer not in counted and block.table.item(CLOCK, index):
                 counted.add(producer)
                 room -= span.held_bytes
-                if room < 0 or span.extents or span.restored:
+                limit -= span.held_count
+                if room < 0 or limit < index - start or span.extents or span.restored:
                     return int(index)
-        return len(block)
+                stop = min(stop, max(index + 1, start + limit))
+        return stop
 
     def _apply(self, source: Source, run: Frames, outcome: Outcome) -> Frames | None:
         """Move frames out of and into spans, and return what is delivered."""
@@ -184,13 +199,13 @@ class Sequencer:
         parts = [part for part in parts if part.data]
         return Frames.join(parts) if parts else None
 
-    def _continue_walk(self, source: Source, walk: Walk) -> Frames | Replay | None:
-        found = walk.next()
+    def _continue_walk(self, source: Source, walk: Walk, limit: int) -> Frames | Replay | None:
+        found = walk.next(limit)
         # The ACK counts as read only now, so a checkpoint in mid-walk meets it again.
         if walk.finished:
             source.states[walk.producer].settle(walk.through)
-            self._opened.discard(self._walked)
-            self._walk = self._walked = None
+            self._opened.discard(walk.span)
+            self._walk = None
             self._cursor += 1
             self.commits += 1
         return found

@@ -23,11 +23,11 @@ class Extent(NamedTuple):
 class Span:
     """One producer's pending frames in one journal: some in memory, the others within extents."""
 
-    __slots__ = ("extents", "held", "held_bytes", "restored")
+    __slots__ = ("extents", "held", "held_bytes", "held_count", "restored")
 
     def __init__(self, *, restored: bool = False) -> None:
         self.held: list[Frames] = []
-        self.held_bytes = 0
+        self.held_bytes = self.held_count = 0
         self.extents: list[Extent] = []
         # It was open at a restart, so `held` may be incomplete, unordered or hold duplicates.
         self.restored = restored
@@ -35,7 +35,7 @@ class Span:
     def evict(self) -> None:
         self.extents += map(Extent.around, self.held)
         self.held = []
-        self.held_bytes = 0
+        self.held_bytes = self.held_count = 0
         if len(self.extents) > _MAX_EXTENTS:
             self.extents = _merged(self.extents, _MAX_EXTENTS // 2)
 
@@ -65,6 +65,7 @@ class Ring:
         size = len(frames.data) + frames.table.nbytes + _OBJECT_BYTES
         span.held.append(frames)
         span.held_bytes += size
+        span.held_count += len(frames)
         self.used += size
         self._holders[span] = None
 

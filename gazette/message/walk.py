@@ -32,7 +32,7 @@ class Walk:
         self._source = source
         self._ring = ring
         self._state = source.states[producer]
-        span = source.spans.pop(producer)
+        self.span = span = source.spans.pop(producer)
         ring.release(span)
 
         extents = span.extents
@@ -48,10 +48,14 @@ class Walk:
         self._replay: Replay | None = None  # What is left of the read in progress.
         self._chunks: deque[tuple[int, bytes]] = deque()
         self._intake: Intake | None = None  # Of the first part, while it is being read again.
+        self._ready: Frames | None = None  # Committed, and returned up to the cursor.
+        self._cursor = 0
 
     @property
     def finished(self) -> bool:
-        return not self._parts
+        # A replay is always seen through, or its late bytes could be taken for the next walk's.
+        is_replaying = self._replay is not None and self._replay.begin < self._replay.end
+        return not self._parts and self._ready is None and not is_replaying
 
     def feed(self, offset: int, data: bytes) -> None:
         if self._replay is None:
@@ -59,18 +63,25 @@ class Walk:
         self._chunks.append((offset, data))
         self._replay = self._replay._replace(begin=max(self._replay.begin, offset + len(data)))
 
-    def next(self) -> Frames | Replay | None:
-        """None once the walk has finished."""
-        while self._parts:
+    def next(self, limit: int) -> Frames | Replay | None:
+        """Up to `limit` frames, or None once the walk has finished."""
+        while self._ready is None and self._parts:
             found = self._read_again() if self._parts[0][1] is None else self._take_held()
             if isinstance(found, Replay):
                 return found
             if found is not None and len(committed := self._committed(found)):
-                self._state.last_ack = int(committed.clocks[-1])
-                self._state.highest = max(self._state.highest, self._state.last_ack)
-                self._state.begin = int(committed.ends[-1])
-                return committed
-        return None
+                self._ready, self._cursor = committed, 0
+        if self._ready is None:
+            self._chunks.clear()
+            return None if self.finished else self._replay
+        piece = self._ready[self._cursor : self._cursor + limit]
+        self._cursor += len(piece)
+        if self._cursor == len(self._ready):
+            self._ready = None
+        self._state.last_ack = int(piece.clocks[-1])
+        self._state.highest = max(self._state.highest, self._state.last_ack)
+        self._state.begin = int(piece.ends[-1])
+        return piece
 
     def _take_held(self) -> Frames:
         taken: list[Frames] = []

@@ -1,0 +1,67 @@
+"""The client for asyncio programs."""
+
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
+from contextlib import aclosing
+from typing import Any, Self
+
+from gazette.api.connection import DEFAULT_BROKER, DEFAULT_PATIENCE, Connection
+from gazette.message.position import Position
+from gazette.message.topic import Topic
+from gazette.message.types import M
+from gazette.rpc.security import Security
+
+
+class AsyncClient:
+    """As `Client`, for any number of tasks on one event loop."""
+
+    def __init__(
+        self,
+        broker: str = DEFAULT_BROKER,
+        *,
+        consumer: str | None = None,
+        security: Security = Security(),
+        patience: float | None = DEFAULT_PATIENCE,
+    ) -> None:
+        self._connection = Connection(broker, consumer, security, patience)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def publish(
+        self, topic: Topic[M], messages: M | Iterable[M] | AsyncIterable[M]
+    ) -> Position:
+        """As `Client.publish`. It takes an asynchronous iterable too."""
+        publication = await self._connection.publication(topic)
+        try:
+            if isinstance(messages, AsyncIterable):
+                async for message in messages:
+                    if publication.add(message):
+                        await publication.catch_up()
+            else:
+                for _ in publication.fill(messages):
+                    await publication.catch_up()
+        except Exception:
+            await publication.finish()
+            raise
+        return await publication.finish()
+
+    async def read(
+        self, topic: Topic[M], *, block: bool = False, after: Mapping[str, int] | None = None
+    ) -> AsyncGenerator[M, None]:
+        """As `Client.read`, for `async for`."""
+        async with aclosing(self._connection.read(topic, after, block)) as batches:
+            async for batch in batches:
+                for message in batch.messages:
+                    yield message
+
+    async def query(
+        self, method: Callable[..., Any], /, *, after: Position | None = None, **params: Any
+    ) -> Any:
+        """As `Client.query`."""
+        return await self._connection.query(method, params, after)

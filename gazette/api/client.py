@@ -1,0 +1,96 @@
+"""The client for blocking programs."""
+
+import contextlib
+import os
+import weakref
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
+from typing import Any, Self
+
+from gazette.api.connection import DEFAULT_BROKER, DEFAULT_PATIENCE, Connection
+from gazette.errors import InvalidInput
+from gazette.message.framing import Batch
+from gazette.message.position import Position
+from gazette.message.topic import Topic
+from gazette.message.types import M
+from gazette.rpc.loops import LoopThread
+from gazette.rpc.security import Security
+
+
+class Client:
+    """Publishes, reads and queries. Threads may share it; it connects on first use.
+
+    `consumer` is the address that answers queries. A broker that cannot be reached is tried for
+    `patience` seconds before Unavailable is raised; with None, for ever.
+    """
+
+    def __init__(
+        self,
+        broker: str = DEFAULT_BROKER,
+        *,
+        consumer: str | None = None,
+        security: Security = Security(),
+        patience: float | None = DEFAULT_PATIENCE,
+    ) -> None:
+        self._connection = Connection(broker, consumer, security, patience)
+        self._loop = LoopThread()
+        # A client that nobody closes still ends its thread, when dropped or at exit.
+        self._close = weakref.finalize(self, _shut_down, self._loop, self._connection, os.getpid())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._close()
+
+    def publish(self, topic: Topic[M], messages: M | Iterable[M]) -> Position:
+        """Publish a message or an iterable of them, and return once all are durable.
+
+        An iterable may be endless: it is sent as it goes, in bounded memory. This is not a
+        transaction: if it raises, some of the earlier messages may have been published.
+        """
+        publication = self._connection.known_publication(topic)
+        publication = publication or self._loop.call(self._connection.publication(topic))
+        try:
+            for _ in publication.fill(messages):
+                self._loop.call(publication.catch_up())
+        except Exception:
+            self._loop.call(publication.finish())
+            raise
+        return self._loop.call(publication.finish())
+
+    def read(
+        self, topic: Topic[M], *, block: bool = False, after: Mapping[str, int] | None = None
+    ) -> Generator[M, None, None]:
+        """Each committed message, from the start or from the position `after`.
+
+        Order holds within a partition. With `block`, wait for more at the end. Raises DataError
+        on reaching a line that cannot be decoded.
+        """
+        # Dropping `batches` makes its loop close it, which cancels its RPCs without blocking us.
+        batches = self._connection.read(topic, after, block)
+        try:
+            while (batch := self._loop.call(_next_batch(batches))) is not None:
+                yield from batch.messages
+        finally:
+            del batches
+
+    def query(
+        self, method: Callable[..., Any], /, *, after: Position | None = None, **params: Any
+    ) -> Any:
+        """Call a query method of a running application, once it has consumed up to `after`."""
+        return self._loop.call(self._connection.query(method, params, after))
+
+
+async def _next_batch(batches: AsyncGenerator[Batch[M], None]) -> Batch[M] | None:
+    return await anext(batches, None)
+
+
+def _shut_down(loop: LoopThread, connection: Connection, process: int) -> None:
+    if os.getpid() == process:
+        # The garbage collector may bring us here on the loop's own thread, which cannot wait.
+        with contextlib.suppress(InvalidInput):
+            loop.call(connection.close())
+        loop.close()

@@ -1,0 +1,126 @@
+"""What both clients are made of: the connections, the producer and the topics resolved so far."""
+
+import asyncio
+import weakref
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any
+
+from gazette.api.publication import Publication
+from gazette.errors import InvalidInput
+from gazette.journal.appender import Appender
+from gazette.journal.client import JournalClient
+from gazette.message.catalog import resolve_topic
+from gazette.message.framing import Batch
+from gazette.message.partitions import Partitions
+from gazette.message.position import Position
+from gazette.message.publisher import Publisher
+from gazette.message.reading import read_committed
+from gazette.message.topic import Topic
+from gazette.message.types import M
+from gazette.rpc.security import Security
+
+if TYPE_CHECKING:
+    from gazette.consumer.query_client import QueryClient
+
+DEFAULT_BROKER = "http://localhost:8080"
+DEFAULT_PATIENCE = 10.0
+_KEPT_TOPICS = 256
+
+
+class Connection:
+    """Belongs to the first event loop that uses it."""
+
+    def __init__(
+        self, broker: str, consumer: str | None, security: Security, patience: float | None
+    ) -> None:
+        self._consumer = consumer
+        self._journals = JournalClient(broker, security=security, patience=patience)
+        self._appender = Appender(self._journals)
+        # One producer for all calls, as every reader's checkpoint keeps each for a day.
+        self._publisher = Publisher(transactional=False)
+        self._topics: dict[Topic[Any], asyncio.Task[Partitions[Any]]] = {}
+        self._reads: weakref.WeakSet[AsyncGenerator[Any, None]] = weakref.WeakSet()
+        self._queries: QueryClient | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._closed = False
+
+    async def resolve(self, topic: Topic[M]) -> Partitions[M]:
+        self._check_usable()
+        if not isinstance(topic, Topic):
+            raise InvalidInput(f"expected a gazette.Topic, not {type(topic).__name__}")
+        task = self._topics.get(topic)
+        if task is None or (task.done() and (task.cancelled() or task.exception())):
+            self._forget_old_topics()
+            task = self._topics[topic] = asyncio.create_task(resolve_topic(self._journals, topic))
+        if not task.done():
+            await asyncio.wait([task])  # Other calls share it, so it is not cancelled with ours.
+            self._check_usable()
+        return task.result()
+
+    def _forget_old_topics(self) -> None:
+        for topic in list(self._topics)[:-_KEPT_TOPICS]:
+            if self._topics[topic].done():
+                del self._topics[topic]
+
+    async def publication(self, topic: Topic[M]) -> Publication[M]:
+        return self._publication_for(await self.resolve(topic))
+
+    def known_publication(self, topic: Topic[M]) -> Publication[M] | None:
+        """As publication(), from any thread, if the topic has been resolved already."""
+        task = self._topics.get(topic) if isinstance(topic, Topic) else None
+        if self._closed or task is None or not task.done() or task.cancelled() or task.exception():
+            return None
+        return self._publication_for(task.result())
+
+    def _publication_for(self, partitions: Partitions[M]) -> Publication[M]:
+        loop = self._loop or asyncio.get_running_loop()
+        return Publication(partitions, self._publisher, self._appender, loop)
+
+    async def read(
+        self, topic: Topic[M], after: Mapping[str, int] | None, block: bool
+    ) -> AsyncGenerator[Batch[M], None]:
+        partitions = await self.resolve(topic)
+        batches = read_committed(self._journals, partitions, offsets=after, block=block)
+        self._reads.add(batches)
+        async with aclosing(batches):
+            async for batch in batches:
+                yield batch
+        self._check_usable()  # A read that close() cut short must not pass for a complete one.
+
+    async def query(
+        self, method: Callable[..., Any], params: Mapping[str, Any], after: Position | None
+    ) -> Any:
+        self._check_usable()
+        if self._consumer is None:
+            raise InvalidInput(
+                'a query needs a consumer; create the client with consumer="http://localhost:8081"'
+            )
+        if self._queries is None:
+            from gazette.consumer.query_client import QueryClient  # Loads aiohttp.
+
+            self._queries = QueryClient(self._consumer)
+        return await self._queries.call(method, params, after=after)
+
+    async def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        for task in self._topics.values():
+            task.cancel()
+        await asyncio.gather(*self._topics.values(), return_exceptions=True)
+        for read in list(self._reads):
+            # One that a task is waiting on fails when the channels close.
+            if not read.ag_running:  # type: ignore[attr-defined]
+                await read.aclose()
+        await self._appender.close()
+        await self._journals.close()
+        if self._queries is not None:
+            await self._queries.close()
+
+    def _check_usable(self) -> None:
+        if self._closed:
+            raise InvalidInput("the client is closed")
+        self._loop = self._loop or asyncio.get_running_loop()
+        if self._loop is not asyncio.get_running_loop():
+            raise InvalidInput("an AsyncClient serves one event loop; create another for this one")

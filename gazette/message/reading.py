@@ -1,0 +1,126 @@
+"""Reads the committed messages of a topic from the brokers."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+
+from gazette.errors import DataError
+from gazette.journal.client import JournalClient
+from gazette.journal.reading import Chunk
+from gazette.message.framing import Batch, Invalid
+from gazette.message.partitions import Partitions
+from gazette.message.sequencer import Replay, Sequencer
+from gazette.message.types import M
+from gazette.protocol import consumer_pb2 as cpb
+
+_CHUNKS_BETWEEN_PRUNINGS = 10_000
+
+# A chunk of a journal, or None at its end.
+_Chunks = AsyncGenerator[tuple[str, Chunk | None], None]
+
+
+async def read_committed(
+    client: JournalClient,
+    partitions: Partitions[M],
+    *,
+    offsets: Mapping[str, int] | None = None,
+    block: bool = False,
+) -> AsyncGenerator[Batch[M], None]:
+    """Each committed message once, from `offsets` (0 if absent; -1 is the head).
+
+    Without `block`, the partitions are read in turn, up to where they ended at the start. Raises
+    DataError on reaching a frame that cannot be decoded. Closing the generator cancels its RPCs.
+    """
+    checkpoint = cpb.Checkpoint()
+    starts = {journal: (offsets or {}).get(journal, 0) for journal in partitions.journals}
+    for journal in starts:
+        if starts[journal] == -1:
+            starts[journal] = await client.head(journal)
+        checkpoint.sources[journal].read_through = starts[journal]
+    sequencer = Sequencer(dict.fromkeys(starts, partitions.framing), checkpoint)
+
+    count = 0
+    async with (
+        aclosing((_follow if block else _scan)(client, starts)) as chunks,
+        aclosing(_Replayer(client)) as replayer,
+    ):
+        async for journal, chunk in chunks:
+            if chunk is None:
+                sequencer.finish(journal)
+            else:
+                sequencer.feed(journal, chunk.offset, chunk.data)
+            while (step := sequencer.next()) is not None:
+                if isinstance(step, Replay):
+                    sequencer.feed_replay(*await replayer.read(step))
+                    continue
+                for decoded in partitions.framing.decode(step):
+                    if isinstance(decoded, Invalid):
+                        raise decoded.error
+                    yield decoded
+            if (count := count + 1) % _CHUNKS_BETWEEN_PRUNINGS == 0:
+                sequencer.forget_idle_producers()
+
+
+async def _scan(client: JournalClient, starts: Mapping[str, int]) -> _Chunks:
+    # Fixed ends let a reader finish even if it publishes to the topic that it reads.
+    ends = {journal: await client.head(journal) for journal in starts}
+    for journal, start in starts.items():
+        if start < ends[journal]:
+            async with aclosing(client.read(journal, start, end_offset=ends[journal])) as chunks:
+                async for chunk in chunks:
+                    yield journal, chunk
+            yield journal, None
+
+
+async def _follow(client: JournalClient, starts: Mapping[str, int]) -> _Chunks:
+    inbox: asyncio.Queue[tuple[str, Chunk] | Exception] = asyncio.Queue(maxsize=2)
+
+    async def pump(journal: str) -> None:
+        try:
+            async with aclosing(client.read(journal, starts[journal], block=True)) as chunks:
+                async for chunk in chunks:
+                    await inbox.put((journal, chunk))
+        except Exception as error:
+            await inbox.put(error)
+
+    # No TaskGroup: across a yield, it would cancel whichever task happened to start the read.
+    pumps = [asyncio.create_task(pump(journal)) for journal in starts]
+    try:
+        while True:
+            item = await inbox.get()
+            if isinstance(item, Exception):
+                raise item
+            yield item
+    finally:
+        for task in pumps:
+            task.cancel()
+        await asyncio.wait(pumps)
+
+
+class _Replayer:
+    """Reads a range again, keeping one stream open for as long as the rest of it is wanted."""
+
+    def __init__(self, client: JournalClient) -> None:
+        self._client = client
+        self._stream: AsyncGenerator[Chunk, None] | None = None
+        self._rest: Replay | None = None
+
+    async def read(self, replay: Replay) -> tuple[int, bytes]:
+        if self._stream is None or replay != self._rest:
+            await self.aclose()
+            self._stream = self._client.read(replay.journal, replay.begin, end_offset=replay.end)
+        chunk = await anext(self._stream, None)
+        if chunk is None or chunk.offset > replay.begin:
+            raise DataError(
+                f"journal {replay.journal}, offset {replay.begin}: part of a committed transaction "
+                "is gone; the journal's retention must outlast its longest transaction"
+            )
+        self._rest = replay._replace(begin=chunk.offset + len(chunk.data))
+        if self._rest.begin >= replay.end:
+            await self.aclose()
+        return chunk.offset, chunk.data
+
+    async def aclose(self) -> None:
+        if self._stream is not None:
+            stream, self._stream = self._stream, None
+            await stream.aclose()

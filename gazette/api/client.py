@@ -71,11 +71,8 @@ class Client:
         """
         # Dropping `batches` makes its loop close it, which cancels its RPCs without blocking us.
         batches = self._connection.read(topic, after, block)
-        try:
-            while (batch := self._loop.call(_next_batch(batches))) is not None:
-                yield from batch.messages
-        finally:
-            del batches
+        while (batch := self._loop.call(_next_batch(batches))) is not None:
+            yield from batch.messages
 
     def query(
         self, method: Callable[..., Any], /, *, after: Position | None = None, **params: Any

@@ -86,7 +86,7 @@ def _byte_of_digit_pair() -> NDArray[np.uint16]:
     nibble = np.full(256, 0x100, np.uint16)
     for digit in "0123456789abcdefABCDEF":
         nibble[ord(digit)] = int(digit, 16)
-    return (nibble[None, :] << 4 | nibble[:, None]).ravel()
+    return (nibble[None, :] << 4 | nibble[:, None]).astype(np.uint16).ravel()
 
 
 _BYTE_OF_PAIR = _byte_of_digit_pair()

@@ -2,17 +2,20 @@
 
 import numpy as np
 
-from gazette.message.frames import BEGIN, CLOCK, Frames
+from gazette.message.frames import BEGIN, CLOCK, PRODUCER, Frames
 from gazette.message.rules import NO_SPAN, Closed, Outcome, ProducerState
-from gazette.message.uuids import ACK, CONTINUE, NO_PRODUCER
+from gazette.message.uuids import ACK, CONTINUE, NO_PRODUCER, OUTSIDE
 
 
 def sequence_in_bulk(frames: Frames, states: dict[int, ProducerState]) -> Outcome | None:
     """As sequence_plainly. Returns None, with `states` untouched, if the run is irregular."""
     count = len(frames)
     clocks, producers, flags = frames.table[CLOCK:]
-    if flags.max() > ACK:
+    highest_flags = flags.max()
+    if highest_flags > ACK:
         return None
+    if highest_flags == OUTSIDE and clocks[0] and (producers == producers[0]).all():
+        return _sequence_one_publisher(frames, states)
     producers = np.where(clocks == 0, NO_PRODUCER, producers)
 
     # Below, each producer's frames stand together in journal order. A "rank" is a place in this
@@ -68,3 +71,15 @@ def sequence_in_bulk(frames: Frames, states: dict[int, ProducerState]) -> Outcom
                 state.begin = int(frames.table[BEGIN, index_at[open_from]])
     outcome.closed = [span for _, span in sorted(closed)]
     return outcome
+
+
+def _sequence_one_publisher(frames: Frames, states: dict[int, ProducerState]) -> Outcome | None:
+    """The commonest run of all: one producer, each of whose messages commits itself."""
+    clocks, producer = frames.clocks, frames.table.item(PRODUCER, 0)
+    state = states.get(producer)
+    if state and (clocks[0] <= state.highest or state.begin != NO_SPAN):
+        return None
+    if (clocks[1:] <= clocks[:-1]).any():
+        return None
+    states[producer] = ProducerState(int(clocks[-1]), int(clocks[-1]))
+    return Outcome(np.arange(len(frames)), commits=len(frames))

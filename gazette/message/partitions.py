@@ -43,12 +43,14 @@ class Partitions(Generic[M]):
         return index
 
     def indexes_for_keys(self, key_values: Sequence[Any]) -> list[int]:
-        """index_for_key of each; every distinct key is hashed once, and all of them together."""
-        if len(key_values) < FEW or not _KEY_TYPES.issuperset(map(type, key_values)):
+        """index_for_key of each. Hashing them together is faster than looking them up."""
+        if len(key_values) < FEW:
             return [self.index_for_key(value) for value in key_values]
-        distinct = list(set(key_values))
-        indexes = self._mapping.indexes(list(map(key_bytes, distinct)))
-        return list(map(dict(zip(distinct, indexes, strict=True)).__getitem__, key_values))
+        try:
+            keys = list(map(str.encode, key_values))
+        except (TypeError, UnicodeEncodeError):
+            keys = list(map(key_bytes, key_values))
+        return self._mapping.indexes(keys)
 
     def journal_for(self, message: M) -> str:
         """Raises InvalidInput for a message of another type, or with an unusable key."""

@@ -36,13 +36,20 @@ def history(seed, length, producers, disorder, ack_rate):
     rng = random.Random(seed)
     clocks = dict.fromkeys(range(1, producers + 1), rng.choice([100, 1 << 63]))
     events = []
+    committing = rng.choice([1, 3, 3])  # Every so many producers publish outside transactions.
     while len(events) < length:
         producer = rng.randint(1, producers)
         for _ in range(rng.choice([1, 1, 2, 12])):
             clocks[producer] += rng.randint(1, 3)
-            flags = OUTSIDE if producer % 3 == 0 else ACK if rng.random() < ack_rate else CONTINUE
+            flags = (
+                OUTSIDE
+                if producer % committing == 0
+                else ACK
+                if rng.random() < ack_rate
+                else CONTINUE
+            )
             events.append((producer, clocks[producer], flags))
-        if rng.random() < 0.05:
+        if producers > 1 and rng.random() < 0.05:
             events.append((None, 0, OUTSIDE))
         if rng.random() < disorder / 2:
             events += events[-rng.randint(1, 6) :]

@@ -1,0 +1,111 @@
+import asyncio
+import datetime
+from collections.abc import Iterator
+
+import pytest
+
+import gazette
+from gazette.consumer.queries import encode_argument, query_of
+from tests.support.apps import Click, Total, counter
+from tests.support.consumers import http_get, running
+
+
+class Typed(counter("typed", partitions=2)):
+    @gazette.query(key="user")
+    def scaled(self, store, user: str, times: int = 2) -> Total:
+        return Total(user, store.get(user, 0) * times)
+
+    @gazette.query()
+    def users(self, store) -> Iterator[str]:
+        return (user for user, _ in store.scan(prefix=""))
+
+    @gazette.query(key="user")
+    def cheat(self, store, user: str) -> None:
+        store[user] = 100
+
+
+async def test_queries_are_routed_typed_and_read_only(dev):
+    users = ["ann", "bob", "a&b=c d/+%", "zoë", "7", "null", ""]
+    async with running(Typed, dev) as first, running(Typed, dev) as second:
+        position = await first.publish(Typed.clicks, [Click(user, 3) for user in users])
+        for client in (first, second):
+            for user in users:
+                assert await client.query(Typed.scaled, user=user, after=position) == Total(user, 6)
+            by_shard = await client.query(Typed.users)
+            assert len(by_shard) == 2
+            assert sorted(by_shard[0] + by_shard[1]) == sorted(users)
+            with pytest.raises(gazette.GazetteError, match="query cheat raised"):
+                await client.query(Typed.cheat, user="ann")
+            assert await client.query(Typed.total, user="ann") == 3
+
+
+async def test_http_answers_in_json_and_refuses_clearly(dev):
+    class Plain(Typed):
+        name = "plain"
+
+    async with running(Plain, dev) as client:
+
+        def get(target):
+            return asyncio.to_thread(http_get, f"{client.endpoint}/query/{target}")
+
+        position = await client.publish(Plain.clicks, Click("kim", 5))
+        answer = await get(f"scaled?user=kim&times=3&_after={position}")
+        assert answer == (200, '{"user":"kim","total":15}')
+        [journal] = position
+        for target, status, text in [
+            ("scaled?user=kim&times=many", 400, "parameter times is 'many'"),
+            ("scaled", 400, "needs the parameter user"),
+            ("scaled?user=a&user=b", 400, "more than once"),
+            ("scaled?user=kim&_other=1", 400, "no parameter '_other'"),
+            ("scaled?user=kim&_timeout=nan", 400, "_timeout must be"),
+            ("open_store", 404, "this application has: cheat, everything"),
+            (
+                f"total?user=kim&_timeout=0.1&_after={gazette.Position({journal: 10**9})}",
+                503,
+                "has not consumed up to",
+            ),
+        ]:
+            found_status, found_text = await get(target)
+            assert (found_status, text in found_text) == (status, True), found_text
+
+
+async def test_unreachable_consumer_is_named(dev):
+    async with gazette.AsyncClient(dev.broker, consumer="http://127.0.0.1:1") as client:
+        with pytest.raises(gazette.Unavailable, match=r"consumer at http://127\.0\.0\.1:1"):
+            await client.query(Typed.total, user="ann")
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (str, '"quoted"'),
+        (int, -3),
+        (float, 0.5),
+        (bool, False),
+        (bytes, b"\xff\x00"),
+        (list[str], ["a", "b"]),
+        (int | None, None),
+        (datetime.date, datetime.date(2020, 2, 29)),
+        (Total, Total("ann", 1)),
+    ],
+)
+def test_arguments_arrive_as_their_annotated_type(kind, value):
+    @gazette.query
+    def echo(self, store: "ImportedOnlyForTyping", it: kind):  # noqa: F821
+        pass
+
+    assert query_of(echo).decode_arguments({"it": encode_argument(value)}) == {"it": value}
+
+
+@pytest.mark.parametrize(
+    ("method", "key", "text"),
+    [
+        (lambda self: 0, None, "plain method"),
+        (lambda self, store, after: 0, None, "reserved"),
+        (lambda self, store, **others: 0, None, "named one"),
+        (lambda self, store, user: 0, "usr", "no parameter 'usr'"),
+    ],
+)
+def test_unusable_query_is_refused_where_it_is_defined(method, key, text):
+    with pytest.raises(gazette.InvalidInput, match=text):
+        gazette.query(key=key)(method)

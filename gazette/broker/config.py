@@ -1,0 +1,30 @@
+"""What a broker is told at its start."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gazette.rpc.security import Security
+
+
+@dataclass(frozen=True)
+class BrokerConfig:
+    etcd: Sequence[str]
+    id: str
+    zone: str = "local"
+    host: str = "127.0.0.1"
+    port: int = 0
+    prefix: str = "/gazette/cluster"
+    lease: float = 20.0
+    keeper_process: bool = True  # Whether a helper process renews the lease.
+    limit: int = 1024  # Of journals.
+    max_replication: int = 9
+    default_replication: int = 3
+    default_stores: Sequence[str] = ()
+    file_root: Path | None = None
+    # Spools here are synced before each acknowledgement and resumed at the next start.
+    # Only for a broker that is alone in its cluster.
+    spool_folder: Path | None = None
+    append_patience: float = 10.0  # Seconds for which an appender may stall.
+    drain_seconds: float = 15.0  # How long running calls may delay an exit.
+    security: Security = Security()

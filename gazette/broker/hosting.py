@@ -1,0 +1,136 @@
+"""Starts and ends this broker's replicas as its assignments come and go."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterable
+
+from gazette.allocator.membership import Membership
+from gazette.broker.persister import Persister
+from gazette.broker.pipeline import FINISH_SECONDS
+from gazette.broker.replica import Replica
+from gazette.broker.resolver import LocalJournal, Resolver
+from gazette.broker.spool_files import SpoolFiles
+from gazette.broker.spool_folder import SpoolFolder
+from gazette.broker.upkeep import keep_listing, keep_pulsing
+from gazette.errors import Unavailable
+from gazette.fragment.stores import Stores
+from gazette.protocol import broker_pb2 as pb
+
+log = logging.getLogger(__name__)
+
+
+class Hosting:
+    """With a spool folder the broker is alone, and a replica ends only with its journal."""
+
+    def __init__(
+        self,
+        resolver: Resolver,
+        membership: Membership[pb.JournalSpec, pb.Route],
+        stores: Stores,
+        persister: Persister,
+        folder: SpoolFolder | None,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self._resolver = resolver
+        self._view = resolver.view
+        self._journals = resolver.local_journals
+        self._membership = membership
+        self._stores = stores
+        self._persister = persister
+        self._folder = folder
+        self._tasks = tasks
+        self._upkeep: dict[str, list[asyncio.Task[None]]] = {}
+        self._ending: set[asyncio.Task[None]] = set()
+        self._is_closed = False
+        membership.observe(self._on_change)
+
+    async def resume(self) -> None:
+        """Take up the spools that the last run left."""
+        if self._folder is None:
+            return
+        for journal, created in await asyncio.to_thread(self._folder.recover):
+            item = self._view.items.get(journal)
+            if item and item.create_revision == created:
+                self._start(journal, created)
+            else:
+                self._folder.forget(journal, created)
+
+    async def close(self) -> None:
+        self._is_closed = True
+        for journal in list(self._journals):
+            self._end(journal)
+        self._resolver.forget_resolutions()
+        await asyncio.gather(*self._ending)
+
+    def abandon(self) -> None:
+        """Stop at once, as the task group is being cancelled."""
+        self._is_closed = True
+        for local in self._journals.values():
+            if local.pipeline:
+                local.pipeline.abort(Unavailable("the broker is stopping"))
+        self._journals.clear()
+        self._resolver.forget_resolutions()
+
+    def _on_change(self, journals: Iterable[str]) -> None:
+        if self._is_closed:
+            return
+        assigned = self._membership.local_assignments()
+        for journal in journals:
+            item, local = self._view.items.get(journal), self._journals.get(journal)
+            created = item.create_revision if item else 0
+            if local and local.replica.created != created:
+                self._end(journal, is_deleted=True)
+            elif local and journal not in assigned and self._folder is None:
+                self._end(journal)
+            elif local:
+                self._reroute(local, is_primary=journal in assigned and not assigned[journal].slot)
+            if item and journal in assigned and journal not in self._journals:
+                self._start(journal, created)
+        self._resolver.forget_resolutions()
+
+    def _start(self, journal: str, created: int) -> None:
+        files = self._folder.files_of(journal, created) if self._folder else SpoolFiles()
+        replica = Replica(journal, created, files, self._persister)
+        self._journals[journal] = LocalJournal(replica)
+        self._upkeep[journal] = [
+            self._tasks.create_task(keep_listing(self._resolver, self._stores, replica)),
+            self._tasks.create_task(keep_pulsing(self._resolver, replica)),
+        ]
+
+    def _reroute(self, local: LocalJournal, *, is_primary: bool) -> None:
+        local.replica.pulse_wanted.set()
+        local.replica.listing_wanted.set()  # The spec may name other stores now.
+        if (pipeline := local.pipeline) is None:
+            return
+        members = self._view.members
+        if gone := [m for m in pipeline.route.members if (m.zone, m.suffix) not in members]:
+            pipeline.abort(Unavailable(f"broker {gone[0].suffix} has left the cluster"))
+        elif not is_primary:
+            pipeline.finish()
+
+    def _end(self, journal: str, *, is_deleted: bool = False) -> None:
+        local = self._journals.pop(journal)
+        for task in self._upkeep.pop(journal):
+            task.cancel()
+        if local.pipeline:
+            local.pipeline.finish()  # At once: another primary may be handing out offsets.
+        task = self._tasks.create_task(self._retire(local, is_deleted))
+        self._ending.add(task)
+        task.add_done_callback(self._ending.discard)
+
+    async def _retire(self, local: LocalJournal, is_deleted: bool) -> None:
+        replica = local.replica
+        if local.pipeline:
+            await local.pipeline.close()
+        # Let the primary end its stream, rather than fail the appends that are in it.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(FINISH_SECONDS):
+                while replica.has_writer:
+                    await replica.next_change()
+        try:
+            replica.close()
+            if is_deleted:
+                replica.files.discard()
+        except OSError as error:
+            log.warning("the spool of journal %s stays on disk: %s", replica.journal, error)

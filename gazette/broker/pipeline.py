@@ -1,0 +1,223 @@
+"""The primary's means of applying content and proposals to every replica, its own included."""
+
+import asyncio
+from collections import deque
+from dataclasses import dataclass
+from functools import partial
+
+from gazette.broker import rules
+from gazette.broker.peer_stream import PeerStream
+from gazette.broker.replica import Replica
+from gazette.broker.spool import Content
+from gazette.errors import InvariantError, Unavailable
+from gazette.fragment.names import Fragment
+from gazette.protocol import broker_pb2 as pb
+from gazette.protocol.routes import routes_equivalent
+from gazette.rpc.channels import ChannelPool
+
+PEER_PATIENCE_SECONDS = 30.0
+FINISH_SECONDS = 2.0
+SYNCHRONISING_ROUNDS = 5
+PEER_CHUNK_SIZE = 1 << 20  # Well inside any broker's limit on a message.
+
+
+class StaleRoute(Exception):
+    """A peer knows a later route. Start again once the view has reached `revision`."""
+
+    def __init__(self, revision: int) -> None:
+        self.revision = revision
+
+
+@dataclass(slots=True)
+class Barrier:
+    """A proposal that awaits its peers and the disk."""
+
+    end: int
+    missing: int
+    answered: asyncio.Event
+    mismatches: list[pb.ReplicateResponse] | None  # A list while mismatches are to be expected.
+    error: Exception | None = None
+
+
+class Pipeline:
+    """One append at a time sends; any number may be waiting for their acknowledgements."""
+
+    def __init__(self, replica: Replica, header: pb.Header, channels: ChannelPool) -> None:
+        replica.claim(self)
+        replica.persist_delay = 0
+        self.route = header.route
+        self._replica = replica
+        self._spool = replica.spool
+        self._header = header
+        self._peers = [
+            (member, PeerStream(channels.get(endpoint), f"{member.suffix} ({endpoint})"))
+            for member, endpoint in zip(self.route.members, self.route.endpoints, strict=True)
+            if member != header.process_id
+        ]
+        self._barriers: deque[Barrier] = deque()
+        self._error = Unavailable(f"journal {replica.journal} changed its route during the append")
+        self._streams = [asyncio.create_task(self._run(peer)) for _, peer in self._peers]
+
+    @property
+    def is_open(self) -> bool:
+        return self._replica.is_held_by(self)
+
+    async def synchronise(self, proposal: Fragment) -> None:
+        """Bring every replica to the same fragment and registers, at the greatest end of any."""
+        registers = self._spool.registers
+        for attempt in range(SYNCHRONISING_ROUNDS):
+            mismatches: list[pb.ReplicateResponse] = []
+            await self.settled(self._propose(proposal, registers, mismatches, opens=not attempt))
+            if not mismatches:
+                return
+            end, registers = rules.reconcile(proposal.end, registers, mismatches)
+            proposal = self._spool.empty_at(end, proposal.codec)
+        raise Unavailable(f"journal {proposal.journal}: its replicas differ at {proposal.end}")
+
+    def roll(self, proposal: Fragment) -> None:
+        """Needs no answer: a peer that differs ends its stream."""
+        self._apply(proposal, self._spool.registers)
+        for _, peer in self._peers:
+            peer.send(_request(proposal, self._spool.registers))
+
+    async def send(self, content: Content) -> None:
+        self._check_open()
+        delta = self._spool.pending
+        self._spool.add(content, delta)
+        for start in range(0, len(content) if self._peers else 0, PEER_CHUNK_SIZE):
+            piece = bytes(content[start : start + PEER_CHUNK_SIZE])
+            request = pb.ReplicateRequest(content=piece, content_delta=delta + start)
+            for _, peer in self._peers:
+                peer.send(request, len(piece))
+        for _, peer in self._peers:
+            if not peer.has_room:
+                watchdog = self._watchdog()
+                try:
+                    await peer.room()
+                finally:
+                    watchdog.cancel()
+
+    def commit(self, registers: pb.LabelSet) -> Barrier:
+        return self._propose(self._spool.extended(), registers)
+
+    def roll_back(self) -> None:
+        if self.is_open and self._spool.pending:
+            self.roll(self._spool.fragment)
+
+    async def settled(self, barrier: Barrier) -> None:
+        """Wait until every replica holds the proposal."""
+        if not barrier.answered.is_set():
+            watchdog = self._watchdog() if self._peers else None
+            try:
+                await barrier.answered.wait()
+            finally:
+                if watchdog:
+                    watchdog.cancel()
+        if barrier.error:
+            raise barrier.error
+
+    def finish(self) -> None:
+        """Send no more, but collect the acknowledgements that are on their way."""
+        self._replica.release(self)
+        for _, peer in self._peers:
+            peer.finish()
+
+    async def close(self) -> None:
+        self.finish()
+        if self._streams:
+            try:
+                await asyncio.wait(self._streams, timeout=FINISH_SECONDS)
+            finally:
+                self.abort(self._error)
+
+    def abort(self, error: Exception) -> None:
+        if self.is_open:
+            self._replica.release(self)
+            self._replica.pulse_wanted.set()  # Replicas may differ now, even if nobody appends.
+            if isinstance(error, Unavailable):
+                self._error = error
+        for stream in self._streams:
+            stream.cancel()
+        while self._barriers:
+            barrier = self._barriers.popleft()
+            barrier.error = error
+            barrier.answered.set()
+
+    def _propose(
+        self,
+        proposal: Fragment,
+        registers: pb.LabelSet,
+        mismatches: list[pb.ReplicateResponse] | None = None,
+        *,
+        opens: bool = False,
+    ) -> Barrier:
+        self._apply(proposal, registers)
+        barrier = Barrier(proposal.end, len(self._peers) + 1, asyncio.Event(), mismatches)
+        self._barriers.append(barrier)
+        for member, peer in self._peers:
+            request = _request(proposal, registers, acknowledge=True)
+            if opens:
+                request.deprecated_journal = proposal.journal
+                request.header.CopyFrom(self._header)
+                request.header.process_id.CopyFrom(member)
+            peer.send(request, on_response=partial(self._on_response, barrier, peer))
+        if syncing := self._replica.files.syncing():
+            syncing.add_done_callback(lambda _: self._count(barrier))
+        else:
+            self._count(barrier)
+        return barrier
+
+    def _apply(self, proposal: Fragment, registers: pb.LabelSet) -> None:
+        self._check_open()
+        if not self._spool.propose(proposal, registers):
+            raise InvariantError(f"the primary's {self._spool.fragment} refused {proposal}")
+
+    def _on_response(
+        self, barrier: Barrier, peer: PeerStream, response: pb.ReplicateResponse
+    ) -> None:
+        if response.status == pb.PROPOSAL_MISMATCH and barrier.mismatches is not None:
+            barrier.mismatches.append(response)
+        elif response.status != pb.OK:
+            theirs = response.header
+            if (
+                barrier.mismatches is not None
+                and theirs.etcd.revision > self._header.etcd.revision
+                and not routes_equivalent(theirs.route, self.route)
+            ):
+                self.abort(StaleRoute(theirs.etcd.revision))
+            raise Unavailable(f"broker {peer.name} answered {pb.Status.Name(response.status)}")
+        self._count(barrier)
+
+    def _count(self, barrier: Barrier) -> None:
+        barrier.missing -= 1
+        while self._barriers and not self._barriers[0].missing:
+            done = self._barriers.popleft()
+            # Only now may readers see it: until now, a fail-over could have reused the offsets.
+            if not done.mismatches:
+                self._replica.reveal(done.end)
+            done.answered.set()
+
+    async def _run(self, peer: PeerStream) -> None:
+        try:
+            await peer.run()
+        except Unavailable as error:
+            self.abort(Unavailable(f"cannot replicate journal {self._replica.journal}: {error}"))
+
+    def _watchdog(self) -> asyncio.TimerHandle:
+        def give_up() -> None:
+            names = " or ".join(peer.name for _, peer in self._peers)
+            self.abort(Unavailable(f"journal {self._replica.journal}: broker {names} is stalled"))
+
+        return asyncio.get_running_loop().call_later(PEER_PATIENCE_SECONDS, give_up)
+
+    def _check_open(self) -> None:
+        if not self.is_open:
+            raise self._error
+
+
+def _request(
+    proposal: Fragment, registers: pb.LabelSet, *, acknowledge: bool = False
+) -> pb.ReplicateRequest:
+    return pb.ReplicateRequest(
+        proposal=proposal.to_proto(), registers=registers, acknowledge=acknowledge
+    )

@@ -1,0 +1,174 @@
+"""Read and ListFragments: a journal's committed bytes, from spools and blob stores."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+from typing import NamedTuple
+
+from gazette.broker import proxy, rules
+from gazette.broker.replica import Replica
+from gazette.broker.resolver import Resolution, Resolver
+from gazette.broker.spool_files import SpoolFile
+from gazette.errors import DataError, Unavailable
+from gazette.fragment.codecs import CHUNK_SIZE
+from gazette.fragment.names import Fragment
+from gazette.fragment.stores import Stores, read_fragment
+from gazette.protocol import broker_pb2 as pb
+from gazette.protocol.durations import to_seconds
+
+INLINE_READ_BYTES = 128 << 10  # From a spool's tail, this costs less than a hop to a thread.
+READ_URL_SECONDS = 60.0
+DEFAULT_PAGE = 1000
+
+
+class Chunk(NamedTuple):
+    offset: int
+    content: bytes
+
+
+class Reader:
+    def __init__(self, resolver: Resolver, stores: Stores) -> None:
+        self._resolver = resolver
+        self._stores = stores
+        self._threads = ThreadPoolExecutor(8, "gazette-read")
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    async def read(self, request: pb.ReadRequest) -> AsyncGenerator[pb.ReadResponse | Chunk, None]:
+        """Yield metadata and then that fragment's content, over and over."""
+        found = await self._resolver.resolve(request, request.min_etcd_revision)
+        if status := _refusal(found, request.do_not_proxy):
+            yield pb.ReadResponse(status=status, header=found.header)
+        elif found.local is None:
+            async with aclosing(proxy.read(self._resolver, found.header, request)) as responses:
+                async for response in responses:
+                    content = response.content
+                    yield Chunk(response.offset, content) if content else response
+        else:
+            async with aclosing(self._read_here(found.local.replica, found, request)) as parts:
+                async for part in parts:
+                    yield part
+
+    async def list_fragments(self, request: pb.FragmentsRequest) -> pb.FragmentsResponse:
+        found = await self._resolver.resolve(request)
+        if status := _refusal(found, request.do_not_proxy):
+            return pb.FragmentsResponse(status=status, header=found.header)
+        if found.local is None:
+            return await proxy.list_fragments(self._resolver, found.header, request)
+        replica = found.local.replica
+        await replica.first_listing()
+        _check_listed(replica)
+        response = pb.FragmentsResponse(header=found.header)
+        seconds = to_seconds(request.signatureTTL)
+        for fragment in replica.index.fragments.beginning_from(request.next_page_token):
+            if len(response.fragments) == (request.page_limit or DEFAULT_PAGE):
+                response.next_page_token = fragment.begin
+                break
+            if _is_in_period(fragment, request.begin_mod_time, request.end_mod_time):
+                url = self._url(fragment, seconds) if seconds else ""
+                response.fragments.add(spec=fragment.to_proto(), signed_url=url)
+        return response
+
+    async def _read_here(
+        self, replica: Replica, found: Resolution, request: pb.ReadRequest
+    ) -> AsyncGenerator[pb.ReadResponse | Chunk, None]:
+        await replica.first_listing()
+        header: pb.Header | None = found.header
+        offset = replica.write_head if request.offset == -1 else request.offset
+        limit = request.end_offset or 2**63
+        while not replica.is_closed:
+            offset, fragment = replica.index.find(offset, time.time(), request.begin_mod_time)
+            if fragment is None:
+                _check_listed(replica)
+                if offset < replica.write_head:
+                    replica.listing_wanted.set()  # A peer may have uploaded these bytes by now.
+                if request.block:
+                    await replica.next_change()
+                    continue
+                status, head = pb.OFFSET_NOT_YET_AVAILABLE, replica.write_head
+                yield pb.ReadResponse(status=status, header=header, offset=offset, write_head=head)
+                return
+            end = min(fragment.end, limit)
+            if fragment.store:
+                chunks = self._from_store(replica, fragment, offset, end)
+            else:
+                chunks = self._from_spool(replica.index.file_of(fragment), fragment, offset, end)
+            yield pb.ReadResponse(
+                header=header,
+                offset=offset,
+                write_head=replica.write_head,
+                fragment=fragment.to_proto(),
+                fragment_url=self._url(fragment, READ_URL_SECONDS),
+            )
+            if (
+                request.metadata_only
+                or offset >= limit
+                or (fragment.store and request.do_not_proxy)
+            ):
+                return
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    yield chunk
+            if end == limit:
+                return
+            offset, header = end, None
+
+    async def _from_spool(
+        self, file: SpoolFile, fragment: Fragment, begin: int, end: int
+    ) -> AsyncGenerator[Chunk, None]:
+        run = asyncio.get_running_loop().run_in_executor
+        for offset in range(begin, end, CHUNK_SIZE):
+            position, size = offset - fragment.begin, min(CHUNK_SIZE, end - offset)
+            if size <= INLINE_READ_BYTES:
+                yield Chunk(offset, file.read(position, size))
+            else:
+                yield Chunk(offset, await run(self._threads, file.read, position, size))
+
+    async def _from_store(
+        self, replica: Replica, fragment: Fragment, offset: int, end: int
+    ) -> AsyncGenerator[Chunk, None]:
+        chunks = read_fragment(self._stores.get(fragment.store), fragment, offset)
+        decoding = self._threads.submit(next, chunks, b"")
+        try:
+            while offset < end:
+                content = (await asyncio.wrap_future(decoding))[: end - offset]
+                if offset + len(content) < end:  # Decode the next while this one is sent.
+                    decoding = self._threads.submit(next, chunks, b"")
+                yield Chunk(offset, content)
+                offset += len(content)
+        except DataError:
+            replica.listing_wanted.set()  # It may have been pruned, and then reads jump over it.
+            raise
+        finally:
+            decoding.add_done_callback(lambda _: chunks.close())
+
+    def _url(self, fragment: Fragment, seconds: float) -> str:
+        if not fragment.store:
+            return ""
+        return self._stores.get(fragment.store).signed_url(fragment.path, seconds)
+
+
+def _refusal(found: Resolution, do_not_proxy: bool) -> pb.Status.ValueType:
+    if found.status != pb.OK:
+        return found.status
+    if not found.header.route.members:
+        return pb.INSUFFICIENT_JOURNAL_BROKERS
+    if found.local is None and do_not_proxy:
+        return pb.NOT_JOURNAL_BROKER
+    return pb.OK if rules.is_readable(found.spec) else pb.NOT_ALLOWED
+
+
+def _check_listed(replica: Replica) -> None:
+    """Without a listing, we cannot tell bytes that are stored from bytes not yet written."""
+    if not replica.is_listed:
+        cause = replica.listing_error or "it has left this broker"
+        raise Unavailable(f"cannot list the fragments of journal {replica.journal}: {cause}")
+
+
+def _is_in_period(fragment: Fragment, begin: int, end: int) -> bool:
+    if not fragment.store:
+        return not end
+    return begin <= fragment.mod_time and (not end or fragment.mod_time <= end)

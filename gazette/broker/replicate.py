@@ -1,0 +1,68 @@
+"""A peer's end of the Replicate stream: it does to its spool whatever the primary says."""
+
+from collections.abc import Awaitable, Callable
+
+from gazette.broker.replica import Replica
+from gazette.broker.resolver import Resolver
+from gazette.errors import InvalidInput, Unavailable
+from gazette.fragment.names import Fragment
+from gazette.protocol import broker_pb2 as pb
+from gazette.protocol.routes import routes_equivalent
+from gazette.protocol.validation import validate
+
+# The primary uploads at once, which normally spares its peers the work.
+PEER_PERSIST_DELAY_SECONDS = 120.0
+
+
+async def follow(
+    resolver: Resolver,
+    receive: Callable[[], Awaitable[pb.ReplicateRequest | None]],
+    send: Callable[[pb.ReplicateResponse], Awaitable[None]],
+) -> None:
+    if (request := await receive()) is None:
+        return
+    validate(request)
+    if not (request.HasField("header") and request.HasField("proposal")):
+        raise InvalidInput("a Replicate stream must open with a header and a proposal")
+    await resolver.accept(request.header)
+    found = resolver.look_up(request.proposal.journal)
+    if found.local is None:
+        status = found.status or pb.NOT_JOURNAL_BROKER
+        return await send(pb.ReplicateResponse(status=status, header=found.header))
+    if found.is_primary or not routes_equivalent(request.header.route, found.header.route):
+        return await send(pb.ReplicateResponse(status=pb.WRONG_ROUTE, header=found.header))
+
+    replica, stream = found.local.replica, object()
+    replica.claim(stream)
+    try:
+        while request is not None:
+            if not replica.is_held_by(stream):
+                raise Unavailable(f"journal {replica.journal} has changed its route")
+            if response := _apply(replica, request):
+                if request.HasField("header"):
+                    response.header.CopyFrom(found.header)
+                await send(response)
+            request = await receive()
+    except OSError as error:
+        raise Unavailable(f"journal {replica.journal}: cannot spool: {error}") from error
+    finally:
+        replica.release(stream)
+
+
+def _apply(replica: Replica, request: pb.ReplicateRequest) -> pb.ReplicateResponse | None:
+    spool = replica.spool
+    if not request.HasField("proposal"):
+        spool.add(request.content, request.content_delta)
+        return None
+    proposal = Fragment.from_proto(request.proposal)
+    # An acknowledged roll is a synchronisation, and then the primary may lack our bytes.
+    replica.persist_delay = 0 if request.acknowledge else PEER_PERSIST_DELAY_SECONDS
+    matches = spool.propose(proposal, request.registers)
+    replica.reveal(spool.fragment.end)
+    if matches:
+        return pb.ReplicateResponse() if request.acknowledge else None
+    if not request.acknowledge:
+        raise Unavailable(f"this replica holds {spool.fragment}, which is not {proposal}")
+    return pb.ReplicateResponse(
+        status=pb.PROPOSAL_MISMATCH, fragment=spool.fragment.to_proto(), registers=spool.registers
+    )

@@ -1,0 +1,132 @@
+"""Which broker serves a journal, as this one sees the cluster."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass, field
+
+from gazette.allocator.membership import Membership
+from gazette.broker.pipeline import Pipeline
+from gazette.broker.replica import Replica
+from gazette.broker.scheme import JournalView
+from gazette.errors import InvalidInput, Unavailable
+from gazette.protocol import broker_pb2 as pb
+from gazette.protocol.routes import empty_route
+from gazette.protocol.validation import strip_meta
+from gazette.rpc.channels import ChannelPool
+
+ASSIGNMENT_PATIENCE_SECONDS = 3.0  # A journal is often used the moment that it is created.
+REVISION_PATIENCE_SECONDS = 10.0
+
+
+@dataclass
+class LocalJournal:
+    replica: Replica
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # Appends take turns to send.
+    pipeline: Pipeline | None = None
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """Shared between requests until the view changes, so nobody alters its messages."""
+
+    header: pb.Header
+    status: pb.Status.ValueType = pb.OK
+    spec: pb.JournalSpec = field(default_factory=pb.JournalSpec)
+    local: LocalJournal | None = None  # None unless this broker is a member.
+    is_primary: bool = False
+    is_consistent: bool = False
+    wanted_replicas: int = 0
+
+
+class Resolver:
+    def __init__(
+        self,
+        view: JournalView,
+        membership: Membership[pb.JournalSpec, pb.Route],
+        identity: pb.ProcessSpec.ID,
+        channels: ChannelPool,
+    ) -> None:
+        self.view = view
+        self.identity = identity
+        self.channels = channels
+        self.local_journals: dict[str, LocalJournal] = {}
+        self._membership = membership
+        self._cache: dict[str, Resolution] = {}
+        self._cached_assignments: object = None
+
+    def header(self, route: pb.Route | None = None) -> pb.Header:
+        route = empty_route() if route is None else route
+        return pb.Header(process_id=self.identity, route=route, etcd=self.view.etcd_header)
+
+    async def resolve(
+        self,
+        request: pb.AppendRequest | pb.ReadRequest | pb.FragmentsRequest,
+        min_revision: int = 0,
+    ) -> Resolution:
+        if request.HasField("header"):
+            await self.accept(request.header)
+        if min_revision:
+            await self.reach(min_revision)
+        journal = strip_meta(request.journal)
+        if _is_unassigned(found := self.look_up(journal)):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(ASSIGNMENT_PATIENCE_SECONDS):
+                    while _is_unassigned(found := self.look_up(journal)):
+                        await self.view.next_change()
+        return found
+
+    async def accept(self, header: pb.Header) -> None:
+        """Check that a peer meant this broker, and catch up with the peer's view."""
+        cluster_id = self.view.etcd_header.cluster_id
+        if header.etcd.cluster_id != cluster_id:
+            raise InvalidInput(
+                f"the request is for etcd cluster {header.etcd.cluster_id}, not {cluster_id}"
+            )
+        if header.process_id.suffix and header.process_id != self.identity:
+            raise Unavailable(
+                f"the request is for broker {header.process_id.suffix}, not {self.identity.suffix}"
+            )
+        await self.reach(header.etcd.revision)
+
+    async def reach(self, revision: int) -> None:
+        try:
+            async with asyncio.timeout(REVISION_PATIENCE_SECONDS):
+                await self.view.wait_for(revision)
+        except TimeoutError:
+            raise Unavailable(
+                f"broker {self.identity.suffix} has seen etcd revision {self.view.revision}, "
+                f"and {revision} is slow to arrive"
+            ) from None
+
+    def look_up(self, journal: str) -> Resolution:
+        # The mapping is another object after each change of the view, and once the lease is lost.
+        assigned = self._membership.local_assignments()
+        if assigned is not self._cached_assignments:
+            self._cached_assignments = assigned
+            self._cache.clear()
+        if found := self._cache.get(journal):
+            return found
+        item = self.view.items.get(journal)
+        if item is None:
+            return Resolution(self.header(), pb.JOURNAL_NOT_FOUND)
+        is_suspended = item.spec.suspend.level == pb.JournalSpec.Suspend.FULL
+        local = self.local_journals.get(journal) if journal in assigned else None
+        assignments = self.view.assignments_of(journal)
+        scheme = self.view.scheme
+        found = self._cache[journal] = Resolution(
+            self.header(self.view.route_of(journal)),
+            pb.SUSPENDED if is_suspended else pb.OK,
+            item.spec,
+            local,
+            is_primary=local is not None and assigned[journal].slot == 0,
+            is_consistent=local is not None and scheme.is_consistent(assignments[0], assignments),
+            wanted_replicas=scheme.replication(item.spec),
+        )
+        return found
+
+    def forget_resolutions(self) -> None:
+        self._cache.clear()
+
+
+def _is_unassigned(found: Resolution) -> bool:
+    return found.status == pb.OK and found.header.route.primary < 0

@@ -1,0 +1,88 @@
+"""What the primary decides about an append, as plain functions."""
+
+from collections.abc import Sequence
+
+from gazette.errors import InvalidInput
+from gazette.fragment.names import Fragment
+from gazette.protocol import broker_pb2 as pb
+from gazette.protocol import labels, selectors
+
+MAX_REGISTERS_SIZE = 16 << 10
+
+
+def is_writable(spec: pb.JournalSpec) -> bool:
+    return spec.flags != pb.JournalSpec.O_RDONLY
+
+
+def is_readable(spec: pb.JournalSpec) -> bool:
+    return spec.flags != pb.JournalSpec.O_WRONLY
+
+
+def admit(
+    request: pb.AppendRequest,
+    spec: pb.JournalSpec,
+    registers: pb.LabelSet,
+    spool_end: int,
+    index_end: int,
+) -> tuple[pb.Status.ValueType, int]:
+    """Whether the append may proceed, and the offset at which it then begins."""
+    # Empty registers pass any check: they were never set, or were lost with every replica.
+    if (
+        request.HasField("check_registers")
+        and registers.labels
+        and not selectors.matches(request.check_registers, registers)
+    ):
+        return pb.REGISTER_MISMATCH, spool_end
+    begin = max(spool_end, spec.suspend.offset)
+    head = max(begin, index_end)
+    if request.offset:
+        return (pb.OK, head) if request.offset == head else (pb.WRONG_APPEND_OFFSET, begin)
+    # A broker that is cut off may hold still later bytes, so only an operator may move on.
+    if begin < head and is_writable(spec):
+        return pb.INDEX_HAS_GREATER_OFFSET, begin
+    return pb.OK, begin
+
+
+def next_registers(
+    request: pb.AppendRequest, registers: pb.LabelSet, has_content: bool
+) -> pb.LabelSet:
+    if not (request.HasField("union_registers") or request.HasField("subtract_registers")):
+        return registers
+    if not has_content:
+        raise InvalidInput(f"journal {request.journal}: an empty append cannot change registers")
+    kept = labels.subtract(registers, request.subtract_registers)
+    updated = labels.union(request.union_registers, kept)
+    if updated.ByteSize() > MAX_REGISTERS_SIZE:
+        raise InvalidInput(
+            f"journal {request.journal}: its registers would take {updated.ByteSize()} bytes; "
+            f"the limit is {MAX_REGISTERS_SIZE}"
+        )
+    return updated
+
+
+def is_roll_due(
+    fragment: Fragment,
+    spec: pb.JournalSpec.Fragment,
+    index_begin: int,
+    first_commit_time: float,
+    now: float,
+) -> bool:
+    """Asked only between appends, so that every fragment begins at a message."""
+    if not fragment.length:
+        return fragment.codec != spec.compression_codec
+    # The first write goes to the store early: after losing every replica, a journal that has
+    # nothing stored would pass for a new one.
+    if fragment.length > spec.length or fragment.begin == index_begin:
+        return True
+    interval = spec.flush_interval.seconds
+    return bool(interval) and first_commit_time // interval != now // interval
+
+
+def reconcile(
+    end: int, registers: pb.LabelSet, mismatches: Sequence[pb.ReplicateResponse]
+) -> tuple[int, pb.LabelSet]:
+    """Where replicas that differ must all roll to: the greatest end, with its registers."""
+    for peer in mismatches:
+        if peer.fragment.end > end:
+            end, registers = peer.fragment.end, peer.registers
+    return end, registers

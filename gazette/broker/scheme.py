@@ -1,0 +1,66 @@
+"""How journals, brokers and their assignments are stored in etcd."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from google.protobuf.message import DecodeError
+
+from gazette.allocator.state import Assignment
+from gazette.allocator.view import ClusterView
+from gazette.errors import InvalidInput
+from gazette.protocol import broker_pb2 as pb
+from gazette.protocol.routes import empty_route, routes_equivalent
+from gazette.protocol.validation import validate
+
+JournalView = ClusterView[pb.JournalSpec, pb.Route]
+_Stored = TypeVar("_Stored", pb.JournalSpec, pb.BrokerSpec, pb.Route)
+
+
+@dataclass(frozen=True)
+class JournalScheme:
+    """An assignment's value is the route on which its replicas last synchronised."""
+
+    max_replication: int
+
+    def decode_item(self, id: str, raw: bytes) -> pb.JournalSpec:
+        spec = _decode(pb.JournalSpec, raw)
+        if spec.name != id:
+            raise InvalidInput(f"the spec of journal {id} is named {spec.name}")
+        return spec
+
+    def decode_assignment(self, raw: bytes) -> pb.Route:
+        return _decode(pb.Route, raw) if raw else empty_route()
+
+    def decode_member(self, raw: bytes) -> tuple[pb.ProcessSpec, int, bool]:
+        spec = _decode(pb.BrokerSpec, raw)
+        return spec.process_spec, spec.journal_limit, spec.exiting
+
+    def encode_member(self, process: pb.ProcessSpec, limit: int, exiting: bool) -> bytes:
+        spec = pb.BrokerSpec(process_spec=process, journal_limit=limit, exiting=exiting)
+        return spec.SerializeToString()
+
+    def replication(self, spec: pb.JournalSpec) -> int:
+        if spec.suspend.level == pb.JournalSpec.Suspend.FULL:
+            return 0
+        if spec.suspend.level == pb.JournalSpec.Suspend.PARTIAL:
+            return 1
+        return min(spec.replication, self.max_replication)
+
+    def is_consistent(
+        self, assignment: Assignment[pb.Route], all_of_item: Sequence[Assignment[pb.Route]]
+    ) -> bool:
+        route = pb.Route(
+            members=[pb.ProcessSpec.ID(zone=a.zone, suffix=a.suffix) for a in all_of_item],
+            primary=next((i for i, a in enumerate(all_of_item) if a.slot == 0), -1),
+        )
+        return all(routes_equivalent(a.value, route) for a in all_of_item)
+
+
+def _decode(kind: type[_Stored], raw: bytes) -> _Stored:
+    try:
+        message = kind.FromString(raw)
+    except DecodeError as error:
+        raise InvalidInput(f"not a {kind.__name__}: {error}") from error
+    validate(message)
+    return message

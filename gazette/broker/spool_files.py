@@ -1,0 +1,77 @@
+"""Where spools keep their bytes. In a cluster that is scratch space: replicas give durability."""
+
+import asyncio
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gazette.broker.spool import Content
+from gazette.errors import DataError
+from gazette.fragment.codecs import CHUNK_SIZE
+from gazette.fragment.names import Fragment
+from gazette.protocol import broker_pb2 as pb
+
+
+class SpoolFile:
+    """One fragment's uncompressed bytes. It stays open while any reader still refers to it."""
+
+    def __init__(self, descriptor: int, content_start: int = 0) -> None:
+        self.descriptor = descriptor
+        self._content_start = content_start
+        weakref.finalize(self, os.close, descriptor)
+
+    def write(self, position: int, content: Content) -> None:
+        write_all(self.descriptor, self._content_start + position, content)
+
+    def read(self, position: int, size: int) -> bytes:
+        content = os.pread(self.descriptor, size, self._content_start + position)
+        if len(content) != size:
+            raise DataError(f"a spool file ends before its byte {position + size}")
+        return content
+
+    def chunks(self, length: int) -> Iterator[bytes]:
+        for position in range(0, length, CHUNK_SIZE):
+            yield self.read(position, min(CHUNK_SIZE, length - position))
+
+    def discard(self) -> None:
+        """The content need not outlive this process any more."""
+
+
+@dataclass
+class SpoolFiles:
+    """The files of one replica. These have no names, and vanish with the process."""
+
+    end: int = 0  # Where the spool starts out, with which registers.
+    registers: pb.LabelSet = field(default_factory=pb.LabelSet)
+    unpersisted: list[tuple[Fragment, SpoolFile]] = field(default_factory=list)
+    _open: SpoolFile | None = None
+
+    def current(self) -> SpoolFile:
+        if self._open is None:
+            descriptor, name = tempfile.mkstemp(prefix="gazette-spool-")
+            self._open = SpoolFile(descriptor)
+            Path(name).unlink()
+        return self._open
+
+    def advance(self) -> SpoolFile:
+        """Give up the current file, to whoever persists it."""
+        file, self._open = self.current(), None
+        return file
+
+    def record(self, fragment: Fragment, registers: pb.LabelSet) -> None:
+        """Note the state of the current file."""
+
+    def syncing(self) -> asyncio.Future[None] | None:
+        """Resolves when all records so far are durable. None if there is nothing to wait for."""
+        return None
+
+    def discard(self) -> None:
+        """The journal was deleted."""
+
+
+def write_all(descriptor: int, position: int, content: Content) -> None:
+    while (written := os.pwrite(descriptor, content, position)) < len(content):
+        position, content = position + written, content[written:]

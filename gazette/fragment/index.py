@@ -1,0 +1,55 @@
+"""Where each byte of one journal can be read: in a blob store, or in a local spool file."""
+
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+from gazette.fragment.cover import CoverSet
+from gazette.fragment.names import Fragment
+
+File = TypeVar("File")
+
+# A younger gap may still be filled by a replica's upload.
+GAP_IS_PERMANENT_AFTER = 6 * 3600
+
+
+class Index(Generic[File]):
+    def __init__(self) -> None:
+        self.fragments = CoverSet()
+        self._local: dict[int, tuple[Fragment, File]] = {}  # By begin: a spool grows in place.
+
+    @property
+    def local_count(self) -> int:
+        return len(self._local)
+
+    def add_local(self, fragment: Fragment, file: File) -> None:
+        self._local[fragment.begin] = (fragment, file)
+        self.fragments.add(fragment)
+
+    def file_of(self, fragment: Fragment) -> File:
+        return self._local[fragment.begin][1]
+
+    def replace_persisted(self, listed: Iterable[Fragment]) -> None:
+        """Take a full listing. A local fragment is dropped only once the listing covers it."""
+        self.fragments = CoverSet(listed)
+        self._local = {
+            begin: (fragment, file)
+            for begin, (fragment, file) in self._local.items()
+            if not self.fragments.covers(begin, fragment.end)
+        }
+        for fragment, _ in self._local.values():
+            self.fragments.add(fragment)
+
+    def find(self, offset: int, now: float, begin_mod_time: int = 0) -> tuple[int, Fragment | None]:
+        """Where a read at the offset proceeds, which may be further on, and from what fragment."""
+        while fragment := self.fragments.at_or_after(offset):
+            if fragment.begin > offset and not self._may_jump_to(fragment, now):
+                break
+            if not fragment.store or fragment.mod_time >= begin_mod_time:
+                return max(offset, fragment.begin), fragment
+            offset = fragment.end
+        return offset, None
+
+    def _may_jump_to(self, fragment: Fragment, now: float) -> bool:
+        is_first = fragment.begin == self.fragments.begin
+        is_old = now - fragment.mod_time > GAP_IS_PERMANENT_AFTER
+        return bool(fragment.store) and (is_first or is_old)

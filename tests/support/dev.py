@@ -1,0 +1,98 @@
+"""`gazette dev` for tests: in this process, or as a real one that can be killed."""
+
+import random
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import urllib.request
+from contextlib import ExitStack
+from pathlib import Path
+
+from gazette.broker.dev import DevCluster
+from tests.support.waiting import DEADLINE, wait_until
+
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def in_process_dev(tmp_path):
+    """Use with `async with`."""
+    return DevCluster(Path(tmp_path) / "dev", port=0, etcd_port=0)
+
+
+def consecutive_free_ports(count):
+    """The first of them. They lie below the range from which the system picks ports."""
+    for _ in range(100):
+        first = random.SystemRandom().randrange(12000, 30000)
+        try:
+            with ExitStack() as stack:
+                for port in range(first, first + count):
+                    stack.enter_context(socket.socket()).bind(("127.0.0.1", port))
+        except OSError:
+            continue
+        return first
+    raise AssertionError("found no free ports")
+
+
+def is_ready(url):
+    try:
+        with _DIRECT.open(f"{url}/debug/ready", timeout=5) as response:
+            return response.status == 200
+    except OSError:
+        return False
+
+
+class DevProcess:
+    """Started on entry and stopped on exit. A restart keeps the folder and the ports."""
+
+    def __init__(self, directory, app=None, *, cwd=None, env=None):
+        self.directory = Path(directory)
+        port = consecutive_free_ports(3)
+        self.broker, self.consumer, self.etcd = (f"http://127.0.0.1:{port + i}" for i in range(3))
+        self.command = [sys.executable, "-m", "gazette.cli", "dev", *([app] if app else [])]
+        self.command += [f"--dir={self.directory}", f"--port={port}", f"--etcd-port={port + 2}"]
+        self.process = None
+        self._servers = [self.broker, self.consumer] if app else [self.broker]
+        self._options = {"cwd": cwd, "env": env}
+        self._log = tempfile.NamedTemporaryFile("a", prefix="gazette-dev-")  # noqa: SIM115
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        try:
+            self.stop()
+        finally:
+            self.kill()
+            if error is not None:
+                print(self.output(), file=sys.stderr)
+
+    def start(self):
+        self.process = subprocess.Popen(
+            self.command, stdout=self._log, stderr=subprocess.STDOUT, **self._options
+        )
+
+        def serves():
+            assert self.process.poll() is None, f"gazette dev exited:\n{self.output()}"
+            return all(map(is_ready, self._servers))
+
+        wait_until(serves, "gazette dev to be ready")
+
+    def kill(self):
+        if self.process is not None:
+            self.process.kill()
+            self.process.wait()
+
+    def stop(self, how=signal.SIGTERM):
+        """Return the exit status."""
+        self.process.send_signal(how)
+        return self.process.wait(DEADLINE)
+
+    def output(self):
+        return Path(self._log.name).read_text()

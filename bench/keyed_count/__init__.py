@@ -1,0 +1,1 @@
+"""A count for each key, with durable state, on one worker."""

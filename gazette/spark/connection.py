@@ -5,13 +5,16 @@ Spark forks its workers and ships readers and writers between them, so neither m
 
 import asyncio
 import contextlib
+import re
 from collections.abc import AsyncGenerator, Coroutine, Iterator, Mapping
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
-from gazette.errors import InvalidInput, NotFound
+from gazette.errors import NotFound
 from gazette.journal.client import JournalClient
-from gazette.protocol import labels
+from gazette.message.catalog import resolve_topic
+from gazette.protocol import broker_pb2 as pb
+from gazette.protocol.labels import label_set
 from gazette.rpc.loops import LoopThread
 from gazette.spark.options import Options
 
@@ -62,16 +65,20 @@ class Connection:
 
         self.call(append_all())
 
-    def journals(self, *, required: bool) -> list[str]:
+    def journals(self, *, create: bool) -> list[str]:
         """The journals that the options name, in the order of their partitions."""
-        specs = [found.spec for found in self.call(self.client.list(self._options.selector))]
-        if required and not specs:
-            raise NotFound(f"{self._options.title} has no journals at {self._options.broker}")
-        for spec in specs:
-            content_type = labels.value_of(spec.labels, labels.CONTENT_TYPE)
-            if content_type != labels.JSON_LINES:
-                raise InvalidInput(
-                    f"journal {spec.name} has the {labels.CONTENT_TYPE} {content_type!r}, "
-                    f"but only {labels.JSON_LINES} is supported"
-                )
-        return [spec.name for spec in specs]
+        options = self._options
+        count = options.partitions or self._existing_partitions()
+        if options.topic and not count and not create:
+            raise NotFound(f"{options.title} has no journals at {options.broker}")
+        topic = options.as_topic(count or 1)
+        return self.call(resolve_topic(self.client, topic, create=create)).journals
+
+    def _existing_partitions(self) -> int:
+        if (topic := self._options.topic) is None:
+            return 0
+        listed = self.call(
+            self.client.list(pb.LabelSelector(include=label_set({"prefix": f"{topic}/"})))
+        )
+        partition = re.compile(re.escape(topic) + r"/part-[0-9]{3,}")
+        return sum(1 for journal in listed if partition.fullmatch(journal.spec.name))

@@ -6,7 +6,6 @@ from typing import Any
 
 from gazette.errors import InvalidInput
 from gazette.message.topic import Topic
-from gazette.protocol.selectors import parse_selector
 
 READ_OPTIONS = ("broker", "topic", "selector")
 WRITE_OPTIONS = (*READ_OPTIONS, "key", "partitions")
@@ -43,11 +42,14 @@ def parse_options(given: Mapping[str, str], known: tuple[str, ...]) -> Options:
     if ("topic" in given) == ("selector" in given):
         raise InvalidInput("give either the option 'topic' or the option 'selector'")
 
-    topic = given.get("topic")
-    selector = given.get("selector", f"topic={topic}")
-    options = Options(given["broker"], topic, selector, given.get("key"), _partitions(given))
-    options.as_topic(options.partitions or 1)
-    parse_selector(selector)
+    options = Options(
+        given["broker"],
+        given.get("topic"),
+        given.get("selector", ""),
+        given.get("key"),
+        _partitions(given),
+    )
+    options.as_topic(options.partitions or 1)  # Checks the name or the selector.
     return options
 
 

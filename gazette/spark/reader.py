@@ -64,7 +64,7 @@ def inferred_schema(options: Options) -> StructType:
 def _plan(connection: Connection) -> list[JournalRange]:
     return [
         JournalRange(journal, connection.call(connection.client.head(journal)))
-        for journal in connection.journals(required=True)
+        for journal in connection.journals(create=False)
     ]
 
 

@@ -14,7 +14,6 @@ from pyspark.sql.datasource import DataSourceArrowWriter, WriterCommitMessage
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StructType
 
-from gazette.message.catalog import resolve_topic
 from gazette.message.partitions import Partitions
 from gazette.message.publisher import Publisher
 from gazette.spark.connection import Connection
@@ -37,10 +36,7 @@ class BatchWriter(DataSourceArrowWriter):
         self._columns = schema.names
         # Resolved once, so that every task maps a key to the same journal.
         with Connection(options) as connection:
-            existing = connection.journals(required=options.topic is None)
-            topic = options.as_topic(options.partitions or len(existing) or 1)
-            partitions = connection.call(resolve_topic(connection.client, topic))
-        self._journals = list(partitions.journals)
+            self._journals = connection.journals(create=True)
 
     def write(self, iterator: Iterator[pa.RecordBatch]) -> AckIntents:
         topic = self._options.as_topic(len(self._journals))

@@ -2,11 +2,11 @@ import asyncio
 import itertools
 
 import pytest
-from gazette.message.catalog import resolve_topic
 from pyspark.sql.datasource import CaseInsensitiveDict
 
 import gazette
 from gazette.journal.client import JournalClient
+from gazette.message.catalog import resolve_topic
 from gazette.spark.source import GazetteDataSource
 from tests.support.dev import DevProcess
 from tests.support.spark import spark
@@ -19,9 +19,9 @@ NUMBERS = itertools.count()
 class Scratch:
     """A topic name that no other test uses, and ways to reach it without Spark."""
 
-    def __init__(self, broker):
+    def __init__(self, broker, name=None):
         self.broker = broker
-        self.name = f"rows-{next(NUMBERS)}"
+        self.name = name or f"rows-{next(NUMBERS)}"
         self.options = {"broker": broker, "topic": self.name}
         self.journal = f"{self.name}/part-000"
 

@@ -1,15 +1,19 @@
 """The data source inside real Spark."""
 
+import asyncio
 import datetime
 import decimal
 import json
 import sys
 
 import pytest
+from pyspark import TaskContext
 from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
 import gazette
+from gazette.journal.client import JournalClient
+from tests.support.waiting import wait_until
 
 
 class Click(gazette.Message):
@@ -76,28 +80,20 @@ def test_values_of_each_json_type_survive_the_round_trip(spark, topic):
 
 
 def test_a_task_that_fails_after_appending_and_is_retried_counts_once(spark, topic):
-    def fail_first_attempt(batches):
-        import asyncio
-        import time
+    broker, journal = topic.broker, topic.journal
 
-        from pyspark import TaskContext
-
-        from gazette.journal.client import JournalClient
-
+    @F.udf("string", useArrow=False)
+    def padding(number):
         async def head():
             async with JournalClient(broker) as client:
                 return await client.head(journal)
 
-        yield from batches
-        if TaskContext.get().attemptNumber() == 0:
-            deadline = time.monotonic() + 60
-            while not asyncio.run(head()) and time.monotonic() < deadline:
-                time.sleep(0.05)
+        if number == 59_999 and TaskContext.get().attemptNumber() == 0:
+            wait_until(lambda: asyncio.run(head()), "the first attempt's append")
             raise RuntimeError("the first attempt fails")
+        return "x" * 100
 
-    broker, journal = topic.broker, topic.journal
-    rows = spark.range(60_000, numPartitions=1).withColumn("padding", F.repeat(F.lit("x"), 100))
-    write(rows.mapInArrow(fail_first_attempt, rows.schema), topic)
+    write(spark.range(60_000, numPartitions=1).withColumn("padding", padding("id")), topic)
 
     assert topic.raw().count(b'"id":0,') == 2
     read = spark.read.format("gazette").schema("id long").load(**topic.options)

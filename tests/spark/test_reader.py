@@ -1,11 +1,16 @@
+import asyncio
 import datetime
+import os
 
 import pytest
 from pyspark.sql import types as T
 
+import gazette
 from gazette.errors import DataError, InvalidInput
 from gazette.message.publisher import Publisher
 from gazette.message.sequencer import Sequencer
+from tests.spark.conftest import Scratch
+from tests.support.dev import in_process_dev
 
 N = T.StructType().add("n", T.LongType())
 N_AND_TEXT = T.StructType().add("n", T.LongType()).add("text", T.StringType())
@@ -112,6 +117,25 @@ def test_a_line_past_the_limit_fails(topic):
 
     with pytest.raises(DataError, match="offset 8: the line is over the limit of 16 MiB"):
         topic.read(N)
+
+
+async def test_a_gap_fails_the_read(tmp_path):
+    for n in range(3):  # Each stop persists a fragment.
+        async with (
+            in_process_dev(tmp_path) as dev,
+            gazette.AsyncClient(dev.broker_endpoint) as client,
+        ):
+            await client.publish(gazette.Topic("holed", dict), {"n": n})
+    _, middle, last = sorted(tmp_path.rglob("*.gz"))
+    middle.unlink()
+    os.utime(last, (1e9, 1e9))  # A broker takes a recent hole for an upload in progress.
+    begin, end = (int(offset, 16) for offset in middle.name.split("-")[:2])
+
+    async with in_process_dev(tmp_path) as dev:
+        with pytest.raises(
+            DataError, match=f"holed/part-000 has a gap from offset {begin} to {end}"
+        ):
+            await asyncio.to_thread(Scratch(dev.broker_endpoint, "holed").read, N)
 
 
 def test_a_schema_is_inferred_from_every_message_of_every_journal(topic):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import socket
 import subprocess
 import sys
@@ -20,7 +19,7 @@ from gazette.errors import Unavailable
 APPLICATION = "examples.word_count.app:WordCount"
 PROJECT = Path(__file__).resolve().parents[3]
 CONSUMERS = ("consumer-a", "consumer-b")
-LEASE_SECONDS = 3
+LEASE_SECONDS = 5
 PATIENCE_SECONDS = 120
 POLL_SECONDS = 0.05
 
@@ -109,7 +108,6 @@ class Cluster:
             self._running[name] = subprocess.Popen(
                 [sys.executable, "-m", "gazette.cli", *command, *flags],
                 cwd=PROJECT,
-                env=os.environ | {"TMPDIR": str(self._workspace.folder)},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -17,7 +17,7 @@ import gazette
 from examples.word_count import jobs
 from examples.word_count.app import PARTITIONS, WordCount, counts, words
 from examples.word_count.demo import report
-from examples.word_count.demo.cluster import LEASE_SECONDS, Cluster, ShardStatus
+from examples.word_count.demo.cluster import Cluster, ShardStatus
 from examples.word_count.demo.local_spark import start_spark
 from examples.word_count.demo.workspace import Workspace
 from gazette.journal.client import JournalClient
@@ -62,7 +62,7 @@ class Story:
         top = await asyncio.to_thread(report.commonest, compared)
         self.say(f"\nThe {len(top)} commonest {self.unit}:\n{report.table(top)}\n")
         await self.show_queries(top[0][0])
-        self.say(f"Take-over took {take_over:.2f} s, with a lease of {LEASE_SECONDS} s.")
+        self.say(f"Take-over took {take_over:.2f} s, from the kill until every shard answered.")
         return await asyncio.to_thread(report.verdict, compared, self.say)
 
     def read_texts(self, texts: Path) -> tuple[SparkSession, DataFrame]:

@@ -19,6 +19,8 @@ PR_SET_CHILD_SUBREAPER = 36
 class Workspace:
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="word-count-"))
+        # A killed process cannot remove its temporary files, so all of them go in here.
+        tempfile.tempdir = os.environ["TMPDIR"] = str(self.folder)
         # Our own copies of the screen, as the usual descriptors will lead to a log.
         self._out = open(os.dup(1), "w", errors="backslashreplace")  # noqa: SIM115
         self._err = open(os.dup(2), "w", errors="backslashreplace")  # noqa: SIM115

@@ -54,10 +54,10 @@ class PeerStream:
 
     async def run(self) -> None:
         """Returns once the peer has answered everything up to finish(); else raises Unavailable."""
-        call = JournalStub(self._channel).Replicate()  # type: ignore[call-arg]
+        call = JournalStub(self._channel).Replicate()
         sending = asyncio.create_task(self._send_all(call))
         try:
-            while (response := await call.read()) is not grpc.aio.EOF:
+            while isinstance(response := await call.read(), pb.ReplicateResponse):
                 if not self._expected:
                     raise Unavailable(f"broker {self.name} sent a response that nobody asked for")
                 self._expected.popleft()(response)

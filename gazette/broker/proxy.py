@@ -5,7 +5,7 @@ import contextlib
 import copy
 import random
 from collections.abc import AsyncGenerator, Iterator
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar
 
 import grpc
 
@@ -29,7 +29,7 @@ async def append(
     forwarded = _with_header(request, header)
     forwarded.header.process_id.CopyFrom(header.route.members[primary])
     with _peer(resolver, header.route, primary) as stub:
-        call = stub.Append()  # type: ignore[call-arg]
+        call = stub.Append()
         try:
             # The primary may answer before it has read everything.
             with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
@@ -90,6 +90,6 @@ def _peer(resolver: Resolver, route: pb.Route, index: int) -> Iterator["JournalA
     if member == resolver.identity or not endpoint:
         raise Unavailable(f"broker {member.suffix} is leaving the cluster")
     try:
-        yield cast("JournalAsyncStub", JournalStub(resolver.channels.get(endpoint)))
+        yield JournalStub(resolver.channels.get(endpoint))
     except grpc.RpcError as error:
         raise from_rpc_error(error, f"broker {member.suffix} ({endpoint})") from None

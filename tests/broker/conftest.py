@@ -1,0 +1,28 @@
+import itertools
+
+import pytest
+
+from gazette.rpc.loops import LoopThread
+from tests.broker.calls import Calls
+from tests.support.dev import in_process_dev
+
+_serials = itertools.count()
+
+
+@pytest.fixture(scope="package")
+def cluster(tmp_path_factory):
+    thread, cluster = LoopThread(), in_process_dev(tmp_path_factory.mktemp("broker"))
+    yield thread.call(cluster.__aenter__())
+    thread.call(cluster.__aexit__())
+    thread.close()
+
+
+@pytest.fixture
+async def calls(cluster):
+    async with Calls(cluster.broker_endpoint) as calls:
+        yield calls
+
+
+@pytest.fixture
+def name():
+    return f"tests/journal-{next(_serials)}"

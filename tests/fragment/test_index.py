@@ -1,0 +1,44 @@
+from gazette.fragment.index import GAP_IS_PERMANENT_AFTER, Index
+from gazette.fragment.names import Fragment
+
+NOW = 1_000_000
+
+
+def local(begin, end):
+    return Fragment("a/bc", begin, end)
+
+
+def stored(begin, end, age=0):
+    return Fragment("a/bc", begin, end, store="file:///", mod_time=NOW - age)
+
+
+def test_a_local_fragment_stays_until_listed_ones_cover_it_together():
+    index = Index()
+    index.add_local(local(0, 10), "file")
+    index.replace_persisted([stored(0, 6)])
+    assert index.find(0, NOW) == (0, local(0, 10))
+    assert index.file_of(local(0, 10)) == "file"
+
+    index.replace_persisted([stored(0, 6), stored(5, 10)])
+    assert index.local_count == 0
+    assert index.find(5, NOW) == (5, stored(5, 10))
+
+
+def test_a_read_jumps_only_gaps_that_no_upload_can_fill():
+    old = stored(50, 60, age=GAP_IS_PERMANENT_AFTER + 1)
+    index = Index()
+    index.replace_persisted([stored(10, 20), stored(30, 40), old])
+    index.add_local(local(70, 80), "file")
+
+    assert index.find(0, NOW) == (10, stored(10, 20))
+    assert index.find(20, NOW) == (20, None)
+    assert index.find(40, NOW) == (50, old)
+    assert index.find(60, NOW) == (60, None)
+    assert index.find(80, NOW) == (80, None)
+
+
+def test_a_read_skips_fragments_stored_before_a_time():
+    index = Index()
+    index.replace_persisted([stored(0, 10, age=100), stored(10, 20, age=10)])
+    assert index.find(0, NOW, begin_mod_time=NOW - 50) == (10, stored(10, 20, age=10))
+    assert index.find(0, NOW, begin_mod_time=NOW) == (20, None)

@@ -40,6 +40,17 @@ class Inbox:
         self._room.set()
         return chunks
 
+    async def check_reaches(self, journal: str, consumed: int) -> None:
+        """A journal that was deleted and made again would otherwise be skipped in silence."""
+        if not consumed or consumed <= await self._client.head(journal):
+            return
+        # A read may be served by a replica that lags; an append learns the true head.
+        if consumed > (head := (await self._client.append(journal)).commit.end):
+            raise DataError(
+                f"journal {journal} ends at {head}, but this shard has consumed up to {consumed}; "
+                "restore its fragments, or give the application a new name to start afresh"
+            )
+
     async def follow(self, journal: str, offset: int) -> None:
         async with contextlib.aclosing(self._client.read(journal, offset, block=True)) as chunks:
             async for chunk in chunks:

@@ -11,6 +11,7 @@ from gazette.consumer.query_desk import QueryDesk
 from gazette.consumer.scheme import ShardAssignment, recovery_log_of
 from gazette.consumer.status import StatusReporter
 from gazette.consumer.stored_hints import StoredHints
+from gazette.consumer.tasks import first_cause, running, uninterrupted
 from gazette.consumer.tenure import Runtime, Tenure
 from gazette.errors import Fenced, GazetteError, Unavailable
 from gazette.protocol.consumer_pb2 import ReplicaStatus, ShardSpec
@@ -18,6 +19,10 @@ from gazette.recoverylog.player import Player, Recovered
 from gazette.rpc.backoff import Backoff
 
 _log = logging.getLogger(__name__)
+
+_EXPLAIN_SECONDS = 1.0
+_LONGEST_BACKOFF_SECONDS = 5.0
+_REMOVAL_SECONDS = 10.0
 
 
 class Replica:
@@ -27,7 +32,9 @@ class Replica:
         self._assignment = assignment
         self._promoted = asyncio.Event()
         self._tenure: Tenure | None = None
-        self._backoff = Backoff()
+        self._backoff = Backoff(longest=_LONGEST_BACKOFF_SECONDS)
+        self._setback = ""
+        self.dismissed = False
         self.status = StatusReporter(runtime.view, lambda: self._assignment)
         self.update(spec, assignment)
 
@@ -55,37 +62,41 @@ class Replica:
         return loop.queries if loop else None
 
     async def run(self) -> None:
-        """Until cancelled. A failed replica stays, to go on saying why."""
+        """Until `dismissed` is set and the task cancelled. A failed one stays, to say why."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.status.run())
-            note = ""
+            tasks.create_task(self._explain_waits())
             while True:
                 try:
-                    await self._live(note)
+                    await self._live()
                 except Exception as raised:
                     error = first_cause(raised)
+                # A task group that fails while it is being cancelled raises only the failure.
+                if self.dismissed:
+                    raise asyncio.CancelledError
                 if not isinstance(error, Unavailable | Fenced):
                     self._fail(error)
                     return
-                note = f"recovering again after: {error}"
-                _log.warning("shard %s is %s", self._spec.id, note)
-                self.status.report(ReplicaStatus.BACKFILL, note)
+                self._setback = f"recovering again after: {error}"
+                self.status.report(ReplicaStatus.BACKFILL)
+                self._explain()
                 await self._backoff.wait()
 
-    async def _live(self, note: str) -> None:
+    async def _live(self) -> None:
         # Never reused: after any failure, local files may be ahead of the log.
         directory = Path(tempfile.mkdtemp(dir=self._runtime.directory))
         try:
-            if note:
+            if self._setback:
                 await self._confirm_assignment()
-            recovered = await self._stand_by(directory, note)
+            recovered = await self._stand_by(directory)
             self._tenure = Tenure(
                 self._runtime, lambda: self._spec, self._assignment, directory, recovered
             )
-            await self._tenure.run(self._report_primary)
+            await self._tenure.run(lambda: self._reach(ReplicaStatus.PRIMARY))
         finally:
             self._tenure = None
-            await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
+            removal = asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
+            await uninterrupted(removal, _REMOVAL_SECONDS)
 
     async def _confirm_assignment(self) -> None:
         # Our view may be stale, and a deposed primary must not fence its successor in turn.
@@ -94,39 +105,52 @@ class Replica:
         if held is None or held.create_revision != assignment.create_revision:
             raise Fenced(f"its assignment to {assignment.suffix} has ended")
 
-    async def _stand_by(self, directory: Path, note: str) -> Recovered | None:
+    async def _stand_by(self, directory: Path) -> Recovered | None:
         """Follow the recovery log until promoted, then take it over."""
         if recovery_log_of(self._spec) is None:
-            self.status.report(ReplicaStatus.STANDBY, note)
+            self._reach(ReplicaStatus.STANDBY)
             await self._promoted.wait()
             return None
-        self.status.report(ReplicaStatus.BACKFILL, note)
+        self.status.report(ReplicaStatus.BACKFILL)
         hints = await StoredHints(self._runtime.view.etcd, self._spec).best()
         player = Player(self._runtime.client, hints, directory)
 
         async def report_standby() -> None:
             await player.tailing.wait()
-            self.status.report(ReplicaStatus.STANDBY, note)
+            self._reach(ReplicaStatus.STANDBY)
 
         async def hand_off() -> None:
             await self._promoted.wait()
             player.hand_off()
 
-        async with asyncio.TaskGroup() as tasks:
-            reporting = tasks.create_task(report_standby())
-            tasks.create_task(hand_off())
-            recovered = await player.play()
-            reporting.cancel()
-        return recovered
+        async with running(report_standby(), hand_off()):
+            return await player.play()
 
-    def _report_primary(self, note: str) -> None:
-        if self.status.current.code != ReplicaStatus.PRIMARY:
-            _log.info("shard %s is primary here", self._spec.id)
-        elif not note:
-            self._backoff.reset()  # It has stayed up since the last report.
-        elif note != self.status.current.note:
+    def _reach(self, code: ReplicaStatus.Code.ValueType) -> None:
+        _log.info("shard %s is %s here", self._spec.id, ReplicaStatus.Code.Name(code))
+        if code == ReplicaStatus.PRIMARY or not self._promoted.is_set():
+            self._setback = ""
+        self.status.report(code)
+        self._explain()
+
+    async def _explain_waits(self) -> None:
+        while self.status.current.code != ReplicaStatus.FAILED:
+            self._explain()
+            await asyncio.sleep(_EXPLAIN_SECONDS)
+            if self.status.current.code == ReplicaStatus.PRIMARY and not self._setback:
+                self._backoff.reset()
+
+    def _explain(self) -> None:
+        journals = [recovery_log_of(self._spec) or ""]
+        if self._tenure is not None:
+            journals += [source.journal for source in self._spec.sources]
+            journals += [
+                j for topic in self._runtime.wiring.outputs.values() for j in topic.journals
+            ]
+        stall = next(filter(None, map(self._runtime.client.stalls.of, journals)), "")
+        note = stall or self._setback or (self._tenure.explain_wait() if self._tenure else "")
+        if self.status.explain(note) and note:
             _log.warning("shard %s: %s", self._spec.id, note)
-        self.status.report(ReplicaStatus.PRIMARY, note)
 
     def _fail(self, error: BaseException) -> None:
         if isinstance(error, GazetteError):
@@ -135,10 +159,3 @@ class Replica:
             text = "".join(traceback.format_exception(error))
         _log.error("shard %s failed: %s", self._spec.id, text)
         self.status.fail(text)
-
-
-def first_cause(error: BaseException) -> BaseException:
-    """Task groups wrap the failure that ended them."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error

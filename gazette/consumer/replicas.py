@@ -29,6 +29,8 @@ class Replicas:
                 await asyncio.Future()
             finally:
                 self._tasks = None
+                for replica, _ in self._running.values():
+                    replica.dismissed = True
 
     def _reconcile(self, shard_ids: set[str]) -> None:
         if self._tasks is None:
@@ -42,6 +44,7 @@ class Replicas:
                 if item and assignment and replica.continues_as(item.spec, assignment):
                     replica.update(item.spec, assignment)
                     continue
+                replica.dismissed = True
                 task.cancel()
                 del self._running[shard_id]
             if item and assignment:

@@ -2,8 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import Any
+from collections.abc import Callable
 
 from gazette.allocator.membership import Membership
 from gazette.allocator.view import ClusterView
@@ -13,10 +12,10 @@ from gazette.consumer.http import ConsumerRoutes
 from gazette.consumer.provision import etcd_root, provision
 from gazette.consumer.query_client import QueryClient
 from gazette.consumer.query_router import QueryRouter
-from gazette.consumer.replica import first_cause
 from gazette.consumer.replicas import Replicas
 from gazette.consumer.scheme import ShardScheme
 from gazette.consumer.scratch import scratch_directory
+from gazette.consumer.tasks import first_cause, running
 from gazette.consumer.tenure import Runtime
 from gazette.consumer.threads import Turns
 from gazette.consumer.wiring import AnyApplication, wire
@@ -67,7 +66,7 @@ class Consumer:
             stack.push_async_callback(etcd.close)
             view = ClusterView(etcd, etcd_root(self._application.name), ShardScheme())
             await view.load()
-            await stack.enter_async_context(_running(view.watch()))
+            await stack.enter_async_context(running(view.watch()))
             await provision(wiring, view, impatient)
         client = JournalClient(config.broker, zone=self.id.zone, patience=None)
         stack.push_async_callback(client.close)
@@ -97,15 +96,5 @@ class Consumer:
             await stop.wait()
             membership.exit()
 
-        async with _running(replicas.run(), announce(), exit_on_stop()):
+        async with running(replicas.run(), announce(), exit_on_stop()):
             await membership.run()
-
-
-@contextlib.asynccontextmanager
-async def _running(*coroutines: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """Run them beside the block. Their failure ends it, and its end cancels them."""
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(coroutine) for coroutine in coroutines]
-        yield
-        for task in tasks:
-            task.cancel()

@@ -22,8 +22,14 @@ class StatusReporter:
         self._changed = asyncio.Event()
         self.current = ReplicaStatus()
 
-    def report(self, code: ReplicaStatus.Code.ValueType, note: str = "") -> None:
-        self._set(ReplicaStatus(code=code, note=_fit(note)))
+    def report(self, code: ReplicaStatus.Code.ValueType) -> None:
+        self._set(ReplicaStatus(code=code, note=self.current.note))
+
+    def explain(self, note: str) -> bool:
+        """Say what the replica waits for. Returns whether that is news."""
+        before = self.current
+        self._set(ReplicaStatus(code=before.code, errors=before.errors, note=_fit(note)))
+        return self.current != before
 
     def fail(self, error: str) -> None:
         self._set(ReplicaStatus(code=ReplicaStatus.FAILED, errors=[_fit(error)]))

@@ -12,6 +12,7 @@ from gazette.consumer.processor import Processor
 from gazette.consumer.scheme import ShardAssignment, ShardView, recovery_log_of
 from gazette.consumer.shard import Shard
 from gazette.consumer.stored_hints import StoredHints
+from gazette.consumer.tasks import uninterrupted
 from gazette.consumer.threads import ShardThread, Turns
 from gazette.consumer.transaction_loop import TransactionLoop
 from gazette.consumer.wiring import Wiring
@@ -27,7 +28,9 @@ from gazette.recoverylog.writer import LogWriter
 _log = logging.getLogger(__name__)
 
 _HINT_SECONDS = 10.0
-_SLOW_COMMIT_SECONDS = 5.0
+_LONG_WAIT_SECONDS = 5.0
+# Application code that is stuck must not keep its process from exiting.
+_CLOSE_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -70,22 +73,41 @@ class Tenure:
         self._processor: Processor | None = None
         self.transactions: TransactionLoop | None = None
 
-    async def run(self, report: Callable[[str], None]) -> None:
-        """Ends only by failure or cancellation. `report` gets what the shard waits for, if any."""
+    async def run(self, on_started: Callable[[], None]) -> None:
+        """Ends only by failure or cancellation, and with the store closed."""
         try:
-            await self._serve(report)
+            await self._serve(on_started)
         finally:
             self.transactions = None
-            # Appends end first: the store's thread may be waiting for room in their queues.
-            if self._log is not None:
-                self._log.close()
-            await self._appender.close()
-            try:
-                await self._thread.run(self._close_store)
-            finally:
-                self._thread.close()
+            await uninterrupted(self._close(), _CLOSE_SECONDS)
 
-    async def _serve(self, report: Callable[[str], None]) -> None:
+    def explain_wait(self) -> str:
+        """What the shard has been waiting on for too long, if anything."""
+        if place := self._thread.stuck_at(_LONG_WAIT_SECONDS):
+            return f"it has been in {place} for over {_LONG_WAIT_SECONDS:g}s"
+        commit = self.transactions.last_commit if self.transactions else None
+        if commit is None or commit.complete.done():
+            return ""
+        if time.monotonic() - commit.started_at < _LONG_WAIT_SECONDS:
+            return ""
+        journals = [journal for journal, ack in commit.acks.items() if not ack.done()]
+        journals += [] if commit.durable.done() else [self._log_name]
+        return (
+            f"a commit waits for appends to {', '.join(journals)}; "
+            f"check the brokers at {self._runtime.client.address}"
+        )
+
+    async def _close(self) -> None:
+        # Appends end first: the store's thread may be waiting for room in their queues.
+        if self._log is not None:
+            self._log.close()
+        await self._appender.close()
+        try:
+            await self._thread.run(self._close_store)
+        finally:
+            self._thread.close()
+
+    async def _serve(self, on_started: Callable[[], None]) -> None:
         client = self._runtime.client
         handed_over = self._recorder.hints() if self._recorder else None
         processor = await self._thread.run(self._open_store)
@@ -95,8 +117,8 @@ class Tenure:
         committer = Committer(self._thread, self._appender, self._log, self._log_name)
         loop = TransactionLoop(self._spec, client, self._thread, processor, committer)
         self.transactions = loop
+        on_started()
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._explain_waits(loop, report))
             if handed_over is not None:
                 tasks.create_task(self._keep_hints(handed_over))
             await loop.run()
@@ -139,18 +161,3 @@ class Tenure:
             except Unavailable as error:
                 _log.warning("cannot store the hints of shard %s: %s", self._shard.id, error)
             await asyncio.sleep(_HINT_SECONDS)
-
-    async def _explain_waits(self, loop: TransactionLoop, report: Callable[[str], None]) -> None:
-        while True:
-            commit, note = loop.last_commit, ""
-            if time.monotonic() - commit.started_at > _SLOW_COMMIT_SECONDS and (
-                not commit.complete.done()
-            ):
-                journals = [j for j, ack in commit.acks.items() if not ack.done()]
-                journals += [] if commit.durable.done() else [self._log_name]
-                note = (
-                    f"a commit waits for appends to {', '.join(journals)}; "
-                    f"check the brokers at {self._runtime.client.address}"
-                )
-            report(note)
-            await asyncio.sleep(1.0)

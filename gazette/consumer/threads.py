@@ -3,8 +3,11 @@
 import asyncio
 import contextlib
 import queue
+import sys
+import sysconfig
 import threading
 import time
+import traceback
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -58,7 +61,9 @@ class ShardThread:
         self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
         self._calls = queue.SimpleQueue()
         # A daemon, unlike an executor's thread: stuck application code cannot block the exit.
-        threading.Thread(target=self._serve, name=f"shard {name}", daemon=True).start()
+        self._thread = threading.Thread(target=self._serve, name=f"shard {name}", daemon=True)
+        self._busy_since: float | None = None
+        self._thread.start()
 
     async def run(self, call: Callable[[], T]) -> T:
         async with self._turns.take():
@@ -69,9 +74,26 @@ class ShardThread:
     def close(self) -> None:
         self._calls.put(None)
 
+    def stuck_at(self, seconds: float) -> str:
+        """Where the thread is, if its present call began more than that long ago."""
+        since = self._busy_since
+        frame = sys._current_frames().get(self._thread.ident or 0)
+        if since is None or frame is None or time.monotonic() - since < seconds:
+            return ""
+        frames = traceback.extract_stack(frame)
+        # The innermost frame outside the standard library says the most.
+        place = next((f for f in frames[::-1] if not _is_standard(f.filename)), frames[-1])
+        return f"{place.name} ({place.filename}, line {place.lineno})"
+
     def _serve(self) -> None:
         while (entry := self._calls.get()) is not None:
+            self._busy_since = time.monotonic()
             _settle(*entry)
+            self._busy_since = None
+
+
+def _is_standard(filename: str) -> bool:
+    return filename.startswith(sysconfig.get_path("stdlib")) and "-packages" not in filename
 
 
 def _settle(future: Future[T], call: Callable[[], T]) -> None:

@@ -45,6 +45,8 @@ class TransactionLoop:
         try:
             async with asyncio.TaskGroup() as tasks:
                 for journal in sequencer.read_through():
+                    saved = self._processor.restored.sources.get(journal)
+                    await self._inbox.check_reaches(journal, saved.read_through if saved else 0)
                     tasks.create_task(self._inbox.follow(journal, sequencer.read_offset(journal)))
                 while True:
                     await self._step()

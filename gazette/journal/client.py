@@ -11,7 +11,7 @@ from gazette.errors import NotFound
 from gazette.journal.appending import CHUNK_BYTES, SMALL_CHUNK_BYTES, append_once, validate_append
 from gazette.journal.peer import Peer
 from gazette.journal.reading import Chunk, Reader
-from gazette.journal.retries import Retries, Setback
+from gazette.journal.retries import Retries, Setback, Stalls
 from gazette.journal.routing import Router
 from gazette.journal.statuses import raise_for_status
 from gazette.protocol import broker_pb2 as pb
@@ -41,6 +41,7 @@ class JournalClient:
         patience: float | None = 10.0,
     ) -> None:
         self.address = address
+        self.stalls = Stalls()
         self._patience = patience
         self._router = Router(address, security, zone)
 
@@ -215,13 +216,17 @@ class JournalClient:
         if offset == -1:
             # Fixed once, or a read that resumed would skip what was appended meanwhile.
             request.offset = await self.head(journal)
-        reader = Reader(self._router, request, self._failure(f"read {journal}"), self._patience)
+        what = self._failure(f"read {journal}")
+        reader = Reader(self._router, request, what, self._retries(what, journal))
         async with contextlib.aclosing(reader.chunks()) as chunks:
             async for chunk in chunks:
                 yield chunk
 
     def _failure(self, action: str) -> str:
         return f"cannot {action} through the broker at {self.address}"
+
+    def _retries(self, what: str, journal: str) -> Retries:
+        return Retries(what, self._patience, lambda text: self.stalls.note(journal, text))
 
     async def _persist(
         self,
@@ -232,7 +237,7 @@ class JournalClient:
         writing: bool = False,
     ) -> T:
         what = self._failure(action)
-        retries = Retries(what, self._patience)
+        retries = self._retries(what, journal)
         while True:
             peer = self._router.peer_for(journal, writing=writing)
             try:

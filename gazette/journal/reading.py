@@ -35,7 +35,7 @@ class Reader:
     """
 
     def __init__(
-        self, router: Router, request: pb.ReadRequest, what: str, patience: float | None
+        self, router: Router, request: pb.ReadRequest, what: str, retries: Retries
     ) -> None:
         self._router = router
         self._journal = request.journal
@@ -43,7 +43,7 @@ class Reader:
         self._end = request.end_offset
         self._follow = request.block
         self._what = what
-        self._retries = Retries(what, patience)
+        self._retries = retries
         self._at_head = False
 
     async def chunks(self) -> AsyncGenerator[Chunk, None]:

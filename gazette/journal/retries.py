@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 
 from gazette.errors import Unavailable
 from gazette.rpc.backoff import Backoff
@@ -10,6 +11,7 @@ _log = logging.getLogger(__name__)
 
 _FIRST_WARNING_SECONDS = 3.0
 _WARNING_INTERVAL_SECONDS = 30.0
+_LONGEST_ATTEMPT_SECONDS = 7.0
 
 
 class Setback(Exception):
@@ -20,11 +22,26 @@ class Setback(Exception):
         self.lasted = lasted
 
 
+class Stalls:
+    """Why journals are being retried just now, for whoever must explain a wait."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, tuple[float, str]] = {}
+
+    def note(self, journal: str, text: str) -> None:
+        self._latest[journal] = (time.monotonic(), text)
+
+    def of(self, journal: str) -> str:
+        noted_at, text = self._latest.get(journal, (0.0, ""))
+        return text if time.monotonic() - noted_at < _LONGEST_ATTEMPT_SECONDS else ""
+
+
 class Retries:
     """Paces one operation's attempts. With no `patience` it never gives up, but warns."""
 
-    def __init__(self, what: str, patience: float | None) -> None:
+    def __init__(self, what: str, patience: float | None, on_stall: Callable[[str], None]) -> None:
         self._what = what
+        self._on_stall = on_stall
         self._patience = patience
         self._backoff = Backoff()
         self._failing_since: float | None = None
@@ -40,6 +57,8 @@ class Retries:
         if self._patience is None and failing_for >= self._warn_after:
             self._warn_after = failing_for + _WARNING_INTERVAL_SECONDS
             _log.warning("%s: %s; still trying after %.0f s", self._what, setback, failing_for)
+        if failing_for >= _FIRST_WARNING_SECONDS:
+            self._on_stall(f"{self._what}: {setback}")
         await self._backoff.wait()
 
     def made_progress(self) -> None:

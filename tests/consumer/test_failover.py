@@ -1,14 +1,14 @@
 """Real processes lose their shards in mid-stream. State and outputs must stay exact."""
 
 import contextlib
-import socket
 import threading
 from collections import Counter
 
 import gazette
 from tests.support import apps
 from tests.support.apps import Click
-from tests.support.consumers import ConsumerProcess, assert_each_total_once, free_port, shards_at
+from tests.support.consumers import ConsumerProcess, assert_each_total_once, shards_at
+from tests.support.ports import free_port, is_free
 from tests.support.waiting import wait_until
 
 USERS = [f"user-{n}" for n in range(40)]
@@ -115,7 +115,7 @@ def test_terminated_primary_hands_over_and_exits_cleanly(dev, tmp_path):
 
 
 def test_workers_are_separate_members_on_consecutive_ports(dev, tmp_path):
-    port = next(p for p in iter(free_port, None) if _is_free(p + 1))
+    port = free_port(2)
     reference = "tests.support.apps:Workers"
     with ConsumerProcess(
         reference, dev.broker, dev.etcd, tmp_path, "pool", "--workers=2", port=port
@@ -125,12 +125,4 @@ def test_workers_are_separate_members_on_consecutive_ports(dev, tmp_path):
         assert len(shards_at(f"http://127.0.0.1:{port + 1}")) == 2
         pool.process.terminate()
         assert pool.process.wait(60) == 0
-    assert _is_free(port) and _is_free(port + 1)
-
-
-def _is_free(port):
-    try:
-        socket.create_server(("127.0.0.1", port)).close()
-    except OSError:
-        return False
-    return True
+    assert is_free(port) and is_free(port + 1)

@@ -9,8 +9,9 @@ import pytest
 
 import gazette
 from tests.support.apps import Click
-from tests.support.consumers import ROOT, ConsumerProcess, free_port
+from tests.support.consumers import ROOT, ConsumerProcess
 from tests.support.dev import DevProcess
+from tests.support.ports import free_port
 from tests.support.vectors import shared_path
 
 APP = """

@@ -4,14 +4,14 @@ import asyncio
 import threading
 
 import pytest
-from gazette.message.catalog import resolve_topic
 
 import gazette
 from gazette.journal.client import JournalClient
+from gazette.message.catalog import resolve_topic
 from gazette.message.publisher import Publisher
 from gazette.protocol.broker_pb2 import ApplyRequest
 from tests.support.apps import Click, Total, counter
-from tests.support.consumers import assert_each_total_once, failure_of, running
+from tests.support.consumers import assert_each_total_once, failure_of, running, shards_at
 from tests.support.waiting import eventually
 
 
@@ -195,6 +195,38 @@ async def test_exit_in_application_code_fails_only_its_shard(dev):
     async with running(Exits, dev) as client:
         await client.publish(Exits.clicks, Click("ann"))
         assert "SystemExit(3)" in await failure_of(client)
+
+
+async def test_stuck_application_code_is_named_in_the_status(dev):
+    release = threading.Event()
+
+    class Stuck(counter("stuck")):
+        def consume(self, txn, click):
+            release.wait(120)
+
+    async def notes():
+        return (await asyncio.to_thread(shards_at, client.endpoint))[0]["notes"]
+
+    async with running(Stuck, dev) as client:
+        await client.publish(Stuck.clicks, Click("ann"))
+        [note] = await eventually(notes, "a note")
+        release.set()
+    assert f"consume ({__file__}, line" in note
+
+
+async def test_source_that_was_made_again_fails_the_shard(dev, journals):
+    application = counter("remade")
+    async with running(application, dev) as client:
+        position = await client.publish(application.clicks, Click("ann"))
+        await client.query(application.everything, after=position)
+    [(journal, consumed)] = position.items()
+    await journals.apply([ApplyRequest.Change(delete=journal, expect_mod_revision=-1)])
+    for fragment in dev.directory.glob(f"fragments/{journal}/*"):
+        fragment.unlink()
+    async with running(application, dev) as client:
+        assert f"ends at 0, but this shard has consumed up to {consumed}" in await failure_of(
+            client
+        )
 
 
 async def test_blocked_shards_do_not_hold_up_the_others(dev):

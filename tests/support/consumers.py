@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import signal
-import socket
 import subprocess
 import sys
 import urllib.request
@@ -14,6 +13,7 @@ from pathlib import Path
 import gazette
 from gazette.consumer.config import ConsumerConfig
 from gazette.consumer.service import Consumer
+from tests.support.ports import free_port
 from tests.support.waiting import eventually, wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -33,11 +33,6 @@ def http_get(url):
 
 def shards_at(address):
     return json.loads(http_get(f"{address}/debug/shards")[1])
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextlib.asynccontextmanager

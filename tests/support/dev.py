@@ -1,16 +1,14 @@
 """`gazette dev` for tests: in this process, or as a real one that can be killed."""
 
-import random
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
 import urllib.request
-from contextlib import ExitStack
 from pathlib import Path
 
 from gazette.broker.dev import DevCluster
+from tests.support.ports import free_port
 from tests.support.waiting import DEADLINE, wait_until
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -19,20 +17,6 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 def in_process_dev(tmp_path):
     """Use with `async with`."""
     return DevCluster(Path(tmp_path) / "dev", port=0, etcd_port=0)
-
-
-def consecutive_free_ports(count):
-    """The first of them. They lie below the range from which the system picks ports."""
-    for _ in range(100):
-        first = random.SystemRandom().randrange(12000, 30000)
-        try:
-            with ExitStack() as stack:
-                for port in range(first, first + count):
-                    stack.enter_context(socket.socket()).bind(("127.0.0.1", port))
-        except OSError:
-            continue
-        return first
-    raise AssertionError("found no free ports")
 
 
 def is_ready(url):
@@ -48,7 +32,7 @@ class DevProcess:
 
     def __init__(self, directory, app=None, *, cwd=None, env=None):
         self.directory = Path(directory)
-        port = consecutive_free_ports(3)
+        port = free_port(3)
         self.broker, self.consumer, self.etcd = (f"http://127.0.0.1:{port + i}" for i in range(3))
         self.command = [sys.executable, "-m", "gazette.cli", "dev", *([app] if app else [])]
         self.command += [f"--dir={self.directory}", f"--port={port}", f"--etcd-port={port + 2}"]

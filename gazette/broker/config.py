@@ -22,9 +22,21 @@ class BrokerConfig:
     default_replication: int = 3
     default_stores: Sequence[str] = ()
     file_root: Path | None = None
+    file_only: bool = False  # Whether every store stands for file:///.
     # Spools here are synced before each acknowledgement and resumed at the next start.
     # Only for a broker that is alone in its cluster.
     spool_folder: Path | None = None
+    max_append_rate: int = 0  # Bytes a second for each journal; 0 is unlimited.
+    min_append_rate: int = 64 << 10
+    max_message_size: int = 4 << 20
+    auto_suspend: bool = False
+    allowed_origins: Sequence[str] = ()
+    debug_port: int | None = None
+    debug_private: bool = False  # Whether /debug is kept off the main port.
     append_patience: float = 10.0  # Seconds for which an appender may stall.
+    crowded_patience: float = 1.0  # The same, while other appends wait for the journal.
+    peer_patience: float = 30.0  # Seconds for which a replica may fail to answer.
+    pulse_seconds: float = 60.0
     drain_seconds: float = 15.0  # How long running calls may delay an exit.
     security: Security = Security()
+    etcd_security: Security = Security()

@@ -36,7 +36,7 @@ class Broker:
         self.port = self._server.port
         self.ready = asyncio.Event()
 
-        self._etcd = EtcdClient(config.etcd, security=config.security)
+        self._etcd = EtcdClient(config.etcd, security=config.etcd_security)
         self._view = ClusterView(self._etcd, config.prefix, JournalScheme(config.max_replication))
         identity = pb.ProcessSpec.ID(zone=config.zone, suffix=config.id)
         self._membership = Membership(

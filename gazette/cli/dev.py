@@ -1,17 +1,15 @@
 """`gazette dev`: everything on one machine, with no other service."""
 
 import asyncio
-import contextlib
-import resource
 from pathlib import Path
 
 import click
 
 from gazette.cli.common import log_options, run_until_signal
+from gazette.cli.serve import allow_many_open_files
 from gazette.errors import InvalidInput
 
 _PORT = click.IntRange(0, 65535)
-_WANTED_OPEN_FILES = 10240  # Each journal holds a spool open. macOS allows no more than this.
 _EXAMPLES = """\b
 Examples:
   gazette dev
@@ -48,7 +46,7 @@ def dev(application: str | None, directory: Path, port: int, etcd_port: int) -> 
         if port and port + 1 in (etcd_port, 65536):
             raise InvalidInput(f"the application needs port {port + 1}; choose another --port")
         load_application(application)
-    _allow_many_open_files()
+    allow_many_open_files()
     run_until_signal(lambda stop: _serve(application, directory, port, etcd_port, stop))
 
 
@@ -85,11 +83,3 @@ async def _serve(
             await asyncio.gather(*parts, return_exceptions=True)
         for part in done:
             part.result()
-
-
-def _allow_many_open_files() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _WANTED_OPEN_FILES if hard == resource.RLIM_INFINITY else hard
-    if 0 <= soft < wanted:
-        with contextlib.suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

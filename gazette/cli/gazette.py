@@ -7,6 +7,7 @@ from gazette.cli.common import CommandGroup
 _COMMANDS = {
     "dev": ("gazette.cli.dev:dev", "Run everything on this machine, with no other service."),
     "run": ("gazette.cli.run:run", "Run an application's consumers."),
+    "serve": ("gazette.cli.serve:serve", "Run one broker of a cluster."),
 }
 
 

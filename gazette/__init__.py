@@ -26,10 +26,13 @@ if TYPE_CHECKING:
     from gazette.message.position import Position
     from gazette.message.topic import Topic
     from gazette.message.types import Envelope, Message
+    from gazette.rpc.security import Security
+    from gazette.rpc.tokens import Capability
 
 __all__ = [
     "Application",
     "AsyncClient",
+    "Capability",
     "Client",
     "Conflict",
     "DataError",
@@ -40,6 +43,7 @@ __all__ = [
     "Message",
     "NotFound",
     "Position",
+    "Security",
     "Shard",
     "Topic",
     "Transaction",
@@ -52,10 +56,12 @@ __all__ = [
 _MODULE_OF = {
     "Application": "consumer.application",
     "AsyncClient": "api.async_client",
+    "Capability": "rpc.tokens",
     "Client": "api.client",
     "Envelope": "message.types",
     "Message": "message.types",
     "Position": "message.position",
+    "Security": "rpc.security",
     "Shard": "consumer.shard",
     "Topic": "message.topic",
     "Transaction": "consumer.transaction",

@@ -15,6 +15,7 @@ from gazette.errors import (
     Unavailable,
 )
 from gazette.rpc.security import Security
+from gazette.rpc.tls import read_pem
 
 MAX_RESPONSE_BYTES = 64 << 20
 
@@ -72,8 +73,14 @@ def open_channel(
     options = [*_OPTIONS, *(_PING_OPTIONS if pings else [])]
     target = grpc_target(endpoint_url)
     if urlsplit(endpoint_url).scheme == "https":
-        return grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(), options)
+        return grpc.aio.secure_channel(target, _credentials(security), options)
     return grpc.aio.insecure_channel(target, options)
+
+
+def _credentials(security: Security) -> grpc.ChannelCredentials:
+    security.client_ssl()  # Names a bad file, of which gRPC would only say that it cannot connect.
+    files = (security.ca_file, security.cert_key_file, security.cert_file)
+    return grpc.ssl_channel_credentials(*(read_pem(f, "file") if f else None for f in files))
 
 
 def grpc_target(endpoint_url: str) -> str:

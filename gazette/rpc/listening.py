@@ -47,10 +47,10 @@ def addresses_for(host: str) -> tuple[str, ...]:
     return _EVERYWHERE
 
 
-def endpoint_of(host: str, port: int) -> str:
+def endpoint_of(host: str, port: int, scheme: str = "http") -> str:
     if not host or host in _EVERYWHERE:
         host = socket.gethostname()
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def _listen_on_each(addresses: tuple[str, ...], port: int) -> list[socket.socket]:

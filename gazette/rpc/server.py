@@ -2,17 +2,26 @@
 
 import asyncio
 import contextlib
+import ipaddress
+import logging
+from collections.abc import Iterable
 
 import grpc
+import prometheus_client
 from aiohttp import web
 
 from gazette.rpc.front_door import FrontDoor
 from gazette.rpc.listening import endpoint_of, listen
 from gazette.rpc.private_socket import PrivateSocket
 from gazette.rpc.security import Security
+from gazette.rpc.tls_door import TlsDoor
+from gazette.rpc.tokens import parse_keys
+
+_log = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES = 4 << 20
 
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _GRPC_OPTIONS = [
     # Clients may ping as they like, and we end the calls of one that stops answering ours.
     ("grpc.keepalive_permit_without_calls", 1),
@@ -37,20 +46,24 @@ class Server:
         security: Security = Security(),
         max_message_size: int = MAX_REQUEST_BYTES,
     ) -> None:
+        self._tls = security.server_ssl()
         self._sockets = listen(host, port)
         self.port: int = self._sockets[0].getsockname()[1]
-        self.endpoint = endpoint_of(host, self.port)
+        self.endpoint = endpoint_of(host, self.port, "https" if self._tls else "http")
+        warn_if_exposed(self.endpoint, (each.getsockname()[0] for each in self._sockets), security)
         self.grpc = grpc.aio.server(
             options=[*_GRPC_OPTIONS, ("grpc.max_receive_message_length", max_message_size)]
         )
         self.http = web.Application(client_max_size=max_message_size)
         self.http.router.add_get("/debug/ready", self._answer_ready)
+        self.http.router.add_get("/debug/metrics", _answer_metrics)
         self._runner = web.AppRunner(
             self.http, access_log=None, handler_cancellation=True, auto_decompress=False
         )
         self._ready = False
         self._private: PrivateSocket | None = None
         self._door: FrontDoor | None = None
+        self._tls_door: TlsDoor | None = None
         self._acceptors: list[asyncio.Server] = []
         self._stopping: asyncio.Task[None] | None = None
 
@@ -63,6 +76,9 @@ class Server:
         await self._runner.setup()
         assert self._runner.server is not None
         self._door = FrontDoor(self._private.path, self._runner.server)
+        if self._tls is not None:
+            self._tls_door = TlsDoor(self._sockets, self._tls, self._door.accept)
+            self._sockets = []
         loop = asyncio.get_running_loop()
         while self._sockets:
             acceptor = loop.create_server(self._door.accept, sock=self._sockets.pop(), backlog=1024)
@@ -84,6 +100,8 @@ class Server:
         for unused in self._sockets:
             unused.close()
         try:
+            if self._tls_door is not None:
+                await self._tls_door.close()
             if self._door is not None:
                 self._door.dismiss_undecided()
             await asyncio.gather(self.grpc.stop(grace), self._stop_http(grace))
@@ -110,3 +128,26 @@ class Server:
         if self._ready:
             return web.Response(text="ready\n")
         return web.Response(status=503, text="not ready\n")
+
+
+def warn_if_exposed(endpoint: str, addresses: Iterable[str], security: Security) -> None:
+    if all(ipaddress.ip_address(address).is_loopback for address in addresses):
+        return
+    if not security.auth_keys:
+        _log.warning(
+            "%s listens beyond loopback without auth keys, so whoever can connect may read, write"
+            " and delete everything; set auth keys, or a loopback host",
+            endpoint,
+        )
+    elif parse_keys(security.auth_keys).admit_anonymous:
+        _log.warning(
+            "%s listens beyond loopback and admits calls without a token; remove AA== from its"
+            " auth keys once every client sends one",
+            endpoint,
+        )
+
+
+async def _answer_metrics(request: web.Request) -> web.Response:
+    # On the loop, since collectors read state that only the loop may touch.
+    body = prometheus_client.generate_latest()
+    return web.Response(body=body, headers={"Content-Type": _METRICS_TYPE})

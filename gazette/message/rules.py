@@ -10,7 +10,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from gazette.message.frames import Frames, Indexes
-from gazette.message.uuids import ACK, CONTINUE
+from gazette.message.uuids import ACK, CONTINUE, RETIRED
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ def log_oddities(
     journal: str, offset: int, producer: int, state: ProducerState, clock: int, flags: int
 ) -> None:
     where = "journal %s, offset %d: producer %012x "
-    if flags == ACK and clock < state.last_ack:
+    if flags == ACK and RETIRED != clock < state.last_ack:
         what = "went back to an older checkpoint; its messages may repeat until it catches up"
         log.warning(where + what, journal, offset, producer)
     elif flags != ACK and state.begin != NO_SPAN:

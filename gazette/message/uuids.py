@@ -18,6 +18,8 @@ NO_PRODUCER = 1 << 48  # Stands for a missing UUID; real producers have 48 bits.
 TEXT_PATTERN = r"[0-9a-f]{8}-[0-9a-f]{4}-1[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
 
 _UNIX_EPOCH = 122_192_928_000_000_000  # In 100 ns since the Gregorian reform.
+# An ACK at this clock, 1970, makes a finished producer look so idle that readers forget it.
+RETIRED = _UNIX_EPOCH << 4
 _TEXT = re.compile(TEXT_PATTERN, re.IGNORECASE | re.ASCII)
 _HYPHENS = (8, 13, 18, 23)
 _DIGITS = np.array([column for column in range(TEXT_SIZE) if column not in _HYPHENS])

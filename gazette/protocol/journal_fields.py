@@ -1,10 +1,10 @@
 """The fields of a JournalSpec that a YAML directory passes down, and how each is written."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 from gazette.protocol import broker_pb2 as pb
-from gazette.protocol.durations import format_nanos, from_nanos
+from gazette.protocol.spec_fields import DURATION, Field, Settings, label_entries, label_settings
 from gazette.protocol.yaml_source import Value
 
 SUSPEND_LEVELS = dict(pb.JournalSpec.Suspend.Level.items())
@@ -12,21 +12,10 @@ _CODECS = {name: value for name, value in pb.CompressionCodec.items() if value !
 _FLAGS = dict(pb.JournalSpec.Flag.items())
 
 
-class Field(NamedTuple):
-    """Conversions of a plain value, which is falsy where the field is unset."""
-
-    from_yaml: Callable[[Value], Any]
-    to_yaml: Callable[[Any], Any] = lambda value: value
-    from_wire: Callable[[Any], Any] = lambda value: value
-    to_wire: Callable[[Any], Any] = lambda value: value
-
-
 def _enum(choices: Mapping[str, int]) -> Field:
     names = {number: name for name, number in choices.items()}
     return Field(lambda value: value.choice(choices), lambda number: names.get(number, number))
 
-
-_DURATION = Field(Value.nanoseconds, format_nanos, lambda wire: wire.ToNanoseconds(), from_nanos)
 
 # In the order of output.
 SPEC_FIELDS = {
@@ -38,9 +27,9 @@ FRAGMENT_FIELDS = {
     "length": Field(Value.size),
     "compression_codec": _enum(_CODECS),
     "stores": Field(lambda value: [item.text() for item in value.items()], list, list),
-    "refresh_interval": _DURATION,
-    "retention": _DURATION,
-    "flush_interval": _DURATION,
+    "refresh_interval": DURATION,
+    "retention": DURATION,
+    "flush_interval": DURATION,
     "path_postfix_template": Field(Value.text),
 }
 NODE_KEYS = (
@@ -57,15 +46,9 @@ NODE_KEYS = (
     "children",
 )
 
-# A spec as a flat mapping, so that inheriting is a merge and hoisting an intersection. A key is
-# ("", field), ("fragment", field) or ("labels", name).
-Settings = dict[tuple[str, str], Any]
-
 
 def settings_of(spec: pb.JournalSpec) -> Settings:
-    settings: Settings = {}
-    for label in spec.labels.labels:
-        settings.setdefault(("labels", label.name), []).append(label.value)
+    settings = label_settings(spec.labels)
     for group, message, fields in (
         ("", spec, SPEC_FIELDS),
         ("fragment", spec.fragment, FRAGMENT_FIELDS),
@@ -79,7 +62,7 @@ def settings_of(spec: pb.JournalSpec) -> Settings:
 def spec_of(name: str, settings: Settings) -> pb.JournalSpec:
     return pb.JournalSpec(
         name=name,
-        labels=pb.LabelSet(labels=[pb.Label(**label) for label in _labels(settings)]),
+        labels=pb.LabelSet(labels=[pb.Label(**label) for label in label_entries(settings)]),
         fragment=pb.JournalSpec.Fragment(**_converted(settings, "fragment", to_yaml=False)),
         **_converted(settings, "", to_yaml=False),
     )
@@ -87,19 +70,10 @@ def spec_of(name: str, settings: Settings) -> pb.JournalSpec:
 
 def yaml_of(settings: Settings) -> dict[str, Any]:
     return {
-        "labels": _labels(settings),
+        "labels": label_entries(settings),
         "fragment": _converted(settings, "fragment", to_yaml=True),
         **_converted(settings, "", to_yaml=True),
     }
-
-
-def _labels(settings: Settings) -> list[dict[str, Any]]:
-    names = sorted(name for group, name in settings if group == "labels")
-    return [
-        {"name": name, "value": value}
-        for name in names
-        for value in sorted(set(settings["labels", name]))
-    ]
 
 
 def _converted(settings: Settings, group: str, *, to_yaml: bool) -> dict[str, Any]:

@@ -12,11 +12,11 @@ from gazette.protocol.journal_fields import (
     NODE_KEYS,
     SPEC_FIELDS,
     SUSPEND_LEVELS,
-    Settings,
     settings_of,
     spec_of,
     yaml_of,
 )
+from gazette.protocol.spec_fields import Settings, read_labels, shared_settings, without_zeros
 from gazette.protocol.validation import InvalidField, validate
 from gazette.protocol.validation.fields import shown
 from gazette.protocol.yaml_source import Value, dump_yaml, parse_yaml
@@ -84,22 +84,8 @@ def _read_entry(fields: dict[str, Value], parent: _Entry) -> _Entry:
                 entry.settings[group, name] = value
                 entry.places[given[name].field] = given[name]
     if "labels" in fields:
-        entry.settings |= _read_labels(fields["labels"])
+        entry.settings |= read_labels(fields["labels"])
     return entry
-
-
-def _read_labels(labels: Value) -> Settings:
-    settings: Settings = {}
-    for item in labels.items():
-        label = pb.Label()
-        for key, value in item.fields(("name", "value")).items():
-            setattr(label, key, value.text())
-        try:
-            validate(label)
-        except InvalidField as error:
-            raise item.renamed(f"labels.{error.path}").error(error.problem) from None
-        settings.setdefault(("labels", label.name), []).append(label.value)
-    return settings
 
 
 def _read_suspend(suspend: Value) -> pb.JournalSpec.Suspend:
@@ -156,11 +142,7 @@ def _tree_of(journals: list[pb.ListResponse.Journal]) -> _Branch:
         return journal.spec.name.removeprefix(directory).partition("/")[:2]
 
     children = [_tree_of(list(group)) for _, group in itertools.groupby(journals, next_segment)]
-    shared = {
-        key: value
-        for key, value in children[0].settings.items()
-        if all(child.settings.get(key) == value for child in children)
-    }
+    shared = shared_settings([child.settings for child in children])
     for child in children:
         child.settings = {key: value for key, value in child.settings.items() if key not in shared}
     return _Branch(directory, shared, {"children": [_document(child) for child in children]})
@@ -170,7 +152,7 @@ def _leaf_of(journal: pb.ListResponse.Journal) -> _Branch:
     own: dict[str, Any] = {"revision": journal.mod_revision}
     suspend = journal.spec.suspend
     level = suspend.level and pb.JournalSpec.Suspend.Level.Name(suspend.level)
-    own["suspend"] = _without_zeros({"level": level, "offset": suspend.offset})
+    own["suspend"] = without_zeros({"level": level, "offset": suspend.offset})
     return _Branch(journal.spec.name, settings_of(journal.spec), own)
 
 
@@ -181,8 +163,4 @@ def _shared_directory(first: str, last: str) -> str:
 
 def _document(branch: _Branch) -> dict[str, Any]:
     values = {"name": branch.name, **yaml_of(branch.settings), **branch.own}
-    return _without_zeros({key: values.get(key) for key in NODE_KEYS})
-
-
-def _without_zeros(values: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value}
+    return without_zeros({key: values.get(key) for key in NODE_KEYS})

@@ -8,11 +8,12 @@ import importlib
 import json
 import logging
 import signal
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
+from gazette.cli.ini import find_file, read_defaults
 from gazette.errors import GazetteError
 
 if TYPE_CHECKING:
@@ -116,15 +117,21 @@ class CommandGroup(click.Group):
     """Turns our errors into one line and exit status 1, and imports commands only when run.
 
     `lazy` maps a command's name to its "module:attribute" and its line in the group's help.
+    `ini_file` names a file of defaults for the flags of every command below the group.
     """
 
     group_class = type
 
     def __init__(
-        self, *args: Any, lazy: Mapping[str, tuple[str, str]] | None = None, **kwargs: Any
+        self,
+        *args: Any,
+        lazy: Mapping[str, tuple[str, str]] | None = None,
+        ini_file: str = "",
+        **kwargs: Any,
     ) -> None:
         kwargs.setdefault("context_settings", {"help_option_names": ["-h", "--help"]})
         super().__init__(*args, **kwargs)
+        self.ini_file = ini_file
         self._lazy = dict(lazy or {})
         for name, (_, summary) in self._lazy.items():
             self.add_command(click.Command(name, help=summary))
@@ -133,13 +140,27 @@ class CommandGroup(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, rest = super().resolve_command(ctx, args)
-        if name in self._lazy:
-            module, _, attribute = self._lazy[name][0].partition(":")
-            command = getattr(importlib.import_module(module), attribute)
-        return name, command, rest
+        return name, self._load(name) if name in self._lazy else command, rest
+
+    def leaves(self) -> Iterator[tuple[tuple[str, ...], click.Command]]:
+        """Every command below the group, loaded, with the words that name it."""
+        for name in sorted(self.commands):
+            command = self._load(name)
+            if isinstance(command, CommandGroup):
+                yield from (((name, *words), leaf) for words, leaf in command.leaves())
+            else:
+                yield (name,), command
+
+    def _load(self, name: str) -> click.Command:
+        if name not in self._lazy:
+            return self.commands[name]
+        module, _, attribute = self._lazy[name][0].partition(":")
+        return cast(click.Command, getattr(importlib.import_module(module), attribute))
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
+            if self.ini_file and (path := find_file(self.ini_file)):
+                ctx.default_map = read_defaults(path, self.leaves())
             return super().invoke(ctx)
         except (GazetteError, ExceptionGroup) as error:
             cause: Exception = error

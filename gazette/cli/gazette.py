@@ -6,12 +6,13 @@ from gazette.cli.common import CommandGroup
 
 _COMMANDS = {
     "dev": ("gazette.cli.dev:dev", "Run everything on this machine, with no other service."),
+    "print-config": ("gazette.cli.print_config:print_config", "Print the configuration as INI."),
     "run": ("gazette.cli.run:run", "Run an application's consumers."),
     "serve": ("gazette.cli.serve:serve", "Run one broker of a cluster."),
 }
 
 
-@click.group(cls=CommandGroup, lazy=_COMMANDS)
+@click.group(cls=CommandGroup, lazy=_COMMANDS, ini_file="gazette.ini")
 @click.version_option(package_name="gazette-streams")
 def main() -> None:
     """Run Gazette's brokers, and applications that consume from them."""

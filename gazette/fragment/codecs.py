@@ -82,7 +82,10 @@ def _unsnappy(source: IO[bytes]) -> Iterator[bytes]:
         for _ in range(CHUNK_SIZE // _SNAPPY_BLOCK):
             if not (head := source.read(4)):
                 break
-            frames.append(head + source.read(int.from_bytes(head[1:], "little")))
+            size = int.from_bytes(head[1:], "little")
+            if size > 2 * _SNAPPY_BLOCK:
+                raise DataError(f"it has a Snappy block of {size:,} bytes")
+            frames.append(head + source.read(size))
         if len(frames) == 1:
             return
         yield bytes(cramjam.snappy.decompress(b"".join(frames)))

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote
 
-from gazette.errors import InvalidInput, NotFound, Unavailable
-from gazette.fragment.blobs import Blob
+from gazette.errors import NotFound, Unavailable
+from gazette.fragment.blobs import Blob, StoreRefused
+from gazette.fragment.urls import StoreUrl
 
 _PARTIAL = ".partial-"
 
@@ -18,17 +19,16 @@ class FolderStore:
     """`file:///prefix/` below a root that must exist. No path or link leads outside the root."""
 
     def __init__(self, url: str, root: Path) -> None:
-        parts = urlsplit(url)
-        if parts.query:
-            raise InvalidInput(f"store {url}: a file store takes no options; remove ?{parts.query}")
         self.url = url
+        self._location = StoreUrl(url)
+        if self._location.host:
+            raise self._location.invalid("a file store has no host; write file:///folder/")
         self._root = root.resolve()
-        self._prefix = unquote(parts.path)
         self._locate("")
 
     def list(self, folder: str) -> Iterator[Blob]:
         with self._failing_as_unavailable("list", folder):
-            top = self._locate(folder)
+            top = self._resolve(self._location.folder_key(folder))
             self._root.stat()  # A lost mount must not pass for an empty journal.
             yield from _walk(top, "")
 
@@ -41,9 +41,10 @@ class FolderStore:
             try:
                 return self._locate(path).open("rb")
             except FileNotFoundError:
-                raise NotFound(f"store {self.url} has no {path}") from None
+                self._root.stat()  # Nor for a missing object.
+                raise NotFound(f"store {self._location.shown} has no {path}") from None
 
-    def put(self, path: str, chunks: Iterable[bytes]) -> None:
+    def put(self, path: str, chunks: Iterable[bytes], content_encoding: str = "") -> None:
         with self._failing_as_unavailable("write", path):
             target = self._locate(path)
             self._make_folder(target.parent)
@@ -58,17 +59,22 @@ class FolderStore:
                 partial.unlink(missing_ok=True)
             sync_folder(target.parent)
 
+    def remove(self, path: str) -> None:
+        with self._failing_as_unavailable("remove", path):
+            self._root.stat()
+            self._locate(path).unlink(missing_ok=True)
+
     def signed_url(self, path: str, seconds: float) -> str:
         """Omits the root, which each client supplies for itself."""
-        return "file://" + quote(self._prefix + path, safe="/=+")
+        return "file:///" + quote(self._location.key(path), safe="/=+")
 
     def _locate(self, path: str) -> Path:
-        relative = (self._prefix + path).lstrip("/")
-        if "\0" in relative or ".." in relative.split("/"):
-            raise InvalidInput(f"store {self.url}: {relative!r} is not a path inside the file root")
-        located = (self._root / relative).resolve()
+        return self._resolve(self._location.key(path))
+
+    def _resolve(self, key: str) -> Path:
+        located = (self._root / key.lstrip("/")).resolve()
         if not located.is_relative_to(self._root):
-            raise InvalidInput(f"store {self.url}: {relative!r} links to outside the file root")
+            raise self._location.invalid(f"{key!r} links to outside the store's root")
         return located
 
     def _make_folder(self, folder: Path) -> None:
@@ -82,7 +88,8 @@ class FolderStore:
         try:
             yield
         except OSError as error:
-            raise Unavailable(f"store {self.url}: cannot {verb} {path}: {error}") from error
+            kind = StoreRefused if isinstance(error, PermissionError) else Unavailable
+            raise kind(f"store {self._location.shown}: cannot {verb} {path}: {error}") from error
 
 
 def sync_folder(folder: Path) -> None:

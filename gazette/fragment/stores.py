@@ -1,22 +1,26 @@
 """Fragments in blob stores: listing, writing and checked reading. Every call blocks."""
 
-import hashlib
 import logging
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
-from urllib.parse import urlsplit
 
-from gazette.errors import DataError, InvalidInput, NotFound
+from gazette.errors import InvalidInput
 from gazette.fragment import codecs
 from gazette.fragment.blobs import BlobStore
+from gazette.fragment.content import read_checked
 from gazette.fragment.folder import FolderStore
 from gazette.fragment.names import Fragment, parse_path
+from gazette.fragment.s3 import S3Store
+from gazette.fragment.urls import shown_url
+from gazette.protocol import broker_pb2 as pb
 
 log = logging.getLogger(__name__)
 
+_CLOUD_STORES: dict[str, Callable[[str], BlobStore]] = {"s3": S3Store}
+
 
 class Stores:
-    """Opens each store URL once."""
+    """Opens each store URL once. get() does not wait on any network."""
 
     def __init__(self, file_root: Path | None = None) -> None:
         self._file_root = file_root
@@ -28,10 +32,14 @@ class Stores:
         return self._opened[url]
 
     def _open(self, url: str) -> BlobStore:
-        if urlsplit(url).scheme != "file":
-            raise InvalidInput(f"store {url}: only file:/// stores are supported")
+        scheme = url.partition(":")[0].lower()
+        if scheme in _CLOUD_STORES:
+            return _CLOUD_STORES[scheme](url)
+        if scheme != "file":
+            known = ", ".join(["file", *_CLOUD_STORES])
+            raise InvalidInput(f"store {shown_url(url)}: its scheme must be one of {known}")
         if self._file_root is None:
-            raise InvalidInput(f"store {url}: this process has no file root")
+            raise InvalidInput(f"store {shown_url(url)}: this process has no file root")
         return FolderStore(url, self._file_root)
 
 
@@ -40,47 +48,22 @@ def list_fragments(store: BlobStore, journal: str) -> Iterator[Fragment]:
         try:
             yield parse_path(journal, blob.path)._replace(store=store.url, mod_time=blob.mod_time)
         except InvalidInput as error:
-            log.warning("skipping a file of journal %s in %s: %s", journal, store.url, error)
+            place = shown_url(store.url)
+            log.warning("skipping a file of journal %s in %s: %s", journal, place, error)
 
 
 def write_fragment(store: BlobStore, fragment: Fragment, content: Iterable[bytes]) -> None:
     """Names follow from content, so an object that is there already is the same one."""
     if not store.exists(fragment.path):
-        store.put(fragment.path, codecs.compress(fragment.codec, content))
+        encoding = "gzip" if fragment.codec == pb.GZIP_OFFLOAD_DECOMPRESSION else ""
+        store.put(fragment.path, codecs.compress(fragment.codec, content), encoding)
 
 
 def read_fragment(
     store: BlobStore, fragment: Fragment, offset: int = 0
 ) -> Generator[bytes, None, None]:
     """Yield the content from a journal offset on. Raises DataError if it is missing or damaged."""
-    what = f"fragment {fragment.path} in store {store.url}"
-    try:
-        with store.open(fragment.path) as source:
-            position = fragment.begin
-            for chunk in _checked(fragment, codecs.decompress(fragment.codec, source)):
-                if position + len(chunk) > offset:
-                    yield chunk[max(offset - position, 0) :]
-                position += len(chunk)
-    except NotFound as error:
-        raise DataError(f"{what} is missing; restore it, or read from {fragment.end}") from error
-    except DataError as error:
-        raise DataError(
-            f"{what} is damaged: {error}; restore it, or read from {fragment.end}"
-        ) from error
-
-
-def _checked(fragment: Fragment, chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Holds back the last chunk until all is checked, so no reader finishes a damaged fragment."""
-    digest, length, held = hashlib.sha1(), 0, b""
-    for chunk in chunks:
-        length += len(chunk)
-        if length > fragment.length:
-            raise DataError(f"it holds more than {fragment.length} bytes")
-        if held:
-            yield held
-        digest.update(held := chunk)
-    if length < fragment.length:
-        raise DataError(f"it holds {length} bytes, not {fragment.length}")
-    if digest.digest() != fragment.sum:
-        raise DataError(f"its SHA-1 is {digest.hexdigest()}")
-    yield held
+    place = f"store {shown_url(store.url)}"
+    return read_checked(
+        fragment, place, lambda: (store.open(fragment.path), fragment.codec), offset
+    )

@@ -3,12 +3,18 @@
 import os
 import time
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from gazette.errors import InvalidInput
+from gazette.errors import InvalidInput, InvariantError
 from gazette.message.framing import Framing
 from gazette.message.partitions import Partitions
 from gazette.message.types import M
 from gazette.message.uuids import CONTINUE, OUTSIDE, TICK, clock_at, new_producer
+
+
+class Mark(NamedTuple):
+    takes: int
+    additions: int
 
 
 class Publisher:
@@ -24,6 +30,8 @@ class Publisher:
         self._flags = CONTINUE if transactional else OUTSIDE
         self._process = os.getpid()
         self._pending: dict[str, tuple[Framing, list[bytes]]] = {}
+        self._additions: list[str] = []  # The journal of each pending part, in order.
+        self._takes = 0
         self._unacknowledged: dict[str, Framing] = {}
 
     def add(self, partitions: Partitions[M], message: M) -> None:
@@ -57,7 +65,23 @@ class Publisher:
             raise InvalidInput(
                 f"two topics write to journal {journal} with different framings or UUID fields"
             )
+        self._additions.append(journal)
         self.pending_bytes += len(frames)
+
+    def mark(self) -> Mark:
+        """A point to roll back to, until the next take()."""
+        return Mark(self._takes, len(self._additions))
+
+    def roll_back(self, mark: Mark) -> None:
+        """Drop all that was added since the mark."""
+        if mark.takes != self._takes:
+            raise InvariantError("cannot roll back messages that have been taken for appending")
+        while len(self._additions) > mark.additions:
+            journal = self._additions.pop()
+            parts = self._pending[journal][1]
+            self.pending_bytes -= len(parts.pop())
+            if not parts:
+                del self._pending[journal]
 
     def update_clock(self, unix_nanos: int) -> None:
         self.clock = max(self.clock, clock_at(unix_nanos))
@@ -79,7 +103,9 @@ class Publisher:
             )
             if self._flags == CONTINUE:
                 self._unacknowledged[journal] = framing
+        self._takes += bool(taken)
         self._pending.clear()
+        self._additions.clear()
         self.pending_bytes = 0
         return taken
 

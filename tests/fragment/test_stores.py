@@ -87,16 +87,16 @@ def test_no_path_leads_outside_the_root(store, root, path):
     (root / "prefix").mkdir()
     (root / "prefix/link").symlink_to(outside)
     for attempt in (store.open, lambda p: store.put(p, [b"x"]), lambda p: list(store.list(p))):
-        with pytest.raises(InvalidInput, match="file root"):
+        with pytest.raises(InvalidInput, match="store's root"):
             attempt(path)
     assert not list(outside.iterdir())
 
 
-@pytest.mark.parametrize("url", ["file:///../", "file:///%2e%2e/", "file:///?a=b", "s3://bucket/"])
+@pytest.mark.parametrize("url", ["file:///../", "file:///%2e%2e/", "file:///?a=b", "ftp://host/"])
 def test_an_unusable_store_is_refused_by_name(root, url):
     with pytest.raises(InvalidInput) as refusal:
         Stores(root).get(url)
-    assert url in str(refusal.value)
+    assert url.partition("?")[0] in str(refusal.value)
 
 
 def test_a_missing_root_is_not_an_empty_store(store, root):

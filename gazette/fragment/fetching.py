@@ -1,0 +1,79 @@
+"""Reads a persisted fragment from its signed URL, past the brokers. Every call blocks."""
+
+import http.client
+import urllib.error
+import urllib.request
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+from urllib.parse import unquote
+
+from gazette.errors import InvalidInput, NotFound, Unavailable
+from gazette.fragment.cloud import READ_SECONDS
+from gazette.fragment.codecs import CHUNK_SIZE
+from gazette.fragment.content import Opened, read_checked
+from gazette.fragment.folder import FolderStore
+from gazette.fragment.names import Fragment
+from gazette.fragment.streams import as_file
+from gazette.fragment.urls import shown_url, without_secrets
+from gazette.protocol import broker_pb2 as pb
+
+
+def read_fragment_url(
+    url: str,
+    fragment: Fragment | pb.Fragment,
+    offset: int = 0,
+    *,
+    file_root: Path | str | None = None,
+) -> Generator[bytes, None, None]:
+    """Yield the content from a journal offset on. `file_root` is the brokers' file root.
+
+    Raises DataError if the fragment is missing or damaged, and Unavailable if the store is away or
+    the URL has expired.
+    """
+    wanted = fragment if isinstance(fragment, Fragment) else Fragment.from_proto(fragment)
+
+    def open_fragment() -> Opened:
+        if url.startswith("file:///"):
+            if file_root is None:
+                raise InvalidInput(f"cannot read {url} without the brokers' file root")
+            path = unquote(url.removeprefix("file:///"))
+            return FolderStore("file:///", Path(file_root)).open(path), wanted.codec
+        if wanted.codec != pb.GZIP_OFFLOAD_DECOMPRESSION:
+            return open_url(url, "gzip" if wanted.codec == pb.GZIP else "identity")[0], wanted.codec
+        source, encoding = open_url(url)
+        return source, pb.GZIP if encoding == "gzip" else pb.NONE
+
+    return read_checked(wanted, shown_url(url), open_fragment, offset)
+
+
+def open_url(url: str, accept_encoding: str = "identity") -> tuple[IO[bytes], str]:
+    """The body as it is sent, and its Content-Encoding. Raises NotFound or Unavailable."""
+    if not url.startswith(("http://", "https://")):
+        raise InvalidInput(f"cannot fetch {shown_url(url)!r}: it is not an http or https URL")
+    with _translating(url):
+        request = urllib.request.Request(url, headers={"Accept-Encoding": accept_encoding})
+        response = urllib.request.build_opener().open(request, timeout=READ_SECONDS)
+
+    def chunks() -> Generator[bytes, None, None]:
+        with response, _translating(url):
+            if response.status != 200:
+                raise OSError(f"the reply is {response.status} {response.reason}")
+            yield from iter(lambda: response.read(CHUNK_SIZE), b"")
+            if response.length:  # A cut connection must not pass for a damaged fragment.
+                raise OSError(f"the connection closed {response.length:,} bytes early")
+
+    return as_file(chunks()), response.headers.get("Content-Encoding", "").lower()
+
+
+@contextmanager
+def _translating(url: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        if isinstance(error, urllib.error.HTTPError):
+            error.close()
+            if error.code == 404:
+                raise NotFound(f"there is nothing at {shown_url(url)}") from None
+        raise Unavailable(f"cannot fetch {shown_url(url)}: {without_secrets(str(error))}") from None

@@ -1,10 +1,12 @@
 """The client for asyncio programs."""
 
+import os
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
 from contextlib import aclosing
 from typing import Any, Self
 
-from gazette.api.connection import DEFAULT_BROKER, DEFAULT_PATIENCE, Connection
+from gazette.api.connection import DEFAULT_BROKER, DEFAULT_PATIENCE, QUERY_SECONDS, Connection
+from gazette.journal.client import JournalClient
 from gazette.message.position import Position
 from gazette.message.topic import Topic
 from gazette.message.types import M
@@ -21,8 +23,19 @@ class AsyncClient:
         consumer: str | None = None,
         security: Security = Security(),
         patience: float | None = DEFAULT_PATIENCE,
+        zone: str = "",
+        direct_reads: bool = False,
+        file_root: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._connection = Connection(broker, consumer, security, patience)
+        journals = JournalClient(
+            broker,
+            security=security,
+            zone=zone,
+            patience=patience,
+            direct_reads=direct_reads,
+            file_root=file_root,
+        )
+        self._connection = Connection(journals, consumer, security)
 
     async def __aenter__(self) -> Self:
         return self
@@ -61,7 +74,13 @@ class AsyncClient:
                     yield message
 
     async def query(
-        self, method: Callable[..., Any], /, *, after: Position | None = None, **params: Any
+        self,
+        method: Callable[..., Any],
+        /,
+        *,
+        after: Position | None = None,
+        _timeout: float = QUERY_SECONDS,
+        **params: Any,
     ) -> Any:
         """As `Client.query`."""
-        return await self._connection.query(method, params, after)
+        return await self._connection.query(method, params, after, _timeout)

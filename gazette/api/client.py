@@ -6,8 +6,9 @@ import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
 from typing import Any, Self
 
-from gazette.api.connection import DEFAULT_BROKER, DEFAULT_PATIENCE, Connection
+from gazette.api.connection import DEFAULT_BROKER, DEFAULT_PATIENCE, QUERY_SECONDS, Connection
 from gazette.errors import InvalidInput
+from gazette.journal.client import JournalClient
 from gazette.message.framing import Batch
 from gazette.message.position import Position
 from gazette.message.topic import Topic
@@ -20,7 +21,9 @@ class Client:
     """Publishes, reads and queries. Threads may share it; it connects on first use.
 
     `consumer` is the address that answers queries. A broker that cannot be reached is tried for
-    `patience` seconds before Unavailable is raised; with None, for ever.
+    `patience` seconds before Unavailable is raised; with None, for ever. Reads prefer brokers in
+    `zone`. With `direct_reads` they take persisted fragments straight from the store; a `file:///`
+    store also needs `file_root`, the brokers' folder as it is mounted here.
     """
 
     def __init__(
@@ -30,8 +33,19 @@ class Client:
         consumer: str | None = None,
         security: Security = Security(),
         patience: float | None = DEFAULT_PATIENCE,
+        zone: str = "",
+        direct_reads: bool = False,
+        file_root: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._connection = Connection(broker, consumer, security, patience)
+        journals = JournalClient(
+            broker,
+            security=security,
+            zone=zone,
+            patience=patience,
+            direct_reads=direct_reads,
+            file_root=file_root,
+        )
+        self._connection = Connection(journals, consumer, security)
         self._loop = LoopThread()
         # A client that nobody closes still ends its thread, when dropped or at exit.
         self._close = weakref.finalize(self, _shut_down, self._loop, self._connection, os.getpid())
@@ -75,10 +89,19 @@ class Client:
             yield from batch.messages
 
     def query(
-        self, method: Callable[..., Any], /, *, after: Position | None = None, **params: Any
+        self,
+        method: Callable[..., Any],
+        /,
+        *,
+        after: Position | None = None,
+        _timeout: float = QUERY_SECONDS,
+        **params: Any,
     ) -> Any:
-        """Call a query method of a running application, once it has consumed up to `after`."""
-        return self._loop.call(self._connection.query(method, params, after))
+        """Call a query method of a running application, once it has consumed up to `after`.
+
+        Raises Unavailable after `_timeout` seconds. No query's own parameter begins with `_`.
+        """
+        return self._loop.call(self._connection.query(method, params, after, _timeout))
 
 
 async def _next_batch(batches: AsyncGenerator[Batch[M], None]) -> Batch[M] | None:

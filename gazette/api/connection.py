@@ -1,6 +1,7 @@
 """What both clients are made of: the connections, the producer and the topics resolved so far."""
 
 import asyncio
+import math
 import weakref
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
@@ -25,17 +26,17 @@ if TYPE_CHECKING:
 
 DEFAULT_BROKER = "http://localhost:8080"
 DEFAULT_PATIENCE = 10.0
+QUERY_SECONDS = 60.0
 _KEPT_TOPICS = 256
 
 
 class Connection:
     """Belongs to the first event loop that uses it."""
 
-    def __init__(
-        self, broker: str, consumer: str | None, security: Security, patience: float | None
-    ) -> None:
+    def __init__(self, journals: JournalClient, consumer: str | None, security: Security) -> None:
         self._consumer = consumer
-        self._journals = JournalClient(broker, security=security, patience=patience)
+        self._journals = journals
+        self._security = security
         self._appender = Appender(self._journals)
         # One producer for all calls, as every reader's checkpoint keeps each for a day.
         self._publisher = Publisher(transactional=False)
@@ -89,18 +90,24 @@ class Connection:
         self._check_usable()  # A read that close() cut short must not pass for a complete one.
 
     async def query(
-        self, method: Callable[..., Any], params: Mapping[str, Any], after: Position | None
+        self,
+        method: Callable[..., Any],
+        params: Mapping[str, Any],
+        after: Position | None,
+        timeout: float,
     ) -> Any:
         self._check_usable()
         if self._consumer is None:
             raise InvalidInput(
                 'a query needs a consumer; create the client with consumer="http://localhost:8081"'
             )
+        if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
+            raise InvalidInput(f"_timeout must be a positive number of seconds, not {timeout!r}")
         if self._queries is None:
             from gazette.consumer.query_client import QueryClient  # Loads aiohttp.
 
             self._queries = QueryClient(self._consumer)
-        return await self._queries.call(method, params, after=after)
+        return await self._queries.call(method, params, after=after, timeout=timeout)
 
     async def close(self) -> None:
         if self._closed:

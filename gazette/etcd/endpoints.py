@@ -56,7 +56,21 @@ class Endpoints:
                     return self._endpoints[index]
             await asyncio.sleep(pause)
             pause, waited = min(2 * pause, 0.05), waited + pause
-        raise Unavailable(f"cannot reach {self}; check that it is running, and its address")
+        cause = await self._why_unreachable()
+        raise Unavailable(f"cannot reach {self}{cause}; check that it is running, and its address")
+
+    async def _why_unreachable(self) -> str:
+        """A channel tells why it could not connect only by failing a call."""
+        try:
+            await self._endpoints[self._preferred].kv.Range(
+                rpc.RangeRequest(key=b"\0"), timeout=0.2
+            )
+        except grpc.aio.AioRpcError as error:
+            if error.code() == grpc.StatusCode.UNAVAILABLE:
+                return f": {describe_rpc_error(error)}"
+        except grpc.aio.UsageError:  # We were closed meanwhile.
+            pass
+        return ""
 
     async def call(
         self, send: Callable[[Endpoint, float], Awaitable[Any]], timeout: float, *, repeatable: bool

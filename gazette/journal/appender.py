@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from gazette.errors import Unavailable
+from gazette.journal.appending import Writer
 from gazette.journal.client import JournalClient
 from gazette.protocol import broker_pb2 as pb
 
@@ -68,6 +69,7 @@ class Appender:
 
     def __init__(self, client: JournalClient, *, max_queued_bytes: int = MAX_QUEUED_BYTES) -> None:
         self._client = client
+        self._writer = Writer()
         self._max_queued_bytes = max_queued_bytes
         self._queues: dict[str, _Queue] = {}
         self._failed: dict[str, asyncio.Future[int]] = {}
@@ -143,7 +145,7 @@ class Appender:
                 await _await_dependencies(batch.after, journal)
                 batch.sent = True
                 response = await self._client.append(
-                    journal, batch.parts, check_registers=batch.registers
+                    journal, batch.parts, check_registers=batch.registers, writer=self._writer
                 )
             except Exception as error:
                 if not self._closed:

@@ -1,11 +1,17 @@
 """One Append RPC: parameters, content, and the empty message that asks to commit."""
 
-from collections.abc import Iterator
+import asyncio
+import contextlib
+import os
+import secrets
+import tempfile
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
 
-from gazette.errors import InvalidInput
+from gazette.errors import GazetteError, InvalidInput
 from gazette.journal.peer import Peer
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.validation import validate, validate_journal_name
+from gazette.rpc.tokens import Capability
 
 CHUNK_BYTES = 1 << 20
 # A broker rolls an append back if no whole chunk arrives for a second, so a slow link needs these.
@@ -14,30 +20,113 @@ SMALL_CHUNK_BYTES = 32 << 10
 _CONTENT_TAG = pb.AppendRequest.CONTENT_FIELD_NUMBER << 3 | 2
 
 
-def validate_append(request: pb.AppendRequest, content: bytes) -> None:
+class Writer:
+    """Numbers attempts, so that a broker can refuse one that turns up after its successor.
+
+    Only for appends that follow one another within each journal.
+    """
+
+    def __init__(self) -> None:
+        self._id = secrets.randbits(64) | 1  # 0 means none.
+        self._attempts = 0
+
+    def stamp(self, request: pb.AppendRequest) -> None:
+        self._attempts += 1
+        request.writer, request.attempt = self._id, self._attempts
+
+
+class Staged:
+    """A stream's content in an unnamed file, from which any attempt can send it without pause."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.failure: GazetteError | None = None
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # Only a write that has failed already can fail here.
+            self._file.close()
+
+    async def fill(self, pieces: AsyncIterable[bytes]) -> None:
+        held = bytearray()
+        async for piece in pieces:
+            if not isinstance(piece, bytes | bytearray | memoryview):
+                raise InvalidInput(f"a stream to append gives bytes, not {type(piece).__name__}")
+            held += piece
+            if len(held) >= CHUNK_BYTES:
+                await asyncio.to_thread(self._write, held)
+                held = bytearray()
+        await asyncio.to_thread(self._write, held)
+
+    async def encode(self, parameters: bytes, chunk_bytes: int) -> AsyncIterator[bytes]:
+        yield parameters
+        for begin in range(0, self.size, CHUNK_BYTES):
+            block = await asyncio.to_thread(self._read, begin)
+            for message in _encode_content(block, chunk_bytes):
+                yield message
+        yield b""
+
+    def _write(self, data: bytearray) -> None:
+        try:
+            self._file.write(data)
+            self._file.flush()
+        except OSError as error:
+            raise _staging_error(error) from None
+        self.size += len(data)
+
+    def _read(self, begin: int) -> bytes:
+        try:
+            block = os.pread(self._file.fileno(), CHUNK_BYTES, begin)
+            if len(block) != min(CHUNK_BYTES, self.size - begin):
+                raise OSError("it was cut short")
+        except OSError as error:
+            self.failure = _staging_error(error)  # gRPC only cancels the call.
+            raise
+        return block
+
+
+def _staging_error(error: OSError) -> GazetteError:
+    return GazetteError(
+        f"cannot stage an append in {tempfile.gettempdir()}: {error}; make room, or set TMPDIR"
+    )
+
+
+def validate_append(request: pb.AppendRequest, has_content: bool) -> None:
     """Refuse here what a broker would, since its refusal looks like a failure that may pass."""
     if not request.journal:
         validate_journal_name(request.journal)
     validate(request)
-    if not content and (request.union_registers.labels or request.subtract_registers.labels):
+    if not has_content and (request.union_registers.labels or request.subtract_registers.labels):
         raise InvalidInput(f"an append to {request.journal} needs content to change registers")
 
 
 async def append_once(
-    peer: Peer, request: pb.AppendRequest, content: bytes, chunk_bytes: int, what: str
+    peer: Peer, request: pb.AppendRequest, content: bytes | Staged, chunk_bytes: int, what: str
 ) -> pb.AppendResponse:
-    call = peer.append_encoded(encode_append(request, content, chunk_bytes))
+    parameters = request.SerializeToString()  # Now, as a retry changes the request.
+    messages: Iterator[bytes] | AsyncIterator[bytes]
+    if not isinstance(content, Staged):
+        messages = encode_append(parameters, content, chunk_bytes)
+    elif content.failure is not None:
+        raise content.failure
+    else:
+        messages = content.encode(parameters, chunk_bytes)
+    call = peer.append_encoded(messages, metadata=peer.token(Capability.APPEND, request.journal))
     with peer.guard(call, what, retry_unknown=True):
         return await call
 
 
-def encode_append(request: pb.AppendRequest, content: bytes, chunk_bytes: int) -> Iterator[bytes]:
-    yield request.SerializeToString()
+def encode_append(parameters: bytes, content: bytes, chunk_bytes: int) -> Iterator[bytes]:
+    yield parameters
+    yield from _encode_content(content, chunk_bytes)
+    yield b""
+
+
+def _encode_content(content: bytes, chunk_bytes: int) -> Iterator[bytes]:
     view = memoryview(content)
     for begin in range(0, len(view), chunk_bytes):
         chunk = view[begin : begin + chunk_bytes]
         yield _content_prefix(len(chunk)) + chunk
-    yield b""
 
 
 def _content_prefix(length: int) -> bytes:

@@ -2,25 +2,28 @@
 
 import builtins
 import contextlib
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+import os
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Sequence
 from typing import Self, TypeVar
 
 import grpc
 
-from gazette.errors import NotFound
-from gazette.journal.appending import CHUNK_BYTES, SMALL_CHUNK_BYTES, append_once, validate_append
-from gazette.journal.peer import Peer
+from gazette.errors import Conflict, NotFound, Unavailable
+from gazette.journal import appending, listing
+from gazette.journal.direct import DirectReads
+from gazette.journal.peer import Peer, naming
 from gazette.journal.reading import Chunk, Reader
 from gazette.journal.retries import Retries, Setback, Stalls
-from gazette.journal.routing import Router
+from gazette.journal.routing import MAX_ROUTES, Router
 from gazette.journal.statuses import raise_for_status
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import extension_pb2
 from gazette.protocol.durations import from_seconds
-from gazette.protocol.labels import label_set
-from gazette.protocol.selectors import parse_selector
-from gazette.protocol.validation import strip_meta, validate, validate_journal_name
+from gazette.protocol.validation import validate, validate_journal_name
 from gazette.rpc.security import Security
+from gazette.rpc.tokens import Capability
+
+_SUSPENDING = (pb.AppendRequest.SUSPEND_IF_FLUSHED, pb.AppendRequest.SUSPEND_NOW)
 
 T = TypeVar("T")
 
@@ -30,6 +33,9 @@ class JournalClient:
 
     Failures that may pass are retried for `patience` seconds, and then raise Unavailable. With
     None they are retried for ever, with warnings in the log.
+
+    With `direct_reads`, persisted fragments come from their store. Those of a `file:///` store
+    need `file_root`, the brokers' folder as it is mounted here, which implies `direct_reads`.
     """
 
     def __init__(
@@ -39,11 +45,15 @@ class JournalClient:
         security: Security = Security(),
         zone: str = "",
         patience: float | None = 10.0,
+        direct_reads: bool = False,
+        file_root: str | os.PathLike[str] | None = None,
+        max_routes: int = MAX_ROUTES,
     ) -> None:
         self.address = address
         self.stalls = Stalls()
         self._patience = patience
-        self._router = Router(address, security, zone)
+        self._router = Router(address, security, zone, max_routes)
+        self._direct = DirectReads(file_root or None) if direct_reads or file_root else None
 
     async def __aenter__(self) -> Self:
         return self
@@ -61,30 +71,22 @@ class JournalClient:
 
     async def snapshot(self, selector: pb.LabelSelector | str) -> pb.ListResponse:
         """The selected journals, under the header of the broker that listed them."""
-        request = pb.ListRequest(
-            selector=parse_selector(selector) if isinstance(selector, str) else selector
-        )
-        validate(request)
+        request = listing.list_request(selector)
 
         async def attempt(peer: Peer, what: str) -> pb.ListResponse:
-            whole = pb.ListResponse()
-            call = peer.journals.List(request)
-            with peer.guard(call, what):
-                async for page in call:
-                    peer.heard()
-                    raise_for_status(page.status, what)
-                    whole.journals.extend(page.journals)
-                    if not whole.HasField("header"):
-                        whole.header.CopyFrom(page.header)
-            if not whole.HasField("header"):
-                raise Setback("the broker ended the listing early")
+            (whole,) = [each async for each in listing.snapshots(peer, request, what)]
             return whole
 
         return await self._persist("list journals", attempt)
 
+    def watch(self, selector: pb.LabelSelector | str) -> AsyncGenerator[pb.ListResponse, None]:
+        """A snapshot now, and another whenever a selected spec comes, changes or goes."""
+        request, what = listing.list_request(selector, watch=True), self._failure("watch journals")
+        return listing.watch(self._router, request, what, self._retries(what, ""))
+
     async def get(self, journal: str) -> pb.ListResponse.Journal:
         validate_journal_name(journal)
-        found = await self.list(pb.LabelSelector(include=label_set({"name": strip_meta(journal)})))
+        found = await self.list(naming(journal))
         if not found:
             raise NotFound(f"there is no journal {journal} at {self.address}; apply its spec first")
         return found[0]
@@ -98,7 +100,7 @@ class JournalClient:
         validate(request)
 
         async def attempt(peer: Peer, what: str) -> int:
-            call = peer.journals.Apply(request)
+            call = peer.journals.Apply(request, metadata=peer.token(Capability.APPLY))
             with peer.guard(call, what):
                 response = await call
             raise_for_status(response.status, what)
@@ -110,7 +112,8 @@ class JournalClient:
         """What the cluster gives new journals. A Go broker has no defaults."""
 
         async def attempt(peer: Peer, what: str) -> extension_pb2.DefaultsResponse:
-            call = peer.extension.Defaults(extension_pb2.DefaultsRequest())
+            request = extension_pb2.DefaultsRequest()
+            call = peer.extension.Defaults(request, metadata=peer.token(Capability.LIST))
             with peer.guard(call, what):
                 if await call.code() == grpc.StatusCode.UNIMPLEMENTED:
                     return extension_pb2.DefaultsResponse()
@@ -119,16 +122,21 @@ class JournalClient:
         return await self._persist("get the cluster's defaults", attempt)
 
     async def fragments(
-        self, journal: str, *, signed_for: float = 0
+        self, journal: str, *, signed_for: float = 0, begin_mod_time: int = 0, end_mod_time: int = 0
     ) -> builtins.list[pb.FragmentsResponse._Fragment]:
         """The journal's index. Persisted fragments get URLs that last `signed_for` seconds."""
         request = pb.FragmentsRequest(
-            journal=journal, signatureTTL=from_seconds(signed_for) if signed_for else None
+            journal=journal,
+            signatureTTL=from_seconds(signed_for) if signed_for else None,
+            begin_mod_time=begin_mod_time,
+            end_mod_time=end_mod_time,
         )
         validate(request)
 
         async def attempt(peer: Peer, what: str) -> pb.FragmentsResponse:
-            call = peer.journals.ListFragments(request)
+            call = peer.journals.ListFragments(
+                request, metadata=peer.token(Capability.READ, journal)
+            )
             with peer.guard(call, what):
                 page = await call
             if page.status != pb.SUSPENDED:  # Only a journal without fragments answers so.
@@ -150,7 +158,7 @@ class JournalClient:
         validate(request)
 
         async def attempt(peer: Peer, what: str) -> int:
-            call = peer.journals.Read(request)
+            call = peer.journals.Read(request, metadata=peer.token(Capability.READ, journal))
             with peer.guard(call, what, retry_unknown=True):
                 responses = [response async for response in call]
             if not responses:
@@ -174,6 +182,8 @@ class JournalClient:
         check_registers: pb.LabelSelector | None = None,
         union_registers: pb.LabelSet | None = None,
         subtract_registers: pb.LabelSet | None = None,
+        suspend: "pb.AppendRequest.Suspend.ValueType" = pb.AppendRequest.SUSPEND_RESUME,
+        writer: appending.Writer | None = None,
     ) -> pb.AppendResponse:
         """Append the content as one atomic piece, and return once it is durable.
 
@@ -186,41 +196,125 @@ class JournalClient:
             check_registers=check_registers,
             union_registers=union_registers,
             subtract_registers=subtract_registers,
+            suspend=suspend,
         )
         data = (
             bytes(content)
             if isinstance(content, bytes | bytearray | memoryview)
             else b"".join(content)
         )
-        validate_append(request, data)
-        chunk_sizes = iter([CHUNK_BYTES])
+        appending.validate_append(request, bool(data))
+        return await self._append(request, data, writer)
 
-        async def attempt(peer: Peer, what: str) -> pb.AppendResponse:
-            chunk_bytes = next(chunk_sizes, SMALL_CHUNK_BYTES)
-            response = await append_once(peer, request, data, chunk_bytes, what)
-            raise_for_status(response.status, what, response.store_health_error)
-            self._router.learn(journal, response.header)
-            return response
+    async def append_stream(
+        self,
+        journal: str,
+        pieces: AsyncIterable[bytes],
+        *,
+        offset: int = 0,
+        check_registers: pb.LabelSelector | None = None,
+    ) -> pb.AppendResponse:
+        """As append(), for content of any size. If `pieces` raises, nothing is appended.
 
-        return await self._persist(f"append to {journal}", attempt, journal, writing=True)
+        It is first gathered in a temporary file, so a slow source holds up no other writer.
+        """
+        request = pb.AppendRequest(journal=journal, offset=offset, check_registers=check_registers)
+        appending.validate_append(request, True)
+        with contextlib.closing(appending.Staged()) as staged:
+            await staged.fill(pieces)
+            return await self._append(request, staged, None)
+
+    async def suspend(self, journal: str, *, force: bool = False) -> bool:
+        """Suspend a journal that is idle and flushed, or with `force` any. True if it now is."""
+        response = await self.append(journal, suspend=_SUSPENDING[force])
+        return response.status == pb.SUSPENDED
+
+    async def reset_head(self, journal: str) -> int:
+        """Let appends go on from the end of the index, which is returned.
+
+        Only for a journal whose brokers were all lost, and of which none can return.
+        """
+        head = await self.head(journal)
+        # A journal that has moved on since, or is fully suspended, needs no reset.
+        with contextlib.suppress(Conflict):
+            await self.append(journal, offset=head, suspend=pb.AppendRequest.SUSPEND_KEEP)
+        return head
+
+    async def store_health(self, url: str, *, check_delete_prefix: str | None = None) -> None:
+        """Raise Unavailable, with the cause, unless the broker finds the store healthy.
+
+        With a prefix, even an empty one, it also writes and deletes a probe there.
+        """
+        request = pb.FragmentStoreHealthRequest(
+            fragment_store=url,
+            check_delete=check_delete_prefix is not None,
+            check_delete_prefix=check_delete_prefix,
+        )
+        validate(request)
+
+        async def attempt(peer: Peer, what: str) -> None:
+            call = peer.journals.FragmentStoreHealth(request, metadata=peer.token(Capability.READ))
+            with peer.guard(call, what):
+                response = await call
+            if response.status == pb.FRAGMENT_STORE_UNHEALTHY:
+                raise Unavailable(f"the store {url} is unhealthy: {response.store_health_error}")
+            raise_for_status(response.status, what)
+
+        await self._persist(f"check the store {url}", attempt)
 
     async def read(
-        self, journal: str, offset: int = 0, *, block: bool = False, end_offset: int = 0
+        self,
+        journal: str,
+        offset: int = 0,
+        *,
+        block: bool = False,
+        end_offset: int = 0,
+        begin_mod_time: int = 0,
     ) -> AsyncGenerator[Chunk, None]:
         """The bytes from `offset` (-1 is the head) to `end_offset`, or else to the head.
 
-        With `block`, wait at the head for more. Close the generator to cancel its RPC.
+        With `block`, wait at the head for more. Fragments persisted before the Unix time
+        `begin_mod_time` are passed over. Close the generator to cancel its RPC.
         """
-        request = pb.ReadRequest(journal=journal, offset=offset, block=block, end_offset=end_offset)
+        request = pb.ReadRequest(
+            journal=journal,
+            offset=offset,
+            block=block,
+            end_offset=end_offset,
+            begin_mod_time=begin_mod_time,
+        )
         validate(request)
         if offset == -1:
             # Fixed once, or a read that resumed would skip what was appended meanwhile.
             request.offset = await self.head(journal)
         what = self._failure(f"read {journal}")
-        reader = Reader(self._router, request, what, self._retries(what, journal))
+        reader = Reader(self._router, request, what, self._retries(what, journal), self._direct)
         async with contextlib.aclosing(reader.chunks()) as chunks:
             async for chunk in chunks:
                 yield chunk
+
+    async def _append(
+        self,
+        request: pb.AppendRequest,
+        content: bytes | appending.Staged,
+        writer: appending.Writer | None,
+    ) -> pb.AppendResponse:
+        journal, chunk_sizes = request.journal, iter([appending.CHUNK_BYTES])
+
+        async def attempt(peer: Peer, what: str) -> pb.AppendResponse:
+            if writer is not None:
+                writer.stamp(request)
+            chunk_bytes = next(chunk_sizes, appending.SMALL_CHUNK_BYTES)
+            response = await appending.append_once(peer, request, content, chunk_bytes, what)
+            if response.status == pb.SUSPENDED and request.suspend:
+                if request.suspend in _SUSPENDING:
+                    return response
+                raise Conflict(f"{what}: it is suspended, and this append may not resume it")
+            raise_for_status(response.status, what, response.store_health_error)
+            self._router.learn(journal, response.header)
+            return response
+
+        return await self._persist(f"append to {journal}", attempt, journal, writing=True)
 
     def _failure(self, action: str) -> str:
         return f"cannot {action} through the broker at {self.address}"
@@ -241,7 +335,9 @@ class JournalClient:
         while True:
             peer = self._router.peer_for(journal, writing=writing)
             try:
-                return await attempt(peer, what)
+                result = await attempt(peer, what)
+                retries.made_progress()
+                return result
             except Setback as setback:
                 self._router.failed(journal, peer)
                 await retries.wait_after(setback)

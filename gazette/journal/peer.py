@@ -12,13 +12,20 @@ from gazette.errors import Unavailable
 from gazette.journal.retries import Setback
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import broker_pb2_grpc, extension_pb2, extension_pb2_grpc
+from gazette.protocol.validation import strip_meta
 from gazette.rpc.channels import describe_rpc_error, from_rpc_error, never_connected, open_channel
 from gazette.rpc.security import Security
+from gazette.rpc.tokens import Capability
 
 QUIET_SECONDS = 1.0
 PROBE_SECONDS = 4.0
 REST_SECONDS = 3.0
 _PROBE_WAITS = 8
+
+
+def naming(journal: str) -> pb.LabelSelector:
+    name = pb.Label(name="name", value=strip_meta(journal))
+    return pb.LabelSelector(include=pb.LabelSet(labels=[name]))
 
 
 class Peer:
@@ -30,6 +37,7 @@ class Peer:
 
     def __init__(self, endpoint: str, security: Security) -> None:
         self.endpoint = endpoint
+        self.security = security
         self.closed = False
         self._channel = open_channel(endpoint, security, pings=False)
         self.journals = broker_pb2_grpc.JournalStub(self._channel)
@@ -47,6 +55,11 @@ class Peer:
     @property
     def busy(self) -> bool:
         return bool(self._calls)
+
+    def token(self, capability: Capability, journal: str = "") -> tuple[tuple[str, str], ...]:
+        """Metadata that allows one kind of call, on one journal if that is given."""
+        narrow = journal and self.security.auth_keys
+        return self.security.metadata(capability, naming(journal) if narrow else None)
 
     def heard(self) -> None:
         self._quiet_since = time.monotonic()

@@ -29,7 +29,10 @@ class Stalls:
         self._latest: dict[str, tuple[float, str]] = {}
 
     def note(self, journal: str, text: str) -> None:
-        self._latest[journal] = (time.monotonic(), text)
+        if text:
+            self._latest[journal] = (time.monotonic(), text)
+        else:
+            self._latest.pop(journal, None)
 
     def of(self, journal: str) -> str:
         noted_at, text = self._latest.get(journal, (0.0, ""))
@@ -62,6 +65,9 @@ class Retries:
         await self._backoff.wait()
 
     def made_progress(self) -> None:
+        if self._failing_since is None:
+            return
+        self._on_stall("")
         self._failing_since = None
         self._warn_after = _FIRST_WARNING_SECONDS
         self._backoff.reset()

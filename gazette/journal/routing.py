@@ -5,34 +5,38 @@ import logging
 import time
 
 from gazette.errors import GazetteError, InvalidInput
-from gazette.journal.peer import Peer
+from gazette.journal.peer import Peer, naming
 from gazette.journal.retries import Setback
 from gazette.protocol import broker_pb2 as pb
-from gazette.protocol.labels import label_set
-from gazette.protocol.validation import strip_meta
 from gazette.rpc.channels import grpc_target
 from gazette.rpc.security import Security
+from gazette.rpc.tokens import Capability
 
 _log = logging.getLogger(__name__)
 
-_MAX_ROUTES = 10_000
+MAX_ROUTES = 10_000
 _REINTRODUCE_SECONDS = 10.0
 
 
-def preferred_member(route: pb.Route, *, writing: bool, zone: str, address: str) -> int | None:
-    """Only the primary takes writes. For reads, a near member is best, then one already dialled."""
-    members = [index for index, endpoint in enumerate(route.endpoints) if endpoint]
+def preferred_member(
+    route: pb.Route, *, writing: bool, zone: str, address: str, turn: int = 0
+) -> int | None:
+    """Only the primary takes writes. For reads, a near member is best, then one already dialled.
+
+    Each `turn` goes on to the next best. A client that began with TLS never leaves it.
+    """
+    scheme = "https:" if address.lower().startswith("https:") else ""
+    members = [i for i, each in enumerate(route.endpoints) if each and each.startswith(scheme)]
     if writing:
         return route.primary if route.primary in members else None
-    return max(
-        members,
+    members.sort(
         key=lambda index: (
-            route.members[index].zone == zone,
-            route.endpoints[index] == address,
-            index == route.primary,
-        ),
-        default=None,
+            route.members[index].zone != zone,
+            route.endpoints[index] != address,
+            index != route.primary,
+        )
     )
+    return members[turn % len(members)] if members else None
 
 
 class Router:
@@ -42,11 +46,14 @@ class Router:
     the route names. Meanwhile the broker at `address` forwards our calls.
     """
 
-    def __init__(self, address: str, security: Security, zone: str) -> None:
+    def __init__(
+        self, address: str, security: Security, zone: str, max_routes: int = MAX_ROUTES
+    ) -> None:
         grpc_target(address)
         self._address = address
         self._security = security
         self._zone = zone
+        self._max_routes = max_routes
         self._closed = False
         self._headers: dict[str, pb.Header] = {}
         self._peers: dict[str, Peer] = {}
@@ -54,12 +61,14 @@ class Router:
         self._introduced_at: dict[str, float] = {}
         self._introductions: set[asyncio.Task[None]] = set()
 
-    def peer_for(self, journal: str, *, writing: bool) -> Peer:
+    def peer_for(self, journal: str, *, writing: bool, turn: int = 0) -> Peer:
         header = self._headers.get(journal)
         if header is None or self._closed:
             return self._peer(self._address)
         route = header.route
-        member = preferred_member(route, writing=writing, zone=self._zone, address=self._address)
+        member = preferred_member(
+            route, writing=writing, zone=self._zone, address=self._address, turn=turn
+        )
         if member is None or (endpoint := route.endpoints[member]) == self._address:
             return self._peer(self._address)
         peer = self._peers.get(endpoint)
@@ -76,8 +85,8 @@ class Router:
     def learn(self, journal: str, header: pb.Header) -> None:
         route = header.route
         self._headers.pop(journal, None)
-        if route.members and len(route.endpoints) == len(route.members):
-            if len(self._headers) >= _MAX_ROUTES:
+        if self._max_routes > 0 and route.members and len(route.endpoints) == len(route.members):
+            if len(self._headers) >= self._max_routes:
                 del self._headers[next(iter(self._headers))]
             # A copy, since a field keeps its whole message alive.
             self._headers[journal] = pb.Header(route=route, etcd=header.etcd)
@@ -128,8 +137,8 @@ class Router:
 
 async def _header_of(peer: Peer, journal: str) -> pb.Header:
     """A listing is never forwarded, so its header names the very broker that we reached."""
-    selector = pb.LabelSelector(include=label_set({"name": strip_meta(journal)}))
-    call = peer.journals.List(pb.ListRequest(selector=selector))
+    request = pb.ListRequest(selector=naming(journal))
+    call = peer.journals.List(request, metadata=peer.token(Capability.LIST, journal))
     with peer.guard(call, "cannot list journals"):
         async for response in call:
             return response.header

@@ -55,11 +55,34 @@ _ERROR_TYPES: dict[grpc.StatusCode, type[GazetteError]] = {
     grpc.StatusCode.FAILED_PRECONDITION: Conflict,
     grpc.StatusCode.DATA_LOSS: DataError,
 }
-_CONNECT_FAILURE = re.compile(
-    "connection refused|connection reset|no route to host|network is unreachable|timed out"
-    "|socket closed",
-    re.IGNORECASE,
-)
+_CODES: dict[type[GazetteError], grpc.StatusCode] = {
+    Unavailable: grpc.StatusCode.UNAVAILABLE,
+    Unauthorized: grpc.StatusCode.UNAUTHENTICATED,
+    InvalidInput: grpc.StatusCode.INVALID_ARGUMENT,
+    NotFound: grpc.StatusCode.NOT_FOUND,
+    Conflict: grpc.StatusCode.FAILED_PRECONDITION,
+    DataError: grpc.StatusCode.DATA_LOSS,
+}
+# Patterns in gRPC's account of a failed connection, and what each means. The first match wins.
+_CONNECT_FAILURES = [
+    ("connection refused|no route to host|network is unreachable|timed out", "{found}"),
+    ("wrong_version_number", "the server does not speak TLS; use an http:// address"),
+    ("certificate has expired", "the server's certificate has expired"),
+    (
+        "certificate_verify_failed",
+        "the server's certificate is not trusted; give the right CA file",
+    ),
+    ("hostname verification|peer name", "the server's certificate is not for this host name"),
+    (
+        "alert_(certificate_required|bad_certificate|unknown_ca)",
+        "the server demands a client certificate from an authority that it trusts",
+    ),
+    ("http1.x server", "the server does not speak gRPC in plaintext; try an https:// address"),
+    (
+        "connection reset|socket closed|broken pipe|end of tcp stream|handshake read failed",
+        "the server hung up; check http:// against https://, and any client certificate",
+    ),
+]
 
 
 def open_channel(
@@ -119,6 +142,12 @@ def from_rpc_error(error: grpc.RpcError, what: str) -> GazetteError:
     return _ERROR_TYPES.get(error.code(), GazetteError)(f"{what}: {describe_rpc_error(error)}")
 
 
+def code_of(error: GazetteError) -> grpc.StatusCode:
+    """The code with which a server reports our error."""
+    matching = (code for kind, code in _CODES.items() if isinstance(error, kind))
+    return next(matching, grpc.StatusCode.UNKNOWN)
+
+
 def never_connected(error: grpc.RpcError) -> bool:
     return (error.details() or "").startswith("failed to connect to all addresses")
 
@@ -129,8 +158,10 @@ def describe_rpc_error(error: grpc.RpcError) -> str:
     if error.code() == grpc.StatusCode.UNIMPLEMENTED:
         return "the server does not offer this service; check the address and its port"
     if never_connected(error):
-        cause = _CONNECT_FAILURE.search(details)
-        return f"cannot connect ({cause[0].lower() if cause else details.rpartition(': ')[2]})"
+        for pattern, meaning in _CONNECT_FAILURES:
+            if found := re.search(pattern, details.lower()):
+                return f"cannot connect ({meaning.format(found=found[0])})"
+        return f"cannot connect ({details.rpartition(': ')[2]})"
     if details.startswith(("errors resolving", "DNS resolution failed")):
         return "the host name does not resolve"
     return details

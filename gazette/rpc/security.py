@@ -92,7 +92,7 @@ class Security:
     def headers(
         self, capability: Capability, selector: pb.LabelSelector | None = None
     ) -> dict[str, str]:
-        return {"Authorization": value for _, value in self.metadata(capability, selector)}
+        return {key.title(): value for key, value in self.metadata(capability, selector)}
 
     def verify(self, authorization: str | None, capability: Capability) -> Claims:
         """The caller's claims, or Unauthorized. Without keys, anyone may do anything."""

@@ -82,11 +82,11 @@ async def test_reads_back_any_range_across_fragments(client):
 async def test_a_blocking_read_follows_appends(client):
     await client.append(JOURNAL, b"old")
     async with contextlib.aclosing(client.read(JOURNAL, block=True)) as chunks:
-        assert await anext(chunks) == (0, b"old", 3)
+        assert (await anext(chunks))[:3] == (0, b"old", 3)
         following = asyncio.ensure_future(anext(chunks))
         assert not (await asyncio.wait([following], timeout=0.05))[0]
         await client.append(JOURNAL, b"new")
-        assert await following == (3, b"new", 6)
+        assert (await following)[:3] == (3, b"new", 6)
 
 
 async def test_registers_and_offsets_fence_a_stale_writer(client):

@@ -177,21 +177,24 @@ async def test_a_read_resumes_after_a_broken_or_ended_stream_and_shows_jumps(bro
         [metadata(18, 20), content(18, b"yz"), not_yet(20, 20)],
     ]
     chunks = [chunk async for chunk in client.read("shop/a")]
-    assert chunks == [Chunk(0, b"abc", 20), Chunk(3, b"de", 20), Chunk(18, b"yz", 20)]
+    assert chunks == [
+        Chunk(at, data, 20, 20) for at, data in [(0, b"abc"), (3, b"de"), (18, b"yz")]
+    ]
     assert [request.offset for request in broker.reads] == [0, 3, 5]
 
 
 async def test_a_jump_past_the_end_of_the_range_is_shown_too(broker, client):
     broker.read_steps.append([metadata(18, 20)])
     chunks = [chunk async for chunk in client.read("shop/a", 2, end_offset=10)]
-    assert chunks == [Chunk(10, b"", 20)]
+    assert chunks == [Chunk(10, b"", 20, 20)]
 
 
 @pytest.mark.parametrize("block", [False, True])
 async def test_a_hole_is_an_error_and_not_the_end(broker, block):
     broker.read_steps += [[not_yet(5, 20)]] * 100
+    broker.fragment_pages[5] = pb.FragmentsResponse(fragments=[{"spec": {"begin": 12, "end": 20}}])
     async with JournalClient(broker.endpoint, patience=0.05) as client:
-        with pytest.raises(Unavailable, match="no broker or store has offset 5"):
+        with pytest.raises(Unavailable, match="no broker or store has offsets 5 to 12"):
             await anext(client.read("shop/a", 5, block=block))
 
 
@@ -199,7 +202,7 @@ async def test_a_read_from_the_head_misses_nothing_when_it_resumes(broker, clien
     broker.read_steps += [[not_yet(7, 7)], [not_yet(7, 7)], [UNAVAILABLE]]
     broker.read_steps.append([metadata(7, 8), content(7, b"x")])
     async with contextlib.aclosing(client.read("shop/a", -1, block=True)) as chunks:
-        assert await anext(chunks) == Chunk(7, b"x", 8)
+        assert await anext(chunks) == Chunk(7, b"x", 8, 8)
     assert [request.offset for request in broker.reads] == [-1, 7, 7, 7]
 
 

@@ -20,9 +20,14 @@ if TYPE_CHECKING:
     from gazette.api.async_client import AsyncClient
     from gazette.api.client import Client
     from gazette.consumer.application import Application
+    from gazette.consumer.dead_letters import DeadLetter
     from gazette.consumer.queries import query
+    from gazette.consumer.serving import serve
     from gazette.consumer.shard import Shard
     from gazette.consumer.transaction import Transaction
+    from gazette.layers.expiry import Expiry
+    from gazette.layers.joins import Join
+    from gazette.layers.windows import Window, Windows
     from gazette.message.position import Position
     from gazette.message.topic import Topic
     from gazette.message.types import Envelope, Message
@@ -36,10 +41,13 @@ __all__ = [
     "Client",
     "Conflict",
     "DataError",
+    "DeadLetter",
     "Envelope",
+    "Expiry",
     "Fenced",
     "GazetteError",
     "InvalidInput",
+    "Join",
     "Message",
     "NotFound",
     "Position",
@@ -49,7 +57,10 @@ __all__ = [
     "Transaction",
     "Unauthorized",
     "Unavailable",
+    "Window",
+    "Windows",
     "query",
+    "serve",
 ]
 
 # Loaded on first use, which keeps `import gazette` and the commands' --help quick.
@@ -58,14 +69,20 @@ _MODULE_OF = {
     "AsyncClient": "api.async_client",
     "Capability": "rpc.tokens",
     "Client": "api.client",
+    "DeadLetter": "consumer.dead_letters",
     "Envelope": "message.types",
+    "Expiry": "layers.expiry",
+    "Join": "layers.joins",
     "Message": "message.types",
     "Position": "message.position",
     "Security": "rpc.security",
     "Shard": "consumer.shard",
     "Topic": "message.topic",
     "Transaction": "consumer.transaction",
+    "Window": "layers.windows",
+    "Windows": "layers.windows",
     "query": "consumer.queries",
+    "serve": "consumer.serving",
 }
 _SUBPACKAGES = ("spark", "store", "testing")
 

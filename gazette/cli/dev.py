@@ -72,6 +72,7 @@ async def _serve(
                 etcd=cluster.etcd_endpoint,
                 port=port and port + 1,
                 directory=cluster.folder.shards,
+                file_root=cluster.folder.fragments,
             )
             parts.append(asyncio.create_task(serving))
         try:

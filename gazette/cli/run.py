@@ -11,14 +11,20 @@ from typing import TYPE_CHECKING
 import click
 
 from gazette.cli.common import flag, log_options, run_until_signal
+from gazette.cli.security_flags import client_security, etcd_security, server_security
 from gazette.protocol.durations import parse_duration
 
 if TYPE_CHECKING:
     from gazette.consumer.config import ConsumerConfig
+    from gazette.consumer.wiring import AnyApplication
+    from gazette.rpc.security import Security
+
+_DEV_PRUNE_SECONDS = 15.0
 
 _EXAMPLES = """\b
 Examples:
   gazette run app:Totals
+  gazette run app:Totals --name totals-v2 --from 2026-01-31T12:00Z
   gazette run app:Totals --workers 4 --broker.address http://brokers:8080 \\
       --etcd.address http://etcd-1:2379,http://etcd-2:2379
 """
@@ -48,6 +54,26 @@ Examples:
     type=click.Path(file_okay=False, path_type=Path),
     help="Where shards keep local files. By default the temporary folder.",
 )
+@flag(
+    "--consumer.prune-interval",
+    help="Prune each shard's recovery log this often, such as 5m. Needs leave to delete from "
+    "the blob store. By default never.",
+)
+@flag(
+    "--consumer.file-root",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Where file:// stores are, for pruning.",
+)
+@server_security("consumer")
+@client_security("broker")
+@etcd_security
+@click.option("--name", help="Run under this name instead of the class's, with state of its own.")
+@click.option(
+    "--from",
+    "start_from",
+    metavar="TIME|OFFSETS",
+    help="Where a name that has never run begins: 2026-01-31T12:00Z, or journal:offset,...",
+)
 @click.option(
     "--workers",
     default=1,
@@ -67,12 +93,20 @@ def run(
     consumer_zone: str | None,
     consumer_limit: int,
     consumer_dir: Path | None,
+    consumer_prune_interval: str | None,
+    consumer_file_root: Path | None,
+    consumer_security: Security,
+    broker_security: Security,
+    etcd_security: Security,
+    name: str | None,
+    start_from: str | None,
     workers: int,
 ) -> None:
     """Run an application's consumers. Modules are found from the working directory."""
     from gazette.cli.workers import exit_with_supervisor, supervise
     from gazette.consumer.config import ConsumerConfig
     from gazette.consumer.loading import load_application
+    from gazette.consumer.starting_point import parse_starting_point
 
     config = ConsumerConfig(
         broker=broker_address,
@@ -84,29 +118,46 @@ def run(
         zone=consumer_zone,
         limit=consumer_limit,
         directory=consumer_dir,
+        security=consumer_security,
+        broker_security=broker_security,
+        etcd_security=etcd_security,
+        prune_interval=parse_duration(consumer_prune_interval or "0s") or None,
+        file_root=consumer_file_root,
+        start_from=parse_starting_point(start_from) if start_from else None,
     )
-    load_application(application)
+    loaded = load_application(application)
+    if name is not None:
+        loaded = type(loaded.__name__, (loaded,), {"name": name})
     if workers > 1:
         sys.exit(supervise(workers, consumer_port, consumer_id))
     exit_with_supervisor()
-    run_until_signal(lambda stop: _serve(application, config, stop))
+    run_until_signal(lambda stop: _serve(loaded, config, stop))
 
 
 async def serve_application(
-    reference: str, *, broker: str, etcd: str, port: int, directory: Path
+    reference: str, *, broker: str, etcd: str, port: int, directory: Path, file_root: Path
 ) -> None:
     """Run the application on loopback beside `gazette dev`, until cancelled."""
     from gazette.consumer.config import ConsumerConfig
-
-    config = ConsumerConfig(broker, etcd, host="localhost", port=port, directory=directory)
-    await _serve(reference, config, asyncio.Event())
-
-
-async def _serve(reference: str, config: ConsumerConfig, stop: asyncio.Event) -> None:
     from gazette.consumer.loading import load_application
+
+    config = ConsumerConfig(
+        broker,
+        etcd,
+        host="localhost",
+        port=port,
+        directory=directory,
+        prune_interval=_DEV_PRUNE_SECONDS,
+        file_root=file_root,
+    )
+    await _serve(load_application(reference), config, asyncio.Event())
+
+
+async def _serve(
+    application: type[AnyApplication], config: ConsumerConfig, stop: asyncio.Event
+) -> None:
     from gazette.consumer.service import Consumer
 
-    application = load_application(reference)
     consumer = Consumer(application, config)
     _tune_interpreter()
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from gazette.consumer import metrics
 from gazette.consumer.processor import Processor
 from gazette.consumer.threads import ShardThread
 from gazette.errors import NotFound
@@ -19,7 +20,13 @@ _log = logging.getLogger(__name__)
 class Commit:
     """A commit that has begun. It finishes in the background."""
 
-    def __init__(self, durable: asyncio.Future[Any], acks: dict[str, asyncio.Future[int]]) -> None:
+    def __init__(
+        self,
+        durable: asyncio.Future[Any],
+        acks: dict[str, asyncio.Future[int]],
+        read_through: dict[str, int],
+    ) -> None:
+        self.read_through = read_through
         self.started_at = time.monotonic()
         self.durable = durable
         self.acks = acks
@@ -27,9 +34,21 @@ class Commit:
         # The shard's loop raises the failure; after its end, nobody is left to.
         self.complete.add_done_callback(lambda future: future.cancelled() or future.exception())
 
+    def time_phases(self, fqn: str) -> None:
+        since = self.started_at
+
+        def end(phase: tuple[str, str]) -> None:
+            nonlocal since
+            began, since = since, time.monotonic()
+            metrics.add_phase(fqn, phase, since - began)
+
+        metrics.TRANSACTIONS.labels(fqn).inc()
+        self.durable.add_done_callback(lambda _: end(metrics.COMMITTING))
+        self.complete.add_done_callback(lambda _: end(metrics.ACKNOWLEDGING))
+
     @classmethod
     def finished(cls) -> "Commit":
-        return cls(_already_done(), {})
+        return cls(_already_done(), {}, {})
 
 
 class Committer:
@@ -59,7 +78,7 @@ class Committer:
             journal: self._appender.append(journal, intent, after=[durable])
             for journal, intent in checkpoint.ack_intents.items()
         }
-        return Commit(durable, acks)
+        return Commit(durable, acks, processor.sequencer.read_through())
 
 
 async def repeat_acks(client: JournalClient, intents: Mapping[str, bytes]) -> None:

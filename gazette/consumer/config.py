@@ -5,10 +5,13 @@ import re
 import secrets
 import socket
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from gazette.message.position import Position
 from gazette.protocol.broker_pb2 import ProcessSpec
+from gazette.rpc.security import Security
 
 _MAX_ZONE = 32
 
@@ -30,6 +33,18 @@ class ConsumerConfig:
     """The most primaries and standbys to hold."""
     directory: Path | None = None
     """Where shards keep their local files; by default the temporary folder."""
+    security: Security = Security()
+    """Of this consumer's own port, and for calling the other consumers."""
+    broker_security: Security = Security()
+    etcd_security: Security = Security()
+    hint_interval: float = 10.0
+    """Seconds between a primary's hints, which bound how much a recovery reads in vain."""
+    prune_interval: float | None = None
+    """Seconds between a primary's prunings of its recovery log; None for never."""
+    file_root: Path | None = None
+    """Where `file://` stores are, for pruning."""
+    start_from: datetime | Position | None = None
+    """Where shards that do not exist yet will begin."""
 
     def listen_host(self) -> str:
         if self.host:

@@ -7,13 +7,15 @@ from typing import Any
 from aiohttp import web
 
 from gazette.consumer.queries import queries_of
-from gazette.consumer.query_client import DEFAULT_TIMEOUT, STATUS_OF_ERROR
+from gazette.consumer.query_client import DEFAULT_TIMEOUT, status_of
 from gazette.consumer.query_router import QueryRouter, Question
+from gazette.consumer.runtime import Runtime
 from gazette.consumer.scheme import primary_of
-from gazette.consumer.tenure import Runtime
+from gazette.consumer.shard_catalog import ShardCatalog
 from gazette.errors import GazetteError, InvalidInput, NotFound
 from gazette.message.position import Position
 from gazette.protocol.consumer_pb2 import ReplicaStatus
+from gazette.rpc.tokens import Capability
 
 _log = logging.getLogger(__name__)
 
@@ -21,7 +23,9 @@ _RESERVED = ("_after", "_shard", "_timeout")
 
 
 class ConsumerRoutes:
-    def __init__(self, runtime: Runtime, router: QueryRouter) -> None:
+    def __init__(self, runtime: Runtime, router: QueryRouter, catalog: ShardCatalog) -> None:
+        self._security = runtime.config.security
+        self._catalog = catalog
         self._view = runtime.view
         self._router = router
         self._queries = queries_of(runtime.wiring.application)
@@ -38,13 +42,14 @@ class ConsumerRoutes:
             else:
                 body = await self._router.answer(question)
         except GazetteError as error:
-            status = next((s for k, s in STATUS_OF_ERROR.items() if isinstance(error, k)), 500)
+            status = status_of(error)
             if status == 500 and error.__cause__:
                 _log.error("%s", error, exc_info=error.__cause__)
             return web.Response(status=status, text=f"{error}\n")
         return web.Response(body=body, content_type="application/json")
 
     def _parse(self, request: web.Request) -> Question:
+        claims = self._security.verify(request.headers.get("Authorization"), Capability.READ)
         name = request.match_info["name"]
         if name not in self._queries:
             known = ", ".join(self._queries) or "none"
@@ -56,10 +61,15 @@ class ConsumerRoutes:
         texts = {key: text for key, text in given.items() if key not in _RESERVED}
         after = Position.parse(given.get("_after", ""))
         timeout = _seconds(given["_timeout"]) if "_timeout" in given else DEFAULT_TIMEOUT
-        return Question(query, texts, query.decode_arguments(texts), after, timeout)
+        return Question(query, texts, query.decode_arguments(texts), after, timeout, claims)
 
     async def _shards(self, request: web.Request) -> web.Response:
-        return web.json_response([self._describe(id) for id in sorted(self._view.items)])
+        try:
+            claims = self._security.verify(request.headers.get("Authorization"), Capability.LIST)
+        except GazetteError as error:
+            return web.Response(status=status_of(error), text=f"{error}\n")
+        visible = [id for id in sorted(self._view.items) if self._catalog.visible(id, claims)]
+        return web.json_response([self._describe(id) for id in visible])
 
     def _describe(self, shard_id: str) -> dict[str, Any]:
         assignments = self._view.assignments_of(shard_id)
@@ -68,6 +78,7 @@ class ConsumerRoutes:
             "id": shard_id,
             "primary": primary.suffix if primary else None,
             "replicas": {a.suffix: ReplicaStatus.Code.Name(a.value.code) for a in assignments},
+            "log_lag": {a.suffix: a.value.log_lag for a in assignments},
             "errors": [error for a in assignments for error in a.value.errors],
             "notes": [a.value.note for a in assignments if a.value.note],
         }

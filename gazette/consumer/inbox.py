@@ -23,6 +23,8 @@ class Inbox:
         self._bytes = 0
         self._room = asyncio.Event()
         self._behind: set[str] = set()
+        self.heads: dict[str, int] = {}
+        """Where each source ended when it was last heard from."""
         self._replaying: tuple[Replay, AsyncGenerator[Chunk, None]] | None = None
 
     @property
@@ -91,6 +93,7 @@ class Inbox:
     def _put(self, journal: str, chunk: Chunk) -> None:
         self._chunks.append((journal, chunk.offset, chunk.data))
         self._bytes += len(chunk.data)
+        self.heads[journal] = chunk.write_head
         if chunk.offset + len(chunk.data) < chunk.write_head:
             self._behind.add(journal)
         else:

@@ -2,9 +2,10 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from gazette.consumer.scheme import ShardView, recovery_log_of
+from gazette.consumer.starting_point import StartingPoint, offsets_at
 from gazette.consumer.wiring import Wiring
 from gazette.etcd.operations import ModRevisionIs, Put
 from gazette.journal.client import JournalClient
@@ -27,11 +28,14 @@ def etcd_root(name: str) -> str:
     return f"/gazette/consumers/{name}"
 
 
-def default_spec(wiring: Wiring, index: int) -> ShardSpec:
+def default_spec(wiring: Wiring, index: int, min_offsets: Mapping[str, int]) -> ShardSpec:
     name = wiring.application.name
     spec = ShardSpec(
-        id=f"{name}-{index:03}",
-        sources=[ShardSpec.Source(journal=j) for j in wiring.journals_of_shard(index)],
+        id=_shard_id(wiring, index),
+        sources=[
+            ShardSpec.Source(journal=j, min_offset=min_offsets.get(j, 0))
+            for j in wiring.journals_of_shard(index)
+        ],
         recovery_log_prefix=f"recovery/{name}",
         hint_prefix=f"/gazette/hints/{name}",
         hint_backups=1,
@@ -43,9 +47,19 @@ def default_spec(wiring: Wiring, index: int) -> ShardSpec:
     return spec
 
 
-async def provision(wiring: Wiring, view: ShardView, client: JournalClient) -> None:
+async def provision(
+    wiring: Wiring, view: ShardView, client: JournalClient, start: StartingPoint | None = None
+) -> None:
     """Safe for many processes at once. The view must be watching."""
-    while changes := list(_missing_or_outdated(wiring, view))[:_CHANGES_PER_TXN]:
+    offsets: Mapping[str, int] = {}
+    if start is not None and len(view.items) >= wiring.shard_count:
+        _log.warning(
+            "%s has run before, so it carries on; only a new name starts from %s",
+            *(wiring.application.name, start),
+        )
+    elif start is not None:
+        offsets = await offsets_at(client, wiring.sources, start)
+    while changes := list(_missing_or_outdated(wiring, view, offsets))[:_CHANGES_PER_TXN]:
         # Logs first: a shard may be assigned the moment that its spec exists.
         await _ensure_logs(client, [spec for spec, _ in changes])
         result = await view.etcd.txn(
@@ -54,7 +68,7 @@ async def provision(wiring: Wiring, view: ShardView, client: JournalClient) -> N
         )
         if result.succeeded:
             await view.wait_for(result.revision)
-        elif changes == list(_missing_or_outdated(wiring, view))[:_CHANGES_PER_TXN]:
+        elif changes == list(_missing_or_outdated(wiring, view, offsets))[:_CHANGES_PER_TXN]:
             await view.next_change()
     await _ensure_logs(client, [item.spec for item in view.items.values()])
     read = _journals_read(view)
@@ -66,17 +80,24 @@ async def provision(wiring: Wiring, view: ShardView, client: JournalClient) -> N
         )
 
 
-def _missing_or_outdated(wiring: Wiring, view: ShardView) -> Iterator[tuple[ShardSpec, int]]:
+def _missing_or_outdated(
+    wiring: Wiring, view: ShardView, offsets: Mapping[str, int]
+) -> Iterator[tuple[ShardSpec, int]]:
     read = _journals_read(view)
     for index in range(wiring.shard_count):
-        wanted = default_spec(wiring, index)
-        existing = view.items.get(wanted.id)
+        existing = view.items.get(_shard_id(wiring, index))
         if existing is None:
             # A second shard on a partition that a hand-written one reads would count it twice.
-            if read.isdisjoint(source.journal for source in wanted.sources):
-                yield wanted, 0
-        elif existing.spec != wanted and _is_unedited(existing.spec):
-            yield wanted, existing.mod_revision
+            if read.isdisjoint(wiring.journals_of_shard(index)):
+                yield default_spec(wiring, index, offsets), 0
+        elif _is_unedited(existing.spec):
+            kept = {source.journal: source.min_offset for source in existing.spec.sources}
+            if (wanted := default_spec(wiring, index, kept)) != existing.spec:
+                yield wanted, existing.mod_revision
+
+
+def _shard_id(wiring: Wiring, index: int) -> str:
+    return f"{wiring.application.name}-{index:03}"
 
 
 def _journals_read(view: ShardView) -> set[str]:

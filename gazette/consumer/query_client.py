@@ -9,22 +9,29 @@ import aiohttp
 from gazette.consumer.queries import encode_argument, query_of
 from gazette.errors import GazetteError, InvalidInput, NotFound, Unauthorized, Unavailable
 from gazette.message.position import Position
+from gazette.rpc.security import Security
+from gazette.rpc.tokens import Capability
 
 DEFAULT_TIMEOUT = 60.0
 
-STATUS_OF_ERROR: dict[type[GazetteError], int] = {
+_STATUS_OF_ERROR: dict[type[GazetteError], int] = {
     InvalidInput: 400,
     Unauthorized: 401,
     NotFound: 404,
     Unavailable: 503,
 }
-_ERROR_OF_STATUS = {status: kind for kind, status in STATUS_OF_ERROR.items()}
+_ERROR_OF_STATUS = {status: kind for kind, status in _STATUS_OF_ERROR.items()}
 
 _CONNECT_SECONDS = 5.0
 
 
+def status_of(error: GazetteError) -> int:
+    return next((code for kind, code in _STATUS_OF_ERROR.items() if isinstance(error, kind)), 500)
+
+
 class QueryClient:
-    def __init__(self, address: str = "") -> None:
+    def __init__(self, address: str = "", security: Security = Security()) -> None:
+        self._security = security
         self._address = address
         self._session: aiohttp.ClientSession | None = None
 
@@ -66,12 +73,15 @@ class QueryClient:
         if after:
             texts["_after"] = str(after)
         self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0)
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._security.client_ssl() or True)
         )
         url = f"{address.rstrip('/')}/query/{quote(name)}"
+        headers = self._security.headers(Capability.READ)
         timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS)
         try:
-            async with self._session.get(url, params=texts, timeout=timeout) as response:
+            async with self._session.get(
+                url, params=texts, headers=headers, timeout=timeout
+            ) as response:
                 body = await response.read()
         except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError) as error:
             raise InvalidInput(f"the consumer address {address!r} is not an HTTP URL") from error

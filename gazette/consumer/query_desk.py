@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gazette.consumer.processor import Processor
+from gazette.consumer.progress import has_reached
 from gazette.consumer.queries import Query
 from gazette.consumer.threads import ShardThread
 from gazette.errors import GazetteError, Unavailable
@@ -53,15 +54,11 @@ class QueryDesk:
                 self._waiting.remove(request)
 
     def due(self, processor: Processor) -> list[_Request]:
-        """The requests whose input has been consumed. Other shards' journals do not count."""
+        """The requests whose input has been consumed."""
         if not self._waiting:
             return []
         consumed = processor.sequencer.read_through()
-        return [
-            request
-            for request in self._waiting
-            if all(consumed.get(journal, end) >= end for journal, end in request.after.items())
-        ]
+        return [request for request in self._waiting if has_reached(consumed, request.after)]
 
     async def answer_due(
         self, processor: Processor, thread: ShardThread, durable: asyncio.Future[Any]

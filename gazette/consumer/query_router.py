@@ -9,13 +9,14 @@ from gazette.consumer.queries import Query
 from gazette.consumer.query_client import QueryClient
 from gazette.consumer.query_desk import QueryFailed
 from gazette.consumer.replicas import Replicas
+from gazette.consumer.runtime import Runtime
 from gazette.consumer.scheme import ShardAssignment, primary_of
-from gazette.consumer.tenure import Runtime
-from gazette.errors import NotFound, Unavailable
+from gazette.consumer.shard_catalog import ShardCatalog
+from gazette.errors import NotFound, Unauthorized, Unavailable
 from gazette.message.position import Position
-from gazette.protocol.broker_pb2 import ProcessSpec
 from gazette.protocol.consumer_pb2 import ReplicaStatus
 from gazette.protocol.validation import strip_meta
+from gazette.rpc.tokens import Claims
 
 _RETRY_SECONDS = 0.02
 
@@ -28,23 +29,30 @@ class Question:
     arguments: Mapping[str, object]
     after: Position
     timeout: float
+    claims: Claims
 
 
 class QueryRouter:
     def __init__(
-        self, runtime: Runtime, replicas: Replicas, me: ProcessSpec.ID, peers: QueryClient
+        self, runtime: Runtime, replicas: Replicas, catalog: ShardCatalog, peers: QueryClient
     ) -> None:
         self._runtime = runtime
         self._view = runtime.view
         self._replicas = replicas
-        self._me = (me.zone, me.suffix)
+        self._catalog = catalog
+        self._me = (catalog.me.zone, catalog.me.suffix)
         self._peers = peers
 
     async def answer(self, question: Question) -> bytes:
         """The JSON result of the key's shard or, without a key, a list of every shard's."""
         if (key := question.query.key) is not None:
-            return await self._ask_shard(self._shard_for(question.arguments[key]), question)
+            shard_id = self._shard_for(question.arguments[key])
+            self._check_visible(shard_id, question)
+            return await self._ask_shard(shard_id, question)
         enabled = sorted(id for id, item in self._view.items.items() if not item.spec.disable)
+        # A list that silently lacked some shards would give wrong totals.
+        for shard_id in enabled:
+            self._check_visible(shard_id, question)
         asks = [asyncio.create_task(self._ask_shard(id, question)) for id in enabled]
         try:
             return b"[" + b",".join(await asyncio.gather(*asks)) + b"]"
@@ -54,15 +62,20 @@ class QueryRouter:
 
     async def answer_here(self, shard_id: str, question: Question) -> bytes:
         """Never forwards, so a query makes one hop at most."""
+        self._check_visible(shard_id, question)
         replica = self._replicas.get(shard_id)
-        if replica is None or replica.queries is None:
+        if replica is None or replica.transactions is None:
             raise Unavailable(f"shard {shard_id} has not yet started on {self._me[1]}")
         after = {
             source.journal: question.after[strip_meta(source.journal)]
             for source in self._view.items[shard_id].spec.sources
             if strip_meta(source.journal) in question.after
         }
-        return await replica.queries.ask(question.query, question.arguments, after)
+        return await replica.transactions.queries.ask(question.query, question.arguments, after)
+
+    def _check_visible(self, shard_id: str, question: Question) -> None:
+        if shard_id in self._view.items and not self._catalog.visible(shard_id, question.claims):
+            raise Unauthorized("the token does not cover every shard that this query needs")
 
     def _shard_for(self, key: object) -> str:
         journal = self._runtime.wiring.journal_for_key(key)

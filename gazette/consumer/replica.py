@@ -4,23 +4,26 @@ import asyncio
 import logging
 import shutil
 import tempfile
+import time
 import traceback
 from pathlib import Path
 
-from gazette.consumer.query_desk import QueryDesk
+from gazette.consumer.monitor import Monitor
+from gazette.consumer.runtime import Runtime
 from gazette.consumer.scheme import ShardAssignment, recovery_log_of
+from gazette.consumer.standby import stand_by
 from gazette.consumer.status import StatusReporter
 from gazette.consumer.stored_hints import StoredHints
-from gazette.consumer.tasks import first_cause, running, uninterrupted
-from gazette.consumer.tenure import Runtime, Tenure
+from gazette.consumer.tasks import first_cause, uninterrupted
+from gazette.consumer.tenure import Tenure
+from gazette.consumer.transaction_loop import TransactionLoop
 from gazette.errors import Fenced, GazetteError, Unavailable
 from gazette.protocol.consumer_pb2 import ReplicaStatus, ShardSpec
-from gazette.recoverylog.player import Player, Recovered
+from gazette.recoverylog.player import Recovered
 from gazette.rpc.backoff import Backoff
 
 _log = logging.getLogger(__name__)
 
-_EXPLAIN_SECONDS = 1.0
 _LONGEST_BACKOFF_SECONDS = 5.0
 _REMOVAL_SECONDS = 10.0
 
@@ -31,11 +34,10 @@ class Replica:
         self._spec = spec
         self._assignment = assignment
         self._promoted = asyncio.Event()
-        self._tenure: Tenure | None = None
         self._backoff = Backoff(longest=_LONGEST_BACKOFF_SECONDS)
-        self._setback = ""
         self.dismissed = False
         self.status = StatusReporter(runtime.view, lambda: self._assignment)
+        self._monitor = Monitor(runtime, spec.id, recovery_log_of(spec), self.status)
         self.update(spec, assignment)
 
     def continues_as(self, spec: ShardSpec, assignment: ShardAssignment) -> bool:
@@ -56,17 +58,18 @@ class Replica:
             self._promoted.set()
 
     @property
-    def queries(self) -> QueryDesk | None:
-        """Present while this replica runs transactions."""
-        loop = self._tenure and self._tenure.transactions
-        return loop.queries if loop else None
+    def transactions(self) -> TransactionLoop | None:
+        """Present while this replica is a running primary."""
+        tenure = self._monitor.tenure
+        return tenure.transactions if tenure else None
 
     async def run(self) -> None:
         """Until `dismissed` is set and the task cancelled. A failed one stays, to say why."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.status.run())
-            tasks.create_task(self._explain_waits())
+            tasks.create_task(self._monitor.run())
             while True:
+                began = time.monotonic()
                 try:
                     await self._live()
                 except Exception as raised:
@@ -77,24 +80,26 @@ class Replica:
                 if not isinstance(error, Unavailable | Fenced):
                     self._fail(error)
                     return
-                self._setback = f"recovering again after: {error}"
+                self._monitor.setback = f"recovering again after: {error}"
                 self.status.report(ReplicaStatus.BACKFILL)
-                self._explain()
+                self._monitor.look()
+                if time.monotonic() - began > 2 * _LONGEST_BACKOFF_SECONDS:
+                    self._backoff.reset()
                 await self._backoff.wait()
 
     async def _live(self) -> None:
         # Never reused: after any failure, local files may be ahead of the log.
         directory = Path(tempfile.mkdtemp(dir=self._runtime.directory))
         try:
-            if self._setback:
+            if self._monitor.setback:
                 await self._confirm_assignment()
             recovered = await self._stand_by(directory)
-            self._tenure = Tenure(
+            tenure = self._monitor.tenure = Tenure(
                 self._runtime, lambda: self._spec, self._assignment, directory, recovered
             )
-            await self._tenure.run(lambda: self._reach(ReplicaStatus.PRIMARY))
+            await tenure.run(lambda: self._reach(ReplicaStatus.PRIMARY))
         finally:
-            self._tenure = None
+            self._monitor.tenure = None
             removal = asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
             await uninterrupted(removal, _REMOVAL_SECONDS)
 
@@ -106,51 +111,26 @@ class Replica:
             raise Fenced(f"its assignment to {assignment.suffix} has ended")
 
     async def _stand_by(self, directory: Path) -> Recovered | None:
-        """Follow the recovery log until promoted, then take it over."""
         if recovery_log_of(self._spec) is None:
             self._reach(ReplicaStatus.STANDBY)
             await self._promoted.wait()
             return None
         self.status.report(ReplicaStatus.BACKFILL)
-        hints = await StoredHints(self._runtime.view.etcd, self._spec).best()
-        player = Player(self._runtime.client, hints, directory)
-
-        async def report_standby() -> None:
-            await player.tailing.wait()
-            self._reach(ReplicaStatus.STANDBY)
-
-        async def hand_off() -> None:
-            await self._promoted.wait()
-            player.hand_off()
-
-        async with running(report_standby(), hand_off()):
-            return await player.play()
+        return await stand_by(
+            self._runtime.client,
+            StoredHints(self._runtime.view.etcd, self._spec),
+            directory,
+            self._promoted,
+            self._monitor,
+            lambda: self._reach(ReplicaStatus.STANDBY),
+        )
 
     def _reach(self, code: ReplicaStatus.Code.ValueType) -> None:
         _log.info("shard %s is %s here", self._spec.id, ReplicaStatus.Code.Name(code))
         if code == ReplicaStatus.PRIMARY or not self._promoted.is_set():
-            self._setback = ""
+            self._monitor.setback = ""
         self.status.report(code)
-        self._explain()
-
-    async def _explain_waits(self) -> None:
-        while self.status.current.code != ReplicaStatus.FAILED:
-            self._explain()
-            await asyncio.sleep(_EXPLAIN_SECONDS)
-            if self.status.current.code == ReplicaStatus.PRIMARY and not self._setback:
-                self._backoff.reset()
-
-    def _explain(self) -> None:
-        journals = [recovery_log_of(self._spec) or ""]
-        if self._tenure is not None:
-            journals += [source.journal for source in self._spec.sources]
-            journals += [
-                j for topic in self._runtime.wiring.outputs.values() for j in topic.journals
-            ]
-        stall = next(filter(None, map(self._runtime.client.stalls.of, journals)), "")
-        note = stall or self._setback or (self._tenure.explain_wait() if self._tenure else "")
-        if self.status.explain(note) and note:
-            _log.warning("shard %s: %s", self._spec.id, note)
+        self._monitor.look()
 
     def _fail(self, error: BaseException) -> None:
         if isinstance(error, GazetteError):

@@ -4,7 +4,7 @@ import asyncio
 
 from gazette.allocator.membership import Membership
 from gazette.consumer.replica import Replica
-from gazette.consumer.tenure import Runtime
+from gazette.consumer.runtime import Runtime
 from gazette.protocol.consumer_pb2 import ReplicaStatus, ShardSpec
 
 

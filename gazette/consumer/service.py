@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Callable
 
 from gazette.allocator.membership import Membership
@@ -13,16 +14,19 @@ from gazette.consumer.provision import etcd_root, provision
 from gazette.consumer.query_client import QueryClient
 from gazette.consumer.query_router import QueryRouter
 from gazette.consumer.replicas import Replicas
+from gazette.consumer.runtime import Runtime
 from gazette.consumer.scheme import ShardScheme
 from gazette.consumer.scratch import scratch_directory
+from gazette.consumer.shard_catalog import ShardCatalog
+from gazette.consumer.shard_service import ShardService
 from gazette.consumer.tasks import first_cause, running
-from gazette.consumer.tenure import Runtime
 from gazette.consumer.threads import Turns
 from gazette.consumer.wiring import AnyApplication, wire
 from gazette.etcd.client import EtcdClient
 from gazette.journal.client import JournalClient
 from gazette.protocol.broker_pb2 import ProcessSpec
 from gazette.protocol.validation import validate
+from gazette.rpc.channels import ChannelPool
 from gazette.rpc.server import Server
 
 _DRAIN_SECONDS = 1.0
@@ -49,7 +53,9 @@ class Consumer:
         """Serve until `stop` is set and the shards have been handed over, or until cancelled."""
         try:
             async with contextlib.AsyncExitStack() as stack:
-                server = Server(self._config.listen_host(), self._config.port)
+                server = Server(
+                    self._config.listen_host(), self._config.port, security=self._config.security
+                )
                 stack.push_async_callback(server.stop, _DRAIN_SECONDS)
                 self.endpoint = server.endpoint
                 await self._serve(stack, server, await self._connect(stack), stop)
@@ -60,17 +66,20 @@ class Consumer:
         config = self._config
         directory = stack.enter_context(scratch_directory(config.directory))
         # At the start, a broker that is away is likely a wrong address. Later it is waited for.
-        async with JournalClient(config.broker, zone=self.id.zone) as impatient:
+        connect = functools.partial(
+            JournalClient, config.broker, security=config.broker_security, zone=self.id.zone
+        )
+        async with connect() as impatient:
             wiring = await wire(impatient, self._application, self._factory)
-            etcd = EtcdClient(config.etcd.split(","))
+            etcd = EtcdClient(config.etcd.split(","), config.etcd_security)
             stack.push_async_callback(etcd.close)
             view = ClusterView(etcd, etcd_root(self._application.name), ShardScheme())
             await view.load()
             await stack.enter_async_context(running(view.watch()))
-            await provision(wiring, view, impatient)
-        client = JournalClient(config.broker, zone=self.id.zone, patience=None)
+            await provision(wiring, view, impatient, config.start_from)
+        client = connect(patience=None)
         stack.push_async_callback(client.close)
-        return Runtime(wiring, view, client, Turns(), directory)
+        return Runtime(wiring, view, client, Turns(), directory, config)
 
     async def _serve(
         self,
@@ -82,9 +91,13 @@ class Consumer:
         process = ProcessSpec(id=self.id, endpoint=server.endpoint)
         membership = Membership(runtime.view, process, self._config.limit, self._config.lease)
         replicas = Replicas(runtime, membership)
-        peers = QueryClient()
-        stack.push_async_callback(peers.close)
-        ConsumerRoutes(runtime, QueryRouter(runtime, replicas, self.id, peers)).add_to(server.http)
+        security, catalog = self._config.security, ShardCatalog(runtime.view, self.id)
+        http_peers, grpc_peers = QueryClient(security=security), ChannelPool(security)
+        stack.push_async_callback(http_peers.close)
+        stack.push_async_callback(grpc_peers.close)
+        router = QueryRouter(runtime, replicas, catalog, http_peers)
+        ConsumerRoutes(runtime, router, catalog).add_to(server.http)
+        ShardService(catalog, replicas, grpc_peers, security).add_to(server)
         await server.start()
 
         async def announce() -> None:

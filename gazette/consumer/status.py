@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from typing import Any
 
 from gazette.consumer.scheme import ShardAssignment, ShardView
 from gazette.errors import Unavailable
@@ -23,16 +24,17 @@ class StatusReporter:
         self.current = ReplicaStatus()
 
     def report(self, code: ReplicaStatus.Code.ValueType) -> None:
-        self._set(ReplicaStatus(code=code, note=self.current.note))
+        self._set(code=code)
+
+    def report_lag(self, log_lag: int) -> None:
+        self._set(log_lag=log_lag)
 
     def explain(self, note: str) -> bool:
         """Say what the replica waits for. Returns whether that is news."""
-        before = self.current
-        self._set(ReplicaStatus(code=before.code, errors=before.errors, note=_fit(note)))
-        return self.current != before
+        return self._set(note=_fit(note))
 
     def fail(self, error: str) -> None:
-        self._set(ReplicaStatus(code=ReplicaStatus.FAILED, errors=[_fit(error)]))
+        self._set(code=ReplicaStatus.FAILED, errors=[_fit(error)], note="", log_lag=0)
 
     def assignment_changed(self) -> None:
         self._changed.set()
@@ -60,10 +62,13 @@ class StatusReporter:
             [Put(assignment.key, self.current.SerializeToString(), keep_lease=True)],
         )
 
-    def _set(self, status: ReplicaStatus) -> None:
-        if status != self.current:
-            self.current = status
+    def _set(self, **changes: Any) -> bool:
+        before = self.current
+        kept = {field.name: value for field, value in before.ListFields()}
+        self.current = ReplicaStatus(**(kept | changes))
+        if self.current != before:
             self._changed.set()
+        return self.current != before
 
 
 def _fit(text: str) -> str:

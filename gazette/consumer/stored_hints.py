@@ -1,4 +1,4 @@
-"""A shard's recovery hints in etcd: the primary's latest, and one backup for each recent start."""
+"""A shard's recovery hints in etcd: the primary's latest, and backups that trail them."""
 
 from gazette.consumer.scheme import ShardAssignment, recovery_log_of
 from gazette.errors import DataError, Fenced
@@ -12,7 +12,7 @@ from gazette.recoverylog.hints import hints_from_bytes, hints_to_json
 class StoredHints:
     def __init__(self, etcd: EtcdClient, spec: ShardSpec) -> None:
         self._etcd = etcd
-        self._log = recovery_log_of(spec) or ""
+        self.log = recovery_log_of(spec) or ""
         stem = f"{spec.hint_prefix}/{spec.id}"
         self.primary_key = f"{stem}.primary"
         self._backup_keys = [f"{stem}.backup.{n}" for n in range(spec.hint_backups)]
@@ -23,7 +23,7 @@ class StoredHints:
         return [None if entry is None else self._decode(entry) for entry in found]
 
     async def best(self) -> FSMHints:
-        return next((h for h in await self.all() if h is not None), FSMHints(log=self._log))
+        return next((h for h in await self.all() if h is not None), FSMHints(log=self.log))
 
     async def write_primary(self, hints: FSMHints, owner: ShardAssignment) -> None:
         result = await self._etcd.txn(
@@ -46,6 +46,8 @@ class StoredHints:
             ]
             puts = []
             value = hints_to_json(hints)
+            if all(old is not None and old.value == value for old in backups):
+                return
             for key, old in zip(self._backup_keys, backups, strict=True):
                 checks.append(ModRevisionIs(key, old.mod_revision if old else 0))
                 puts.append(Put(key, value))
@@ -60,10 +62,10 @@ class StoredHints:
 
     def _decode(self, entry: KeyValue) -> FSMHints:
         hints = hints_from_bytes(entry.value)
-        if hints.log != self._log:
+        if hints.log != self.log:
             raise DataError(
                 f"the hints at etcd key {entry.key} are for the log {hints.log!r}, but the shard's "
-                f"is {self._log!r}; restore its recovery_log_prefix, or give it another hint_prefix"
+                f"is {self.log!r}; restore its recovery_log_prefix, or give it another hint_prefix"
             )
         return hints
 

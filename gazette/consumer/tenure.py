@@ -1,47 +1,29 @@
 """One term as a shard's primary: from recovered files to the end of its transactions."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from gazette.consumer.committer import Committer, repeat_acks
+from gazette.consumer.log_keeper import LogKeeper
 from gazette.consumer.processor import Processor
-from gazette.consumer.scheme import ShardAssignment, ShardView, recovery_log_of
+from gazette.consumer.runtime import Runtime
+from gazette.consumer.scheme import ShardAssignment, recovery_log_of
 from gazette.consumer.shard import Shard
 from gazette.consumer.stored_hints import StoredHints
 from gazette.consumer.tasks import uninterrupted
-from gazette.consumer.threads import ShardThread, Turns
+from gazette.consumer.threads import ShardThread
 from gazette.consumer.transaction_loop import TransactionLoop
-from gazette.consumer.wiring import Wiring
-from gazette.errors import Unavailable
 from gazette.journal.appender import Appender
-from gazette.journal.client import JournalClient
 from gazette.protocol.consumer_pb2 import ShardSpec
-from gazette.protocol.recoverylog_pb2 import FSMHints
 from gazette.recoverylog.player import Recovered
 from gazette.recoverylog.recorder import Recorder
 from gazette.recoverylog.writer import LogWriter
 
-_log = logging.getLogger(__name__)
-
-_HINT_SECONDS = 10.0
 _LONG_WAIT_SECONDS = 5.0
 # Application code that is stuck must not keep its process from exiting.
 _CLOSE_SECONDS = 10.0
-
-
-@dataclass(frozen=True)
-class Runtime:
-    """What all the shards of one process share."""
-
-    wiring: Wiring
-    view: ShardView
-    client: JournalClient
-    turns: Turns
-    directory: Path
 
 
 class Tenure:
@@ -59,14 +41,20 @@ class Tenure:
         self._loop = asyncio.get_running_loop()
         self._thread = ShardThread(spec().id, runtime.turns)
         self._appender = Appender(runtime.client)
-        self._hints = StoredHints(runtime.view.etcd, spec())
         self._log_name = recovery_log_of(spec()) or ""
-        self._log = self._recorder = None
+        self._log = self._recorder = self.log_keeper = None
         if recovered is not None:
             self._log = LogWriter(
                 self._appender, self._log_name, recovered.author, recovered.offset
             )
-            self._recorder = Recorder(recovered.fsm, recovered.author, self._log)
+            recorder = self._recorder = Recorder(recovered.fsm, recovered.author, self._log)
+            self.log_keeper = LogKeeper(
+                runtime,
+                StoredHints(runtime.view.etcd, spec()),
+                assignment,
+                lambda: self._thread.run(recorder.hints),
+                self._log.barrier,
+            )
         self._min_offsets = {source.journal: source.min_offset for source in spec().sources}
         fqn = runtime.view.item_key(spec().id)
         self._shard = Shard(spec().id, fqn, tuple(self._min_offsets), directory, self._recorder)
@@ -81,15 +69,21 @@ class Tenure:
             self.transactions = None
             await uninterrupted(self._close(), _CLOSE_SECONDS)
 
+    @property
+    def journals(self) -> list[str]:
+        """All that the shard reads or writes."""
+        outputs = self._runtime.wiring.outputs.values()
+        return [self._log_name, *self._shard.sources, *(j for o in outputs for j in o.journals)]
+
     def explain_wait(self) -> str:
         """What the shard has been waiting on for too long, if anything."""
         if place := self._thread.stuck_at(_LONG_WAIT_SECONDS):
             return f"it has been in {place} for over {_LONG_WAIT_SECONDS:g}s"
-        commit = self.transactions.last_commit if self.transactions else None
-        if commit is None or commit.complete.done():
+        if self.transactions is None:
             return ""
-        if time.monotonic() - commit.started_at < _LONG_WAIT_SECONDS:
-            return ""
+        commit = self.transactions.last_commit
+        if commit.complete.done() or time.monotonic() - commit.started_at < _LONG_WAIT_SECONDS:
+            return self.transactions.unfinished_input
         journals = [journal for journal, ack in commit.acks.items() if not ack.done()]
         journals += [] if commit.durable.done() else [self._log_name]
         return (
@@ -115,12 +109,14 @@ class Tenure:
         # the old primary published past its last commit.
         await repeat_acks(client, processor.restored.ack_intents)
         committer = Committer(self._thread, self._appender, self._log, self._log_name)
-        loop = TransactionLoop(self._spec, client, self._thread, processor, committer)
+        loop = TransactionLoop(
+            self._shard.fqn, self._spec, client, self._thread, processor, committer
+        )
         self.transactions = loop
         on_started()
         async with asyncio.TaskGroup() as tasks:
-            if handed_over is not None:
-                tasks.create_task(self._keep_hints(handed_over))
+            if self.log_keeper is not None and handed_over is not None:
+                tasks.create_task(self.log_keeper.run(handed_over))
             await loop.run()
 
     def _open_store(self) -> Processor:
@@ -142,22 +138,3 @@ class Tenure:
                 await self._appender.room(journal)
 
         asyncio.run_coroutine_threadsafe(queue(), self._loop).result()
-
-    async def _keep_hints(self, handed_over: FSMHints) -> None:
-        assert self._recorder is not None and self._log is not None
-        backed_up, written = False, None
-        while True:
-            hints = await self._thread.run(self._recorder.hints)
-            try:
-                # The store has opened, so the hints of the hand-off are known to be good.
-                if not backed_up:
-                    await self._hints.push_backup(handed_over, self._assignment)
-                    backed_up = True
-                if hints != written:
-                    # Hints must not name operations that may never reach the log.
-                    await asyncio.shield(self._log.barrier())
-                    await self._hints.write_primary(hints, self._assignment)
-                    written = hints
-            except Unavailable as error:
-                _log.warning("cannot store the hints of shard %s: %s", self._shard.id, error)
-            await asyncio.sleep(_HINT_SECONDS)

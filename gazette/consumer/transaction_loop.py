@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Callable
 
+from gazette.consumer import metrics
 from gazette.consumer.committer import Commit, Committer
 from gazette.consumer.inbox import Inbox
 from gazette.consumer.phases import OpenTransaction, Step
 from gazette.consumer.processor import Processor
+from gazette.consumer.progress import Progress
 from gazette.consumer.query_desk import QueryDesk
 from gazette.consumer.threads import ShardThread
 from gazette.journal.client import JournalClient
@@ -17,6 +20,7 @@ from gazette.protocol.durations import to_seconds
 
 # A store's background threads change its files even while no input arrives.
 _IDLE_MAINTENANCE_SECONDS = 1.0
+_UNFINISHED_SECONDS = 2.0
 
 
 class TransactionLoop:
@@ -24,12 +28,14 @@ class TransactionLoop:
 
     def __init__(
         self,
+        fqn: str,
         spec: Callable[[], ShardSpec],
         client: JournalClient,
         thread: ShardThread,
         processor: Processor,
         committer: Committer,
     ) -> None:
+        self._fqn = fqn
         self._spec = spec
         self._thread = thread
         self._processor = processor
@@ -39,6 +45,13 @@ class TransactionLoop:
         self._maintain_at = 0.0
         self.queries = QueryDesk(spec().id, self._wake.set)
         self.last_commit = Commit.finished()
+        self.progress = Progress(processor.sequencer.read_through())
+        self.unfinished_input = ""
+        """Describes a last line that has been without its end for a while, if there is one."""
+        self._input_at = time.monotonic()
+
+    def head_of(self, source: str) -> int:
+        return self._inbox.heads.get(source, 0)
 
     async def run(self) -> None:
         sequencer = self._processor.sequencer
@@ -52,6 +65,7 @@ class TransactionLoop:
                     await self._step()
         finally:
             self.queries.close()
+            self.progress.close()
             await self._inbox.close()
 
     async def _step(self) -> None:
@@ -68,32 +82,64 @@ class TransactionLoop:
             case Step.COMMIT:
                 await self._commit(txn.age)
             case Step.WAIT:
-                await self._sleep(txn.next_deadline)
+                with metrics.timing(self._fqn, metrics.STALLED):
+                    await self._sleep(txn.next_deadline)
 
     async def _between_transactions(self) -> None:
         await self.queries.answer_due(self._processor, self._thread, self.last_commit.durable)
         if self._input_ready:
             await self._consume()
-        elif (pause := self._maintain_at - time.monotonic()) > 0:
-            await self._sleep(pause)
+            return
+        self._note_idleness()
+        if (pause := self._maintain_at - time.monotonic()) > 0:
+            with metrics.timing(self._fqn, metrics.IDLE):
+                await self._sleep(min(pause, self._until_timer))
         else:
             await self._maintain(0.0)
 
+    def _note_idleness(self) -> None:
+        sequencer = self._processor.sequencer
+        offsets = sequencer.read_through()
+        # Duplicates and rollbacks start no transaction, yet someone may be waiting past them.
+        if self.last_commit.complete.done():
+            self._note_complete(self.last_commit)
+            self.progress.advance(offsets, {})
+        if time.monotonic() - self._input_at > _UNFINISHED_SECONDS:
+            self.unfinished_input = "; ".join(
+                f"the last {size} bytes of {journal}, from offset {offset}, are an unfinished "
+                "message; if it is a line, append a newline"
+                for journal, offset in offsets.items()
+                if (size := sequencer.unfinished_bytes(journal))
+            )
+
     async def _consume(self) -> None:
         processor = self._processor
-        if processor.replay is not None:
-            chunk = await self._inbox.read_again(processor.replay)
-            await self._thread.run(lambda: processor.give_replay(chunk.offset, chunk.data))
-        elif processor.starved:
-            for piece in self._inbox.take():
-                processor.give(*piece)
-        await self._thread.run(processor.consume)
+        with metrics.timing(self._fqn, metrics.CONSUMING):
+            if processor.replay is not None:
+                chunk = await self._inbox.read_again(processor.replay)
+                await self._thread.run(lambda: processor.give_replay(chunk.offset, chunk.data))
+            elif processor.starved:
+                for journal, offset, data in self._inbox.take():
+                    processor.give(journal, offset, data)
+                    metrics.BYTES.labels(self._fqn).inc(len(data))
+                    self._input_at, self.unfinished_input = time.monotonic(), ""
+            delivered = processor.delivered
+            await self._thread.run(processor.consume)
+            metrics.MESSAGES.labels(self._fqn).inc(processor.delivered - delivered)
 
     async def _commit(self, age: float) -> None:
-        self.last_commit = await self._committer.commit(self._processor)
-        self.last_commit.complete.add_done_callback(lambda _: self._wake.set())
+        with metrics.timing(self._fqn, metrics.PREPARING):
+            commit = self.last_commit = await self._committer.commit(self._processor)
+        commit.time_phases(self._fqn)
+        commit.complete.add_done_callback(lambda _: self._wake.set())
+        commit.complete.add_done_callback(lambda _: self._note_complete(commit))
         # A busy shard is never idle, so upkeep gets a share of its time.
         await self._maintain(age / 2)
+
+    def _note_complete(self, commit: Commit) -> None:
+        if not commit.complete.cancelled() and commit.complete.exception() is None:
+            ends = {journal: ack.result() for journal, ack in commit.acks.items()}
+            self.progress.advance(commit.read_through, ends)
 
     async def _maintain(self, seconds: float) -> None:
         store = self._processor.store
@@ -114,7 +160,12 @@ class TransactionLoop:
 
     @property
     def _input_ready(self) -> bool:
-        return self._inbox.ready or not self._processor.starved
+        return self._inbox.ready or not self._processor.starved or self._until_timer <= 0
+
+    @property
+    def _until_timer(self) -> float:
+        wake_at = self._processor.wake_at
+        return math.inf if wake_at is None else wake_at - time.time()
 
     def _describe(self, began_at: float) -> OpenTransaction:
         spec = self._spec()

@@ -179,9 +179,12 @@ class ReplicaStatus(_message.Message):
     CODE_FIELD_NUMBER: _builtins.int
     ERRORS_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
+    LOG_LAG_FIELD_NUMBER: _builtins.int
     code: Global___ReplicaStatus.Code.ValueType
     note: _builtins.str
     """Ours; Go ignores it. What a replica that has not failed is waiting for."""
+    log_lag: _builtins.int
+    """Ours too. Bytes of the recovery log that a standby has yet to play."""
     @_builtins.property
     def errors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Only when FAILED."""
@@ -192,10 +195,11 @@ class ReplicaStatus(_message.Message):
         code: Global___ReplicaStatus.Code.ValueType = ...,
         errors: _abc.Iterable[_builtins.str] | None = ...,
         note: _builtins.str = ...,
+        log_lag: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "errors", b"errors", "note", b"note"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "errors", b"errors", "log_lag", b"log_lag", "note", b"note"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

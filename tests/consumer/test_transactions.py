@@ -11,7 +11,7 @@ from gazette.message.catalog import resolve_topic
 from gazette.message.publisher import Publisher
 from gazette.protocol.broker_pb2 import ApplyRequest
 from tests.support.apps import Click, Total, counter
-from tests.support.consumers import assert_each_total_once, failure_of, running, shards_at
+from tests.support.consumers import assert_each_total_once, failure_of, notes_of, running
 from tests.support.waiting import eventually
 
 
@@ -204,12 +204,9 @@ async def test_stuck_application_code_is_named_in_the_status(dev):
         def consume(self, txn, click):
             release.wait(120)
 
-    async def notes():
-        return (await asyncio.to_thread(shards_at, client.endpoint))[0]["notes"]
-
     async with running(Stuck, dev) as client:
         await client.publish(Stuck.clicks, Click("ann"))
-        [note] = await eventually(notes, "a note")
+        [note] = await eventually(lambda: notes_of(client), "a note")
         release.set()
     assert f"consume ({__file__}, line" in note
 

@@ -65,6 +65,24 @@ async def failure_of(client):
     return (await eventually(errors, "a shard to fail"))[0]
 
 
+async def notes_of(client):
+    shards = await asyncio.to_thread(shards_at, client.endpoint)
+    return [note for shard in shards for note in shard["notes"]]
+
+
+def is_settled(shards, replicas):
+    """Whether every shard has a primary and replicas - 1 hot standbys."""
+    wanted = ["PRIMARY"] + ["STANDBY"] * (replicas - 1)
+    return bool(shards) and all(sorted(shard["replicas"].values()) == wanted for shard in shards)
+
+
+async def settled(client, replicas=1):
+    async def check():
+        return is_settled(await asyncio.to_thread(shards_at, client.endpoint), replicas)
+
+    await eventually(check, f"{replicas} replicas of every shard")
+
+
 def assert_each_total_once(totals, expected):
     """With clicks of 1, a user's outputs must be exactly 1, 2, ... up to the count."""
     seen = defaultdict(list)
@@ -110,12 +128,9 @@ class ConsumerProcess:
         return shards_at(self.address)
 
     def wait_settled(self, replicas):
-        """Until every shard has a primary and replicas - 1 hot standbys."""
-        wanted = ["PRIMARY"] + ["STANDBY"] * (replicas - 1)
-
         def settled():
             shards = self.shards()
-            return all(sorted(shard["replicas"].values()) == wanted for shard in shards) and shards
+            return is_settled(shards, replicas) and shards
 
         return wait_until(settled, f"{replicas} replicas of every shard")
 

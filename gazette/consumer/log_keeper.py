@@ -1,0 +1,76 @@
+"""Keeps a primary's recovery log short: fresh hints, and pruning of what none of them needs."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from gazette.consumer.runtime import Runtime
+from gazette.consumer.scheme import ShardAssignment
+from gazette.consumer.stored_hints import StoredHints
+from gazette.errors import Fenced, GazetteError, Unavailable
+from gazette.protocol.recoverylog_pb2 import FSMHints
+from gazette.recoverylog.pruning import prune_log
+
+_log = logging.getLogger(__name__)
+
+# Backups trail the primary hints by up to this many writes, and pruning trails the backups.
+_WRITES_PER_BACKUP = 3
+
+
+class LogKeeper:
+    def __init__(
+        self,
+        runtime: Runtime,
+        stored: StoredHints,
+        owner: ShardAssignment,
+        snapshot: Callable[[], Awaitable[FSMHints]],
+        barrier: Callable[[], Awaitable[object]],
+    ) -> None:
+        self._runtime = runtime
+        self._stored = stored
+        self._owner = owner
+        self._snapshot = snapshot
+        self._barrier = barrier
+        self._written: FSMHints | None = None
+
+    async def run(self, handed_over: FSMHints) -> None:
+        """Call once the store has opened, which shows that the hand-off's hints are good."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_hints(handed_over))
+            if (seconds := self._runtime.config.prune_interval) is not None:
+                tasks.create_task(self._keep_pruning(seconds))
+
+    async def write_hints(self) -> None:
+        hints = await self._snapshot()
+        if hints != self._written:
+            # Hints must not name operations that may never reach the log.
+            await asyncio.shield(self._barrier())
+            await self._stored.write_primary(hints, self._owner)
+            self._written = hints
+
+    async def _keep_hints(self, handed_over: FSMHints) -> None:
+        interval = self._runtime.config.hint_interval
+        backup_at = 0.0
+        while True:
+            try:
+                if time.monotonic() >= backup_at:
+                    # Backups that stayed as of the start would pin the log from there on.
+                    await self._stored.push_backup(self._written or handed_over, self._owner)
+                    backup_at = time.monotonic() + _WRITES_PER_BACKUP * interval
+                await self.write_hints()
+            except Unavailable as error:
+                _log.warning("cannot store the hints of shard %s: %s", self._owner.item_id, error)
+            await asyncio.sleep(interval)
+
+    async def _keep_pruning(self, seconds: float) -> None:
+        runtime = self._runtime
+        while True:
+            await asyncio.sleep(seconds)
+            try:
+                hints = await self._stored.all()
+                await prune_log(runtime.client, runtime.blob_stores, self._stored.log, hints)
+            except Fenced:
+                raise
+            except GazetteError as error:
+                _log.warning("cannot prune %s: %s", self._stored.log, error)

@@ -1,0 +1,62 @@
+"""Runs a consumer inside an existing asyncio program."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from gazette.consumer.application import Application
+from gazette.consumer.config import ConsumerConfig
+from gazette.consumer.service import Consumer
+from gazette.consumer.tasks import first_cause
+from gazette.rpc.security import Security
+
+A = TypeVar("A", bound=Application[Any, Any])
+
+
+@contextlib.asynccontextmanager
+async def serve(
+    application: type[A],
+    *,
+    factory: Callable[[], A] | None = None,
+    broker: str = ConsumerConfig.broker,
+    etcd: str = ConsumerConfig.etcd,
+    lease: float = ConsumerConfig.lease,
+    host: str | None = None,
+    port: int = ConsumerConfig.port,
+    id: str | None = None,
+    zone: str | None = None,
+    directory: Path | None = None,
+    security: Security = Security(),
+    broker_security: Security = Security(),
+    etcd_security: Security = Security(),
+) -> AsyncIterator[str]:
+    """Be one of the application's consumers while the block runs. Yields the address for queries.
+
+    The settings are the flags of `gazette run`. `factory` builds each primary shard's instance.
+    Leaving the block hands the shards over; an exception or a cancellation drops them at once.
+    """
+    config = ConsumerConfig(
+        broker=broker,
+        etcd=etcd,
+        lease=lease,
+        host=host,
+        port=port,
+        id=id,
+        zone=zone,
+        directory=directory,
+        security=security,
+        broker_security=broker_security,
+        etcd_security=etcd_security,
+    )
+    consumer = Consumer(application, config, factory)
+    stop = asyncio.Event()
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(consumer.run(stop))
+            await consumer.ready.wait()
+            yield consumer.endpoint
+            stop.set()
+    except ExceptionGroup as group:
+        raise first_cause(group) from None

@@ -2,14 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from gazette.errors import Fenced
 from gazette.journal.client import JournalClient
 from gazette.protocol import recoverylog_pb2 as rpb
+from gazette.recoverylog.fsm import FSM
 from gazette.recoverylog.handoff import HandOff, Recovered
 from gazette.recoverylog.playback import Playback
 from gazette.recoverylog.staging import StagedFiles
@@ -18,8 +19,6 @@ __all__ = ["Player", "Recovered"]
 
 logger = logging.getLogger(__name__)
 
-# Reading through this much dead log costs less than a new read.
-_SEEK_BYTES = 1 << 20
 # A broker that has just joined a route may not have listed the blob store yet.
 _PAUSES_BEFORE_LOSS = (0.02, 0.1, 0.5, 1.0, 2.0)
 
@@ -44,22 +43,34 @@ class Player:
 
     async def play(self) -> Recovered:
         """Replay, tail until `hand_off`, and take over. Any failure removes the directory."""
-        try:
+        async with self._discarding_on_failure():
             playback = Playback(self._hints)
-            await self._on_disk(self._files.prepare)
             await self._backfill(playback)
-            self.tailing.set()
             await self._tail_until_promoted(playback)
             recovered = await self._take_over(playback)
             await self._on_disk(partial(self._files.lay_out, recovered.fsm))
+        return recovered
+
+    async def play_to_head(self) -> FSM:
+        """Recover the files as of now, and leave the log to its primary."""
+        async with self._discarding_on_failure():
+            playback = Playback(self._hints)
+            await self._backfill(playback)
+            await self._on_disk(partial(self._files.lay_out, playback.fsm))
+        return playback.fsm
+
+    @asynccontextmanager
+    async def _discarding_on_failure(self) -> AsyncIterator[None]:
+        try:
+            yield
         except BaseException:
             if self._disk_work:
                 await asyncio.wait([self._disk_work])
             await self._on_disk(self._files.discard)
             raise
-        return recovered
 
     async def _backfill(self, playback: Playback) -> None:
+        await self._on_disk(self._files.prepare)
         # Only an append learns the true head; a read may be served by a replica that lags.
         heads = {log: (await self._client.append(log)).commit.end for log in playback.logs()}
         playback.check_heads(heads)
@@ -67,6 +78,7 @@ class Player:
             log = playback.log
             await self._play_to(playback, heads[log])
             if playback.log == log:
+                self.tailing.set()
                 return
 
     async def _tail_until_promoted(self, playback: Playback) -> None:
@@ -137,8 +149,9 @@ class Player:
         async with aclosing(self._client.read(log, playback.offset, end_offset=head)) as chunks:
             async for chunk in chunks:
                 await self._apply(playback, chunk.offset, chunk.data, chunk.write_head)
-                skipping = playback.offset - (chunk.offset + len(chunk.data))
-                if playback.stopped or playback.log != log or skipping > _SEEK_BYTES:
+                # However short the skip: a read that runs into a pruned hole stalls there.
+                skipping = playback.offset > chunk.offset + len(chunk.data)
+                if playback.stopped or playback.log != log or skipping:
                     return
 
     async def _apply(self, playback: Playback, offset: int, data: bytes, write_head: int) -> None:

@@ -58,6 +58,14 @@ class Recorder:
         fnode = self._fsm.links.get(path)
         return None if fnode is None else self._fsm.files[fnode].size
 
+    def ages(self) -> dict[str, int]:
+        """By how many bytes the log has grown since each live file was created, by path."""
+        head, ages = self._sink.offset_floor, {}
+        for path, fnode in self._fsm.links.items():
+            first = self._fsm.files[fnode].segments[0]
+            ages[path] = head - first.first_offset if first.log == self.log else head
+        return ages
+
     def hints(self) -> rpb.FSMHints:
         """Hints as of now. Publish them only once a barrier queued after this call has passed."""
         self._check_usable()

@@ -4,16 +4,40 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gazette.store.contract import Store
+    from gazette.protocol.consumer_pb2 import Checkpoint
+    from gazette.recoverylog.recorder import Recorder
+    from gazette.store.contract import Store, Table
+    from gazette.store.jsonfile.store import JSONFileStore
     from gazette.store.rocksdb.store import RocksDBStore
+    from gazette.store.sizes import Sizes
+    from gazette.store.sqlite.store import SQLiteStore
 
-__all__ = ["RocksDBStore", "Store"]
+__all__ = [
+    "Checkpoint",
+    "JSONFileStore",
+    "Recorder",
+    "RocksDBStore",
+    "SQLiteStore",
+    "Sizes",
+    "Store",
+    "Table",
+]
 
 # Each database library loads only for the applications that use it.
-_MODULES = {"RocksDBStore": "rocksdb.store", "Store": "contract"}
+_MODULES = {
+    "Checkpoint": "protocol.consumer_pb2",
+    "JSONFileStore": "store.jsonfile.store",
+    "Recorder": "recoverylog.recorder",
+    "RocksDBStore": "store.rocksdb.store",
+    "SQLiteStore": "store.sqlite.store",
+    "Sizes": "store.sizes",
+    "Store": "store.contract",
+    "Table": "store.contract",
+}
 
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
 
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"gazette.{_MODULES[name]}"), name)

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import ClassVar, Protocol
 
+from gazette.errors import InvalidInput
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.recoverylog.recorder import Recorder
 
@@ -26,6 +27,22 @@ class Shard(Protocol):
     @property
     def recorder(self) -> Recorder | None:
         """Records changes to the directory. None if the shard has no recovery log."""
+
+
+class Table(Protocol):
+    """An ordered map that commits with the checkpoint and reads its own writes."""
+
+    def get(self, key: bytes) -> bytes | None: ...
+
+    def put(self, key: bytes, value: bytes) -> None: ...
+
+    def delete(self, key: bytes) -> None:
+        """Does nothing if the key is absent."""
+
+    def scan(
+        self, start: bytes, end: bytes | None, limit: int | None = None
+    ) -> list[tuple[bytes, bytes]]:
+        """The first entries with start <= key < end, in order."""
 
 
 class Store(ABC):
@@ -50,6 +67,17 @@ class Store(ABC):
     def commit(self, checkpoint: cpb.Checkpoint) -> None:
         """Commit the changes and the checkpoint atomically, and record all that they need."""
 
+    def table(self, name: str) -> Table:
+        """A map for the framework's own state, such as timers. Applications never see it.
+
+        It may be read at any time after `restore`, and written in a transaction.
+        """
+        return _NoTable(f"{type(self).__name__} cannot keep {name!r}: it must define table(name)")
+
+    def savepoint(self) -> AbstractContextManager[None]:
+        """A context whose writes, tables included, are undone if an exception leaves it."""
+        raise InvalidInput(f"{type(self).__name__} cannot undo writes: it must define savepoint()")
+
     def maintain(self) -> bool:
         """Do one bounded slice of background work, and say whether more is ready.
 
@@ -64,3 +92,24 @@ class Store(ABC):
     @abstractmethod
     def close(self) -> None:
         """Drop uncommitted changes and free local resources. Records nothing."""
+
+
+class _NoTable:
+    """Always empty, so that a store without tables serves the applications that need none."""
+
+    def __init__(self, refusal: str) -> None:
+        self._refusal = refusal
+
+    def get(self, key: bytes) -> bytes | None:
+        return None
+
+    def put(self, key: bytes, value: bytes) -> None:
+        raise InvalidInput(self._refusal)
+
+    def delete(self, key: bytes) -> None:
+        pass
+
+    def scan(
+        self, start: bytes, end: bytes | None, limit: int | None = None
+    ) -> list[tuple[bytes, bytes]]:
+        return []

@@ -1,28 +1,21 @@
 """What every store promises. A new store joins by adding a driver to DRIVERS."""
 
+import random
+from contextlib import suppress
+
 import pytest
 
-from gazette.errors import Fenced, InvalidInput
-from gazette.store import RocksDBStore
+from gazette.errors import DataError, Fenced, InvalidInput
+from tests.store.drivers import JSONDriver, RocksDBDriver, SQLiteDriver
 from tests.store.helpers import Primaries, Shard, checkpoint
 
-
-class RocksDBDriver:
-    open = RocksDBStore
-
-    def put(self, store, key, number):
-        store[key] = number
-
-    def contents(self, store):
-        return dict(store.scan())
-
-
-DRIVERS = {"rocksdb": RocksDBDriver()}
+EMBEDDED = {"rocksdb": RocksDBDriver(), "sqlite": SQLiteDriver(), "json": JSONDriver()}
+DRIVERS = [*EMBEDDED]
 
 
 @pytest.fixture(params=DRIVERS)
 def driver(request):
-    return DRIVERS[request.param]
+    return EMBEDDED[request.param]
 
 
 @pytest.fixture
@@ -106,10 +99,10 @@ def test_a_deposed_primary_commits_nothing(driver, primaries):
 def test_a_query_reads_but_cannot_write(driver, primaries):
     store = restored(primaries.next(), 0)
     transact(driver, store, 1, a=1)
+    for key in ("a", "new"):
+        with pytest.raises(InvalidInput, match="read-only"), store.reading():
+            driver.put(store, key, 2)
     with store.reading():
-        for key in ("a", "new"):
-            with pytest.raises(InvalidInput, match="read-only"):
-                driver.put(store, key, 2)
         assert driver.contents(store) == {"a": 1}
     transact(driver, store, 2, a=3)
     assert driver.contents(store) == {"a": 3}
@@ -121,3 +114,76 @@ def test_works_on_a_shard_without_a_log(driver, tmp_path):
     settle(store)
     assert driver.contents(store) == {"a": 1}
     store.close()
+
+
+def test_a_savepoint_undoes_its_own_block_only(driver, primaries):
+    store = restored(primaries.next(), 0)
+    transact(driver, store, 1, a=1, b=1)
+    store.begin()
+    driver.put(store, "b", 2)
+    with store.savepoint():
+        driver.put(store, "kept", 1)
+        with pytest.raises(KeyError), store.savepoint():
+            with store.savepoint():
+                for key in ("a", "b", "kept", "new"):
+                    driver.put(store, key, 9)
+            assert driver.contents(store) == {"a": 9, "b": 9, "kept": 9, "new": 9}
+            raise KeyError
+    driver.put(store, "later", 1)
+    expected = {"a": 1, "b": 2, "kept": 1, "later": 1}
+    assert driver.contents(store) == expected
+    store.commit(checkpoint(2))
+    assert driver.contents(restored(primaries.next(), 2)) == expected
+
+
+@pytest.mark.parametrize("driver", EMBEDDED, indirect=True)
+def test_refuses_the_log_of_another_kind_of_store(driver, primaries, tmp_path):
+    primaries.log.take_over(tmp_path / "other").create("/other.db")
+    with pytest.raises(DataError, match=r"another kind of store, such as '/other\.db'"):
+        primaries.next()
+
+
+def test_tables_behave_as_ordered_maps_through_savepoints_and_take_overs(driver, primaries):
+    rng = random.Random(1)
+    keys = [b"", b"\0", b"\xff", b"\xff\xff", b"a\0", *(bytes([n]) for n in range(90, 105))]
+    store, committed = restored(primaries.next(), 0), {"t": {}, "t2": {}}
+
+    def act(model):
+        name, key = rng.choice(["t", "t2"]), rng.choice(keys)
+        table, entries = store.table(name), model[name]
+        if (dice := rng.random()) < 0.35:
+            entries[key] = rng.randbytes(rng.randrange(3))
+            table.put(key, entries[key])
+        elif dice < 0.6:
+            entries.pop(key, None)
+            table.delete(key)
+        else:
+            assert table.get(key) == entries.get(key)
+            start, end = rng.choice([b"", key]), rng.choice([None, rng.choice(keys)])
+            limit = rng.choice([None, 0, 1, 3])
+            within = [(k, v) for k, v in entries.items() if start <= k and (end is None or k < end)]
+            assert table.scan(start, end, limit) == sorted(within)[:limit]
+
+    def copy(model):
+        return {name: dict(entries) for name, entries in model.items()}
+
+    for offset in range(1, 31):
+        store.begin()
+        model = copy(committed)
+        for _ in range(8):
+            act(model)
+            with suppress(KeyError), store.savepoint():
+                tentative = copy(model)
+                for _ in range(3):
+                    act(tentative)
+                if rng.random() < 0.5:
+                    raise KeyError
+                model = tentative
+        if offset % 10:
+            store.commit(checkpoint(offset))
+            committed = model
+        else:
+            store.close()
+            store = restored(primaries.next(), offset - 1)
+            assert dict(store.table("t").scan(b"", None)) == committed["t"] != {}
+    assert driver.contents(store) == {}

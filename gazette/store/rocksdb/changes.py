@@ -14,7 +14,7 @@ _SORT_AFRESH_AT = 32
 class Changes:
     def __init__(self) -> None:
         self.cells: dict[Key, Cell] = {}
-        """Always the same dict, and only `clear` removes from it. None is a deletion."""
+        """Always the same dict, from which only this class removes. None is a deletion."""
         # The first so many keys of `cells`, in order. Only scans pay for keeping it.
         self._ordered: list[bytes] = []
 
@@ -27,6 +27,7 @@ class Changes:
         return [(key, self.cells[name_of(key)]) for key in self._ordered[first:last]]
 
     def add_to(self, batch: WriteBatch) -> None:
+        """Into the batch's default family."""
         put = batch.put
         for name, cell in self.cells.items():
             key = name.encode() if type(name) is str else name
@@ -34,6 +35,11 @@ class Changes:
                 batch.delete(key)
             else:
                 put(key, cell if type(cell) is bytes else encode(cell))
+
+    def forget_newest(self) -> None:
+        name, _ = self.cells.popitem()
+        if len(self._ordered) > len(self.cells):
+            del self._ordered[bisect_left(self._ordered, encode_key(name))]
 
     def clear(self) -> None:
         self.cells.clear()

@@ -1,7 +1,7 @@
 """One column family as a mapping that reads its own uncommitted writes."""
 
 from collections.abc import Iterable, Iterator, MutableMapping
-from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -19,6 +19,7 @@ from gazette.store.rocksdb.values import (
     raw_of,
     value_of,
 )
+from gazette.store.undo import UndoLog
 
 _MISSING = object()
 _type_of = type
@@ -35,14 +36,15 @@ class Family(MutableMapping[Key, Any]):
     read is stored only by assigning it again.
     """
 
-    def __init__(self, db: Rdict, cache_bytes: int) -> None:
+    def __init__(self, db: Rdict, cache_bytes: int, undo: UndoLog) -> None:
         self._db = db
+        self._undo = undo
         self._changes = Changes()
         self._cache = Cache(cache_bytes)
         self._scans: WeakSet[Scan] = WeakSet()
         self._write_refusal = ""
         # Shortcuts for the two calls that run once a message. A cached cell is always current,
-        # and its key is known to be valid. `_writable` is the cache, or empty to refuse writes.
+        # and its key is known to be valid. `_writable` is the cache, or empty to check writes.
         self._changed = self._changes.cells
         self._cached = self._writable = self._cache.cells
 
@@ -178,19 +180,23 @@ class Family(MutableMapping[Key, Any]):
         return key if type(key) is str else name_of(encoded)
 
     def _change(self, name: Key, cell: Cell) -> None:
+        if self._undo.active:
+            self._undo.add(partial(self._revert, name, self._changed.get(name, _MISSING)))
         self._changed[name] = cell
         self._cache.put(name, cell)
 
+    def _revert(self, name: Key, before: Any) -> None:
+        self._cached.pop(name, None)
+        if before is _MISSING:
+            self._changes.forget_newest()
+        else:
+            self._changed[name] = before
+
     # The rest is for the store that owns this family.
 
-    @contextmanager
-    def _refusing_writes(self, reason: str) -> Iterator[None]:
-        before = self._write_refusal, self._writable
-        self._write_refusal, self._writable = reason, {}
-        try:
-            yield
-        finally:
-            self._write_refusal, self._writable = before
+    def _restrict(self, refusal: str, *, shortcut: bool) -> None:
+        self._write_refusal = refusal
+        self._writable = self._cached if shortcut else {}
 
     def _move_changes_to(self, batch: WriteBatch) -> None:
         self._changes.add_to(batch)

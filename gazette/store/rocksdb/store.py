@@ -1,19 +1,23 @@
 """A shard's state in RocksDB."""
 
 import logging
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from google.protobuf.message import DecodeError
 from rocksdict import Rdict, WriteBatch
 
 from gazette.errors import DataError
 from gazette.protocol import consumer_pb2 as cpb
-from gazette.store.contract import Shard, Store
+from gazette.store.contract import Shard, Store, Table
+from gazette.store.head import HeadCache
 from gazette.store.rocksdb.capture import Capture
 from gazette.store.rocksdb.cut import CURRENT
 from gazette.store.rocksdb.family import Family
 from gazette.store.rocksdb.keys import RESERVED
+from gazette.store.rocksdb.table import RocksTable
 from gazette.store.rocksdb.tuning import Tuning, rocksdb_options
+from gazette.store.undo import UndoLog
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +45,8 @@ class RocksDBStore(Family, Store):
         self._closed = False
         recorder = shard.recorder
         is_new = recorder is None or not recorder.files()
-        super().__init__(self._open(shard, tuning, is_new), tuning.cache_bytes)
+        super().__init__(self._open(shard, tuning, is_new), tuning.cache_bytes, UndoLog())
+        self._tables: dict[str, tuple[HeadCache, RocksTable]] = {}
         try:
             self._check_format()
             if recorder is not None:
@@ -62,6 +67,8 @@ class RocksDBStore(Family, Store):
     def commit(self, checkpoint: cpb.Checkpoint) -> None:
         batch = WriteBatch(raw_mode=True)
         self._move_changes_to(batch)
+        for _, table in self._tables.values():
+            table.move_changes_to(batch)
         batch.put(CHECKPOINT_KEY, checkpoint.SerializeToString())
         batch.put(FORMAT_KEY, FORMAT)
         self._db.write(batch)
@@ -71,8 +78,31 @@ class RocksDBStore(Family, Store):
     def maintain(self) -> bool:
         return self._capture is not None and self._capture.advance()
 
-    def reading(self) -> AbstractContextManager[None]:
-        return self._refusing_writes("queries are read-only")
+    def table(self, name: str) -> Table:
+        if name not in self._tables:
+            table = RocksTable(self._db, name, self._undo)
+            self._tables[name] = HeadCache(table, self._undo), table
+        return self._tables[name][0]
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        self._restrict(self._write_refusal, shortcut=False)
+        try:
+            with self._undo.savepoint():
+                yield
+        finally:
+            self._restrict(
+                self._write_refusal, shortcut=not (self._undo.active or self._write_refusal)
+            )
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        before = self._write_refusal
+        self._restrict("queries are read-only", shortcut=False)
+        try:
+            yield
+        finally:
+            self._restrict(before, shortcut=not (self._undo.active or before))
 
     def close(self) -> None:
         if self._closed:

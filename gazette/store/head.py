@@ -1,0 +1,77 @@
+"""Keeps the first entries of a table in memory.
+
+A table of timers is a queue: it is read from its start, where its deleted keys pile up. RocksDB
+and PostgreSQL step over each of those until they compact. With this cache they do so once.
+"""
+
+from functools import partial
+from itertools import islice
+
+from sortedcontainers import SortedDict
+
+from gazette.store.contract import Table
+from gazette.store.undo import UndoLog
+
+Entries = list[tuple[bytes, bytes]]
+
+
+def entries_of(ordered: SortedDict, start: bytes, end: bytes | None, limit: int | None) -> Entries:
+    keys = ordered.irange(start, end, inclusive=(True, False))
+    return [(key, ordered[key]) for key in islice(keys, limit)]
+
+
+class HeadCache:
+    def __init__(self, table: Table, undo: UndoLog, capacity: int = 2048) -> None:
+        self._table = table
+        self._undo = undo
+        self._capacity = capacity
+        # Holds exactly the table's entries below the frontier. None is past every key.
+        self._head = SortedDict()
+        self._frontier: bytes | None = b""
+
+    def get(self, key: bytes) -> bytes | None:
+        return self._head.get(key) if self._covers(key) else self._table.get(key)  # type: ignore[no-any-return]
+
+    def put(self, key: bytes, value: bytes) -> None:
+        self._note_write(key)
+        self._table.put(key, value)
+        if self._covers(key):
+            self._head[key] = value
+            if len(self._head) > self._capacity:
+                self._frontier, _ = self._head.popitem()
+
+    def delete(self, key: bytes) -> None:
+        self._note_write(key)
+        self._table.delete(key)
+        self._head.pop(key, None)
+
+    def scan(self, start: bytes, end: bytes | None, limit: int | None = None) -> Entries:
+        found = entries_of(self._head, start, end, limit)
+        frontier = self._frontier
+        if frontier is None or len(found) == limit:
+            return found
+        if end is not None and end <= max(start, frontier):
+            return found
+        wanted = None if limit is None else limit - len(found)
+        rest = self._table.scan(max(start, frontier), end, wanted)
+        if start <= frontier:
+            room = self._capacity - len(self._head)
+            self._head.update(rest[:room])
+            if len(rest) > room:
+                self._frontier = rest[room][0]
+            else:
+                self._frontier = rest[-1][0] + b"\0" if len(rest) == wanted else end
+        return found + rest
+
+    def _covers(self, key: bytes) -> bool:
+        return self._frontier is None or key < self._frontier
+
+    def _note_write(self, key: bytes) -> None:
+        if self._undo.active:
+            self._undo.add(partial(self._retreat_to, key))
+
+    def _retreat_to(self, key: bytes) -> None:
+        if self._covers(key):
+            self._frontier = key
+            for beyond in list(self._head.irange(key)):
+                del self._head[beyond]

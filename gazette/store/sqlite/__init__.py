@@ -1,0 +1,1 @@
+"""State in SQLite, captured as writes of pages."""

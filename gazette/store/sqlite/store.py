@@ -1,0 +1,165 @@
+"""A shard's state in SQLite."""
+
+import logging
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+from sqlite_utils import Database
+
+from gazette.errors import DataError
+from gazette.protocol import consumer_pb2 as cpb
+from gazette.store.checks import check_kind, decode_checkpoint
+from gazette.store.contract import Shard, Store, Table
+from gazette.store.descriptors import allow_many_files
+from gazette.store.migrations import migrate
+from gazette.store.sizes import Sizes
+from gazette.store.sqlite.capture import DATABASE, Capture
+from gazette.store.sqlite.guard import RESERVED, GuardedConnection
+from gazette.store.sqlite.table import SCHEMA, SQLiteTable
+
+logger = logging.getLogger(__name__)
+
+_BUSY_SECONDS = 30.0
+
+
+class SQLiteStore(Store):
+    """A SQLite database that commits with its shard's checkpoint and survives fail-over.
+
+        store = SQLiteStore(shard, migrations=["CREATE TABLE visits (user TEXT, page TEXT)"])
+        store.db["visits"].insert({"user": "ann", "page": "/"})
+
+    Each of `migrations` is SQL or a function of the database, and runs once in a shard's life.
+    Only ever add to the end of the list.
+    """
+
+    def __init__(
+        self,
+        shard: Shard,
+        *,
+        migrations: Sequence[str | Callable[[Database], object]] = (),
+        foreign_keys: bool = False,
+        sizes: Sizes | None = None,
+    ) -> None:
+        self._where = f"the SQLite store of shard {shard.id!r}"
+        self._sizes = sizes or Sizes()
+        self._capture: Capture | None = None
+        self._vacuum_wanted = False
+        self._connections = ExitStack()
+        check_kind(self._where, shard, DATABASE)
+        allow_many_files()
+        try:
+            self._open(shard, foreign_keys)
+            self.db: Database = _Database(self._writer)
+            """A `sqlite_utils.Database`, always inside the store's transaction."""
+            migrate(self._where, self._own, migrations, self._writer.executescript, self.db)
+        except BaseException:
+            self.close()
+            raise
+
+    def vacuum(self) -> None:
+        """Run VACUUM once the open transaction has committed. It records the whole database."""
+        self._vacuum_wanted = True
+
+    def restore(self) -> cpb.Checkpoint:
+        checkpoint = decode_checkpoint(self._where, self._own.get(b"checkpoint"))
+        self._commit()  # Only set-up so far, which no input has caused.
+        return checkpoint
+
+    def commit(self, checkpoint: cpb.Checkpoint) -> None:
+        if self._writer.in_transaction:  # If not, the check that follows explains.
+            self._own.put(b"checkpoint", checkpoint.SerializeToString())
+        self._commit()
+
+    def table(self, name: str) -> Table:
+        return SQLiteTable(self._writer, f"/{name}")
+
+    def savepoint(self) -> AbstractContextManager[None]:
+        return self._writer.savepoint()
+
+    def maintain(self) -> bool:
+        return self._capture is not None and self._capture.advance()
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        # Not left to the authorizer, which never sees a cached statement.
+        self._writer.run_own("PRAGMA query_only = on")
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            self._writer.explain(error, "a statement")
+            raise
+        finally:
+            self._writer.run_own("PRAGMA query_only = off")
+
+    def close(self) -> None:
+        self._connections.close()
+        if self._capture is not None:
+            self._capture.close()
+            self._capture = None
+
+    def _open(self, shard: Shard, foreign_keys: bool) -> None:
+        self._path = shard.directory / DATABASE[1:]
+        shard.directory.mkdir(parents=True, exist_ok=True)
+        self._writer, self._reader = self._connect(), self._connect()
+        self._own = SQLiteTable(self._writer, "")
+        try:
+            for connection in (self._writer, self._reader):
+                # With a log, local files are never used again after a failure.
+                connection.run_own(f"PRAGMA synchronous = {'off' if shard.recorder else 'full'}")
+            self._writer.run_own("PRAGMA journal_mode = wal")
+            self._writer.run_own("PRAGMA wal_autocheckpoint = 0")
+            self._writer.run_own(f"PRAGMA journal_size_limit = {2 * self._sizes.wal_bytes}")
+            self._writer.run_own(f"PRAGMA foreign_keys = {bool(foreign_keys)}")
+            self._writer.begin_own()
+            self._writer.run_own(SCHEMA)
+        except sqlite3.DatabaseError as error:
+            raise DataError(f"{self._where} cannot open {self._path}: {error}") from error
+        if shard.recorder is not None:
+            sizes = self._sizes
+            self._capture = Capture(
+                shard.directory, shard.recorder, sizes.slice_bytes, sizes.rebase_bytes
+            )
+
+    def _connect(self) -> GuardedConnection:
+        # With a level set, a write after a lost transaction needs a BEGIN, which is denied.
+        connection = sqlite3.connect(
+            self._path,
+            timeout=_BUSY_SECONDS,
+            isolation_level="IMMEDIATE",
+            check_same_thread=False,
+            factory=GuardedConnection,
+        )
+        self._connections.callback(connection.close)
+        return connection
+
+    def _commit(self) -> None:
+        self._writer.check_whole(self._where)
+        self._run_and_record("COMMIT")
+        if self._vacuum_wanted:
+            self._vacuum_wanted = False
+            try:
+                self._run_and_record("VACUUM")
+            except (
+                sqlite3.OperationalError
+            ) as error:  # An open cursor, or no room. Nothing changed.
+                logger.warning("%s could not VACUUM: %s", self._where, error)
+        if self._capture is None or self._capture.wal_bytes >= self._sizes.wal_bytes:
+            self._reader.run_own("PRAGMA wal_checkpoint(PASSIVE)")
+        self._writer.begin_own()
+
+    def _run_and_record(self, statement: str) -> None:
+        # A read that began earlier keeps anyone from truncating frames that are not recorded yet.
+        self._reader.run_own("BEGIN")
+        try:
+            self._reader.run_own("PRAGMA schema_version")
+            self._writer.run_own(statement)
+            if self._capture is not None:
+                self._capture.record_commit()
+        finally:
+            self._reader.run_own("ROLLBACK")
+
+
+class _Database(Database):
+    def table_names(self, fts4: bool = False, fts5: bool = False) -> list[str]:
+        return [name for name in super().table_names(fts4, fts5) if name != RESERVED]

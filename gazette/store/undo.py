@@ -1,0 +1,30 @@
+"""Savepoints for state that is held in memory."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class UndoLog:
+    def __init__(self) -> None:
+        self.active = False
+        """Whether a savepoint is open. Add steps only then."""
+        self._steps: list[Callable[[], object]] = []
+
+    def add(self, step: Callable[[], object]) -> None:
+        self._steps.append(step)
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """If an exception leaves the block, run the steps added in it, newest first."""
+        nested, mark = self.active, len(self._steps)
+        self.active = True
+        try:
+            yield
+        except BaseException:
+            while len(self._steps) > mark:
+                self._steps.pop()()
+            raise
+        finally:
+            self.active = nested
+            if not nested:
+                self._steps.clear()

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from gazette.spark.lake import schema_of, sync_parquet
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-__all__ = ["register"]
+    from gazette.consumer.application import Application
+    from gazette.consumer.backfill import BackfillProgress
+    from gazette.rpc.security import Security
+
+__all__ = ["backfill", "register", "schema_of", "sync_parquet"]
 
 
 def register(spark: SparkSession) -> None:
-    """Make `format("gazette")` available in this session, for batch reads and writes.
+    """Make `format("gazette")` available in this session, for batches and streams.
 
     Options: `broker`, and `topic` or `selector`. A write also takes `key`, the column that picks
     the partition, and `partitions`, which defaults to the topic's count, or 1 for a new topic.
@@ -20,7 +29,43 @@ def register(spark: SparkSession) -> None:
     committed messages only. Without a schema it first reads them all once to infer one.
     """
     from gazette.spark.source import GazetteDataSource
-    from gazette.spark.workers import use_driver_python
+    from gazette.spark.workers import count_cores, use_driver_python
 
     use_driver_python(spark)
-    spark.dataSource.register(GazetteDataSource)
+    cores = {"cores": count_cores(spark)}
+    spark.dataSource.register(type("SessionDataSource", (GazetteDataSource,), cores))
+
+
+def backfill(
+    spark: SparkSession,
+    application: type[Application[Any, Any]] | str,
+    *,
+    broker: str = "http://localhost:8080",
+    etcd: str = "http://localhost:2379",
+    file_root: str | os.PathLike[str] | None = None,
+    security: Security | Callable[[], Security] | None = None,
+    etcd_security: Security | Callable[[], Security] | None = None,
+    factory: Callable[[], Application[Any, Any]] | None = None,
+    progress: Callable[[BackfillProgress], object] | None = None,
+) -> BackfillProgress:
+    """Run an application, or `module:Class`, over all that its sources hold now.
+
+    Each shard is a task, and `gazette run` carries on from where they end. Raises Conflict if the
+    application's consumers run, or start meanwhile. After any failure, a rerun resumes.
+
+    Fragments are read from their store, those of a `file:///` store only with `file_root`. A
+    security that is given as a function is built in each process, so its secrets do not travel.
+    `progress` is called every two seconds; by default it prints a line to standard error.
+    """
+    from gazette.consumer.backfill import BackfillConfig
+    from gazette.rpc.security import Security
+    from gazette.spark.backfilling import run_backfill
+
+    root = None if file_root is None else os.path.abspath(file_root)
+
+    def config() -> BackfillConfig:
+        built = [s() if callable(s) else s or Security() for s in (security, etcd_security)]
+        return BackfillConfig(broker, etcd, built[0], built[1], root)
+
+    show = progress or (lambda state: print(f"Backfill: {state}", file=sys.stderr, flush=True))
+    return run_backfill(spark, application, config, factory, show)

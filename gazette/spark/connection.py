@@ -6,7 +6,7 @@ Spark forks its workers and ships readers and writers between them, so neither m
 import asyncio
 import contextlib
 import re
-from collections.abc import AsyncGenerator, Coroutine, Iterator, Mapping
+from collections.abc import AsyncGenerator, Coroutine, Generator, Mapping
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
@@ -22,12 +22,18 @@ T = TypeVar("T")
 
 
 class Connection:
-    def __init__(self, options: Options) -> None:
+    def __init__(
+        self, options: Options, *, direct_reads: bool = False, file_root: str | None = None
+    ) -> None:
         self._options = options
+        self._reads: dict[str, Any] = {"direct_reads": direct_reads, "file_root": file_root}
+        self._streams: set[AsyncGenerator[Any, None]] = set()
 
     def __enter__(self) -> Self:
+        security = self._options.credentials.security()
+
         async def connect() -> JournalClient:
-            return JournalClient(self._options.broker)
+            return JournalClient(self._options.broker, security=security, **self._reads)
 
         with contextlib.ExitStack() as stack:
             self._loop = stack.enter_context(contextlib.closing(LoopThread()))
@@ -39,23 +45,33 @@ class Connection:
     def __exit__(
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
     ) -> None:
-        self._cleanup.close()
+        with self._cleanup:
+            for items in list(self._streams):
+                self._close(items)
 
     def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return self._loop.call(coroutine)
 
-    def iterate(self, items: AsyncGenerator[T, None]) -> Iterator[T]:
+    def iterate(self, items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
         """The items must not be None."""
 
         async def step() -> T | None:
             return await anext(items, None)
 
+        self._streams.add(items)
+        try:
+            while (item := self.call(step())) is not None:
+                yield item
+        finally:
+            self._close(items)
+
+    def _close(self, items: AsyncGenerator[Any, None]) -> None:
         async def close() -> None:
             await items.aclose()
 
-        self._cleanup.callback(lambda: self.call(close()))
-        while (item := self.call(step())) is not None:
-            yield item
+        if items in self._streams:
+            self._streams.remove(items)
+            self.call(close())
 
     def append(self, content: Mapping[str, bytes]) -> None:
         """Append to several journals at once, and return when all of it is durable."""
@@ -80,5 +96,8 @@ class Connection:
         listed = self.call(
             self.client.list(pb.LabelSelector(include=label_set({"prefix": f"{topic}/"})))
         )
-        partition = re.compile(re.escape(topic) + r"/part-[0-9]{3,}")
-        return sum(1 for journal in listed if partition.fullmatch(journal.spec.name))
+        return sum(is_partition_of(topic, journal.spec.name) for journal in listed)
+
+
+def is_partition_of(topic: str, journal: str) -> bool:
+    return re.fullmatch(re.escape(topic) + r"/part-[0-9]{3,}", journal) is not None

@@ -1,29 +1,36 @@
 """JSON lines to Arrow.
 
-pyarrow.json parses a whole piece at once. It knows fewer types than Spark and cannot say which
-line it refused, so whatever it cannot read goes line by line through msgspec, which decides.
+pyarrow.json parses a whole piece at once. It knows fewer types than Spark, so
+whatever it cannot read goes line by line through msgspec, which decides.
 """
 
+import contextlib
 import datetime
 import decimal
+import functools
 import itertools
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, Protocol, TypedDict
 
 import msgspec
 import pyarrow as pa
 import pyarrow.json
 
-from gazette.errors import DataError, InvalidInput
-from gazette.message.frames import MAX_FRAME_BYTES, Frames
+from gazette.errors import InvalidInput
+from gazette.message.frames import Frames
 
 # What msgspec or pyarrow raises for a value that does not fit.
 BAD_VALUE = (msgspec.DecodeError, pa.ArrowException, ValueError, OverflowError, RecursionError)
+
+
+class _Text(str):
+    """As in Spark, a string column takes any other value as its JSON."""
+
 
 _SCALARS = [
     (pa.types.is_boolean, bool),
     (pa.types.is_integer, int),
     (pa.types.is_floating, float),
-    (pa.types.is_string, str),
+    (pa.types.is_string, _Text),
     (pa.types.is_binary, bytes),
     (pa.types.is_decimal, decimal.Decimal),
     (pa.types.is_timestamp, datetime.datetime),
@@ -32,32 +39,37 @@ _SCALARS = [
 ]
 
 
+class Decoder(Protocol):
+    def decode(self, frames: Frames) -> pa.Table:
+        """A row for each frame. Raises one of BAD_VALUE if any of them does not fit."""
+
+    def salvage(self, frame: Frames) -> dict[str, Any]:
+        """Those columns of one bad frame that do fit."""
+
+
 class JsonDecoder:
     def __init__(self, schema: pa.Schema) -> None:
         self._schema = schema
-        self._lines = msgspec.json.Decoder(_record_type(list(schema), ""))
+        self._lines = msgspec.json.Decoder(_record_type(list(schema), ""), dec_hook=_as_text)
         self._at_once = all(_arrow_can_parse(field) for field in schema)
 
     def decode(self, frames: Frames) -> pa.Table:
-        _check_sizes(frames)
         if self._at_once:
-            try:
+            with contextlib.suppress(*BAD_VALUE):
                 return parse_at_once(frames, self._schema)
-            except BAD_VALUE:
-                pass
-        lines = lines_of(frames)
-        try:
-            return self._table([line for _, line in lines])
-        except BAD_VALUE:
-            for offset, line in lines:
-                try:
-                    self._table([line])
-                except BAD_VALUE as error:
-                    raise bad_row(frames.journal, offset, line, error) from None
-            raise
+        return pa.Table.from_pylist(list(map(self._lines.decode, each_of(frames))), self._schema)
 
-    def _table(self, lines: list[bytes]) -> pa.Table:
-        return pa.Table.from_pylist([self._lines.decode(line) for line in lines], self._schema)
+    def salvage(self, frame: Frames) -> dict[str, Any]:
+        columns = {}
+        for decoder in self._by_column:
+            with contextlib.suppress(*BAD_VALUE):
+                table = decoder.decode(frame)
+                columns[table.column_names[0]] = table.column(0)
+        return columns
+
+    @functools.cached_property
+    def _by_column(self) -> list["JsonDecoder"]:
+        return [JsonDecoder(pa.schema([field])) for field in self._schema]
 
 
 def check_column_types(schema: pa.Schema) -> None:
@@ -86,24 +98,12 @@ def parse_json(data: bytes, schema: pa.Schema | None) -> pa.Table:
     return table
 
 
-def lines_of(frames: Frames) -> list[tuple[int, bytes]]:
-    """The offset and text of each message."""
-    spans = itertools.pairwise(frames.bounds.tolist())
-    lines = [frames.data[begin:end].rstrip() for begin, end in spans]
-    return list(zip(frames.begins.tolist(), lines, strict=True))
+def each_of(frames: Frames) -> list[bytes]:
+    return [frames.data[begin:end] for begin, end in itertools.pairwise(frames.bounds.tolist())]
 
 
-def _check_sizes(frames: Frames) -> None:
-    """Of a line past the limit, the sequencer keeps only the head."""
-    for offset in frames.begins[frames.ends - frames.begins > MAX_FRAME_BYTES].tolist():
-        raise DataError(
-            f"journal {frames.journal}, offset {offset}: "
-            f"the line is over the limit of {MAX_FRAME_BYTES >> 20} MiB"
-        )
-
-
-def bad_row(journal: str, offset: int, line: bytes, cause: object) -> DataError:
-    return DataError(f"journal {journal}, offset {offset}: {cause}; the line is {line[:200]!r}")
+def _as_text(kind: type, value: Any) -> _Text:
+    return _Text(value if isinstance(value, str) else msgspec.json.encode(value).decode())
 
 
 def _arrow_can_parse(field: pa.Field) -> bool:
@@ -138,8 +138,11 @@ def _python_type(kind: pa.DataType, path: str) -> Any:
     if pa.types.is_map(kind) and (
         pa.types.is_string(kind.key_type) or pa.types.is_integer(kind.key_type)
     ):
-        key, value = _python_type(kind.key_type, path), _field_type(kind.item_field, path)
+        key = str if pa.types.is_string(kind.key_type) else int
+        value = _field_type(kind.item_field, path)
         return dict[key, value]  # type: ignore[valid-type]
     if pa.types.is_struct(kind):
+        if any(b"variant" in (field.metadata or {}) for field in kind):
+            raise InvalidInput(f"column {path} is a variant; use a string, and parse_json on it")
         return _record_type(list(kind), f"{path}.")
     raise InvalidInput(f"column {path} has the type {kind}, which JSON lines cannot hold; cast it")

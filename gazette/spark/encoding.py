@@ -14,13 +14,11 @@ from gazette.errors import InvalidInput
 from gazette.message.partitions import Partitions
 from gazette.spark.decoding import check_column_types
 
-UUID_FIELDS = ("uuid", "UUID")
 
-
-def check_columns(schema: pa.Schema, key: str | None) -> None:
+def check_columns(schema: pa.Schema, key: str | None, uuid_field: str) -> None:
     check_column_types(schema)
     for name in schema.names:
-        if name in UUID_FIELDS:
+        if name.lower() == uuid_field.lower():
             raise InvalidInput(f"column {name} would hide each message's own UUID; rename it")
         if schema.names.count(name) > 1:
             raise InvalidInput(f"two columns are named {name}; rename one")

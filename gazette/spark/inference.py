@@ -1,34 +1,39 @@
-"""Works out a schema from the messages themselves."""
+"""Works out the schema of JSON lines from the messages themselves."""
 
 from collections.abc import Callable, Iterable
 
 import pyarrow as pa
 
 from gazette.message.frames import Frames
-from gazette.spark.decoding import BAD_VALUE, bad_row, lines_of, parse_at_once, parse_json
-from gazette.spark.encoding import UUID_FIELDS
+from gazette.spark.decoding import BAD_VALUE, parse_at_once
+from gazette.spark.read_options import ReadOptions
+from gazette.spark.rows import bad_row, check_sizes, smaller_pieces
 
 
-def infer_schema(pieces: Iterable[Frames]) -> pa.Schema:
+def infer_json_schema(pieces: Iterable[Frames], options: ReadOptions) -> pa.Schema:
     """The fields in the order first seen, without the UUID. Integers widen to doubles."""
     schema = pa.schema([])
     for frames in pieces:
-        try:
-            schema = _widen(schema, parse_at_once(frames, None).schema)
-        except BAD_VALUE:
-            for offset, line in lines_of(frames):
-                try:
-                    schema = _widen(schema, parse_json(line, None).schema)
-                except BAD_VALUE as error:
-                    raise bad_row(frames.journal, offset, line, error) from None
+        schema = _widen(schema, frames, options)
     return _as_strings(schema, pa.types.is_null)
 
 
-def _widen(schema: pa.Schema, seen: pa.Schema) -> pa.Schema:
-    seen = pa.schema([field for field in seen if field.name not in UUID_FIELDS])
-    # pyarrow takes some strings for timestamps, though the next message's may be any text.
-    seen = _as_strings(seen, pa.types.is_timestamp)
-    return pa.unify_schemas([schema, seen], promote_options="permissive")
+def _widen(schema: pa.Schema, frames: Frames, options: ReadOptions) -> pa.Schema:
+    uuid = options.uuid_field
+    try:
+        check_sizes(frames)
+        fields = parse_at_once(frames, None).schema
+        seen = pa.schema([f for f in fields if f.name not in (uuid, uuid.lower(), uuid.upper())])
+        # pyarrow takes some strings for timestamps, though the next message's may be any text.
+        seen = _as_strings(seen, pa.types.is_timestamp)
+        return pa.unify_schemas([schema, seen], promote_options="permissive")
+    except BAD_VALUE as error:
+        if len(frames) > 1:
+            for piece in smaller_pieces(frames):
+                schema = _widen(schema, piece, options)
+        elif options.mode == "FAILFAST":
+            raise bad_row(frames, error) from None
+        return schema
 
 
 def _as_strings(schema: pa.Schema, matches: Callable[[pa.DataType], bool]) -> pa.Schema:

@@ -1,14 +1,14 @@
-"""The options of `format("gazette")`, checked."""
+"""The options of `format("gazette")` that reads and writes share, checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gazette.errors import InvalidInput
 from gazette.message.topic import Topic
+from gazette.spark.credentials import CREDENTIAL_OPTIONS, Credentials
 
-READ_OPTIONS = ("broker", "topic", "selector")
-WRITE_OPTIONS = (*READ_OPTIONS, "key", "partitions")
+COMMON_OPTIONS = ("broker", "topic", "selector", *CREDENTIAL_OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Options:
     selector: str
     key: str | None
     partitions: int | None
+    credentials: Credentials = field(default_factory=Credentials)
 
     @property
     def title(self) -> str:
@@ -32,7 +33,7 @@ class Options:
 
 def parse_options(given: Mapping[str, str], known: tuple[str, ...]) -> Options:
     """Spark has put the names in lower case."""
-    if unknown := sorted(set(given) - set(known)):
+    if unknown := sorted(set(given) - {name.lower() for name in known}):
         raise InvalidInput(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
     for name, value in given.items():
         if not value.strip():
@@ -48,6 +49,7 @@ def parse_options(given: Mapping[str, str], known: tuple[str, ...]) -> Options:
         given.get("selector", ""),
         given.get("key"),
         _partitions(given),
+        Credentials.parse(given),
     )
     options.as_topic(options.partitions or 1)  # Checks the name or the selector.
     return options

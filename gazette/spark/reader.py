@@ -1,6 +1,7 @@
-"""The read-committed batch read: a task for each journal, up to its head at planning."""
+"""The batch read, up to each journal's head at planning, and the tasks that streams share."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -9,65 +10,95 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructType
 
 from gazette.errors import InvalidInput
-from gazette.message.frames import Frames
-from gazette.spark.connection import Connection
-from gazette.spark.decoding import JsonDecoder
-from gazette.spark.inference import infer_schema
-from gazette.spark.options import Options
-from gazette.spark.scan import scan_committed
+from gazette.spark.formats import declared_schema, decoder_for, infer_schema
+from gazette.spark.planning import Timeline, plan_tasks
+from gazette.spark.ranges import batch_ranges
+from gazette.spark.read_options import ReadOptions, parse_read_options
+from gazette.spark.rows import METADATA, RowBuilder, data_columns, within_times
+from gazette.spark.scan import connect, scan
+from gazette.spark.slices import Slice
 from gazette.spark.workers import plain_errors
 
 
 @dataclass
-class JournalRange(InputPartition):
-    """Every attempt of a task reads the same rows, because the end is fixed."""
-
-    journal: str
-    end: int
+class Task(InputPartition):
+    slices: list[Slice]
 
 
-class BatchReader(DataSourceReader):
-    def __init__(self, options: Options, schema: StructType) -> None:
-        self._options = options
+class TaskReader:
+    def __init__(
+        self, given: Mapping[str, str], known: tuple[str, ...], schema: StructType, cores: int
+    ) -> None:
+        self._given, self._known = dict(given), known
         self._schema = schema
-        self._decoder()  # Refuses a column type now, and not once in each task.
+        self._cores = cores
 
-    def partitions(self) -> list[JournalRange]:
-        with plain_errors(), Connection(self._options) as connection:
-            ranges = _plan(connection)
-        # A task costs tens of milliseconds, so empty journals get none. Spark needs at least one.
-        return [each for each in ranges if each.end] or ranges[:1]
+    @functools.cached_property
+    def _options(self) -> ReadOptions:
+        return parse_read_options(self._given, self._known)
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
-        assert isinstance(partition, JournalRange)
-        decoder = self._decoder()
-        with plain_errors(), Connection(self._options) as connection:
-            for frames in _scan(connection, self._options, partition):
-                yield from decoder.decode(frames).to_batches()
+        assert isinstance(partition, Task)
+        builder = functools.cache(self._builder)
+        with plain_errors(), connect(self._options) as connection:
+            for part in partition.slices:
+                for frames in scan(connection, self._options, part):
+                    yield from builder(part.content_type).batches(frames)
 
-    def _decoder(self) -> JsonDecoder:
-        return JsonDecoder(to_arrow_schema(self._schema, timezone="UTC"))
+    def _tasks(self, ranges: Sequence[tuple[Slice, Timeline]]) -> list[Task]:
+        options = self._options
+        planned = plan_tasks(
+            ranges, committed=options.committed, cores=self._cores, tasks=options.tasks
+        )
+        return list(map(Task, planned))
+
+    def _check_schema(self, content_types: Iterable[str]) -> None:
+        """Refuses a column at planning, and not once in each task."""
+        for content_type in set(content_types):
+            self._builder(content_type)
+
+    def _builder(self, content_type: str) -> RowBuilder:
+        schema = to_arrow_schema(self._schema, timezone="UTC")
+        decoder = decoder_for(content_type, data_columns(schema, self._options), self._options)
+        return RowBuilder(schema, decoder, self._options)
 
 
-def inferred_schema(options: Options) -> StructType:
+class BatchReader(TaskReader, DataSourceReader):
+    def partitions(self) -> list[Task]:
+        with plain_errors(), connect(self._options) as connection:
+            ranges = batch_ranges(connection, self._options)
+            self._check_schema(whole.content_type for whole, _ in ranges)
+        return self._tasks(ranges)
+
+
+def default_schema(options: ReadOptions) -> StructType:
+    schema = declared_schema(options) if options.message_type else _inferred_schema(options)
+    added = list(METADATA) if options.include_metadata else []
+    if options.mode == "PERMISSIVE":
+        added.append(pa.field(options.corrupt_column, pa.string()))
+    fields = [field for field in schema if field.name not in {each.name for each in added}]
+    return from_arrow_schema(pa.schema(fields + added))
+
+
+def _inferred_schema(options: ReadOptions) -> pa.Schema:
     """Reads every message, as a sample could miss a field and so drop it without a word."""
-    with Connection(options) as connection:
-        ranges = _plan(connection)
-        schema = infer_schema(f for each in ranges for f in _scan(connection, options, each))
+    if options.starting_offsets == "latest":
+        raise InvalidInput("startingOffsets=latest leaves nothing to infer from; give a schema")
+    with connect(options) as connection:
+        parts = [whole for whole, _ in batch_ranges(connection, options)]
+        content_type, *others = sorted({part.content_type for part in parts})
+        if others:
+            raise InvalidInput(
+                f"{options.source.title} holds both {content_type} and {others[0]}; give a schema"
+            )
+        pieces = (
+            within_times(frames, options)
+            for part in parts
+            for frames in scan(connection, options, part)
+        )
+        schema = infer_schema(content_type, filter(len, pieces), options)
     if not schema.names:
         raise InvalidInput(
-            f"{options.title} has no committed message to infer a schema from; give a schema"
+            f"{options.source.title} has no committed message to infer a schema from; give a schema"
         )
-    return from_arrow_schema(schema)
-
-
-def _plan(connection: Connection) -> list[JournalRange]:
-    return [
-        JournalRange(journal, connection.call(connection.client.head(journal)))
-        for journal in connection.journals(create=False)
-    ]
-
-
-def _scan(connection: Connection, options: Options, part: JournalRange) -> Iterator[Frames]:
-    framing = options.as_topic(1).framing
-    return connection.iterate(scan_committed(connection.client, part.journal, part.end, framing))
+    return schema

@@ -1,55 +1,87 @@
-"""The committed frames of one journal, from its start to a fixed end."""
+"""Fetches the frames of journals: from the blob store what is there, and the rest from a broker."""
 
 import contextlib
-from collections.abc import AsyncGenerator
+import os
+import tempfile
+from collections.abc import Generator, Iterator
+from typing import IO
 
 from gazette.errors import DataError
-from gazette.journal.client import JournalClient
 from gazette.message.frames import Frames
-from gazette.message.framing import Framing
-from gazette.message.sequencer import Replay, Sequencer
+from gazette.message.source import Intake
+from gazette.spark.connection import Connection
+from gazette.spark.formats import framing_for
+from gazette.spark.holding import Holding
+from gazette.spark.read_options import ReadOptions
+from gazette.spark.slices import Slice, coalesced, committed_frames, uncommitted_frames
 
 
-async def scan_committed(
-    client: JournalClient, journal: str, end: int, framing: Framing
-) -> AsyncGenerator[Frames, None]:
-    sequencer = Sequencer({journal: framing})
-    async with contextlib.aclosing(_read_range(client, journal, 0, end)) as chunks:
-        async for offset, data in chunks:
-            sequencer.feed(journal, offset, data)
-            if offset + len(data) == end:
-                sequencer.finish(journal)  # The last line may lack its newline.
-            while (step := sequencer.next()) is not None:
-                if not isinstance(step, Replay):
-                    yield step
-                    continue
-                # A transaction too large for the sequencer to keep is read a second time.
-                again = _read_range(client, journal, step.begin, step.end)
-                async with contextlib.aclosing(again):
-                    async for offset, data in again:
-                        sequencer.feed_replay(offset, data)
-                        while isinstance(frames := sequencer.next(), Frames):
-                            yield frames
+def connect(options: ReadOptions) -> Connection:
+    return Connection(
+        options.source, direct_reads=options.direct_reads, file_root=options.file_root
+    )
 
 
-async def _read_range(
-    client: JournalClient, journal: str, offset: int, end: int
-) -> AsyncGenerator[tuple[int, bytes], None]:
-    """Every byte of the range. A batch result with a hole in it would pass for a whole one."""
-    if offset == end:
+def scan(connection: Connection, options: ReadOptions, part: Slice) -> Iterator[Frames]:
+    """The slice's messages."""
+    read = SliceReader(connection, options, part).frames
+    if not options.committed:
+        yield from coalesced(uncommitted_frames(part, read))
         return
-    async with contextlib.aclosing(client.read(journal, offset, end_offset=end)) as chunks:
-        async for chunk in chunks:
-            if chunk.offset > offset:
-                raise _gap(journal, offset, min(chunk.offset, end))
-            yield offset, chunk.data
-            offset += len(chunk.data)
-    if offset < end:
-        raise _gap(journal, offset, end)
+    with contextlib.closing(Holding(_spill_file)) as holding:
+        yield from coalesced(committed_frames(part, read, holding))
 
 
-def _gap(journal: str, begin: int, end: int) -> DataError:
+def gap_error(journal: str, begin: int, end: int) -> DataError:
+    remedy = "startingOffsets=earliest" if begin == 0 else "allowGaps=true"
     return DataError(
         f"journal {journal} has a gap from offset {begin} to {end}: its fragments there were "
-        "deleted or lost, so the result would lack rows"
+        f"deleted or lost, so the result would lack rows; to read what is left, set {remedy}"
     )
+
+
+class SliceReader:
+    def __init__(self, connection: Connection, options: ReadOptions, part: Slice) -> None:
+        self._connection = connection
+        self._part = part
+        self._allow_gaps = options.allow_gaps
+        self._framing = framing_for(part.content_type, options)
+
+    def frames(
+        self, begin: int, end: int, *, finish: bool = True
+    ) -> Generator[tuple[Frames, int], None, None]:
+        """With `finish`, an unfinished frame at the slice's stop is taken as it is."""
+        journal = self._part.journal
+        intake = Intake(self._framing, journal, begin)
+        with contextlib.closing(self._chunks(begin, end)) as chunks:
+            for offset, data in chunks:
+                intake.feed(offset, data)
+                if finish and offset + len(data) == self._part.stop:
+                    intake.finish()
+                while (frames := intake.pull()) is not None:
+                    yield frames, intake.splitter.offset
+                yield Frames.from_rows(journal, b"", []), intake.splitter.offset
+
+    def _chunks(self, offset: int, end: int) -> Generator[tuple[int, bytes], None, None]:
+        """A broker waits at a recent gap for an upload, so we step over those that we know."""
+        for gap_begin, gap_end in (*self._part.gaps, (end, end)):
+            if offset < (until := min(gap_begin, end)):
+                chunks = self._connection.client.read(self._part.journal, offset, end_offset=until)
+                with contextlib.closing(self._connection.iterate(chunks)) as each:
+                    for chunk in each:
+                        yield from self._jump(offset, min(chunk.offset, until))
+                        yield chunk.offset, chunk.data
+                        offset = chunk.offset + len(chunk.data)
+            yield from self._jump(offset, min(gap_end, end))
+            offset = max(offset, gap_end)
+
+    def _jump(self, begin: int, end: int) -> Iterator[tuple[int, bytes]]:
+        if begin < end:
+            if end > self._part.begin and not self._allow_gaps:
+                raise gap_error(self._part.journal, begin, end)
+            yield end, b""
+
+
+def _spill_file() -> IO[bytes]:
+    folders = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")
+    return tempfile.TemporaryFile(dir=next(filter(os.path.isdir, folders), None))

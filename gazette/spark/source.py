@@ -7,27 +7,39 @@ from pyspark.sql.datasource import DataSource
 from pyspark.sql.types import StructType
 
 from gazette.errors import InvalidInput
-from gazette.spark.options import READ_OPTIONS, WRITE_OPTIONS, parse_options
-from gazette.spark.reader import BatchReader, inferred_schema
+from gazette.spark.read_options import BATCH_OPTIONS, READ_OPTIONS, parse_read_options
+from gazette.spark.reader import BatchReader, default_schema
+from gazette.spark.stream_reader import StreamReader
 from gazette.spark.workers import plain_errors
-from gazette.spark.writer import BatchWriter
+from gazette.spark.write_options import parse_write_options
+from gazette.spark.writer import BatchWriter, StreamWriter
 
 
 class GazetteDataSource(DataSource):
+    cores = 2  # Of the cluster. Planning runs without a session, so register() sets this.
+
     @classmethod
     def name(cls) -> str:
         return "gazette"
 
     def schema(self) -> StructType:
         with plain_errors():
-            return inferred_schema(parse_options(self.options, READ_OPTIONS))
+            return default_schema(parse_read_options(self.options, READ_OPTIONS))
 
     def reader(self, schema: StructType) -> BatchReader:
-        with plain_errors():
-            return BatchReader(parse_options(self.options, READ_OPTIONS), schema)
+        return BatchReader(self.options, BATCH_OPTIONS, schema, self.cores)
+
+    def streamReader(self, schema: StructType) -> StreamReader:
+        return StreamReader(self.options, schema, self.cores)
 
     def writer(self, schema: StructType, overwrite: bool) -> BatchWriter:
         with plain_errors():
             if overwrite:
                 raise InvalidInput('a journal cannot be overwritten; use mode("append")')
-            return BatchWriter(parse_options(self.options, WRITE_OPTIONS), schema)
+            return BatchWriter(parse_write_options(self.options, streaming=False), schema)
+
+    def streamWriter(self, schema: StructType, overwrite: bool) -> StreamWriter:
+        with plain_errors():
+            if overwrite:
+                raise InvalidInput('a journal cannot be overwritten; use outputMode("append")')
+            return StreamWriter(parse_write_options(self.options, streaming=True), schema)

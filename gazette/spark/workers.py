@@ -23,6 +23,13 @@ def use_driver_python(spark: SparkSession) -> None:
         context.pythonExec = context.getConf().get("spark.pyspark.python", sys.executable)
 
 
+def count_cores(spark: SparkSession) -> int:
+    """Those of the executors that have joined so far, and on a cluster at least 8."""
+    context = getattr(spark, "sparkContext", None)
+    cores = 0 if context is None else int(context.defaultParallelism)
+    return cores if context and context.master.startswith("local") else max(cores, 8)
+
+
 @contextlib.contextmanager
 def plain_errors() -> Iterator[None]:
     """Spark shows a worker's whole traceback, causes included, which buries our message."""

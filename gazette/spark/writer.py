@@ -1,65 +1,98 @@
-"""The batch write, which is one transaction for each task attempt.
+"""The writers that Spark calls.
 
-An attempt appends pending messages under a producer of its own and never acknowledges them.
-Spark hands the driver the result of one attempt for each task, and the driver acknowledges
-those. The rows of a failed, repeated or speculative attempt thus stay invisible for good.
+Each task attempt appends pending messages under a producer of its own. Spark hands the driver the
+result of one attempt for each task, and the driver acknowledges those. The rows of a failed,
+repeated or speculative attempt thus stay invisible for good.
 """
 
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
-from pyspark.sql.datasource import DataSourceArrowWriter, WriterCommitMessage
+from pyspark import TaskContext
+from pyspark.sql.datasource import (
+    DataSourceArrowWriter,
+    DataSourceStreamArrowWriter,
+    WriterCommitMessage,
+)
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StructType
 
-from gazette.message.partitions import Partitions
-from gazette.message.publisher import Publisher
+from gazette.errors import InvariantError
+from gazette.spark.attempts import Attempt
 from gazette.spark.connection import Connection
-from gazette.spark.encoding import JsonEncoder, check_columns
-from gazette.spark.options import Options
+from gazette.spark.encoding import check_columns
+from gazette.spark.sink import Sink
 from gazette.spark.workers import plain_errors
+from gazette.spark.write_options import WriteOptions
 
-FLUSH_BYTES = 2 << 20
+Results = Sequence[WriterCommitMessage | None]
 
 
 @dataclass
-class AckIntents(WriterCommitMessage):
-    by_journal: dict[str, bytes]
+class TaskResult(WriterCommitMessage):
+    attempt: Attempt
 
 
 class BatchWriter(DataSourceArrowWriter):
-    def __init__(self, options: Options, schema: StructType) -> None:
-        check_columns(to_arrow_schema(schema, timezone="UTC"), options.key)
-        self._options = options
-        self._columns = schema.names
-        # Resolved once, so that every task maps a key to the same journal.
-        with Connection(options) as connection:
-            self._journals = connection.journals(create=True)
+    def __init__(self, options: WriteOptions, schema: StructType) -> None:
+        self._sink = _open_sink(options, schema)
+        self._transaction = options.transaction
+        self._recorded, self._since = False, 0
+        if options.transaction is not None:
+            record, self._since = self._sink.look_up(options.transaction)
+            self._recorded = record is not None
 
-    def write(self, iterator: Iterator[pa.RecordBatch]) -> AckIntents:
-        topic = self._options.as_topic(len(self._journals))
-        encoder = JsonEncoder(self._columns, Partitions(topic, self._journals), self._options.key)
-        publisher = Publisher(transactional=True)
-        with plain_errors(), Connection(self._options) as connection:
-            for batch in iterator:
-                publisher.update_clock(time.time_ns())
-                for journal, lines in encoder.encode(batch):
-                    publisher.add_encoded(journal, topic.framing, lines)
-                if publisher.pending_bytes >= FLUSH_BYTES:
-                    connection.append(publisher.take())
-            connection.append(publisher.take())
-        return AckIntents(publisher.ack_intents())
+    def write(self, iterator: Iterator[pa.RecordBatch]) -> TaskResult:
+        # The rows of a rerun would never show, yet they would fill the journals.
+        wanted = (batch for batch in iterator if not self._recorded)
+        with plain_errors():
+            return TaskResult(self._sink.append_rows(wanted))
 
-    def commit(self, messages: list[WriterCommitMessage | None]) -> None:
-        intents: dict[str, bytes] = {}
-        for message in messages:
-            assert isinstance(message, AckIntents)
-            for journal, intent in message.by_journal.items():
-                intents[journal] = intents.get(journal, b"") + intent
-        with plain_errors(), Connection(self._options) as connection:
-            connection.append(intents)
+    def commit(self, messages: Results) -> None:
+        with plain_errors():
+            self._sink.commit(_attempts(messages), self._transaction, self._since)
 
-    def abort(self, messages: list[WriterCommitMessage | None]) -> None:
-        """Nothing to undo. Spark also calls this when a commit fails after some of its ACKs."""
+    def abort(self, messages: Results) -> None:
+        _abort(self._sink, messages)
+
+
+class StreamWriter(DataSourceStreamArrowWriter):
+    """Spark builds a new one to commit, so all that a commit needs travels in the results."""
+
+    def __init__(self, options: WriteOptions, schema: StructType) -> None:
+        self._sink = _open_sink(options, schema)
+
+    def write(self, iterator: Iterator[pa.RecordBatch]) -> TaskResult:
+        context = TaskContext.get()
+        query = context and context.getLocalProperty("sql.streaming.queryId")
+        if not query:
+            raise InvariantError("Spark did not tell a streaming task the id of its query")
+        with plain_errors():
+            return TaskResult(self._sink.append_rows(iterator, query))
+
+    def commit(self, messages: Results, batchId: int) -> None:
+        if messages:
+            with plain_errors():
+                self._sink.commit(_attempts(messages), batchId)
+
+    def abort(self, messages: Results, batchId: int) -> None:
+        _abort(self._sink, messages)
+
+
+def _open_sink(options: WriteOptions, schema: StructType) -> Sink:
+    check_columns(to_arrow_schema(schema, timezone="UTC"), options.target.key, options.uuid_field)
+    # Resolved once, so that every task maps a key to the same journal.
+    with Connection(options.target) as connection:
+        return Sink(options, connection.journals(create=True))
+
+
+def _attempts(messages: Results) -> list[Attempt]:
+    return [message.attempt for message in messages if isinstance(message, TaskResult)]
+
+
+def _abort(sink: Sink, messages: Results) -> None:
+    # With every result at hand, it was the commit that failed, perhaps after its commit point.
+    if None in messages:
+        with plain_errors():
+            sink.discard(_attempts(messages))

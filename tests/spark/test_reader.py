@@ -1,5 +1,6 @@
 import asyncio
 import datetime
+import functools
 import os
 
 import pytest
@@ -8,7 +9,7 @@ from pyspark.sql import types as T
 import gazette
 from gazette.errors import DataError, InvalidInput
 from gazette.message.publisher import Publisher
-from gazette.message.sequencer import Sequencer
+from gazette.spark.holding import Holding
 from tests.spark.conftest import Scratch
 from tests.support.dev import in_process_dev
 
@@ -33,10 +34,8 @@ def test_only_committed_rows_are_read_and_each_once(topic):
     assert topic.read(N) == [{"n": 1}, {"n": 2}, {"n": 4}]
 
 
-def test_a_transaction_too_large_for_memory_is_read_again(topic, monkeypatch):
-    monkeypatch.setattr(
-        "gazette.spark.scan.Sequencer", lambda framings: Sequencer(framings, ring_bytes=1000)
-    )
+def test_a_transaction_too_large_for_memory_waits_on_disk(topic, monkeypatch):
+    monkeypatch.setattr("gazette.spark.scan.Holding", functools.partial(Holding, memory=1000))
     rows = [{"n": n} for n in range(40_000)]
     _, ack = pending(topic, *rows)
     pending(topic, {"n": -1})

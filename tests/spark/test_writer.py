@@ -79,3 +79,43 @@ def test_a_column_that_cannot_be_written_is_refused_at_planning(topic, name, kin
 
     with pytest.raises(InvalidInput, match=message):
         topic.source().writer(schema, overwrite=False)
+
+
+def test_another_mapping_and_uuid_field_agree_with_a_client(topic):
+    rows = [{"key": f"k{n}", "uuid": "mine"} for n in range(40)]
+    batch = pa.RecordBatch.from_pylist(rows)
+    options = {"key": "key", "partitions": "3", "mapping": "Rendezvous", "uuidField": "id"}
+    writer = writer_for(topic, batch, **options)
+    writer.commit([writer.write(iter([batch]))])
+
+    same = gazette.Topic(
+        topic.name, dict, partitions=3, key="key", mapping="rendezvous", uuid_field="id"
+    )
+    with gazette.Client(topic.broker) as client:
+        assert sorted(client.read(same), key=lambda row: int(row["key"][1:])) == rows
+        client.publish(same, rows)
+    for journal in same.journal_names():
+        keys = [json.loads(line).get("key") for line in topic.raw(journal).splitlines()]
+        assert {keys.count(key) for key in keys if key} == {2}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"retireProducers": "no"}, "must be true or false"),
+        ({"transactionId": "x" * 1025}, "1024 characters at most"),
+        ({"mapping": "rendezvous"}, "needs a key"),
+    ],
+)
+def test_a_wrong_option_is_refused(topic, options, message):
+    with pytest.raises(InvalidInput, match=message):
+        writer_for(topic, pa.record_batch({"n": [1]}), **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "overwrite", "message"),
+    [({"transactionId": "a"}, False, "unknown option"), ({}, True, "cannot be overwritten")],
+)
+def test_a_stream_takes_no_transaction_id_and_no_complete_mode(topic, options, overwrite, message):
+    with pytest.raises(InvalidInput, match=message):
+        topic.source(**options).streamWriter(T.StructType().add("n", T.LongType()), overwrite)

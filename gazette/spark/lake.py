@@ -1,0 +1,106 @@
+"""What a user calls: a topic's schema, and a Parquet table of its committed messages."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+    from pyspark.sql.streaming.query import StreamingQuery
+    from pyspark.sql.types import StructType
+
+    from gazette.message.topic import Topic
+
+
+def schema_of(topic: Topic[Any], *, metadata: bool = False) -> StructType:
+    """The columns of the topic's type; with `metadata`, also _journal, _offset, _published_at."""
+    import pyarrow as pa
+    from pyspark.sql.pandas.types import from_arrow_schema
+
+    from gazette.spark.formats import message_schema
+    from gazette.spark.rows import METADATA
+
+    fields = list(message_schema(topic.type, topic.uuid_field))
+    return from_arrow_schema(pa.schema(fields + (list(METADATA) if metadata else [])))
+
+
+def sync_parquet(
+    spark: SparkSession,
+    topic: Topic[Any] | str,
+    path: str,
+    *,
+    broker: str,
+    schema: StructType | str | None = None,
+    every: str | None = None,
+    partition_by: Sequence[str] = ("published_on",),
+    **options: Any,
+) -> StreamingQuery:
+    """Add to the Parquet table at `path` each committed message that it lacks.
+
+    This returns once the table has caught up. With `every`, such as "5 minutes", it returns a query
+    that keeps it so. The table also has _journal, _offset, _published_at and its UTC day,
+    published_on.
+    The other options are those of a read.
+    """
+    from pyspark.sql import functions as F
+    from pyspark.sql.pandas.types import from_arrow_schema
+    from pyspark.sql.types import StructType
+
+    from gazette.errors import InvalidInput
+    from gazette.spark import register
+    from gazette.spark.rows import METADATA
+
+    register(spark)
+    if isinstance(topic, str):
+        options["topic"] = topic
+    else:
+        options = _options_of(topic) | options
+        if schema is None and topic.shape.attributes is not None:
+            schema = schema_of(topic)
+    stream = spark.readStream.format("gazette").options(broker=broker, **options)
+    if schema is None:
+        stream = stream.option("includeMetadata", True)
+    else:
+        given = StructType.fromDDL(schema) if isinstance(schema, str) else schema
+        if not isinstance(given, StructType):
+            raise InvalidInput(f"the schema {schema!r} names no columns")
+        added = [field for field in from_arrow_schema(METADATA) if field.name not in given.names]
+        stream = stream.schema(StructType([*given, *added]))
+
+    days = F.floor(F.unix_seconds("_published_at") / 86400).cast("int")
+    writer = (
+        stream.load()
+        .withColumn("published_on", F.date_from_unix_date(days))
+        .writeStream.format("parquet")
+        .partitionBy(*partition_by)
+        # Inside the table, so that neither is moved or deleted without the other.
+        .option("checkpointLocation", f"{str(path).rstrip('/')}/_checkpoint")
+    )
+    if every is not None:
+        return writer.trigger(processingTime=every).start(str(path))
+    query = writer.trigger(availableNow=True).start(str(path))
+    query.awaitTermination()
+    return query
+
+
+def _options_of(topic: Topic[Any]) -> dict[str, str]:
+    from gazette.spark.protobuf_decoding import is_protobuf
+
+    options = {"selector" if topic.selector else "topic": topic.name, "uuidField": topic.uuid_field}
+    if is_protobuf(topic.type):
+        # A generated class may not know the package that its module is in.
+        module = next(
+            (
+                name
+                for name, module in list(sys.modules.items())
+                if name.endswith("_pb2")
+                and vars(module).get("DESCRIPTOR") is topic.type.DESCRIPTOR.file
+            ),
+            topic.type.__module__,
+        )
+        descriptor = topic.type.DESCRIPTOR
+        name = descriptor.full_name.removeprefix(f"{descriptor.file.package}.")
+        options["messageType"] = f"{module}:{name}"
+    return options

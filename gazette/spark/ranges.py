@@ -1,0 +1,137 @@
+"""Finds the journals that a read names, and the range of each that its options leave."""
+
+import asyncio
+import contextlib
+import time
+from bisect import bisect_left
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from dataclasses import replace
+from typing import TypeVar
+
+from gazette.errors import InvalidInput, NotFound
+from gazette.fragment.names import Fragment
+from gazette.message.frames import FLAGS
+from gazette.message.uuids import ACK, unix_nanos_of
+from gazette.protocol import broker_pb2 as pb
+from gazette.protocol.labels import CONTENT_TYPE, JSON_LINES, label_set, value_of
+from gazette.spark.connection import Connection, is_partition_of
+from gazette.spark.planning import CLOCK_SLACK, Timeline
+from gazette.spark.read_options import ReadOptions
+from gazette.spark.scan import SliceReader, gap_error
+from gazette.spark.slices import Slice
+
+T = TypeVar("T")
+
+_CALLS_AT_ONCE = 32
+
+
+def content_types(
+    connection: Connection, options: ReadOptions, *, may_be_empty: bool = False
+) -> dict[str, str]:
+    """Of each journal, by name."""
+    topic = options.source.topic
+    by_prefix = pb.LabelSelector(include=label_set({"prefix": f"{topic}/"}))
+    listed = connection.call(connection.client.list(options.source.selector or by_prefix))
+    found = {
+        spec.name: value_of(spec.labels, CONTENT_TYPE) or JSON_LINES
+        for spec in (journal.spec for journal in listed)
+        if topic is None or is_partition_of(topic, spec.name)
+    }
+    if not found and not may_be_empty:
+        raise NotFound(f"{options.source.title} has no journals at {options.source.broker}")
+    return found
+
+
+def heads(connection: Connection, journals: Iterable[str]) -> dict[str, int]:
+    return _for_each(connection, journals, connection.client.head)
+
+
+def timelines(connection: Connection, journals: Iterable[str]) -> dict[str, Timeline]:
+    async def timeline(journal: str) -> Timeline:
+        listed = await connection.client.fragments(journal)
+        return Timeline([Fragment.from_proto(each.spec) for each in listed], int(time.time()))
+
+    return _for_each(connection, journals, timeline)
+
+
+def check_named_journals(options: ReadOptions, journals: Collection[str]) -> None:
+    for offsets in (options.starting_offsets, options.ending_offsets):
+        if isinstance(offsets, dict) and (strangers := sorted(offsets.keys() - journals)):
+            raise InvalidInput(
+                f"an offset is given for {strangers[0]}, which is not in {options.source.title}"
+            )
+
+
+def first_offset(options: ReadOptions, journal: str, head: int, timeline: Timeline) -> int:
+    offsets = options.starting_offsets
+    if isinstance(offsets, dict):
+        offset = _within(journal, offsets.get(journal, 0), head)
+    elif offsets == "earliest" and timeline.first_offset is not None:
+        offset = timeline.first_offset
+    else:
+        offset = head
+    if options.starting_time:
+        stored = timeline.stored_before(options.starting_time.timestamp() - CLOCK_SLACK)
+        offset = max(offset, stored)
+    return min(offset, head)
+
+
+def batch_ranges(connection: Connection, options: ReadOptions) -> list[tuple[Slice, Timeline]]:
+    if options.starting_offsets == "latest":
+        raise InvalidInput("startingOffsets=latest would read nothing; it is for readStream")
+    types = content_types(connection, options)
+    check_named_journals(options, types)
+    stops = heads(connection, types)  # First, so that the listings reach at least as far.
+    ranges = []
+    for journal, timeline in timelines(connection, types).items():
+        stop = stops[journal]
+        begin = first_offset(options, journal, stop, timeline)
+        end = max(begin, _within(journal, options.ending_offsets.get(journal, stop), stop))
+        whole = Slice.whole(journal, types[journal], begin, end, stop, gaps=timeline.gaps(stop))
+        if options.ending_time:
+            whole = replace(whole, end=_end_in_time(connection, options, whole, timeline))
+        for gap_begin, gap_end in () if options.allow_gaps else whole.gaps:
+            if max(gap_begin, whole.begin) < min(gap_end, whole.end):
+                raise gap_error(journal, gap_begin, gap_end)
+        ranges.append((whole, timeline))
+    return ranges
+
+
+def _end_in_time(
+    connection: Connection, options: ReadOptions, whole: Slice, timeline: Timeline
+) -> int:
+    """The store's times alone will not do: a fragment may have been uploaded or copied late."""
+    assert options.ending_time
+    limit = options.ending_time.timestamp() + CLOCK_SLACK
+    reader = SliceReader(connection, replace(options, allow_gaps=True), whole)
+
+    def is_too_late(offset: int) -> bool:
+        with contextlib.closing(reader.frames(offset, whole.stop)) as pieces:
+            for frames, _ in pieces:
+                if len(clocks := frames.clocks[frames.table[FLAGS] != ACK]):
+                    return unix_nanos_of(int(clocks.min())) > limit * 1e9
+        return False
+
+    cuts = [offset for offset in timeline.ends_after(limit) if whole.begin < offset < whole.end]
+    if cuts and is_too_late(cuts[0]):
+        return cuts[0]
+    return [*cuts, whole.end][bisect_left(cuts, True, key=is_too_late)]
+
+
+def _within(journal: str, offset: int, head: int) -> int:
+    if offset > head:
+        raise InvalidInput(f"offset {offset} is past the end of journal {journal}, at {head}")
+    return offset
+
+
+def _for_each(
+    connection: Connection, journals: Iterable[str], call: Callable[[str], Awaitable[T]]
+) -> dict[str, T]:
+    async def gather(names: list[str]) -> list[T]:
+        return await asyncio.gather(*map(call, names))
+
+    names = list(journals)
+    results: list[T] = []
+    for start in range(0, len(names), _CALLS_AT_ONCE):
+        results += connection.call(gather(names[start : start + _CALLS_AT_ONCE]))
+    return dict(zip(names, results, strict=True))

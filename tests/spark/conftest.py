@@ -56,9 +56,14 @@ class Scratch:
 
 
 @pytest.fixture(scope="session")
-def broker(tmp_path_factory):
-    with DevProcess(tmp_path_factory.mktemp("dev")) as dev:
-        yield dev.broker
+def dev(tmp_path_factory):
+    with DevProcess(tmp_path_factory.mktemp("dev")) as process:
+        yield process
+
+
+@pytest.fixture(scope="session")
+def broker(dev):
+    return dev.broker
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
 from gazette.errors import DataError, InvalidInput
 from gazette.message.topic import Topic
@@ -36,10 +36,14 @@ class Application(Generic[M, S]):
     """The topics that transactions may publish to."""
     standbys: ClassVar[int] = 1
     """Hot standbys for each shard, as far as there are processes to hold them."""
+    dead_letters: ClassVar[bool] = False
+    """Set aside a message that cannot be decoded or handled, where it would fail the shard."""
 
     def open_store(self, shard: Shard) -> S:
         """Open the shard's store. Its files have been recovered by now."""
-        raise NotImplementedError(f"{type(self).__name__} must define open_store(shard)")
+        from gazette.store import JSONFileStore
+
+        return cast(S, JSONFileStore(shard))
 
     def begin(self, txn: Transaction[S]) -> None:
         """Called before a transaction's first message."""
@@ -58,8 +62,12 @@ class Application(Generic[M, S]):
     def finalize(self, txn: Transaction[S]) -> None:
         """Called after a transaction's last message. It may still write and publish."""
 
+    def on_timer(self, txn: Transaction[S], key: str, /) -> None:
+        """Called once for each timer that comes due, whether or not there is input."""
+        raise NotImplementedError(f"{type(self).__name__} has timers, so it must define on_timer")
+
     def on_invalid(self, txn: Transaction[S], raw: bytes, error: DataError) -> None:
-        """Handle a line that cannot be decoded. Returning skips it; raising fails the shard."""
+        """Handle a line that cannot be decoded. Returning skips it; raising counts as a failure."""
         raise error
 
 
@@ -79,8 +87,10 @@ def check_application(application: type[Application[Any, Any]]) -> None:
         raise InvalidInput(f"{title}.sources is empty; list the topics that it reads")
     if not isinstance(application.standbys, int) or application.standbys < 0:
         raise InvalidInput(f"{title}.standbys must be 0 or more, not {application.standbys!r}")
-    if application.open_store is Application.open_store:
-        raise InvalidInput(f"{title} must define open_store(shard)")
+    if not isinstance(application.dead_letters, bool):
+        raise InvalidInput(
+            f"{title}.dead_letters must be True or False, not {application.dead_letters!r}"
+        )
     if (
         application.consume is Application.consume
         and application.consume_batch is Application.consume_batch

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from gazette.errors import InvalidInput
 from gazette.message.partitions import Partitions
-from gazette.message.publisher import Publisher
+from gazette.message.publisher import Mark, Publisher
 from gazette.message.topic import Topic
 
 M = TypeVar("M")
@@ -23,6 +23,7 @@ class Outputs:
         self._topics = topics
         self._send = send
         self._publisher = Publisher(transactional=True)
+        self._mark: Mark | None = None  # Set while what is added may have to be taken back.
 
     def begin(self, unix_nanos: int) -> None:
         self._publisher.update_clock(unix_nanos)
@@ -35,6 +36,27 @@ class Outputs:
                 f"cannot publish to {topic!r}: add that topic to the application's outputs"
             ) from None
         self._publisher.add(partitions, message)
+        if self._publisher.pending_bytes > _MAX_BUFFERED_BYTES and self._mark is None:
+            self.flush()
+
+    def add_to(self, partitions: Partitions[M], message: M) -> None:
+        """For the framework's own topics, which are not among the application's outputs."""
+        self._publisher.add(partitions, message)
+        self._flush_if_full()
+
+    def hold(self) -> None:
+        """Send nothing until `release`, so that `roll_back` can drop what is added meanwhile."""
+        self._mark = self._publisher.mark()
+
+    def roll_back(self) -> None:
+        assert self._mark is not None
+        self._publisher.roll_back(self._mark)
+
+    def release(self) -> None:
+        self._mark = None
+        self._flush_if_full()
+
+    def _flush_if_full(self) -> None:
         if self._publisher.pending_bytes > _MAX_BUFFERED_BYTES:
             self.flush()
 

@@ -1,14 +1,17 @@
 """Turns a shard's input bytes into calls on its application. Blocking; no network."""
 
+import itertools
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
+from gazette.consumer.dead_lettering import DeadLettering
 from gazette.consumer.outputs import Outputs, Send
 from gazette.consumer.queries import Query, encode_result
 from gazette.consumer.shard import Shard
 from gazette.consumer.transaction import Transaction
 from gazette.consumer.wiring import Wiring
+from gazette.consumer.workers import Workers
 from gazette.message.frames import Frames
 from gazette.message.framing import Invalid
 from gazette.message.sequencer import Replay, Sequencer
@@ -17,18 +20,40 @@ from gazette.store.contract import Store
 
 # Calls return about this often, so that a slow application still commits and answers on time.
 _SLICE_SECONDS = 0.02
+# What a batch sets off gets longer, so that a query which waited for the batch sees it too.
+_AFTERMATH_SECONDS = 0.5
+_UNPACED_STEPS = 10_000
 _FIRST_BATCH = 16
 _LARGEST_BATCH = 16384
 
 
 class Processor:
-    """One primary's application, store and position. Calls must not overlap."""
+    """One primary's application, store and position. Calls must not overlap.
+
+    `clock` gives the Unix time. Sources count as silent only from `listening_since`, by default
+    now. Without `paced`, how input is batched does not depend on how fast the machine is.
+    While `backfilling`, the application's timers are kept but do not fire, and no source is idle.
+    """
 
     def __init__(
-        self, wiring: Wiring, shard: Shard, send: Send, min_offsets: Mapping[str, int]
+        self,
+        wiring: Wiring,
+        shard: Shard,
+        send: Send,
+        min_offsets: Mapping[str, int],
+        *,
+        clock: Callable[[], float] = time.time,
+        listening_since: float | None = None,
+        paced: bool = True,
+        backfilling: bool = False,
     ) -> None:
         self._shard = shard
-        self._framings = {journal: wiring.framing_for(journal) for journal in shard.sources}
+        self._clock = clock
+        self._paced = paced
+        topics = {journal: wiring.topic_for(journal) for journal in shard.sources}
+        self._framings = {journal: topic.framing for journal, topic in topics.items()}
+        if wiring.redrives is not None:
+            self._framings[wiring.redrives.journals[0]] = wiring.redrives.framing
         self._outputs = Outputs(wiring.outputs, send)
         self._application = wiring.factory()
         self.store: Store = self._application.open_store(shard)
@@ -37,11 +62,20 @@ class Processor:
         try:
             self.restored = self.store.restore()
             self.sequencer = Sequencer(self._framings, _skip_to(min_offsets, self.restored))
+            since = self._now() if listening_since is None else round(listening_since * 1e6)
+            self._workers = Workers(
+                self._application, self.store, shard.id, topics, None if backfilling else since
+            )
+            self._lettering = None
+            if (letters := wiring.dead_letters) is not None:
+                self._lettering = DeadLettering(
+                    self._application, self.store, shard, self._outputs, letters, self._framings
+                )
         except BaseException:
             self.store.close()
             raise
         self._input: deque[tuple[str, int, bytes]] = deque()
-        self._batch_size = _FIRST_BATCH
+        self._batch_size = _FIRST_BATCH if paced else _LARGEST_BATCH
         self._txn: Transaction[Store] | None = None
         self.starved = True
         """All the input given so far has been consumed, or awaits its ACK."""
@@ -49,6 +83,14 @@ class Processor:
         """Bytes that must be read again, and given to `give_replay`, before anything else."""
         self.began_at: float | None = None
         """When the open transaction began, on the monotonic clock."""
+        self.delivered = 0
+        """How many messages the application has been given."""
+
+    @property
+    def wake_at(self) -> float | None:
+        """The Unix time at which to call `consume` even without input. Nothing may be due then."""
+        micros = self._workers.wake_at
+        return None if micros is None else max(micros, 1) / 1e6
 
     def give(self, journal: str, offset: int, data: bytes) -> None:
         self._input.append((journal, offset, data))
@@ -59,8 +101,9 @@ class Processor:
         self.replay = None
 
     def consume(self) -> None:
-        """Deliver committed messages for a short while, beginning a transaction if need be."""
-        stop = time.monotonic() + _SLICE_SECONDS
+        """Fire timers and deliver messages for a short while. Any work begins a transaction."""
+        self._work(_SLICE_SECONDS)
+        go_on = self._allowance(_SLICE_SECONDS)
         while not self.starved and self.replay is None:
             piece = self.sequencer.next(self._batch_size)
             if isinstance(piece, Replay):
@@ -71,15 +114,18 @@ class Processor:
                 self.sequencer.feed(*self._input.popleft())
             else:
                 self.starved = True
-            if time.monotonic() > stop:
+            if not go_on():
                 break
         self._outputs.flush()
 
     def prepare(self) -> Checkpoint:
         """End the transaction: send its last outputs, and return what the store must commit."""
-        txn = self._txn or self._begin()
+        txn = self._transaction()
         self._application.finalize(txn)
         txn._end()
+        self._workers.stamp()
+        if self._lettering is not None:
+            self._lettering.table.stamp()
         self._txn = self.began_at = None
         checkpoint = self.sequencer.checkpoint()
         checkpoint.ack_intents.update(self._outputs.finish())
@@ -90,17 +136,45 @@ class Processor:
         with self.store.reading():
             return encode_result(getattr(self._application, query.name)(self.store, **arguments))
 
-    def _begin(self) -> Transaction[Store]:
-        self.began_at = time.monotonic()
-        self._outputs.begin(time.time_ns())
-        self.store.begin()
-        self._txn = Transaction(self._shard, self.store, self._outputs)
-        self._application.begin(self._txn)
+    def _now(self) -> int:
+        return round(self._clock() * 1e6)
+
+    def _transaction(self) -> Transaction[Store]:
+        if self._txn is None:
+            self.began_at = time.monotonic()
+            self._outputs.begin(time.time_ns())
+            self.store.begin()
+            self._txn = Transaction(
+                self._shard, self.store, self._outputs, self._workers, self._now
+            )
+            self._application.begin(self._txn)
         return self._txn
 
+    def _allowance(self, seconds: float) -> Callable[[], bool]:
+        if not self._paced:
+            steps = itertools.count()
+            return lambda: next(steps) < _UNPACED_STEPS
+        stop = time.monotonic() + seconds
+        return lambda: time.monotonic() < stop
+
+    def _work(self, seconds: float) -> None:
+        if self._workers.wake_at is not None:
+            self._workers.work(self._now(), self._transaction, self._allowance(seconds))
+
     def _deliver(self, frames: Frames) -> None:
-        txn = self._txn or self._begin()
         started = time.monotonic()
+        if self._lettering is None:
+            self._deliver_or_fail(self._transaction(), frames)
+        elif frames.journal in self._shard.sources:
+            self._lettering.deliver(self._transaction(), frames)
+        else:
+            self._lettering.redrive(self._transaction(), frames)
+        self.delivered += len(frames)
+        self._work(_AFTERMATH_SECONDS)
+        if self._paced:
+            self._fit_batch_size(len(frames), time.monotonic() - started)
+
+    def _deliver_or_fail(self, txn: Transaction[Store], frames: Frames) -> None:
         for decoded in self._framings[frames.journal].decode(frames):
             if isinstance(decoded, Invalid):
                 self._application.on_invalid(txn, decoded.raw, decoded.error)
@@ -112,7 +186,6 @@ class Processor:
                 error.add_note(_place(txn, decoded.frames))
                 raise
             txn._offer(None)
-        self._fit_batch_size(len(frames), time.monotonic() - started)
 
     def _fit_batch_size(self, delivered: int, seconds: float) -> None:
         if seconds > 2 * _SLICE_SECONDS:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from gazette.consumer.times import datetime_of, micros_of
 from gazette.errors import InvalidInput
 from gazette.store.contract import Store
 
 if TYPE_CHECKING:
     from gazette.consumer.outputs import Outputs
     from gazette.consumer.shard import Shard
+    from gazette.consumer.workers import Workers
     from gazette.message.framing import Batch
     from gazette.message.topic import Topic
     from gazette.message.types import Envelope
@@ -23,9 +27,23 @@ _NOTHING = object()
 class Transaction(Generic[S]):
     """Its store writes, its outputs and its input offsets commit together, or not at all."""
 
-    __slots__ = ("_batch", "_current", "_envelopes", "_indexes", "_outputs", "shard", "store")
+    __slots__ = (
+        "_batch",
+        "_clock",
+        "_current",
+        "_envelopes",
+        "_indexes",
+        "_outputs",
+        "_workers",
+        "shard",
+        "store",
+    )
 
-    def __init__(self, shard: Shard, store: S, outputs: Outputs) -> None:
+    def __init__(
+        self, shard: Shard, store: S, outputs: Outputs, workers: Workers, clock: Callable[[], int]
+    ) -> None:
+        self._workers = workers
+        self._clock = clock
         self.shard = shard
         self.store = store
         self._outputs: Outputs | None = outputs
@@ -39,6 +57,19 @@ class Transaction(Generic[S]):
         if self._outputs is None:
             raise InvalidInput("this transaction has ended; publish through the current one")
         self._outputs.add(topic, message)
+
+    def set_timer(self, key: str, at: datetime) -> None:
+        """Have `on_timer(txn, key)` called at that time, or soon after. A key has one timer."""
+        self._open_workers().set_timer(key, micros_of(at, "a timer's time"))
+
+    def cancel_timer(self, key: str) -> None:
+        """Does nothing if the key has no timer."""
+        self._open_workers().timers.cancel(key)
+
+    @property
+    def now(self) -> datetime:
+        """The time in UTC, by the clock that timers go by. A test harness controls it."""
+        return datetime_of(self._clock())
 
     @property
     def envelope(self) -> Envelope[Any]:
@@ -58,6 +89,11 @@ class Transaction(Generic[S]):
         if self._envelopes is None:
             self._envelopes = self._batch.envelopes()
         return self._envelopes
+
+    def _open_workers(self) -> Workers:
+        if self._outputs is None:
+            raise InvalidInput("this transaction has ended; use the current one")
+        return self._workers
 
     def _offer(self, batch: Batch[Any] | None) -> None:
         self._batch = batch

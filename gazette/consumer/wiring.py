@@ -1,10 +1,12 @@
 """An application joined to the journals of its topics."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from gazette.consumer.application import Application
+from gazette.consumer.dead_letters import DeadLetter, Redrive
 from gazette.errors import InvalidInput
 from gazette.journal.client import JournalClient
 from gazette.message.catalog import resolve_topic
@@ -22,10 +24,12 @@ class Wiring:
     factory: Callable[[], AnyApplication]
     sources: Sequence[Partitions[Any]]
     outputs: Mapping[Topic[Any], Partitions[Any]]
+    dead_letters: Partitions[DeadLetter] | None = None
+    redrives: Partitions[Redrive] | None = None
+    """Every shard reads it beside the sources of its spec, so a hand-written spec does too."""
 
     def __post_init__(self) -> None:
-        first = self.sources[0]
-        for other in self.sources[1:]:
+        for first, other in itertools.combinations(self.sources, 2):
             if len(other.journals) != len(first.journals):
                 difference = f"{len(first.journals)} and {len(other.journals)} partitions"
             elif other.topic.mapping != first.topic.mapping:
@@ -52,13 +56,16 @@ class Wiring:
         return first.journals[first.index_for_key(key)]
 
     def framing_for(self, journal: str) -> Framing:
+        return self.topic_for(journal).framing
+
+    def topic_for(self, journal: str) -> Topic[Any]:
         name = strip_meta(journal)
         for source in self.sources:
             if name in source.journals:
-                return source.topic.framing
+                return source.topic
         # A hand-written spec may name any journal, if there is only one type that it could hold.
         if len(self.sources) == 1:
-            return self.sources[0].topic.framing
+            return self.sources[0].topic
         raise InvalidInput(
             f"journal {journal} is in none of the sources of {self.application.name}, so its "
             "message type is unknown; add its topic to the sources, or remove it from the shard"
@@ -73,4 +80,8 @@ async def wire(
     """Find the application's topics, creating those that are absent."""
     sources = [await resolve_topic(client, topic) for topic in application.sources]
     outputs = {topic: await resolve_topic(client, topic) for topic in application.outputs}
-    return Wiring(application, factory or application, sources, outputs)
+    letters = redrives = None
+    if application.dead_letters:
+        letters = await resolve_topic(client, DeadLetter.topic(application.name))
+        redrives = await resolve_topic(client, Redrive.topic(application.name))
+    return Wiring(application, factory or application, sources, outputs, letters, redrives)

@@ -1,0 +1,1 @@
+"""Sessions from a click stream, kept in SQLite."""

@@ -1,0 +1,60 @@
+"""Forgets keys that have not been touched for a while."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, MutableMapping
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from gazette.consumer.layer import Layer, Site
+from gazette.consumer.timers import Timers
+from gazette.consumer.times import micros_in
+from gazette.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from gazette.consumer.transaction import Transaction
+
+
+class Expiry(Layer):
+    """Calls `on_expire(txn, key)` once `after` has passed on the wall clock since the last touch.
+
+    By default that deletes the key from a store that is a mapping.
+    """
+
+    layout = "expiry 1"
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        after: timedelta,
+        on_expire: Callable[[Transaction[Any], str], None] | None = None,
+    ) -> None:
+        super().__init__(name)
+        self._after = micros_in(after, f"the period of {self!r}")
+        self._on_expire = on_expire
+
+    def touch(self, txn: Transaction[Any], key: str) -> None:
+        """Start the key's period afresh."""
+        if self._on_expire is None and not isinstance(txn.store, MutableMapping):
+            raise InvalidInput(
+                f"{self!r} cannot delete a key from a {type(txn.store).__name__}; give it on_expire"
+            )
+        self._timers(txn).set(key, txn._clock() + self._after)
+
+    def cancel(self, txn: Transaction[Any], key: str) -> None:
+        """Let the key stay."""
+        self._timers(txn).cancel(key)
+
+    def _open(self, site: Site) -> Timers:
+        return Timers(site.table, self._on_expire or _delete)
+
+    def _timers(self, txn: Transaction[Any]) -> Timers:
+        timers = txn._open_workers().of(self)
+        assert isinstance(timers, Timers)
+        return timers
+
+
+def _delete(txn: Transaction[Any], key: str) -> None:
+    if key in txn.store:
+        del txn.store[key]

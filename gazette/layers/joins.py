@@ -1,0 +1,111 @@
+"""Keyed joins of two sources on event time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from gazette.consumer.layer import Site
+from gazette.consumer.schedule import pack_time, unpack_time
+from gazette.consumer.times import micros_in
+from gazette.errors import InvalidInput
+from gazette.layers.event_time import Event, EventTimeLayer, Field, Sorter
+
+if TYPE_CHECKING:
+    from gazette.consumer.transaction import Transaction
+    from gazette.message.topic import Topic
+
+L = TypeVar("L")
+R = TypeVar("R")
+
+_PAGE = 256
+
+
+class Join(EventTimeLayer, Generic[L, R]):
+    """Calls `on_match(txn, left, right)` for messages of two sources that have the same key.
+
+    With `within`, for every pair at most that far apart in event time. Without, once for each
+    left message, with the latest right one at or before its time, or None if there is none.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        left: Topic[L],
+        right: Topic[R],
+        *,
+        time: Field,
+        on_match: Callable[[Transaction[Any], L, Any], None],
+        idle: timedelta | None,
+        within: timedelta | None = None,
+        grace: timedelta = timedelta(),
+    ) -> None:
+        super().__init__(name, time=time, key=None, grace=grace, idle=idle, sources=(left, right))
+        if left is right or left.key is None or right.key is None:
+            raise InvalidInput(f"{self!r} needs two different topics, each with a key")
+        self._left, self._right = left, right
+        self._on_match = on_match
+        self._within = None
+        if within is not None:
+            self._within = micros_in(within, f"the interval of {self!r}", zero=True)
+        self.layout = "latest join 1" if within is None else "interval join 1"
+
+    def _open(self, site: Site) -> Sorter:
+        for topic in (self._left, self._right):
+            if topic not in site.topics.values():
+                raise InvalidInput(f"{self!r} joins {topic!r}, which this shard does not read")
+        return (_LatestJoin if self._within is None else _IntervalJoin)(self, site)
+
+
+class _Joining(Sorter):
+    # Silence is no reason to forget what a later message may still match.
+    ends_when_idle = False
+
+    def __init__(self, join: Join[Any, Any], site: Site) -> None:
+        super().__init__(join, site)
+        self.join = join
+
+    def rank(self, topic: Topic[Any]) -> bytes:
+        return b"\0" if topic is self.join._right else b"\1"
+
+    def on_deadline(self, txn: Transaction[Any], key: bytes, idle: bool) -> None:
+        self.table.delete(key)
+
+    def match(self, txn: Transaction[Any], left: bytes, right: bytes | None) -> None:
+        join = self.join
+        found = None if right is None else self.packings[join._right].unpack(right)
+        join._on_match(txn, self.packings[join._left].unpack(left), found)
+
+
+class _LatestJoin(_Joining):
+    """A row under `r` holds the time and the message of each key's latest right side."""
+
+    def on_event(self, txn: Transaction[Any], event: Event) -> None:
+        latest = self.table.get(b"r" + event.key)
+        if event.topic is self.join._left:
+            self.match(txn, event.message, None if latest is None else latest[8:])
+        elif latest is None or unpack_time(latest[:8]) <= event.at:
+            self.table.put(b"r" + event.key, pack_time(event.at) + event.message)
+
+
+class _IntervalJoin(_Joining):
+    """Rows under `l` and `r` hold each side's messages by key and time, while they may match."""
+
+    def on_event(self, txn: Transaction[Any], event: Event) -> None:
+        within = self.join._within
+        assert within is not None
+        is_left = event.topic is self.join._left
+        own, other = (b"l", b"r") if is_left else (b"r", b"l")
+        start = other + event.key + pack_time(event.at - within)
+        end = other + event.key + pack_time(event.at + within + 1)
+        while True:
+            page = self.table.scan(start, end, _PAGE)
+            for _, found in page:
+                self.match(txn, *((event.message, found) if is_left else (found, event.message)))
+            if len(page) < _PAGE:
+                break
+            start = page[-1][0] + b"\0"
+        row = own + event.key + pack_time(event.at) + event.arrival
+        self.table.put(row, event.message)
+        self.deadlines.set(row, event.at + within + 1)

@@ -1,0 +1,80 @@
+"""A throw-away cluster on a thread of this process."""
+
+import asyncio
+import tempfile
+from collections.abc import Callable
+from contextlib import AsyncExitStack, ExitStack
+from pathlib import Path
+from typing import Self
+
+from gazette.api.client import Client
+from gazette.broker.dev import HOST, DevCluster
+from gazette.consumer.config import ConsumerConfig
+from gazette.consumer.service import Consumer
+from gazette.consumer.wiring import AnyApplication
+from gazette.rpc.loops import LoopThread
+
+# Long, so that a debugger's pause costs no shard. A consumer that stops gives its lease up.
+_LEASE_SECONDS = 600
+
+
+class Cluster:
+    """What `gazette dev` runs, on free loopback ports and in a temporary folder."""
+
+    def __init__(self) -> None:
+        with ExitStack() as stack:
+            self._directory = Path(stack.enter_context(tempfile.TemporaryDirectory("-gazette")))
+            self._loop = LoopThread()
+            stack.callback(self._loop.close)
+            self._servers = AsyncExitStack()
+            stack.callback(lambda: self._loop.call(self._servers.aclose()))
+            dev = DevCluster(self._directory / "dev", port=0, etcd_port=0)
+            self._loop.call(self._servers.enter_async_context(dev))
+            self._stack = stack.pop_all()
+        self.broker = dev.broker_endpoint
+        """The broker's URL."""
+        self.etcd = dev.etcd_endpoint
+        """The URL of its etcd API."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def client(self) -> Client:
+        """A client that publishes and reads. It is closed with the cluster."""
+        return self._stack.enter_context(Client(self.broker))
+
+    def run(
+        self, application: type[AnyApplication], factory: Callable[[], AnyApplication] | None = None
+    ) -> Client:
+        """Start a consumer of the application, and return a client that can also query it."""
+        address = self._loop.call(self._start(application, factory))
+        return self._stack.enter_context(Client(self.broker, consumer=address))
+
+    async def _start(
+        self, application: type[AnyApplication], factory: Callable[[], AnyApplication] | None
+    ) -> str:
+        config = ConsumerConfig(
+            self.broker, self.etcd, _LEASE_SECONDS, HOST, port=0, directory=self._directory
+        )
+        consumer = Consumer(application, config, factory)
+        running = asyncio.create_task(consumer.run(asyncio.Event()))
+        self._servers.push_async_callback(_cancel, running)
+        ready = asyncio.create_task(consumer.ready.wait())
+        try:
+            await asyncio.wait([ready, running], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            ready.cancel()
+        if running.done():
+            running.result()
+        return consumer.endpoint
+
+
+async def _cancel(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)

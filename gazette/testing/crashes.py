@@ -1,0 +1,117 @@
+"""Repeats a test's actions with a crash at each step, and compares what comes of them."""
+
+import reprlib
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import Any
+
+import msgspec
+
+from gazette.consumer.wiring import Wiring
+from gazette.errors import InvalidInput
+from gazette.store.contract import Store
+from gazette.testing.simulation import Simulation
+
+Action = Callable[[Simulation], object]
+"""Something that a test did. What it returns must not depend on crashes."""
+
+_SHOWN_CRASHES = 5
+_short = reprlib.Repr()
+_short.maxother = _short.maxstring = 200
+
+
+def check_crashes(
+    wiring: Wiring, start: int, actions: Sequence[Action], state: Callable[[Any], object]
+) -> list[str]:
+    def outcome(crash_at: str | None) -> tuple[list[str], dict[str, object]]:
+        with closing(Simulation(wiring, start, crash_at)) as run:
+            if any(primary.processor.store.external for primary in run.primaries):
+                raise InvalidInput("check_crashes cannot reset an external store between its runs")
+            answers = [answer for action in actions if (answer := action(run)) is not None]
+            return run.steps, _observe(run, state) | {"the answers to queries": answers}
+
+    steps, expected = outcome(None)
+    if not steps:
+        raise InvalidInput("nothing has been committed; feed the harness before check_crashes")
+    if differences := _compare(expected, outcome(None)[1]):
+        raise AssertionError(
+            "two runs without a crash differ; does the application use a global, random numbers, "
+            "or a clock other than txn.now?\n  " + "\n  ".join(differences)
+        )
+    crashed, reports = [], []
+    for step in steps:
+        try:
+            reached, found = outcome(step)
+        except Exception as error:
+            raise AssertionError(
+                f"after a crash {step}, the application raised {error!r}"
+            ) from error
+        if step in reached:  # A store's background threads may vary its upkeep.
+            crashed.append(step)
+        if differences := _compare(expected, found):
+            reports.append(f"a crash {step}:\n  " + "\n  ".join(differences))
+    if reports:
+        raise AssertionError(
+            f"{len(reports)} of {len(crashed)} crashes changed the result; is some state kept "
+            "outside the store?\n" + "\n".join(reports[:_SHOWN_CRASHES])
+        )
+    return crashed
+
+
+def contents_of(store: Store) -> object:
+    """All that an application keeps in one of our stores."""
+    from gazette.store import JSONFileStore, RocksDBStore, SQLiteStore
+
+    if isinstance(store, JSONFileStore):
+        return msgspec.json.decode(msgspec.json.encode(store.state))
+    if isinstance(store, RocksDBStore):
+        return {key: _readable(raw) for key, raw in store.scan(raw=True)}
+    if isinstance(store, SQLiteStore):
+        return {table.name: sorted(table.rows, key=repr) for table in store.db.tables}
+    raise InvalidInput(f"pass check_crashes a state= function that reads a {type(store).__name__}")
+
+
+def _readable(raw: bytes) -> object:
+    try:
+        return msgspec.msgpack.decode(raw)
+    except (ValueError, TypeError, msgspec.DecodeError):
+        return raw
+
+
+def _observe(run: Simulation, state: Callable[[Any], object]) -> dict[str, object]:
+    seen = {f"the store of {shard}": found for shard, found in run.states(state).items()}
+    for topic, partitions in run.wiring.outputs.items():
+        messages = run.read(partitions)
+        if topic.key is None and len(partitions.journals) > 1:  # They spread at random.
+            messages.sort(key=topic.framing.encode)
+        seen[f"topic {topic.name}"] = messages
+    if run.wiring.dead_letters is not None:
+        letters = run.read(run.wiring.dead_letters)
+        seen["the dead letters"] = [(one.journal, one.attempt, one.raw) for one in letters]
+    return seen
+
+
+def _compare(expected: dict[str, object], found: dict[str, object]) -> list[str]:
+    differences = (_difference(expected[name], found[name], "") for name in expected)
+    return [f"{name}{text}" for name, text in zip(expected, differences, strict=True) if text]
+
+
+def _difference(expected: Any, found: Any, path: str) -> str | None:
+    """The first one."""
+    if expected == found:
+        return None
+    if isinstance(expected, list) and isinstance(found, list):
+        expected, found = dict(enumerate(expected)), dict(enumerate(found))
+    if not isinstance(expected, dict) or not isinstance(found, dict):
+        if repr(expected) == repr(found):  # NaN is not equal to itself.
+            return None if "nan" in repr(found) else f"{path}: differs from {_short.repr(expected)}"
+        return f"{path}: expected {_short.repr(expected)}, found {_short.repr(found)}"
+    for key in expected | found:
+        inner = f"{path or ' at '}[{key!r}]"
+        if key not in found:
+            return f"{inner}: {_short.repr(expected[key])} is missing"
+        if key not in expected:
+            return f"{inner}: {_short.repr(found[key])} is extra"
+        if text := _difference(expected[key], found[key], inner):
+            return text
+    return None

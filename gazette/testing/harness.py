@@ -1,0 +1,180 @@
+"""Runs an application on its real store, with no servers and a virtual clock."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self, TypeVar
+
+from gazette.consumer.application import check_application
+from gazette.consumer.dead_letters import DeadLetter, Redrive, identity
+from gazette.consumer.queries import encode_argument, query_of
+from gazette.consumer.times import datetime_of, micros_in, micros_of
+from gazette.consumer.wiring import AnyApplication, Wiring
+from gazette.errors import InvalidInput
+from gazette.message.partitions import Partitions
+from gazette.message.publisher import Publisher
+from gazette.message.topic import Topic
+from gazette.testing.crashes import Action, check_crashes, contents_of
+from gazette.testing.journals import wire_in_memory
+from gazette.testing.simulation import Simulation
+
+M = TypeVar("M")
+
+Factory = Callable[[], AnyApplication]
+
+_START = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+class Harness:
+    """Each call returns once every shard has committed all that follows from it.
+
+    An exception that would fail a shard is raised by the call that set it off.
+    """
+
+    def __init__(
+        self,
+        application: type[AnyApplication],
+        factory: Factory | None = None,
+        *,
+        start: datetime = _START,
+    ) -> None:
+        check_application(application)
+        self._wiring = wire_in_memory(application, factory)
+        self._start = micros_of(start, "start")
+        if self._start <= 0:
+            raise InvalidInput(f"start must be after 1970 began, not {start}")
+        self._run = Simulation(self._wiring, self._start)
+        self._publisher = Publisher(transactional=False)
+        self._actions: list[Action] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._run.close()
+
+    @property
+    def now(self) -> datetime:
+        """The virtual time, which is also `txn.now`."""
+        return datetime_of(self._run.now)
+
+    def feed(self, topic: Topic[M], messages: M | Iterable[M]) -> None:
+        """Publish a message, or an iterable of them, to a source."""
+        partitions = self._source(topic)
+        is_one = isinstance(messages, topic.shape.classes) or not isinstance(messages, Iterable)
+        self._publish(partitions, [messages] if is_one else messages)  # type: ignore[arg-type]
+
+    def feed_raw(self, topic: Topic[Any], content: bytes, *, partition: int = 0) -> None:
+        """Append bytes to one of a source's journals, as curl would."""
+        journals = self._source(topic).journals
+        if not 0 <= partition < len(journals):
+            raise InvalidInput(f"{topic!r} has partitions 0 to {len(journals) - 1}")
+        batches = {journals[partition]: bytes(content)}
+        self._do(lambda run: run.append(batches))
+
+    def advance(self, duration: timedelta) -> None:
+        """Move the clock on. Each timer fires with the clock at its own time."""
+        micros = micros_in(duration, "the time to advance by", zero=True)
+        self._do(lambda run: run.advance(micros))
+
+    def restart(self, factory: Factory | None = None) -> None:
+        """Kill every shard and recover it from its log, with other code if `factory` is given."""
+        wiring = dataclasses.replace(self._run.wiring, factory=factory or self._run.wiring.factory)
+        self._do(lambda run: run.restart(wiring))
+
+    def read(self, topic: Topic[M]) -> list[M]:
+        """All the committed messages of an output, one partition after another."""
+        if topic not in self._wiring.outputs:
+            raise InvalidInput(f"{topic!r} is not among the application's outputs")
+        return self._run.read(self._wiring.outputs[topic])
+
+    def query(self, method: Callable[..., Any], /, **params: Any) -> Any:
+        """As Client.query."""
+        query = query_of(method)
+        if query is None:
+            raise InvalidInput(f"{method!r} is not marked with @gazette.query")
+        texts = {name: encode_argument(value) for name, value in params.items()}
+        answer = self._run.query(query, query.decode_arguments(texts))
+        self._actions.append(
+            lambda run: (query.name, run.query(query, query.decode_arguments(texts)))
+        )
+        return answer
+
+    def store(self, key: str | bytes | int | None = None) -> Any:
+        """The store of the shard that owns the key, for reading. One shard needs no key."""
+        if key is not None:
+            return self._run.primary_for(key).processor.store
+        if len(self._run.primaries) > 1:
+            raise InvalidInput(f"there are {len(self._run.primaries)} shards; give store() a key")
+        return self._run.primaries[0].processor.store
+
+    def dead_letters(self) -> list[DeadLetter]:
+        """Those that have not been redriven, oldest first."""
+        letters, redrives = _lettering(self._wiring)
+        settled = set(map(identity, self._run.read(redrives)))
+        return [letter for letter in self._run.read(letters) if identity(letter) not in settled]
+
+    def redrive(self) -> None:
+        """As `gazctl dead-letters redrive`."""
+        requests = [Redrive.of(letter) for letter in self.dead_letters() if letter.is_whole]
+        self._publish(_lettering(self._wiring)[1], requests)
+
+    def check_crashes(self, state: Callable[[Any], object] = contents_of) -> list[str]:
+        """Repeat all calls so far, once for each step of each commit, with a crash at that step.
+
+        Raises AssertionError if outputs, answers or `state(store)` ever differ from a run without
+        a crash. Returns the steps. Each feed is cut in two commits, so that a crash splits it.
+        """
+        return check_crashes(self._wiring, self._start, self._actions, state)
+
+    def _source(self, topic: Topic[M]) -> Partitions[M]:
+        for source in self._wiring.sources:
+            if source.topic is topic:
+                return source
+        raise InvalidInput(f"{topic!r} is not among the application's sources")
+
+    def _publish(self, partitions: Partitions[Any], messages: Iterable[Any]) -> None:
+        by_journal: dict[str, list[bytes]] = {}
+        for message in messages:
+            journal = partitions.journal_for(message)
+            by_journal.setdefault(journal, []).append(partitions.framing.encode(message))
+        halves: list[dict[str, bytes]] = []
+        for is_second in (False, True):
+            for journal, frames in by_journal.items():
+                middle = (len(frames) + 1) // 2
+                if half := frames[middle:] if is_second else frames[:middle]:
+                    self._publisher.add_frames(journal, partitions.framing, b"".join(half))
+            halves.append(self._publisher.take())
+        first, second = halves
+        whole = {journal: first[journal] + second.get(journal, b"") for journal in first}
+        self._do(
+            lambda run: run.append(whole),
+            lambda run: run.append(first),
+            lambda run: run.append(second),
+        )
+
+    def _do(self, action: Action, *parts: Action) -> None:
+        """Act now, and remember the action, or else its parts, for check_crashes."""
+        try:
+            action(self._run)
+        except Exception:
+            self._actions += [functools.partial(_failing, part) for part in parts or [action]]
+            raise
+        self._actions += parts or [action]
+
+
+def _failing(action: Action, run: Simulation) -> None:
+    """The test has seen this fail a shard, and went on."""
+    with contextlib.suppress(Exception):
+        action(run)
+
+
+def _lettering(wiring: Wiring) -> tuple[Partitions[DeadLetter], Partitions[Redrive]]:
+    if wiring.dead_letters is None or wiring.redrives is None:
+        raise InvalidInput(f"{wiring.application.__name__} does not set dead_letters = True")
+    return wiring.dead_letters, wiring.redrives

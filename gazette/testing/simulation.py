@@ -1,0 +1,105 @@
+"""All the shards of an application, and a virtual clock."""
+
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from gazette.consumer.queries import Query
+from gazette.consumer.wiring import Wiring
+from gazette.errors import InvalidInput
+from gazette.message.partitions import Partitions
+from gazette.testing.journals import Journals
+from gazette.testing.primary import Crash, Primary
+
+_MAX_COMMITS = 10_000
+
+
+class Simulation:
+    """Every method runs the shards until nothing is left to do. Times are in microseconds."""
+
+    def __init__(self, wiring: Wiring, now: int, crash_at: str | None = None) -> None:
+        self.wiring = wiring
+        self.now = now
+        self.journals = Journals()
+        self.steps: list[str] = []
+        """Those of all commits so far. A crash follows the one that equals `crash_at`."""
+        self._crash_at = crash_at
+        self._folder = tempfile.TemporaryDirectory("-gazette")
+        self.primaries = [
+            Primary(
+                wiring,
+                index,
+                Path(self._folder.name),
+                self.journals,
+                lambda: self.now / 1e6,
+                self._after_step,
+            )
+            for index in range(wiring.shard_count)
+        ]
+
+    def close(self) -> None:
+        for primary in self.primaries:
+            primary.stop()
+        self._folder.cleanup()
+
+    def append(self, batches: dict[str, bytes]) -> None:
+        self.journals.append(batches)
+        self.settle()
+
+    def advance(self, micros: int) -> None:
+        end = self.now + micros
+        self.settle()
+        while self.now < end:
+            times = [primary.processor.wake_at for primary in self.primaries]
+            self.now = min([end, *(round(at * 1e6) for at in times if at is not None)])
+            self.settle()
+
+    def restart(self, wiring: Wiring) -> None:
+        self.wiring = wiring
+        for primary in self.primaries:
+            primary.stop()
+            primary.wiring = wiring
+        self.settle()
+
+    def read(self, partitions: Partitions[Any]) -> list[Any]:
+        return [
+            message
+            for journal in partitions.journals
+            for message in self.journals.committed(journal, partitions.framing)
+        ]
+
+    def primary_for(self, key: Any) -> Primary:
+        return self.primaries[self.wiring.sources[0].index_for_key(key)]
+
+    def query(self, query: Query, arguments: Mapping[str, Any]) -> Any:
+        if query.key is not None:
+            body = self.primary_for(arguments[query.key]).processor.answer(query, arguments)
+        else:
+            answers = [primary.processor.answer(query, arguments) for primary in self.primaries]
+            body = b"[%s]" % b",".join(answers)
+        return query.decode_result(body)
+
+    def states(self, describe: Callable[[Any], object]) -> dict[str, object]:
+        found = {}
+        for primary in self.primaries:
+            with (store := primary.processor.store).reading():
+                found[primary.id] = describe(store)
+        return found
+
+    def settle(self) -> None:
+        commits, before = 0, -1
+        while commits > before:  # One shard's output may be another's input.
+            before = commits
+            for primary in self.primaries:
+                while primary.run():
+                    if (commits := commits + 1) > _MAX_COMMITS:
+                        raise InvalidInput(
+                            f"{self.wiring.application.name} is still busy after {_MAX_COMMITS:,} "
+                            "commits; does it publish to its own source without end?"
+                        )
+
+    def _after_step(self, step: str) -> None:
+        self.steps.append(step)
+        if step == self._crash_at:
+            raise Crash

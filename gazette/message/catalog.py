@@ -68,6 +68,7 @@ async def ensure_journals(
     stores: Sequence[str] | None = None,
     replication: int | None = None,
     codec: pb.CompressionCodec.ValueType = pb.GZIP,
+    fragment_length: int | None = None,
 ) -> None:
     """Create those of the journals that are absent. Others may be doing the same."""
     for start in range(0, len(names), _MAX_CHANGES):
@@ -80,6 +81,7 @@ async def ensure_journals(
                 break
             template = await _template(client, absent[0], labels, stores, replication)
             template.fragment.compression_codec = codec
+            template.fragment.length = fragment_length or _FRAGMENT_BYTES
             if await _create(client, absent, template):
                 break
             await backoff.wait()
@@ -137,7 +139,8 @@ def _check_framing(topic: Topic[M], found: Sequence[pb.JournalSpec]) -> None:
         if content_type and content_type != topic.framing.content_type:
             raise InvalidInput(
                 f"journal {spec.name} holds {content_type}, but topic {topic.name!r} is declared "
-                f"as {topic.framing.content_type}"
+                f"as {topic.framing.content_type}; give the topic content_type={content_type!r}, "
+                "or another name"
             )
 
 

@@ -10,6 +10,8 @@ from gazette.message.uuids import NO_PRODUCER, build_uuid
 
 # The most that one message may take up in a journal, its UUID and line ending included.
 MAX_FRAME_BYTES = 16 << 20
+# What is kept of a frame that is larger still, to show in its error.
+OVERSIZED_HEAD = 1024
 # Frames are split, sequenced and decoded in pieces of about this size.
 PIECE_BYTES = 1 << 20
 # Below this many frames, numpy's cost per call outweighs its speed per frame.

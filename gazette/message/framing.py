@@ -1,12 +1,17 @@
 """What every framing provides, and what decoding yields."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol
 
-from gazette.errors import DataError
-from gazette.message.frames import BEGIN, END, Frames
+import msgspec
+
+from gazette.errors import DataError, InvalidInput
+from gazette.message.frames import BEGIN, END, MAX_FRAME_BYTES, SIZE, Frames
 from gazette.message.types import Envelope, M
+
+UNENCODABLE = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
+TOO_LONG = f"over the limit of {MAX_FRAME_BYTES >> 20} MiB for one message"
 
 
 @dataclass(slots=True)
@@ -83,3 +88,39 @@ class Framing(Protocol):
 
     def decode(self, frames: Frames) -> Iterator[Batch[Any] | Invalid]:
         """Every frame, in order, as part of a Batch or as an Invalid."""
+
+
+def check_size(frame_size: int) -> None:
+    if frame_size > MAX_FRAME_BYTES:
+        raise InvalidInput(f"a message of {frame_size:,} bytes is {TOO_LONG}")
+
+
+def decode_each(
+    frames: Frames, decode_one: Callable[[bytes], Any], complaint: str
+) -> Iterator[Batch[Any] | Invalid]:
+    """Framing.decode, by a function that raises ValueError for a frame that it cannot decode."""
+    messages = []
+    start = 0
+    for index, (begin, end, size) in enumerate(frames.table[: SIZE + 1].T.tolist()):
+        raw = frames.data[start : start + size]
+        start += size
+        if end - begin > MAX_FRAME_BYTES:
+            cause = f"its {end - begin:,} bytes are {TOO_LONG}"
+        else:
+            try:
+                messages.append(decode_one(raw))
+                continue
+            except UnicodeDecodeError as error:
+                cause = f"it is not UTF-8 (byte {error.start})"
+            except (ValueError, RecursionError, msgspec.DecodeError) as error:
+                cause = str(error)
+        if messages:
+            yield Batch(frames.journal, messages, frames[index - len(messages) : index])
+            messages = []
+        problem = DataError(
+            f"journal {frames.journal}, offset {begin}: {complaint}: {cause}; "
+            f"it begins {raw[:80]!r}"
+        )
+        yield Invalid(frames.journal, begin, end, raw, problem)
+    if messages:
+        yield Batch(frames.journal, messages, frames[len(frames) - len(messages) :])

@@ -7,9 +7,10 @@ from typing import Any, get_args
 import msgspec
 import numpy as np
 
-from gazette.errors import DataError, InvalidInput
+from gazette.errors import InvalidInput
 from gazette.message.frames import BEGIN, END, FEW, MAX_FRAME_BYTES, SIZE, Frames
-from gazette.message.framing import Batch, Invalid
+from gazette.message.framing import TOO_LONG, UNENCODABLE, Batch, Invalid, decode_each
+from gazette.message.json_codecs import json_codec
 from gazette.message.json_splitter import UNDECODABLE, JsonSplitter, UuidFinder, windows
 from gazette.message.shapes import Shape
 from gazette.message.uuids import (
@@ -25,8 +26,6 @@ from gazette.protocol.labels import JSON_LINES
 
 _FIELD_NAME = re.compile(r"[A-Za-z0-9_$@.-]{1,64}")
 _NIL_UUID = "00000000-0000-0000-0000-000000000000"
-_UNENCODABLE = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
-_TOO_LONG = f"over the limit of {MAX_FRAME_BYTES >> 20} MiB for one line"
 _NEWLINE, _OPEN, _CLOSE, _COMMA = b"\n{},"
 
 
@@ -47,12 +46,11 @@ class JsonLines:
         self._opening = self._finder.openings[0]
         self._max_encoded = MAX_FRAME_BYTES - len(self._opening) - TEXT_SIZE - 1
         self._holds_dicts = dict in self._shape.classes
-        self._encoder = msgspec.json.Encoder()
-        self._typed: msgspec.json.Decoder[Any] = msgspec.json.Decoder(message_type)
+        self._typed = json_codec(message_type, self._shape, self._names)
         # A plain dict would take the UUID in, so its values are checked once that is removed.
         self._is_plain_dict = self._shape.attributes is None
         self._has_typed_items = get_args(message_type) not in ((), (str, Any))
-        self._decoder = msgspec.json.Decoder(dict) if self._is_plain_dict else self._typed
+        self._decoder: Any = msgspec.json.Decoder(dict) if self._is_plain_dict else self._typed
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Spark ships a job's topics to its executors, and msgspec's decoders cannot travel.
@@ -70,25 +68,25 @@ class JsonLines:
                 if name in message:
                     raise InvalidInput(self._clash(name))
         try:
-            line = self._encoder.encode(message)
+            line = self._typed.encode(message)
             # Constructors check no field types, and a bad line would stop every reader.
             self._typed.decode(line)
-        except _UNENCODABLE as error:
+        except UNENCODABLE as error:
             raise InvalidInput(f"this is not a valid {self._shape.name}: {error}") from None
         if len(line) >= self._max_encoded:
-            raise InvalidInput(f"a {self._shape.name} of {len(line):,} bytes is {_TOO_LONG}")
+            raise InvalidInput(f"a {self._shape.name} of {len(line):,} bytes is {TOO_LONG}")
         # Only a msgspec.Raw field can bring a newline, and only as white space.
         return line.replace(b"\n", b" ") + b"\n"
 
     def encode_all(self, messages: Sequence[Any]) -> bytes:
         try:
-            lines = self._encoder.encode_lines(messages)
+            lines = self._typed.encode_lines(messages)
             sound = (
                 len(lines) <= self._max_encoded
                 and len(self._typed.decode_lines(lines)) == lines.count(b"\n") == len(messages)
                 and not (self._holds_dicts and self._may_hold_uuid(lines))
             )
-        except _UNENCODABLE:
+        except UNENCODABLE:
             sound = False
         return lines if sound else b"".join([self.encode(message) for message in messages])
 
@@ -104,7 +102,7 @@ class JsonLines:
         stops = np.flatnonzero(octets == _NEWLINE) + 1
         starts = np.concatenate(([0], stops[:-1]))
         if (longest := int((stops - starts).max())) > self._max_encoded:
-            raise InvalidInput(f"a message of {longest:,} bytes is {_TOO_LONG}")
+            raise InvalidInput(f"a message of {longest:,} bytes is {TOO_LONG}")
         braced = (octets[starts] == _OPEN) & (octets.take(stops - 2, mode="wrap") == _CLOSE)
         if not braced.all():
             raise InvalidInput(f"line {braced.argmin() + 1} is not one JSON object in braces")
@@ -151,31 +149,9 @@ class JsonLines:
         if len(frames) >= FEW and (messages := self._decode_together(frames)) is not None:
             yield Batch(frames.journal, messages, frames)
             return
-        messages = []
-        start = 0
-        for index, (begin, end, size) in enumerate(frames.table[: SIZE + 1].T.tolist()):
-            raw = frames.data[start : start + size]
-            start += size
-            if size < end - begin:
-                cause = f"its {end - begin:,} bytes are {_TOO_LONG}"
-            else:
-                try:
-                    messages.append(self._decode_one(raw))
-                    continue
-                except UnicodeDecodeError as error:
-                    cause = f"it is not UTF-8 (byte {error.start})"
-                except UNDECODABLE as error:
-                    cause = str(error)
-            if messages:
-                yield Batch(frames.journal, messages, frames[index - len(messages) : index])
-                messages = []
-            problem = DataError(
-                f"journal {frames.journal}, offset {begin}: the line is not a valid "
-                f"{self._shape.name}: {cause}; it begins {raw[:80]!r}"
-            )
-            yield Invalid(frames.journal, begin, end, raw, problem)
-        if messages:
-            yield Batch(frames.journal, messages, frames[len(frames) - len(messages) :])
+        yield from decode_each(
+            frames, self._decode_one, f"the line is not a valid {self._shape.name}"
+        )
 
     def _decode_one(self, raw: bytes) -> Any:
         _require_utf8(raw)
@@ -219,7 +195,7 @@ class JsonLines:
             if value is not None and (value == _NIL_UUID or parse_stamp(value) != UNSTAMPED):
                 del message[name]
         if self._has_typed_items:
-            return self._typed.decode(self._encoder.encode(message))
+            return self._typed.decode(self._typed.encode(message))
         return message
 
 

@@ -19,6 +19,7 @@ from gazette.message.frames import (
     END,
     FEW,
     MAX_FRAME_BYTES,
+    OVERSIZED_HEAD,
     PRODUCER,
     ROWS,
     SIZE,
@@ -36,7 +37,6 @@ from gazette.message.uuids import (
 )
 
 UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-_OVERSIZED_HEAD = 1024
 _NEWLINE, _RETURN, _OPEN, _CLOSE, _QUOTE = b'\n\r{}"'
 _PADDING = re.compile(rb"(?:[ \t\r\n]|\xef\xbb\xbf)*+")  # Byte order marks count as padding.
 _SPACE = re.compile(rb"[ \t\r\n]*+")
@@ -152,10 +152,10 @@ class JsonSplitter:
         self._tail += data
         self.unfinished += len(data)
         if self.unfinished > MAX_FRAME_BYTES:
-            del self._tail[_OVERSIZED_HEAD:]
+            del self._tail[OVERSIZED_HEAD:]
 
     def _oversized(self, begin: int, size: int, line: bytes) -> tuple[bytes, Row]:
-        head = line[:_OVERSIZED_HEAD]
+        head = line[:OVERSIZED_HEAD]
         return head, (begin, begin + size, len(head), *self._finder.in_frame(head))
 
     def _split_few(self, runs: Sequence[tuple[int, bytes]]) -> Frames:

@@ -42,7 +42,7 @@ async def read_committed(
     count = 0
     async with (
         aclosing((_follow if block else _scan)(client, starts)) as chunks,
-        aclosing(_Replayer(client)) as replayer,
+        aclosing(Replayer(client)) as replayer,
     ):
         async for journal, chunk in chunks:
             if chunk is None:
@@ -97,7 +97,7 @@ async def _follow(client: JournalClient, starts: Mapping[str, int]) -> _Chunks:
         await asyncio.wait(pumps)
 
 
-class _Replayer:
+class Replayer:
     """Reads a range again, keeping one stream open for as long as the rest of it is wanted."""
 
     def __init__(self, client: JournalClient) -> None:

@@ -5,20 +5,26 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, get_args
 
 from gazette.errors import InvalidInput
+from gazette.message.csv_rows import CsvRows
+from gazette.message.fixed_frames import FixedFrames
 from gazette.message.framing import Framing
 from gazette.message.json_lines import JsonLines
 from gazette.message.mappings import MappingName, key_bytes
 from gazette.message.shapes import Shape
 from gazette.message.types import M
 from gazette.protocol import broker_pb2 as pb
-from gazette.protocol.labels import JSON_LINES
+from gazette.protocol.labels import CSV, FIXED_PROTOBUF, JSON_LINES
 from gazette.protocol.selectors import format_selector, parse_selector
 from gazette.protocol.validation import validate_journal_name
 
 MAX_PARTITIONS = 10_000
 
 # By content type. Each is built from a message type and the name of its UUID field.
-FRAMINGS: dict[str, Callable[[Any, str], Framing]] = {JSON_LINES: JsonLines}
+FRAMINGS: dict[str, Callable[[Any, str], Framing]] = {
+    JSON_LINES: JsonLines,
+    CSV: CsvRows,
+    FIXED_PROTOBUF: FixedFrames,
+}
 
 
 class Topic(Generic[M]):
@@ -27,7 +33,8 @@ class Topic(Generic[M]):
     `key` is a field name or a function that gives str, bytes or int; equal keys share a partition.
     Without a key, messages spread at random. `replication` and `stores` matter only at creation,
     and default to the cluster's. `uuid_field` names the field that the framing adds to each
-    message. One encoded message may take up to 16 MiB.
+    message. `content_type` picks the framing: by default JSON lines, or fixed frames for a protobuf
+    class. One encoded message may take up to 16 MiB.
     """
 
     def __init__(
@@ -41,7 +48,7 @@ class Topic(Generic[M]):
         stores: Sequence[str] | None = None,
         uuid_field: str = "uuid",
         mapping: MappingName | None = None,
-        content_type: str = JSON_LINES,
+        content_type: str | None = None,
     ) -> None:
         self.name = name
         self.type = type
@@ -53,8 +60,10 @@ class Topic(Generic[M]):
         self.mapping: MappingName = mapping or ("random" if key is None else "modulo")
         self.selector: pb.LabelSelector | None = None
         try:
-            self._check_settings(content_type)
+            self._check_settings(content_type or JSON_LINES)
             self.shape = Shape.of(type)
+            if not content_type:
+                content_type = FIXED_PROTOBUF if self.shape.library == "protobuf" else JSON_LINES
             self.framing = FRAMINGS[content_type](type, uuid_field)
             self.key_of = self._key_function()
         except InvalidInput as error:
@@ -69,7 +78,7 @@ class Topic(Generic[M]):
         key: str | Callable[[M], str | bytes | int] | None = None,
         uuid_field: str = "uuid",
         mapping: MappingName | None = None,
-        content_type: str = JSON_LINES,
+        content_type: str | None = None,
     ) -> "Topic[M]":
         """The existing journals that a label selector matches. Its `partitions` is 0: unknown."""
         topic = cls(

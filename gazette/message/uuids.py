@@ -14,6 +14,7 @@ ACK = 2
 
 TICK = 160  # One microsecond.
 TEXT_SIZE = 36
+BINARY_SIZE = 16
 NO_PRODUCER = 1 << 48  # Stands for a missing UUID; real producers have 48 bits.
 TEXT_PATTERN = r"[0-9a-f]{8}-[0-9a-f]{4}-1[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
 
@@ -69,6 +70,21 @@ def parse_stamp(text: object) -> Stamp:
     sequence = int(text[19:23], 16)
     time = int(text[15:18] + text[9:13] + text[:8], 16)
     return Stamp(time << 4 | sequence >> 10 & 0xF, int(text[24:], 16), sequence & 0x3FF)
+
+
+def pack_stamp(clock: int, producer: int, flags: int) -> bytes:
+    high = (clock >> 4 & 0xFFFFFFFF) << 32 | (clock >> 36 & 0xFFFF) << 16 | 0x1000 | clock >> 52
+    low = (0x8000 | (clock & 0xF) << 10 | flags) << 48 | producer
+    return (high << 64 | low).to_bytes(BINARY_SIZE)
+
+
+def unpack_stamp(octets: bytes) -> Stamp:
+    """UNSTAMPED for anything but the 16 bytes of a version 1 UUID."""
+    high, low = int.from_bytes(octets[:8]), int.from_bytes(octets[8:])
+    if len(octets) != BINARY_SIZE or high & 0xF000 != 0x1000 or low >> 62 != 2:
+        return UNSTAMPED
+    time = (high & 0xFFF) << 48 | (high >> 16 & 0xFFFF) << 32 | high >> 32
+    return Stamp(time << 4 | low >> 58 & 0xF, low & NO_PRODUCER - 1, low >> 48 & 0x3FF)
 
 
 def format_stamps(first_clock: int, count: int, producer: int, flags: int) -> NDArray[np.uint8]:

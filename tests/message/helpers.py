@@ -1,9 +1,15 @@
 """Builds journals from (producer, clock, flags), and reads them as a shard would."""
 
+import itertools
+
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.message_factory import GetMessages
+
 from gazette.message.frames import Frames
+from gazette.message.framing import Invalid
 from gazette.message.json_lines import JsonLines
 from gazette.message.sequencer import Replay, Sequencer
-from gazette.message.uuids import format_stamp
+from gazette.message.uuids import OUTSIDE, format_stamp
 from gazette.protocol.consumer_pb2 import Checkpoint
 
 JOURNAL = "a/journal"
@@ -24,17 +30,19 @@ def numbered(events):
 class Reader:
     """Drives a sequencer over `content`, restarting it after the steps named in `restarts`."""
 
-    def __init__(self, content, *, ring=1 << 20, chunk=1 << 20, limit=None, restarts=()):
+    def __init__(
+        self, content, *, ring=1 << 20, chunk=1 << 20, limit=None, restarts=(), framing=FRAMING
+    ):
         self.content, self.ring, self.chunk, self.limit = content, ring, chunk, limit
-        self.restarts = restarts
-        self.sequencer = Sequencer({JOURNAL: FRAMING}, ring_bytes=ring)
+        self.restarts, self.framing = restarts, framing
+        self.sequencer = Sequencer({JOURNAL: self.framing}, ring_bytes=ring)
         self.pieces = []
         self.replayed = 0
         self.steps = 0
 
     def restart(self):
         saved = Checkpoint.FromString(self.sequencer.checkpoint().SerializeToString())
-        self.sequencer = Sequencer({JOURNAL: FRAMING}, saved, ring_bytes=self.ring)
+        self.sequencer = Sequencer({JOURNAL: self.framing}, saved, ring_bytes=self.ring)
 
     def run(self, until=None):
         until = len(self.content) if until is None else until
@@ -70,3 +78,35 @@ class Reader:
     def producers(self):
         entries = self.sequencer.checkpoint().sources[JOURNAL].producers
         return {int.from_bytes(e.id): (e.state.last_ack, e.state.begin) for e in entries}
+
+
+def split(framing, data, cuts=()):
+    """The frames of `data`, pushed in the chunks that `cuts` makes."""
+    splitter = framing.splitter(JOURNAL, 0)
+    edges = [0, *sorted(min(cut, len(data)) for cut in cuts), len(data)]
+    parts = [splitter.push(data[start:stop]) for start, stop in itertools.pairwise(edges)]
+    assert splitter.offset + splitter.unfinished == len(data)
+    frames = Frames.join([*parts, splitter.finish()])
+    assert (splitter.offset, splitter.unfinished) == (len(data), 0)
+    return frames
+
+
+def decoded(framing, data, cuts=()):
+    """Each message of `data`, with the text of the error in place of an invalid one."""
+    found = []
+    for part in framing.decode(split(framing, data, cuts)):
+        found += [str(part.error)] if isinstance(part, Invalid) else part.messages
+    return found
+
+
+def stamped(framing, messages):
+    return framing.stamp(framing.encode_all(messages), 1 << 60, 7, OUTSIDE)[0]
+
+
+def protobuf_class(name, **fields):
+    """A proto3 class. Each field is given as (number, type)."""
+    file = FileDescriptorProto(name=f"{name}.proto", syntax="proto3")
+    message = file.message_type.add(name=name)
+    for field, (number, kind) in fields.items():
+        message.field.add(name=field, number=number, type=f"TYPE_{kind.upper()}")
+    return GetMessages([file])[name]

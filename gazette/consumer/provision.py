@@ -22,6 +22,8 @@ _log = logging.getLogger(__name__)
 _SUM_LABEL = "gazette-streams/spec-sum-v1"
 _CHANGES_PER_TXN = 100
 _MAX_TXN_SECONDS = 1.0
+# Pruning removes whole fragments, and a recovery reads them whole.
+_LOG_FRAGMENT_BYTES = 8 << 20
 
 
 def etcd_root(name: str) -> str:
@@ -121,4 +123,6 @@ def _sum_of(spec: ShardSpec) -> str:
 async def _ensure_logs(client: JournalClient, specs: list[ShardSpec]) -> None:
     if logs := sorted(filter(None, map(recovery_log_of, specs))):
         log_labels = labels.label_set({labels.CONTENT_TYPE: labels.RECOVERY_LOG})
-        await ensure_journals(client, logs, labels=log_labels, codec=SNAPPY)
+        await ensure_journals(
+            client, logs, labels=log_labels, codec=SNAPPY, fragment_length=_LOG_FRAGMENT_BYTES
+        )

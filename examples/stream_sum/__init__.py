@@ -1,0 +1,1 @@
+"""Checksums of interleaved streams, which any lost or repeated chunk would spoil."""

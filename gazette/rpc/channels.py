@@ -74,8 +74,8 @@ _CONNECT_FAILURES = [
     ),
     ("hostname verification|peer name", "the server's certificate is not for this host name"),
     (
-        "alert_(certificate_required|bad_certificate|unknown_ca)",
-        "the server demands a client certificate from an authority that it trusts",
+        "alert_(certificate_required|bad_certificate|unknown_ca)|unwrap failed",
+        "the server refused the TLS session; it may demand a client certificate that it trusts",
     ),
     ("http1.x server", "the server does not speak gRPC in plaintext; try an https:// address"),
     (

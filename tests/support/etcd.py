@@ -19,15 +19,20 @@ INSTALLED = Path(__file__).resolve().parents[2] / ".tools/etcd/bin"
 
 
 class RealEtcd:
-    """One node. kill() and start() restart it with the same data and ports."""
+    """One node. kill() and start() restart it with the same data and ports.
 
-    def __init__(self):
+    With `certificates`, it speaks mutual TLS to its clients.
+    """
+
+    def __init__(self, certificates=None):
         self._binary = shutil.which("etcd") or shutil.which("etcd", path=INSTALLED)
         if not self._binary:
             pytest.fail("etcd is not on PATH; `make test` installs it")
         self.port = free_port()
-        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.endpoint = f"http{'s' if certificates else ''}://127.0.0.1:{self.port}"
+        self._certificates = certificates
         self._peer = f"http://127.0.0.1:{free_port()}"
+        self._members = [self]
         self._process = None
 
     def __enter__(self):
@@ -44,17 +49,25 @@ class RealEtcd:
         shutil.rmtree(self._directory)
 
     def start(self):
+        self.launch()
+        self.wait_healthy()
+
+    def launch(self):
         flags = {
+            "name": self.port,
             "data-dir": self._directory / "data",
             "listen-client-urls": self.endpoint,
             "advertise-client-urls": self.endpoint,
             "listen-peer-urls": self._peer,
             "initial-advertise-peer-urls": self._peer,
-            "initial-cluster": f"default={self._peer}",
+            "initial-cluster": ",".join(f"{each.port}={each._peer}" for each in self._members),
             # A quick election, which also allows leases of one second.
             "heartbeat-interval": 40,
-            "election-timeout": 200,
+            "election-timeout": 200 if len(self._members) == 1 else 500,
         }
+        if files := self._certificates:
+            flags |= {"cert-file": files.cert, "key-file": files.key, "trusted-ca-file": files.ca}
+            flags["client-cert-auth"] = "true"
         with open(self._directory / "log", "ab") as log:
             self._process = subprocess.Popen(
                 [self._binary, *(f"--{name}={value}" for name, value in flags.items())],
@@ -63,7 +76,12 @@ class RealEtcd:
                 stdout=log,
                 stderr=log,
             )
-        wait_until(self._healthy, "etcd to start")
+
+    def wait_healthy(self):
+        wait_until(lambda: b'"true"' in self._get("/health"), "etcd to start")
+
+    def is_leader(self):
+        return b"\netcd_server_is_leader 1" in self._get("/metrics")
 
     def kill(self):
         if self._process:
@@ -76,14 +94,33 @@ class RealEtcd:
     def resume(self):
         self._process.send_signal(signal.SIGCONT)
 
-    def _healthy(self):
+    def _get(self, path):
         assert self._process.poll() is None, (self._directory / "log").read_text()
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        context = self._certificates and self._certificates.client().client_ssl()
+        tls = [urllib.request.HTTPSHandler(context=context)] if context else []
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}), *tls)
         try:
-            with direct.open(f"{self.endpoint}/health", timeout=2) as response:
-                return b'"true"' in response.read()
+            with direct.open(self.endpoint + path, timeout=2) as response:
+                return response.read()
         except OSError:
-            return False
+            return b""
+
+
+@contextlib.contextmanager
+def etcd_cluster(size=3):
+    """The nodes of one cluster. After killing a majority, launch() them all before waiting."""
+    nodes = [RealEtcd() for _ in range(size)]
+    with (
+        tempfile.TemporaryDirectory(prefix="gazette-etcd-") as root,
+        contextlib.ExitStack() as stack,
+    ):
+        for node in nodes:
+            node._members, node._directory = nodes, Path(tempfile.mkdtemp(dir=root))
+            stack.callback(node.kill)
+            node.launch()
+        for node in nodes:
+            node.wait_healthy()
+        yield nodes
 
 
 class Relay:

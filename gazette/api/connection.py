@@ -106,7 +106,7 @@ class Connection:
         if self._queries is None:
             from gazette.consumer.query_client import QueryClient  # Loads aiohttp.
 
-            self._queries = QueryClient(self._consumer)
+            self._queries = QueryClient(self._consumer, self._security)
         return await self._queries.call(method, params, after=after, timeout=timeout)
 
     async def close(self) -> None:

@@ -28,7 +28,7 @@ demo: .venv/installed
 		$${DEMO_PREFIX:+"--prefix=$$DEMO_PREFIX"}
 
 test: lint
-	$(WITH_TOOLS) java etcd -- $(BIN)/python -m pytest -p tests.support.grouping -n 2 --dist loadgroup
+	$(WITH_TOOLS) java etcd postgres weed azurite-blob -- $(BIN)/python -m pytest -p tests.support.grouping -n 2 --dist loadgroup
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

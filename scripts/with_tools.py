@@ -1,7 +1,7 @@
 """Runs a command with other programs on its PATH: with_tools.py java etcd -- pytest
 
 Each program is taken from PATH, else from .tools/<name>, else installed there from conda-forge,
-else from Debian. To add a program, add a row to TOOLS.
+Debian or npm. To add a program, add a row to TOOLS.
 """
 
 import os
@@ -20,14 +20,17 @@ TOOLS_DIRECTORY = Path(__file__).resolve().parents[1] / ".tools"
 class Tool:
     program: str
     title: str
-    conda_package: str
-    debian_packages: tuple[str, ...]  # Alternatives, as releases differ.
+    conda_package: str = ""
+    debian_packages: tuple[str, ...] = ()  # Alternatives, as releases differ.
     version_flag: str = "--version"
     least_version: tuple[int, ...] = ()
     # Unpacking a package needs no root and starts no system service, but brings no dependencies.
     self_contained: bool = True
     # A variable that other programs trust above PATH.
     home_variable: str | None = None
+    npm_package: str = ""
+    # What happens where it cannot be installed. Without this, the command is not run.
+    otherwise: str = ""
 
     @property
     def directory(self) -> Path:
@@ -48,6 +51,25 @@ TOOLS = {
             home_variable="JAVA_HOME",
         ),
         Tool("etcd", "etcd 3.4 or later", "etcd", ("etcd-server",), least_version=(3, 4)),
+        Tool(
+            "postgres",
+            "PostgreSQL's server",
+            "postgresql",
+            otherwise="the tests of SQLStore look in /usr/lib/postgresql, or are skipped",
+        ),
+        Tool(
+            "weed",
+            "SeaweedFS",
+            "seaweedfs=4.18",
+            version_flag="version",
+            otherwise="S3 is tested against moto's server",
+        ),
+        Tool(
+            "azurite-blob",
+            "Azurite",
+            npm_package="azurite@3.35.0",
+            otherwise="the tests of Azure are skipped",
+        ),
     ]
 }
 
@@ -94,7 +116,7 @@ def attempt(*command: str | Path, cwd: str | None = None) -> bool:
 
 def install_from_conda_forge(tool: Tool) -> Path | None:
     conda = next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
-    if conda is None:
+    if conda is None or not tool.conda_package:
         return None
     print(f"Installing {tool.program} from conda-forge into {tool.directory}", flush=True)
     shutil.rmtree(tool.directory, ignore_errors=True)
@@ -105,7 +127,8 @@ def install_from_conda_forge(tool: Tool) -> Path | None:
 
 def install_from_debian(tool: Tool) -> Path | None:
     is_root = os.geteuid() == 0
-    if not shutil.which("apt-get") or not (is_root or tool.self_contained):
+    may_install = tool.debian_packages and (is_root or tool.self_contained)
+    if not shutil.which("apt-get") or not may_install:
         return None
     print(f"Installing {tool.program} from Debian's packages", flush=True)
     if is_root:
@@ -131,8 +154,22 @@ def unpack_debian_package(package: str, directory: Path) -> None:
         (directory / "bin").symlink_to("usr/bin")
 
 
+def install_from_npm(tool: Tool) -> Path | None:
+    if not tool.npm_package or not shutil.which("npm"):
+        return None
+    print(f"Installing {tool.program} from npm into {tool.directory}", flush=True)
+    shutil.rmtree(tool.directory, ignore_errors=True)
+    quiet = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
+    attempt("npm", "install", "--global", "--prefix", tool.directory, *quiet, tool.npm_package)
+    return find(tool)
+
+
 def provide(tool: Tool) -> None:
     folder = find(tool) or install_from_conda_forge(tool) or install_from_debian(tool)
+    folder = folder or install_from_npm(tool)
+    if folder is None and tool.otherwise:
+        print(f"{tool.title} could not be installed, so {tool.otherwise}.", flush=True)
+        return
     if folder is None:
         sys.exit(
             f"{tool.title} is needed, and could not be installed for you. Put `{tool.program}` on "

@@ -49,6 +49,11 @@ class Recorder:
     def log(self) -> str:
         return self._fsm.log
 
+    @property
+    def offset(self) -> int:
+        """How far the log is known to reach."""
+        return self._sink.offset_floor
+
     def files(self) -> dict[str, int]:
         """The size of each live file, by path."""
         return {path: self._fsm.files[fnode].size for path, fnode in self._fsm.links.items()}
@@ -60,7 +65,7 @@ class Recorder:
 
     def ages(self) -> dict[str, int]:
         """By how many bytes the log has grown since each live file was created, by path."""
-        head, ages = self._sink.offset_floor, {}
+        head, ages = self.offset, {}
         for path, fnode in self._fsm.links.items():
             first = self._fsm.files[fnode].segments[0]
             ages[path] = head - first.first_offset if first.log == self.log else head

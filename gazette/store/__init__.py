@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from gazette.store.contract import Store, Table
     from gazette.store.jsonfile.store import JSONFileStore
     from gazette.store.rocksdb.store import RocksDBStore
+    from gazette.store.rocksdb.tuning import Tuning
     from gazette.store.sizes import Sizes
+    from gazette.store.sql.store import SQLStore
     from gazette.store.sqlite.store import SQLiteStore
 
 __all__ = [
@@ -17,10 +19,12 @@ __all__ = [
     "JSONFileStore",
     "Recorder",
     "RocksDBStore",
+    "SQLStore",
     "SQLiteStore",
     "Sizes",
     "Store",
     "Table",
+    "Tuning",
 ]
 
 # Each database library loads only for the applications that use it.
@@ -29,10 +33,12 @@ _MODULES = {
     "JSONFileStore": "store.jsonfile.store",
     "Recorder": "recoverylog.recorder",
     "RocksDBStore": "store.rocksdb.store",
+    "SQLStore": "store.sql.store",
     "SQLiteStore": "store.sqlite.store",
     "Sizes": "store.sizes",
     "Store": "store.contract",
     "Table": "store.contract",
+    "Tuning": "store.rocksdb.tuning",
 }
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.

@@ -6,16 +6,29 @@ from contextlib import suppress
 import pytest
 
 from gazette.errors import DataError, Fenced, InvalidInput
-from tests.store.drivers import JSONDriver, RocksDBDriver, SQLiteDriver
+from tests.store import drivers
 from tests.store.helpers import Primaries, Shard, checkpoint
 
-EMBEDDED = {"rocksdb": RocksDBDriver(), "sqlite": SQLiteDriver(), "json": JSONDriver()}
-DRIVERS = [*EMBEDDED]
+EMBEDDED = {
+    "rocksdb": drivers.RocksDBDriver(),
+    "family": drivers.FamilyDriver(),
+    "sqlite": drivers.SQLiteDriver(),
+    "json": drivers.JSONDriver(),
+}
+RECORDED = EMBEDDED | {"documented": drivers.DocumentedDriver()}
+BUILT_IN = [*EMBEDDED, "postgres"]
+DRIVERS = [*RECORDED, "postgres"]
+
+
+def only(names):
+    return pytest.mark.parametrize("driver", names, indirect=True)
 
 
 @pytest.fixture(params=DRIVERS)
 def driver(request):
-    return EMBEDDED[request.param]
+    if request.param == "postgres":
+        return drivers.SQLDriver(request.getfixturevalue("postgres").fresh())
+    return RECORDED[request.param]
 
 
 @pytest.fixture
@@ -73,6 +86,7 @@ def test_a_checkpoint_commits_without_changes(driver, primaries):
     restored(primaries.next(), 5)
 
 
+@only(RECORDED)
 def test_state_and_checkpoint_agree_at_every_cut_of_the_log(driver, primaries):
     committed_at = []
     for offset in range(3):
@@ -116,6 +130,7 @@ def test_works_on_a_shard_without_a_log(driver, tmp_path):
     store.close()
 
 
+@only(BUILT_IN)
 def test_a_savepoint_undoes_its_own_block_only(driver, primaries):
     store = restored(primaries.next(), 0)
     transact(driver, store, 1, a=1, b=1)
@@ -136,13 +151,14 @@ def test_a_savepoint_undoes_its_own_block_only(driver, primaries):
     assert driver.contents(restored(primaries.next(), 2)) == expected
 
 
-@pytest.mark.parametrize("driver", EMBEDDED, indirect=True)
+@only(EMBEDDED)
 def test_refuses_the_log_of_another_kind_of_store(driver, primaries, tmp_path):
     primaries.log.take_over(tmp_path / "other").create("/other.db")
     with pytest.raises(DataError, match=r"another kind of store, such as '/other\.db'"):
         primaries.next()
 
 
+@only(BUILT_IN)
 def test_tables_behave_as_ordered_maps_through_savepoints_and_take_overs(driver, primaries):
     rng = random.Random(1)
     keys = [b"", b"\0", b"\xff", b"\xff\xff", b"a\0", *(bytes([n]) for n in range(90, 105))]
@@ -187,3 +203,13 @@ def test_tables_behave_as_ordered_maps_through_savepoints_and_take_overs(driver,
             store = restored(primaries.next(), offset - 1)
             assert dict(store.table("t").scan(b"", None)) == committed["t"] != {}
     assert driver.contents(store) == {}
+
+
+@only(["documented"])
+def test_a_store_without_tables_or_savepoints_says_so_only_when_they_are_needed(primaries):
+    store = restored(primaries.next(), 0)
+    assert store.table("timers").scan(b"", None) == []
+    with pytest.raises(InvalidInput, match="Scores cannot keep 'timers'"):
+        store.table("timers").put(b"key", b"")
+    with pytest.raises(InvalidInput, match="must define savepoint"):
+        store.savepoint()

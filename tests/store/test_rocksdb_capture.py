@@ -16,9 +16,7 @@ from gazette.store.rocksdb.tuning import Tuning
 from gazette.store.rocksdb.wals import wal_numbers
 from tests.store.helpers import Primaries, checkpoint
 
-TINY = Tuning(
-    write_buffer_bytes=64 << 10, table_bytes=32 << 10, manifest_bytes=1 << 10, slice_bytes=8 << 10
-)
+TINY = Tuning(wal_bytes=64 << 10, table_bytes=32 << 10, manifest_bytes=1 << 10, slice_bytes=8 << 10)
 # GAZETTE_CAPTURE_SEEDS=100 makes a soak test of this.
 SEEDS = range(int(os.environ.get("GAZETTE_CAPTURE_SEEDS", "1")))
 
@@ -103,7 +101,7 @@ def test_the_wal_to_replay_stays_small_with_one_slice_per_commit(primaries, watc
         store.maintain()
     files = primaries.shard.recorder.files()
     wal_bytes = sum(files[path] for path in wal_numbers(files).values())
-    assert wal_bytes < 12 * TINY.write_buffer_bytes < len(primaries.log.content) / 4
+    assert wal_bytes < 12 * TINY.wal_bytes < len(primaries.log.content) / 4
     archived = list((primaries.shard.directory / "archive").iterdir())
     assert len(archived) < 4
 

@@ -13,8 +13,10 @@ from pathlib import Path
 
 from gazette.recoverylog.recorder import Recorder
 from gazette.store.rocksdb.cut import Cut
+from gazette.store.rocksdb.rebase import Rebase
 from gazette.store.rocksdb.wals import WalTails
 from gazette.store.rocksdb.watching import watch
+from gazette.store.sizes import Sizes
 
 # Flushes and compactions write a few table bytes for each WAL byte. Slices must outpace them,
 # or cuts would fall ever further behind, and leave a take-over ever more WAL to replay.
@@ -24,11 +26,12 @@ _TABLE_BYTES_PER_WAL_BYTE = 8
 class Capture:
     """Make it once the database is open. The recorder's files count as recorded."""
 
-    def __init__(self, directory: Path, recorder: Recorder, slice_bytes: int) -> None:
+    def __init__(self, directory: Path, recorder: Recorder, sizes: Sizes) -> None:
         self._directory = directory
         self._recorder = recorder
-        self._slice_bytes = slice_bytes
-        self._wals = WalTails(directory, recorder, slice_bytes)
+        self._slice_bytes = sizes.slice_bytes
+        self._wals = WalTails(directory, recorder, sizes.slice_bytes)
+        self._rebase = Rebase(directory, recorder, sizes)
         self._watch = watch(directory)
         self._cut: Cut | None = None
         # The watch has missed whatever opening the database did.
@@ -42,9 +45,27 @@ class Capture:
         self._wals_changed = False
 
     def advance(self) -> bool:
-        """Record a slice of a cut, if one is due. True if there is more to do at once."""
+        """Record a slice of a cut and of a re-base, as due. True if there is more to do."""
         budget = max(self._slice_bytes, _TABLE_BYTES_PER_WAL_BYTE * self._wal_bytes_since_slice)
         self._wal_bytes_since_slice = 0
+        cutting = self._advance_cut(budget)
+        return self._rebase.advance(budget) or cutting
+
+    def record_fresh_cut(self) -> None:
+        """Bring the image up to date, as a change that only the MANIFEST holds requires."""
+        self._drop_cut()
+        while self._cut is None:
+            self._take_cut()
+        while self._cut is not None:
+            self._advance_cut(self._slice_bytes)
+
+    def close(self) -> None:
+        self._drop_cut()
+        self._rebase.close()
+        self._wals.close()
+        self._watch.close()
+
+    def _advance_cut(self, budget: int) -> bool:
         self._poll()
         if self._cut is None and self._needs_cut:
             self._take_cut()
@@ -53,19 +74,6 @@ class Capture:
             self._cut.publish(self._slice_bytes)
             self._drop_cut()
         return self._cut is not None or self._needs_cut
-
-    def record_fresh_cut(self) -> None:
-        """Bring the image up to date, as a change that only the MANIFEST holds requires."""
-        self._drop_cut()
-        while self._cut is None:
-            self._take_cut()
-        while self._cut is not None:
-            self.advance()
-
-    def close(self) -> None:
-        self._drop_cut()
-        self._wals.close()
-        self._watch.close()
 
     def _poll(self) -> None:
         changed = self._watch.poll()

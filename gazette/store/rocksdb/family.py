@@ -194,9 +194,9 @@ class Family(MutableMapping[Key, Any]):
 
     # The rest is for the store that owns this family.
 
-    def _restrict(self, refusal: str, *, shortcut: bool) -> None:
+    def _restrict(self, refusal: str) -> None:
         self._write_refusal = refusal
-        self._writable = self._cached if shortcut else {}
+        self._writable = {} if refusal or self._undo.active else self._cached
 
     def _move_changes_to(self, batch: WriteBatch) -> None:
         self._changes.add_to(batch)
@@ -205,6 +205,6 @@ class Family(MutableMapping[Key, Any]):
     def _release(self) -> None:
         self._write_refusal = "the store is closed"
         self._changes.clear()
-        self._cached.clear()
+        self._cache.close()
         for scan in self._scans:
             scan.close()

@@ -8,8 +8,8 @@ from gazette.recoverylog.recorder import Recorder
 
 
 class PinnedFile:
-    def __init__(self, location: Path) -> None:
-        self.path = f"/{location.name}"
+    def __init__(self, location: Path, *, path: str = "") -> None:
+        self.path = path or f"/{location.name}"
         """Its path in the recovery log."""
         self._file = location.open("rb", buffering=0)
         self.size = self.current_size()

@@ -1,15 +1,16 @@
 """A shard's state in RocksDB."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-from google.protobuf.message import DecodeError
-from rocksdict import Rdict, WriteBatch
+from rocksdict import Options, Rdict, WriteBatch
 
-from gazette.errors import DataError
+from gazette.errors import DataError, InvalidInput
 from gazette.protocol import consumer_pb2 as cpb
+from gazette.store.checks import check_format, check_kind, decode_checkpoint
 from gazette.store.contract import Shard, Store, Table
+from gazette.store.descriptors import allow_many_files
 from gazette.store.head import HeadCache
 from gazette.store.rocksdb.capture import Capture
 from gazette.store.rocksdb.cut import CURRENT
@@ -25,6 +26,9 @@ CHECKPOINT_KEY = RESERVED + b"/checkpoint"
 FORMAT_KEY = RESERVED + b"/format"
 FORMAT = b"1"
 
+_DEFAULT = "default"
+_Chosen = Mapping[str, object]
+
 
 class RocksDBStore(Family, Store):
     """An ordered mapping that commits with its shard's checkpoint and survives fail-over.
@@ -34,35 +38,59 @@ class RocksDBStore(Family, Store):
 
     Keys are str or bytes. Values behave as if encoded with msgpack on assignment and decoded on
     every read. Reads and scans see the open transaction's writes.
+
+    `options` are RocksDB's, named as rocksdict's setters without `set_`. `families` names further
+    column families, or maps each name to options of its own.
     """
 
     # The store is its default family, not a wrapper of it: that saves a call on each access.
 
-    def __init__(self, shard: Shard, *, tuning: Tuning | None = None) -> None:
+    def __init__(
+        self,
+        shard: Shard,
+        *,
+        families: Iterable[str] | Mapping[str, _Chosen] = (),
+        options: _Chosen | None = None,
+        tuning: Tuning | None = None,
+    ) -> None:
         tuning = tuning or Tuning()
         self._where = f"the RocksDB store of shard {shard.id!r}"
         self._capture: Capture | None = None
-        self._closed = False
-        recorder = shard.recorder
-        is_new = recorder is None or not recorder.files()
-        super().__init__(self._open(shard, tuning, is_new), tuning.cache_bytes, UndoLog())
         self._tables: dict[str, tuple[HeadCache, RocksTable]] = {}
+        self._families: dict[str, Family] = {}
+        self._closed = False
+        check_kind(self._where, shard, CURRENT)
+        allow_many_files()
+        wanted = _options_by_family(families, options or {})
+        db, found = self._open(shard, tuning, wanted)
+        super().__init__(db, tuning.cache_bytes, UndoLog())
         try:
+            for name in wanted.keys() - {_DEFAULT}:
+                view = db.get_column_family(name)
+                self._families[name] = Family(view, tuning.cache_bytes, self._undo)
             self._check_format()
-            if recorder is not None:
-                self._capture = Capture(shard.directory, recorder, tuning.slice_bytes)
-                if is_new:
-                    with recorder.atomic():  # So a log holds a whole database, or no file.
+            if shard.recorder is not None:
+                self._capture = Capture(shard.directory, shard.recorder, tuning)
+                # Replay drops the writes to a family that the recorded MANIFEST does not have.
+                if not wanted.keys() <= found:
+                    with shard.recorder.atomic():  # So a log holds a whole database, or no file.
                         self._capture.record_fresh_cut()
         except BaseException:
             self.close()
             raise
 
+    def family(self, name: str) -> Family:
+        """A column family: a mapping like this one, with keys of its own, in the same commit."""
+        if name == _DEFAULT:
+            return self
+        if name not in self._families:
+            raise InvalidInput(
+                f"{self._where} has no family {name!r}; list it in RocksDBStore(families=[...])"
+            )
+        return self._families[name]
+
     def restore(self) -> cpb.Checkpoint:
-        try:
-            return cpb.Checkpoint.FromString(self._db.get(CHECKPOINT_KEY) or b"")
-        except DecodeError as error:
-            raise DataError(f"{self._where} holds a damaged checkpoint: {error}") from error
+        return decode_checkpoint(self._where, self._db.get(CHECKPOINT_KEY))
 
     def commit(self, checkpoint: cpb.Checkpoint) -> None:
         batch = WriteBatch(raw_mode=True)
@@ -71,12 +99,15 @@ class RocksDBStore(Family, Store):
             table.move_changes_to(batch)
         batch.put(CHECKPOINT_KEY, checkpoint.SerializeToString())
         batch.put(FORMAT_KEY, FORMAT)
-        self._db.write(batch)
+        try:
+            for name, family in self._families.items():
+                batch.set_default_column_family(self._db.get_column_family_handle(name))
+                family._move_changes_to(batch)
+            self._db.write(batch)
+        finally:
+            del batch  # Its handle, kept by a traceback, would keep the database locked.
         if self._capture is not None:
             self._capture.record_commit()
-
-    def maintain(self) -> bool:
-        return self._capture is not None and self._capture.advance()
 
     def table(self, name: str) -> Table:
         if name not in self._tables:
@@ -86,51 +117,70 @@ class RocksDBStore(Family, Store):
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
-        self._restrict(self._write_refusal, shortcut=False)
         try:
             with self._undo.savepoint():
+                self._restrict_all(self._write_refusal)
                 yield
         finally:
-            self._restrict(
-                self._write_refusal, shortcut=not (self._undo.active or self._write_refusal)
-            )
+            self._restrict_all(self._write_refusal)
+
+    def maintain(self) -> bool:
+        for family in (self, *self._families.values()):
+            family._cache.trim()
+        return self._capture is not None and self._capture.advance()
 
     @contextmanager
     def reading(self) -> Iterator[None]:
         before = self._write_refusal
-        self._restrict("queries are read-only", shortcut=False)
+        self._restrict_all("queries are read-only")
         try:
             yield
         finally:
-            self._restrict(before, shortcut=not (self._undo.active or before))
+            self._restrict_all(before)
 
     def close(self) -> None:
         if self._closed:
             return
         self._closed = True
-        self._release()
         if self._capture is not None:
             self._capture.close()
             self._capture = None
-        try:
-            self._db.close()
-        except Exception as error:  # Its last flush failed. The log has all that was committed.
-            logger.warning("%s did not close cleanly: %s", self._where, error)
+        for family in (*self._families.values(), self):
+            family._release()
+            try:
+                family._db.close()
+            except Exception as error:  # Its last flush failed. The log has all that was committed.
+                logger.warning("%s did not close cleanly: %s", self._where, error)
 
-    def _open(self, shard: Shard, tuning: Tuning, is_new: bool) -> Rdict:
-        recorder = shard.recorder
-        if recorder is not None and not is_new and recorder.size(CURRENT) is None:
-            raise DataError(
-                f"{self._where} cannot open: recovery log {recorder.log!r} holds the files of "
-                f"another kind of store, such as {min(recorder.files())!r}; go back to that "
-                "store, or rename the application to start afresh"
-            )
-        options = rocksdb_options(tuning, captured=recorder is not None, create=is_new)
+    def _restrict_all(self, refusal: str) -> None:
+        self._restrict(refusal)
+        for family in self._families.values():
+            family._restrict(refusal)
+
+    def _open(
+        self, shard: Shard, tuning: Tuning, wanted: dict[str, _Chosen]
+    ) -> tuple[Rdict, set[str]]:
+        """The database, and the families that it had already."""
+        recorder, path = shard.recorder, str(shard.directory)
+        is_new = (
+            not (shard.directory / CURRENT[1:]).exists()
+            if recorder is None
+            else not recorder.files()
+        )
+
+        def options_of(name: str) -> Options:
+            chosen = wanted.get(name, wanted[_DEFAULT])
+            return rocksdb_options(tuning, chosen, captured=recorder is not None, create=is_new)
+
         try:
+            found = set() if is_new else set(Rdict.list_cf(path, Options(raw_mode=True)))
             # A family that is not named here would take its options from files in the image.
-            return Rdict(str(shard.directory), options, {"default": options})
+            by_family = {name: options_of(name) for name in sorted(found | wanted.keys())}
+            return Rdict(path, by_family[_DEFAULT], by_family), found
+        except InvalidInput:
+            raise
         except Exception as error:  # rocksdict raises nothing more specific.
-            raise DataError(f"{self._where} cannot open {shard.directory}: {error}") from error
+            raise DataError(f"{self._where} cannot open {path}: {error}") from error
 
     def _check_format(self) -> None:
         found = self._db.get(FORMAT_KEY)
@@ -139,8 +189,17 @@ class RocksDBStore(Family, Store):
                 f"{self._where} has keys but no format version, so another program wrote it; "
                 "rename the application to start afresh"
             )
-        if found is not None and found != FORMAT:
-            raise DataError(
-                f"{self._where} has format {found.decode(errors='replace')!r}, and this release "
-                f"reads only {FORMAT.decode()!r}; upgrade Gazette"
-            )
+        if found is not None:
+            check_format(self._where, found, FORMAT)
+
+
+def _options_by_family(
+    families: Iterable[str] | Mapping[str, _Chosen], common: _Chosen
+) -> dict[str, _Chosen]:
+    if isinstance(families, str):
+        raise InvalidInput(f"families takes a list of names, not the single name {families!r}")
+    own = families if isinstance(families, Mapping) else {name: {} for name in families}
+    for name in own:
+        if not isinstance(name, str) or not name or "\0" in name or name.startswith("_gazette"):
+            raise InvalidInput(f"{name!r} cannot name a family: use a str not starting '_gazette'")
+    return {_DEFAULT: common} | {name: {**common, **chosen} for name, chosen in own.items()}

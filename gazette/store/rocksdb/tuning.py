@@ -1,60 +1,120 @@
 """The options that RocksDB is opened with."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cache
 
-from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options
+from rocksdict import BlockBasedOptions, Cache, DBCompactionStyle, DBCompressionType, Options
 
 from gazette.errors import InvalidInput
+from gazette.store.sizes import Sizes
 
 _NEVER_SECONDS = 100 * 365 * 24 * 3600
+_SHARED_BLOCK_CACHE_BYTES = 64 << 20
+
+_REFUSED = {
+    name: reason
+    for reason, names in {
+        "the recovery log could miss part of a write-ahead log": [
+            "recycle_log_file_num",
+            "wal_recovery_mode",
+            "wal_size_limit_mb",
+            "wal_ttl_seconds",
+        ],
+        "files outside the shard's directory are not recorded": ["db_paths", "env", "wal_dir"],
+        "files could shrink while they are recorded": [
+            "allow_mmap_writes",
+            "use_direct_io_for_flush_and_compaction",
+        ],
+        "scans could miss keys, or see later writes": [
+            "cuckoo_table_factory",
+            "inplace_update_support",
+            "memtable_factory",
+            "plain_table_factory",
+            "prefix_extractor",
+            "unordered_write",
+        ],
+        "it deletes data, the checkpoint included": ["fifo_compaction_options"],
+        "the store decides when a database is new or damaged": [
+            "create_if_missing",
+            "create_missing_column_families",
+            "error_if_exists",
+            "paranoid_checks",
+        ],
+    }.items()
+    for name in names
+}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tuning:
-    """Sizes, in bytes. None of them changes what a read returns."""
+class Tuning(Sizes):
+    """Sizes for RocksDB, in bytes. `wal_bytes` is also the size of a write buffer."""
 
     cache_bytes: int = 32 << 20
-    """For recently used keys and values, as Python objects."""
-    block_cache_bytes: int = 32 << 20
-    write_buffer_bytes: int = 4 << 20
-    """Also bounds the write-ahead log, which a take-over replays while holding the GIL."""
+    """For each family's recently used values, as Python objects; less in a crowded process."""
     table_bytes: int = 16 << 20
     manifest_bytes: int = 32 << 10
-    """A long-lived MANIFEST keeps all of the recovery log since its creation in use."""
-    slice_bytes: int = 1 << 20
-    """The most that one recorded write holds."""
-
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            size = getattr(self, field.name)
-            if not isinstance(size, int) or size <= 0:
-                raise InvalidInput(f"{field.name} must be a positive integer, not {size!r}")
 
 
-def rocksdb_options(tuning: Tuning, *, captured: bool, create: bool) -> Options:
+def rocksdb_options(
+    tuning: Tuning, chosen: Mapping[str, object], *, captured: bool, create: bool
+) -> Options:
     # Raw mode, always: in any other, rocksdict would unpickle values from a recovered image.
     options = Options(raw_mode=True)
     # Otherwise an image that lacks its files would open as an empty database.
     options.create_if_missing(create)
+    options.create_missing_column_families(True)
     if captured:
         options.set_error_if_exists(create)
         # Obsolete WALs then move to archive/, where capture finds them, and none is recycled.
         options.set_wal_ttl_seconds(_NEVER_SECONDS)
 
-    options.set_write_buffer_size(tuning.write_buffer_bytes)
+    # A take-over replays the WAL while it holds the GIL.
+    options.set_write_buffer_size(tuning.wal_bytes)
     # Overwrites fill the WAL as they do the buffer, but an idle family could pin it for ever.
-    options.set_max_total_wal_size(2 * tuning.write_buffer_bytes)
+    options.set_max_total_wal_size(2 * tuning.wal_bytes)
     options.set_target_file_size_base(tuning.table_bytes)
     options.set_max_bytes_for_level_base(4 * tuning.table_bytes)
     options.set_max_manifest_file_size(tuning.manifest_bytes)
     options.set_manifest_preallocation_size(tuning.manifest_bytes)
     options.set_compression_type(DBCompressionType.lz4())
-    options.set_max_open_files(256)  # Also spares a take-over from opening every table.
+    # These two spare a take-over from opening every table.
+    options.set_max_open_files(256)
+    options.set_skip_stats_update_on_db_open(True)
     options.set_keep_log_file_num(2)
     options.set_max_log_file_size(1 << 20)
 
     tables = BlockBasedOptions()
-    tables.set_block_cache(Cache(tuning.block_cache_bytes))
+    tables.set_block_cache(_shared_block_cache())
     tables.set_bloom_filter(10, False)
     options.set_block_based_table_factory(tables)
+    for name, value in chosen.items():
+        _choose(options, name, value)
     return options
+
+
+@cache
+def _shared_block_cache() -> Cache:
+    return Cache(_SHARED_BLOCK_CACHE_BYTES)
+
+
+def _choose(options: Options, given: str, value: object) -> None:
+    name = str(given).lower().removeprefix("set_")
+    if name in _REFUSED:
+        raise InvalidInput(f"RocksDB option {given!r} is refused: {_REFUSED[name]}")
+    if name == "compaction_style":  # By name, as rocksdict's styles cannot be told apart.
+        if value not in ("level", "universal"):
+            raise InvalidInput(
+                f"RocksDB option {given!r} must be the text 'level' or 'universal'; "
+                "FIFO would delete data, the checkpoint included"
+            )
+        value = getattr(DBCompactionStyle, str(value))()
+    if (setter := getattr(options, f"set_{name}", None)) is None:
+        known = [entry.removeprefix("set_") for entry in dir(options) if entry.startswith("set_")]
+        hint = "".join(f"; did you mean {close!r}?" for close in get_close_matches(name, known, 1))
+        raise InvalidInput(f"there is no RocksDB option {given!r}{hint}")
+    try:
+        setter(*value) if isinstance(value, tuple) else setter(value)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidInput(f"RocksDB option {given!r} cannot be {value!r}: {error}") from error

@@ -2,8 +2,10 @@
 
 import logging
 import os
+import threading
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 logger = logging.getLogger(__name__)
 
@@ -21,25 +23,54 @@ class Watch(Protocol):
     def close(self) -> None: ...
 
 
-class InotifyWatch:
-    def __init__(self, directory: Path) -> None:
+class _Inotify:
+    """One instance for the whole process, as a user may have as few as 128."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._instance: Any = None
+        self._changed: dict[int, Changed] = {}
+
+    def add(self, directory: Path) -> int:
         from inotify_simple import INotify, flags  # Linux only.
 
-        self._inotify = INotify()
-        try:
+        with self._lock:
+            self._instance = self._instance or INotify()
             mask = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
-            self._inotify.add_watch(directory, mask)
-        except OSError:
-            self._inotify.close()
-            raise
+            number: int = self._instance.add_watch(directory, mask)
+            self._changed[number] = _NOTHING
+            return number
+
+    def take(self, number: int) -> Changed:
+        with self._lock:
+            for event in self._instance.read(timeout=0):
+                if event.wd < 0:  # An overflow, which could hide any other event.
+                    self._changed = dict.fromkeys(self._changed, Changed(True, True))
+                elif before := self._changed.get(event.wd):
+                    wals = before.wals or not event.name or event.name.endswith(".log")
+                    self._changed[event.wd] = Changed(wals, True)
+            changed, self._changed[number] = self._changed[number], _NOTHING
+            return changed
+
+    def remove(self, number: int) -> None:
+        with self._lock, suppress(OSError):  # A watch ends by itself with its directory.
+            del self._changed[number]
+            self._instance.rm_watch(number)
+
+
+_NOTHING = Changed(False, False)
+_inotify = _Inotify()
+
+
+class InotifyWatch:
+    def __init__(self, directory: Path) -> None:
+        self._number = _inotify.add(directory)
 
     def poll(self) -> Changed:
-        names = [event.name for event in self._inotify.read(timeout=0)]
-        # An event without a name is an overflow, which could hide any other.
-        return Changed(any(not name or name.endswith(".log") for name in names), bool(names))
+        return _inotify.take(self._number)
 
     def close(self) -> None:
-        self._inotify.close()
+        _inotify.remove(self._number)
 
 
 class ListingWatch:
@@ -59,6 +90,6 @@ class ListingWatch:
 def watch(directory: Path) -> Watch:
     try:
         return InotifyWatch(directory)
-    except (ImportError, OSError) as error:  # Another system, or the user's limit on instances.
+    except (ImportError, OSError) as error:  # Another system, or one of the user's limits.
         logger.debug("listing %s at each commit, as inotify is unavailable: %s", directory, error)
         return ListingWatch(directory)

@@ -1,45 +1,59 @@
 """An append, step by step. No two interleave, and an acknowledged one is on every replica."""
 
+import asyncio
 import hashlib
 import time
+from contextlib import closing
 
-from gazette.broker import proxy, rules
-from gazette.broker.body import Body
+from gazette.broker import metrics, proxy, rules, suspension
+from gazette.broker.access import UNRESTRICTED
+from gazette.broker.admission import lowest_rate
+from gazette.broker.body import Body, Dawdling
 from gazette.broker.pipeline import Barrier, Pipeline, StaleRoute
+from gazette.broker.preparation import Refusal, due_roll, prepare, synchronise
 from gazette.broker.replica import Replica
 from gazette.broker.resolver import LocalJournal, Resolution, Resolver
-from gazette.errors import InvalidInput, Unavailable
-from gazette.etcd.operations import ModRevisionIs, Put
+from gazette.errors import Unavailable
 from gazette.fragment.names import Fragment
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.routes import routes_equivalent
+from gazette.rpc.tokens import Claims
 
-_SUSPENDING = (pb.AppendRequest.SUSPEND_IF_FLUSHED, pb.AppendRequest.SUSPEND_NOW)
-
-
-class _Refusal(Exception):
-    def __init__(self, response: pb.AppendResponse) -> None:
-        self.response = response
+THROTTLE_TICK_SECONDS = 0.1
 
 
-async def append(resolver: Resolver, request: pb.AppendRequest, body: Body) -> pb.AppendResponse:
-    if request.suspend in _SUSPENDING:
-        raise InvalidInput(f"journal {request.journal}: this broker cannot suspend journals")
-    revision = request.min_etcd_revision
-    while True:
-        found = await resolver.resolve(request, revision)
+async def append(
+    resolver: Resolver, request: pb.AppendRequest, body: Body, claims: Claims = UNRESTRICTED
+) -> pb.AppendResponse:
+    with closing(body):
         try:
-            _check_route(found, request)
-            if found.local is None or not found.is_primary:
-                return await proxy.append(resolver, found.header, request, body)
-            await body.read_ahead()
-            return await _append_here(resolver, found.local, request, body)
-        except _Refusal as refusal:
+            return await _route(resolver, request, body, claims)
+        except Refusal as refusal:
             return refusal.response
-        except StaleRoute as stale:
-            revision = stale.revision
         except OSError as error:
             raise Unavailable(f"journal {request.journal}: cannot spool: {error}") from error
+
+
+async def _route(
+    resolver: Resolver, request: pb.AppendRequest, body: Body, claims: Claims
+) -> pb.AppendResponse:
+    revision = request.min_etcd_revision
+    while True:
+        found = await resolver.resolve(request, claims, revision)
+        if found.status == pb.SUSPENDED and request.suspend == request.SUSPEND_RESUME:
+            resumed = pb.JournalSpec.Suspend(offset=found.spec.suspend.offset)
+            await suspension.rewrite(resolver, found, resumed)
+            continue
+        _check_route(found, request)
+        if found.local is None or not found.is_primary:
+            return await proxy.append(resolver, found.header, request, body)
+        await body.read_ahead()
+        try:
+            return await _append_here(resolver, found.local, request, body)
+        except StaleRoute as stale:
+            revision = stale.revision
+        except Dawdling:
+            await body.gather_rest()  # Other appends go ahead meanwhile.
 
 
 async def _append_here(
@@ -47,140 +61,123 @@ async def _append_here(
 ) -> pb.AppendResponse:
     replica = local.replica
     async with local.turn:
-        found, pipeline = await _prepare(resolver, local)
+        found, pipeline = await prepare(resolver, local)
+        if not local.attempts.admit(request.writer, request.attempt):
+            raise Unavailable(
+                f"journal {request.journal}: attempt {request.attempt} is a late copy, "
+                "as its writer has made a later one"
+            )
         await _admit(found, pipeline, replica, request)
-        if roll := _due_roll(replica, found.spec):
+        await suspension.apply_mode(resolver, found, pipeline, replica, request.suspend)
+        if body.chunks:
+            _check_writable(resolver, found, replica, request)
+        if roll := due_roll(replica, found.spec):
             pipeline.roll(roll)
-        response, barrier = await _stream(found, pipeline, replica, request, body)
+        response, barrier = await _stream(resolver, found, pipeline, local, request, body)
     # The next append sends while this one waits.
     await pipeline.settled(barrier)
+    if body.size:
+        metrics.APPENDED_BYTES.inc(body.size)
+        # Until something is stored, the journal would pass for a new one if its replicas were lost.
+        is_first = response.commit.begin == replica.index.fragments.begin
+        if is_first and not replica.persister.spools_survive:
+            replica.pulse_wanted.set()
     return response
 
 
 def _check_route(found: Resolution, request: pb.AppendRequest) -> None:
     if found.status != pb.OK:
-        raise _refuse(found, found.status)
+        raise Refusal(found, found.status)
     if found.header.route.primary < 0:
-        raise _refuse(found, pb.NO_JOURNAL_PRIMARY_BROKER)
+        raise Refusal(found, pb.NO_JOURNAL_PRIMARY_BROKER)
     if not found.is_primary and request.do_not_proxy:
-        raise _refuse(found, pb.NOT_JOURNAL_PRIMARY_BROKER)
-    if found.spec.suspend.level and request.suspend != pb.AppendRequest.SUSPEND_KEEP:
-        raise _refuse(found, pb.SUSPENDED)
+        raise Refusal(found, pb.NOT_JOURNAL_PRIMARY_BROKER)
 
 
-async def _prepare(resolver: Resolver, local: LocalJournal) -> tuple[Resolution, Pipeline]:
-    """Return a synchronised pipeline on the current route. After any wait, look again."""
-    replica = local.replica
-    while True:
-        found, pipeline = resolver.look_up(replica.journal), local.pipeline
-        route = found.header.route
-        if found.local is not local or not found.is_primary:
-            raise StaleRoute(0)
-        if not (pipeline and pipeline.is_open and routes_equivalent(pipeline.route, route)):
-            await _rebuild_pipeline(resolver, local, found)
-        elif not found.is_consistent:
-            await _announce_route(resolver, replica.journal)
-        elif len(route.members) > found.wanted_replicas:
-            raise StaleRoute(resolver.view.revision + 1)  # The allocator is about to remove one.
-        elif len(route.members) < found.wanted_replicas:
-            raise _refuse(found, pb.INSUFFICIENT_JOURNAL_BROKERS)
-        elif replica.is_listed:
-            return found, pipeline
-        elif replica.listing_error:
-            refusal = _refuse(found, pb.FRAGMENT_STORE_UNHEALTHY)
-            refusal.response.store_health_error = replica.listing_error
-            raise refusal
-        else:
-            await replica.first_listing()  # Until then, we could be reusing stored offsets.
-
-
-async def _rebuild_pipeline(resolver: Resolver, local: LocalJournal, found: Resolution) -> None:
-    if old := local.pipeline:
-        local.pipeline = None
-        await old.close()
-        return  # The route may have changed again meanwhile.
-    if not all(found.header.route.endpoints):
-        raise Unavailable(f"a broker of journal {found.spec.name} has left the cluster")
-    replica = local.replica
-    local.pipeline = Pipeline(replica, found.header, resolver.channels)
-    await _synchronise(local.pipeline, _due_roll(replica, found.spec) or replica.spool.fragment)
-
-
-async def _synchronise(pipeline: Pipeline, proposal: Fragment) -> None:
-    try:
-        await pipeline.synchronise(proposal)
-    except BaseException:
-        pipeline.abort(Unavailable(f"journal {proposal.journal}: its replicas may differ"))
-        raise
-
-
-async def _announce_route(resolver: Resolver, journal: str) -> None:
-    """Only once all members are synchronised on it, as this lets the allocator remove replicas."""
-    view = resolver.view
-    assignments, route, revision = (
-        view.assignments_of(journal),
-        view.route_of(journal),
-        view.revision,
-    )
-    value = pb.Route(members=route.members, primary=route.primary).SerializeToString()
-    result = await view.etcd.txn(
-        [ModRevisionIs(each.key, each.mod_revision) for each in assignments],
-        [
-            Put(each.key, value, keep_lease=True)
-            for each in assignments
-            if not routes_equivalent(each.value, route)
-        ],
-    )
-    await resolver.reach(result.revision if result.succeeded else revision + 1)
+def _check_writable(
+    resolver: Resolver, found: Resolution, replica: Replica, request: pb.AppendRequest
+) -> None:
+    if not rules.is_writable(found.spec) or request.suspend > request.SUSPEND_NO_RESUME:
+        raise Refusal(found, pb.NOT_ALLOWED)
+    if cause := replica.persister.overflow(found.spec, resolver.config.max_backlog_bytes):
+        raise Refusal(found, pb.FRAGMENT_STORE_UNHEALTHY, cause)
 
 
 async def _admit(
     found: Resolution, pipeline: Pipeline, replica: Replica, request: pb.AppendRequest
 ) -> None:
     spool = replica.spool
+    if request.offset > max(spool.fragment.end, found.spec.suspend.offset):
+        # A reset of the head, which must not fall short of what lost replicas have uploaded since.
+        await replica.fresh_listing()
+        if replica.listing_error:
+            raise Refusal(found, pb.FRAGMENT_STORE_UNHEALTHY, replica.listing_error)
     end, index_end = spool.fragment.end, replica.index.fragments.end
     status, begin = rules.admit(request, found.spec, spool.registers, end, index_end)
     if status != pb.OK:
-        refusal = _refuse(found, status)
+        refusal = Refusal(found, status)
         if status == pb.REGISTER_MISMATCH:
             refusal.response.registers.CopyFrom(spool.registers)
+        elif status == pb.INDEX_HAS_GREATER_OFFSET:
+            replica.listing_wanted.set()
         raise refusal
     if begin > end:
-        await _synchronise(pipeline, spool.empty_at(begin, found.spec.fragment.compression_codec))
-
-
-def _due_roll(replica: Replica, spec: pb.JournalSpec) -> Fragment | None:
-    fragment, indexed = replica.spool.fragment, replica.index.fragments
-    first = indexed.begin if indexed else -1
-    if rules.is_roll_due(fragment, spec.fragment, first, replica.first_commit_time, time.time()):
-        return replica.spool.empty_at(fragment.end, spec.fragment.compression_codec)
-    return None
+        await synchronise(pipeline, spool.empty_at(begin, found.spec.fragment.compression_codec))
 
 
 async def _stream(
-    found: Resolution, pipeline: Pipeline, replica: Replica, request: pb.AppendRequest, body: Body
+    resolver: Resolver,
+    found: Resolution,
+    pipeline: Pipeline,
+    local: LocalJournal,
+    request: pb.AppendRequest,
+    body: Body,
 ) -> tuple[pb.AppendResponse, Barrier]:
     """Send the content and propose its commit. Any other ending rolls back."""
-    spool, digest = replica.spool, hashlib.sha1()
+    replica, config = local.replica, resolver.config
+    spool, delayed = replica.spool, 0
     begin = spool.fragment.end
+    digest = hashlib.sha1() if spool.fragment.length else None  # Else the spool's sum is ours.
+    rate = lowest_rate(found.spec.max_append_rate, config.max_append_rate)
     try:
-        while (chunk := await body.next()) is not None:
-            if not rules.is_writable(found.spec) or request.suspend == request.SUSPEND_KEEP:
-                raise _refuse(found, pb.NOT_ALLOWED)
-            await pipeline.send(chunk)
-            digest.update(chunk)
-        barrier = pipeline.commit(rules.next_registers(request, spool.registers, body.chunks > 0))
+        while chunk := await body.next(within=config.hold_seconds - body.seconds_waited):
+            if rate and (delay := local.rate_limit.charge(len(chunk), rate, time.monotonic())):
+                delayed += 1
+                rate = rate if await _throttle(resolver, local, pipeline, delay) else 0
+            await pipeline.send(chunk, digest.update if digest else None)
+        barrier = pipeline.commit(rules.next_registers(request, spool.registers, body.size > 0))
+    except Dawdling:
+        pipeline.check_open()
+        await body.take_back(replica.pending_content())
+        pipeline.check_open()  # Or another writer may have overwritten what we copied.
+        raise
     finally:
         pipeline.roll_back()
-    commit = Fragment(replica.journal, begin, barrier.end, digest.digest(), spool.fragment.codec)
+    is_whole_spool = body.size and not digest
+    total = spool.fragment.sum if is_whole_spool else (digest or hashlib.sha1()).digest()
+    commit = Fragment(replica.journal, begin, barrier.end, total, spool.fragment.codec)
     response = pb.AppendResponse(
         header=found.header,
         commit=commit.to_proto(),
         registers=spool.registers,
         total_chunks=body.chunks + 1,
+        delayed_chunks=min(delayed, body.chunks),
     )
     return response, barrier
 
 
-def _refuse(found: Resolution, status: pb.Status.ValueType) -> _Refusal:
-    return _Refusal(pb.AppendResponse(status=status, header=found.header))
+async def _throttle(
+    resolver: Resolver, local: LocalJournal, pipeline: Pipeline, seconds: float
+) -> bool:
+    """False if the route changed, which lifts the limit: the hand-over waits for this append."""
+    end = time.monotonic() + seconds
+    try:
+        while (left := end - time.monotonic()) > 0:
+            route = resolver.look_up(local.replica.journal).header.route
+            if not (pipeline.is_open and routes_equivalent(route, pipeline.route)):
+                return False
+            await asyncio.sleep(min(left, THROTTLE_TICK_SECONDS))
+        return True
+    finally:
+        if time.monotonic() < end:
+            local.rate_limit.forgive()

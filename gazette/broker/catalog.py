@@ -1,42 +1,24 @@
-"""List and Apply: the journals' specs."""
+"""Apply: changes to the journals' specs, as one etcd transaction."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 
+from gazette.broker.access import may_reach
 from gazette.broker.resolver import Resolver
-from gazette.errors import InvalidInput
+from gazette.broker.storage import Storage
+from gazette.errors import InvalidInput, Unauthorized
 from gazette.etcd.operations import Check, Delete, Get, ModRevisionIs, Op, Put
-from gazette.fragment.stores import Stores
+from gazette.fragment.templates import check_template
 from gazette.protocol import broker_pb2 as pb
-from gazette.protocol import labels, selectors
-
-JOURNALS_PER_MESSAGE = 25
+from gazette.rpc.tokens import Claims
 
 
-def list_journals(resolver: Resolver, request: pb.ListRequest) -> Iterator[pb.ListResponse]:
-    """One snapshot, taken whole before its first message is sent."""
-    if request.watch:
-        raise InvalidInput("this broker cannot watch a list; list again instead")
-    view, selector = resolver.view, selectors.rewrite_prefix(request.selector)
-    header: pb.Header | None = resolver.header()
-    journals = [
-        pb.ListResponse.Journal(
-            spec=item.spec,
-            mod_revision=item.mod_revision,
-            create_revision=item.create_revision,
-            route=view.route_of(name),
-        )
-        for name, item in sorted(view.items.items())
-        if selectors.matches(selector, labels.with_label(item.spec.labels, "name", name))
-    ]
-    for start in range(0, len(journals) or 1, JOURNALS_PER_MESSAGE):
-        yield pb.ListResponse(
-            header=header, journals=journals[start : start + JOURNALS_PER_MESSAGE]
-        )
-        header = None
-
-
-async def apply(resolver: Resolver, stores: Stores, request: pb.ApplyRequest) -> pb.ApplyResponse:
+async def apply(
+    resolver: Resolver, storage: Storage, request: pb.ApplyRequest, claims: Claims
+) -> pb.ApplyResponse:
     view = resolver.view
+    for change in request.changes:
+        _check_claims(resolver, change, claims)
+    await storage.run(lambda: _check_storage(request.changes, storage))
     checks: list[Check] = []
     writes: dict[str, Op] = {}
     for change in request.changes:
@@ -49,7 +31,10 @@ async def apply(resolver: Resolver, stores: Stores, request: pb.ApplyRequest) ->
         if change.delete:
             writes[key] = Delete(key)
         else:
-            _check_supported(change.upsert, stores)
+            old = view.items.get(name)
+            # A spec that forgot where a suspension ended could have its offsets used again.
+            if old and old.spec.suspend.offset and not change.upsert.HasField("suspend"):
+                change.upsert.suspend.offset = old.spec.suspend.offset
             writes[key] = Put(key, change.upsert.SerializeToString())
 
     known = view.revision
@@ -69,19 +54,20 @@ async def apply(resolver: Resolver, stores: Stores, request: pb.ApplyRequest) ->
     return response
 
 
-def _check_supported(spec: pb.JournalSpec, stores: Stores) -> None:
-    unsupported = {
-        "fragment.path_postfix_template": spec.fragment.path_postfix_template,
-        "max_append_rate": spec.max_append_rate,
-        "suspend.level": spec.suspend.level,
-    }
-    for field, value in unsupported.items():
-        if value:
-            raise InvalidInput(
-                f"journal {spec.name}: this broker does not support {field}; remove it"
-            )
-    for url in spec.fragment.stores:
+def _check_claims(resolver: Resolver, change: pb.ApplyRequest.Change, claims: Claims) -> None:
+    """The old spec counts too, or relabelling would take over another's journal."""
+    new = pb.JournalSpec(name=change.delete) if change.delete else change.upsert
+    old = resolver.view.items.get(new.name)
+    if not may_reach(claims, new) or (old and not may_reach(claims, old.spec)):
+        raise Unauthorized(f"the token's selector does not cover journal {new.name}")
+
+
+def _check_storage(changes: Sequence[pb.ApplyRequest.Change], storage: Storage) -> None:
+    for spec in (change.upsert for change in changes):
         try:
-            stores.get(url)
+            if spec.fragment.path_postfix_template:
+                check_template(spec.fragment.path_postfix_template)
+            for url in spec.fragment.stores:
+                storage.open(url)
         except InvalidInput as error:
             raise InvalidInput(f"journal {spec.name}: {error}") from None

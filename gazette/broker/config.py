@@ -34,9 +34,12 @@ class BrokerConfig:
     debug_port: int | None = None
     debug_private: bool = False  # Whether /debug is kept off the main port.
     append_patience: float = 10.0  # Seconds for which an appender may stall.
-    crowded_patience: float = 1.0  # The same, while other appends wait for the journal.
+    hold_seconds: float = 0.5  # How long, in all, an append may hold its journal and send nothing.
     peer_patience: float = 30.0  # Seconds for which a replica may fail to answer.
     pulse_seconds: float = 60.0
+    max_backlog_bytes: int = (
+        1 << 30
+    )  # Owed to a failing store, past which its journals take no more.
     drain_seconds: float = 15.0  # How long running calls may delay an exit.
     security: Security = Security()
     etcd_security: Security = Security()

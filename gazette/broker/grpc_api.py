@@ -1,6 +1,5 @@
 """The broker's gRPC methods: they validate, call the library, and give errors their codes."""
 
-import functools
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
@@ -9,55 +8,60 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
-from gazette.broker import catalog, replicate, wire
+from gazette.broker import access, catalog, metrics, replicate, wire
 from gazette.broker.append import append
 from gazette.broker.body import Body
-from gazette.broker.config import BrokerConfig
+from gazette.broker.listing import list_journals
 from gazette.broker.read import Chunk, Reader
 from gazette.broker.resolver import Resolver
 from gazette.broker.spool import Content
-from gazette.errors import DataError, GazetteError, InvalidInput, Unavailable
-from gazette.fragment.stores import Stores
+from gazette.broker.storage import Storage
+from gazette.errors import GazetteError, InvalidInput
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import extension_pb2
 from gazette.protocol.validation import validate
+from gazette.rpc.channels import code_of
+from gazette.rpc.tokens import Capability, Claims
 
 log = logging.getLogger(__name__)
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
-Method = Callable[[Any, Context], Awaitable[bytes | None]]
-
-_CODES: dict[type[Exception], grpc.StatusCode] = {
-    InvalidInput: grpc.StatusCode.INVALID_ARGUMENT,
-    DecodeError: grpc.StatusCode.INVALID_ARGUMENT,
-    Unavailable: grpc.StatusCode.UNAVAILABLE,
-    DataError: grpc.StatusCode.DATA_LOSS,
-}
+_Response = (
+    pb.ApplyResponse | pb.AppendResponse | pb.FragmentsResponse | pb.FragmentStoreHealthResponse
+)
+# A stream gives the status that it ended with.
+Method = Callable[[bytes, Context, Claims], Awaitable[_Response | pb.Status.ValueType]]
 
 
 class GrpcApi:
     """Methods take and give encoded messages, so that content can bypass the protobuf library."""
 
-    def __init__(
-        self, resolver: Resolver, reader: Reader, stores: Stores, config: BrokerConfig
-    ) -> None:
+    def __init__(self, resolver: Resolver, reader: Reader, storage: Storage) -> None:
         self._resolver = resolver
         self._reader = reader
-        self._stores = stores
-        self._config = config
+        self._storage = storage
+        self._config = resolver.config
 
     def register(self, server: grpc.aio.Server) -> None:
-        journal: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-            "List": grpc.unary_stream_rpc_method_handler(_coded(self._list)),
-            "Apply": grpc.unary_unary_rpc_method_handler(_coded(self._apply)),
-            "Read": grpc.unary_stream_rpc_method_handler(_coded(self._read)),
-            "Append": grpc.stream_unary_rpc_method_handler(_coded(self._append)),
-            "Replicate": grpc.stream_stream_rpc_method_handler(_coded(self._replicate)),
-            "ListFragments": grpc.unary_unary_rpc_method_handler(_coded(self._list_fragments)),
+        unary, streaming = grpc.unary_unary_rpc_method_handler, grpc.unary_stream_rpc_method_handler
+        methods: dict[str, tuple[Any, Capability, Method]] = {
+            "List": (streaming, Capability.LIST, self._list),
+            "Apply": (unary, Capability.APPLY, self._apply),
+            "Read": (streaming, Capability.READ, self._read),
+            "Append": (grpc.stream_unary_rpc_method_handler, Capability.APPEND, self._append),
+            "Replicate": (
+                grpc.stream_stream_rpc_method_handler,
+                Capability.REPLICATE,
+                self._replicate,
+            ),
+            "ListFragments": (unary, Capability.READ, self._list_fragments),
+            "FragmentStoreHealth": (unary, Capability.READ, self._store_health),
         }
-        extension: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-            "Defaults": grpc.unary_unary_rpc_method_handler(self._defaults)
+        journal = {
+            name: handler(self._guarded(name, capability, method))
+            for name, (handler, capability, method) in methods.items()
         }
+        extension: dict[str, grpc.RpcMethodHandler[Any, Any]] = {"Defaults": unary(self._defaults)}
         server.add_generic_rpc_handlers(
             [
                 grpc.method_handlers_generic_handler("protocol.Journal", journal),
@@ -65,29 +69,55 @@ class GrpcApi:
             ]
         )
 
-    async def _list(self, raw: bytes, context: Context) -> None:
-        validate(request := pb.ListRequest.FromString(raw))
-        for response in catalog.list_journals(self._resolver, request):
-            await context.write(response.SerializeToString())
+    def _guarded(
+        self, name: str, capability: Capability, method: Method
+    ) -> Callable[[bytes, Context], Awaitable[bytes | None]]:
+        async def handle(request: bytes, context: Context) -> bytes | None:
+            try:
+                with metrics.Call(name) as call:
+                    claims = self._config.security.verify_call(context, capability)
+                    result = await method(request, context, claims)
+                    status = result if isinstance(result, int) else result.status
+                    call.status = metrics.status_name(status)
+                return None if isinstance(result, int) else result.SerializeToString()
+            except DecodeError as error:
+                await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+            except GazetteError as error:
+                if (code := code_of(error)) in (grpc.StatusCode.UNKNOWN, grpc.StatusCode.DATA_LOSS):
+                    log.error("%s", error)
+                await context.abort(code, str(error))
 
-    async def _apply(self, raw: bytes, context: Context) -> bytes:
-        validate(request := pb.ApplyRequest.FromString(raw))
-        return (await catalog.apply(self._resolver, self._stores, request)).SerializeToString()
+        return handle
 
-    async def _read(self, raw: bytes, context: Context) -> None:
+    async def _list(self, raw: bytes, context: Context, claims: Claims) -> pb.Status.ValueType:
+        access.check(request := pb.ListRequest.FromString(raw))
+        responses = access.until_expiry(claims, list_journals(self._resolver, request, claims))
+        async with aclosing(responses):
+            async for response in responses:
+                await context.write(response.SerializeToString())
+        return pb.OK
+
+    async def _apply(self, raw: bytes, context: Context, claims: Claims) -> pb.ApplyResponse:
+        access.check(request := pb.ApplyRequest.FromString(raw))
+        return await catalog.apply(self._resolver, self._storage, request, claims)
+
+    async def _read(self, raw: bytes, context: Context, claims: Claims) -> pb.Status.ValueType:
         validate(request := pb.ReadRequest.FromString(raw))
-        async with aclosing(self._reader.read(request)) as parts:
+        status = pb.OK
+        async with aclosing(self._reader.read(request, claims)) as parts:
             async for part in parts:
                 if isinstance(part, Chunk):
                     await context.write(wire.read_response(*part))
                 else:
+                    status = part.status
                     await context.write(part.SerializeToString())
+        return pb.OK if status == pb.OFFSET_NOT_YET_AVAILABLE else status
 
-    async def _append(self, _: object, context: Context) -> bytes:
+    async def _append(self, _: object, context: Context, claims: Claims) -> pb.AppendResponse:
         request = pb.AppendRequest.FromString(await _next_message(context) or b"")
         if not request.journal:
             raise InvalidInput("the first message of an append must name its journal")
-        validate(request)
+        access.check(request)
 
         async def receive() -> Content | None:
             if (raw := await _next_message(context)) is None:
@@ -104,23 +134,42 @@ class GrpcApi:
                 )
             return None
 
-        body = Body(request.journal, receive, self._config.append_patience)
-        return (await append(self._resolver, request, body)).SerializeToString()
+        config = self._config
+        body = Body(request.journal, receive, config.append_patience, config.min_append_rate)
+        return await append(self._resolver, request, body, claims)
 
-    async def _replicate(self, _: object, context: Context) -> None:
+    async def _replicate(self, _: object, context: Context, claims: Claims) -> pb.Status.ValueType:
         async def receive() -> pb.ReplicateRequest | None:
             raw = await _next_message(context)
             return None if raw is None else pb.ReplicateRequest.FromString(raw)
 
-        await replicate.follow(
-            self._resolver, receive, lambda response: context.write(response.SerializeToString())
+        async def send(response: pb.ReplicateResponse) -> None:
+            await context.write(response.SerializeToString())
+
+        await replicate.follow(self._resolver, claims, receive, send)
+        return pb.OK
+
+    async def _list_fragments(self, raw: bytes, _: Context, claims: Claims) -> pb.FragmentsResponse:
+        validate(request := pb.FragmentsRequest.FromString(raw))
+        return await self._reader.list_fragments(request, claims)
+
+    async def _store_health(
+        self, raw: bytes, _: Context, claims: Claims
+    ) -> pb.FragmentStoreHealthResponse:
+        validate(request := pb.FragmentStoreHealthRequest.FromString(raw))
+        prefix = request.check_delete_prefix if request.check_delete else None
+        cause = await self._storage.check(request.fragment_store, prefix)
+        return pb.FragmentStoreHealthResponse(
+            status=pb.FRAGMENT_STORE_UNHEALTHY if cause else pb.OK,
+            header=self._resolver.header(),
+            store_health_error=cause,
         )
 
-    async def _list_fragments(self, raw: bytes, context: Context) -> bytes:
-        validate(request := pb.FragmentsRequest.FromString(raw))
-        return (await self._reader.list_fragments(request)).SerializeToString()
-
     async def _defaults(self, raw: bytes, context: Context) -> bytes:
+        try:
+            self._config.security.verify_call(context, Capability.LIST)
+        except GazetteError as error:
+            await context.abort(code_of(error), str(error))
         return extension_pb2.DefaultsResponse(
             stores=self._config.default_stores, replication=self._config.default_replication
         ).SerializeToString()
@@ -129,17 +178,3 @@ class GrpcApi:
 async def _next_message(context: Context) -> bytes | None:
     raw = await context.read()
     return raw if isinstance(raw, bytes) else None
-
-
-def _coded(method: Method) -> Method:
-    @functools.wraps(method)
-    async def with_codes(request: Any, context: Context) -> bytes | None:
-        try:
-            return await method(request, context)
-        except (GazetteError, DecodeError) as error:
-            code = next((c for kind, c in _CODES.items() if isinstance(error, kind)), None)
-            if code in (None, grpc.StatusCode.DATA_LOSS):
-                log.error("%s", error)
-            await context.abort(code or grpc.StatusCode.UNKNOWN, str(error))
-
-    return with_codes

@@ -12,9 +12,9 @@ from gazette.broker.replica import Replica
 from gazette.broker.resolver import LocalJournal, Resolver
 from gazette.broker.spool_files import SpoolFiles
 from gazette.broker.spool_folder import SpoolFolder
+from gazette.broker.storage import Storage
 from gazette.broker.upkeep import keep_listing, keep_pulsing
 from gazette.errors import Unavailable
-from gazette.fragment.stores import Stores
 from gazette.protocol import broker_pb2 as pb
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ class Hosting:
         self,
         resolver: Resolver,
         membership: Membership[pb.JournalSpec, pb.Route],
-        stores: Stores,
+        storage: Storage,
         persister: Persister,
         folder: SpoolFolder | None,
         tasks: asyncio.TaskGroup,
@@ -36,7 +36,7 @@ class Hosting:
         self._view = resolver.view
         self._journals = resolver.local_journals
         self._membership = membership
-        self._stores = stores
+        self._storage = storage
         self._persister = persister
         self._folder = folder
         self._tasks = tasks
@@ -85,6 +85,8 @@ class Hosting:
                 self._end(journal)
             elif local:
                 self._reroute(local, is_primary=journal in assigned and not assigned[journal].slot)
+            else:
+                self._persister.hurry(journal)
             if item and journal in assigned and journal not in self._journals:
                 self._start(journal, created)
         self._resolver.forget_resolutions()
@@ -94,12 +96,13 @@ class Hosting:
         replica = Replica(journal, created, files, self._persister)
         self._journals[journal] = LocalJournal(replica)
         self._upkeep[journal] = [
-            self._tasks.create_task(keep_listing(self._resolver, self._stores, replica)),
+            self._tasks.create_task(keep_listing(self._resolver, self._storage, replica)),
             self._tasks.create_task(keep_pulsing(self._resolver, replica)),
         ]
 
     def _reroute(self, local: LocalJournal, *, is_primary: bool) -> None:
         local.replica.pulse_wanted.set()
+        self._persister.hurry(local.replica.journal)
         local.replica.listing_wanted.set()  # The spec may name other stores now.
         if (pipeline := local.pipeline) is None:
             return

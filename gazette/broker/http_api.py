@@ -9,14 +9,17 @@ from urllib.parse import quote
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 
+from gazette.broker import metrics
 from gazette.broker.append import append
 from gazette.broker.body import Body
+from gazette.broker.json_api import http_status_of
 from gazette.broker.read import Chunk, Reader
 from gazette.broker.resolver import Resolver
 from gazette.errors import GazetteError, InvalidInput, Unavailable
 from gazette.fragment.names import Fragment
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.validation import validate
+from gazette.rpc.tokens import Capability, Claims
 
 _MAX_OFFSET = 2**63 - 1
 _BOOLEANS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
@@ -30,35 +33,38 @@ _HTTP_STATUSES = {
 
 
 class HttpApi:
-    def __init__(self, resolver: Resolver, reader: Reader, append_patience: float) -> None:
+    def __init__(self, resolver: Resolver, reader: Reader) -> None:
         self._resolver = resolver
         self._reader = reader
-        self._append_patience = append_patience
+        self._config = resolver.config
 
     def register(self, application: web.Application) -> None:
         application.router.add_route("*", r"/{journal:[\s\S]*}", self._handle)
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        try:
-            if request.path.startswith("/v1/") or request.path == "/debug/metrics":
-                return _refusal(501, f"this broker does not serve {request.path}")
-            if request.method in ("GET", "HEAD"):
-                return await self._get(request)
-            if request.method == "PUT":
-                return await self._put(request)
+        if request.method not in ("GET", "HEAD", "PUT"):
             return _refusal(400, f"unknown method: {request.method}")
-        except InvalidInput as error:
-            return _refusal(400, str(error))
+        security, token = self._config.security, request.headers.get("Authorization")
+        try:
+            with metrics.Call("Append" if request.method == "PUT" else "Read") as call:
+                if request.method == "PUT":
+                    return await self._put(request, security.verify(token, Capability.APPEND), call)
+                return await self._get(request, security.verify(token, Capability.READ), call)
         except GazetteError as error:
-            return _refusal(503 if isinstance(error, Unavailable) else 500, str(error))
+            status = http_status_of(error)
+            challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+            return _refusal(status, str(error), challenge)
 
-    async def _get(self, request: web.Request) -> web.StreamResponse:
-        async with aclosing(self._reader.read(_parse_read(request))) as parts:
+    async def _get(
+        self, request: web.Request, claims: Claims, call: metrics.Call
+    ) -> web.StreamResponse:
+        async with aclosing(self._reader.read(_parse_read(request), claims)) as parts:
             first = await anext(parts, None)
             if not isinstance(first, pb.ReadResponse):
-                raise Unavailable("the journal left this broker; try again")
+                raise Unavailable("the journal left this broker, or the token expired; try again")
             headers = _route_headers(request, first.header.route) | _read_headers(first)
             if first.status != pb.OK:
+                call.status = metrics.status_name(first.status)
                 return _status_refusal(first.status, headers)
             if request.method == "HEAD":
                 return web.Response(status=206, headers=headers)
@@ -77,7 +83,9 @@ class HttpApi:
             await response.write_eof(f"0\r\nX-Close-Error: {text}\r\n\r\n".encode())
         return response
 
-    async def _put(self, request: web.Request) -> web.StreamResponse:
+    async def _put(
+        self, request: web.Request, claims: Claims, call: metrics.Call
+    ) -> web.StreamResponse:
         if request.query:
             raise InvalidInput(f"unknown parameter {next(iter(request.query))!r}; PUT takes none")
         parameters = pb.AppendRequest(journal=_journal_of(request))
@@ -89,8 +97,10 @@ class HttpApi:
             except (HttpProcessingError, web.RequestPayloadError, ConnectionError) as error:
                 raise InvalidInput(f"the body is cut short or malformed: {error}") from error
 
-        body = Body(parameters.journal, receive, self._append_patience)
-        response = await append(self._resolver, parameters, body)
+        config = self._config
+        body = Body(parameters.journal, receive, config.append_patience, config.min_append_rate)
+        response = await append(self._resolver, parameters, body, claims)
+        call.status = metrics.status_name(response.status)
         headers = _route_headers(request, response.header.route)
         if response.status != pb.OK:
             return _status_refusal(response.status, headers, response.store_health_error)

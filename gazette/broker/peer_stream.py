@@ -13,13 +13,15 @@ from gazette.rpc.channels import describe_rpc_error
 
 MAX_QUEUED_BYTES = 4 << 20
 
+Metadata = tuple[tuple[str, str], ...]
 OnResponse = Callable[[pb.ReplicateResponse], None]
 
 
 class PeerStream:
     """Sending only queues, so that a cancelled append cannot leave peers with different halves."""
 
-    def __init__(self, channel: grpc.aio.Channel, name: str) -> None:
+    def __init__(self, channel: grpc.aio.Channel, name: str, metadata: Metadata) -> None:
+        self._metadata = metadata
         self.name = name
         self._channel = channel
         self._outbox: asyncio.Queue[tuple[pb.ReplicateRequest, int] | None] = asyncio.Queue()
@@ -54,7 +56,7 @@ class PeerStream:
 
     async def run(self) -> None:
         """Returns once the peer has answered everything up to finish(); else raises Unavailable."""
-        call = JournalStub(self._channel).Replicate()
+        call = JournalStub(self._channel).Replicate(metadata=self._metadata)
         sending = asyncio.create_task(self._send_all(call))
         try:
             while isinstance(response := await call.read(), pb.ReplicateResponse):

@@ -3,48 +3,84 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
+from gazette.broker import metrics
 from gazette.broker.scheme import JournalView
-from gazette.broker.spool_files import SpoolFile
-from gazette.errors import GazetteError
+from gazette.broker.spool_files import SpoolFile, on_disk_thread
+from gazette.broker.storage import Storage
+from gazette.errors import GazetteError, InvalidInput
+from gazette.fragment import templates
+from gazette.fragment.blobs import StoreRefused
 from gazette.fragment.names import Fragment
-from gazette.fragment.stores import Stores, write_fragment
+from gazette.fragment.stores import write_fragment
+from gazette.protocol import broker_pb2 as pb
 
 log = logging.getLogger(__name__)
 
-UPLOADS_AT_ONCE = 4
-LONGEST_RETRY_SECONDS = 60.0
+LONGEST_RETRY_SECONDS = 10.0
+MAX_BACKLOG_SPOOLS = 4096  # Each holds a file open.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CompletedSpool:
     fragment: Fragment
     file: SpoolFile
     created: int  # The spec's create revision.
+    first_commit_time: float
+    registers: pb.LabelSet
     syncing: asyncio.Future[None] | None
     on_persisted: Callable[[], None]
+    hurried: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Persister:
-    def __init__(self, view: JournalView, stores: Stores, *, spools_survive: bool) -> None:
+    def __init__(self, view: JournalView, storage: Storage, *, spools_survive: bool) -> None:
+        self.spools_survive = spools_survive
+        self.backlog_bytes = 0
         self._view = view
-        self._stores = stores
-        self._spools_survive = spools_survive
-        self._uploaders = ThreadPoolExecutor(UPLOADS_AT_ONCE, "gazette-upload")
+        self._storage = storage
+        self._owed: dict[str, list[CompletedSpool]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._draining = asyncio.Event()
+        self._is_draining = False
 
     def add(self, spool: CompletedSpool, delay: float = 0) -> None:
+        metrics.SPOOLS_COMPLETED.inc()
+        self.backlog_bytes += spool.fragment.length
+        self._owed.setdefault(spool.fragment.journal, []).append(spool)
         task = asyncio.create_task(self._persist(spool, delay))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: self._settle(spool))
+
+    def owed(self, journal: str) -> list[CompletedSpool]:
+        return self._owed.get(journal, [])
+
+    def hurry(self, journal: str) -> None:
+        """End the delays, as the broker that was to upload these may be gone."""
+        for spool in self.owed(journal):
+            spool.hurried.set()
+
+    def overflow(self, spec: pb.JournalSpec, max_bytes: int) -> str:
+        """Why a journal must take no more for now, if its store has failed for too long."""
+        if self.backlog_bytes <= max_bytes and len(self._tasks) <= MAX_BACKLOG_SPOOLS:
+            return ""
+        cause = self._storage.write_error(spec.fragment.stores[0]) if spec.fragment.stores else ""
+        return cause and f"{self.backlog_bytes} bytes are waiting to be persisted: {cause}"
+
+    def samples(self) -> Iterator[metrics.Sample]:
+        yield "gazette_spool_backlog", (), len(self._tasks)
+        yield "gazette_spool_backlog_bytes", (), self.backlog_bytes
+
+    def begin_draining(self) -> None:
+        self._is_draining = True
+        for journal in self._owed:
+            self.hurry(journal)
 
     async def drain(self) -> None:
         """Persist everything now. Waits out a failing store unless the spools survive an exit."""
-        self._draining.set()
+        self.begin_draining()
         while self._tasks:
             await asyncio.gather(*self._tasks)
 
@@ -52,45 +88,79 @@ class Persister:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await asyncio.to_thread(self._uploaders.shutdown)
+
+    def _settle(self, spool: CompletedSpool) -> None:
+        self.backlog_bytes -= spool.fragment.length
+        owed = self._owed[spool.fragment.journal]
+        owed.remove(spool)
+        if not owed:
+            del self._owed[spool.fragment.journal]
 
     async def _persist(self, spool: CompletedSpool, delay: float) -> None:
         # A store that got ahead of the synced record would demand a reset-head after a crash.
         if spool.syncing is not None:
             await asyncio.shield(spool.syncing)
         if delay:
-            await self._pause(delay)
-        retry = 0.1
+            await self._pause(spool, delay)
+        retry, told = 0.1, ""
         while True:
-            is_last_chance = self._draining.is_set()
+            is_last_chance = self._is_draining
+            spool.hurried.clear()
             try:
                 if await self._upload(spool) or is_last_chance:
                     return
+                retry = 3600.0  # Naming a store changes the spec, which hurries us.
             except (GazetteError, OSError) as error:
-                log.warning("cannot persist %s yet: %s", spool.fragment.path, error)
-                if is_last_chance and self._spools_survive:
+                if told != (news := f"{'; the exit waits for it' * is_last_chance}: {error}"):
+                    log.warning("cannot persist %s yet%s", spool.fragment.path, told := news)
+                if is_last_chance and self.spools_survive:
                     return
-            await (asyncio.sleep(1) if is_last_chance else self._pause(retry))
-            retry = min(retry * 2, LONGEST_RETRY_SECONDS)
+                retry = min(retry * 2, LONGEST_RETRY_SECONDS)
+            await (asyncio.sleep(1) if is_last_chance else self._pause(spool, retry))
 
     async def _upload(self, spool: CompletedSpool) -> bool:
         """False if the journal has no store at present."""
-        fragment, file = spool.fragment, spool.file
-        item = self._view.items.get(fragment.journal)
-        run = asyncio.get_running_loop().run_in_executor
+        item = self._view.items.get(spool.fragment.journal)
         # A journal created since under the same name may be reusing these offsets.
         if item is None or item.create_revision != spool.created:
-            log.info("dropping %s, as its journal was deleted", fragment.path)
-        elif stores := item.spec.fragment.stores:
-            store, content = self._stores.get(stores[0]), file.chunks(fragment.length)
-            await run(self._uploaders, write_fragment, store, fragment, content)
+            log.info("dropping %s, as its journal was deleted", spool.fragment.path)
+        elif item.spec.fragment.stores:
+            await self._write(item.spec, spool)
+            metrics.SPOOLS_PERSISTED.inc()
             spool.on_persisted()
         else:
             return False
-        await run(self._uploaders, file.discard)
+        await on_disk_thread(spool.file.discard)
         return True
 
-    async def _pause(self, seconds: float) -> None:
+    async def _write(self, spec: pb.JournalSpec, spool: CompletedSpool) -> None:
+        fragment = spool.fragment._replace(postfix=_postfix(spec, spool))
+        urls = spec.fragment.stores if self._is_draining else spec.fragment.stores[:1]
+        for url in urls:
+            try:
+                return await self._storage.call(
+                    "write",
+                    url,
+                    lambda store: write_fragment(
+                        store, fragment, spool.file.chunks(fragment.length)
+                    ),
+                )
+            except StoreRefused:
+                # Waiting does not cure a refusal, so an exiting broker tries the next store.
+                if url == urls[-1]:
+                    raise
+
+    async def _pause(self, spool: CompletedSpool, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._draining.wait()
+            async with asyncio.timeout(0 if self._is_draining else seconds):
+                await spool.hurried.wait()
+
+
+def _postfix(spec: pb.JournalSpec, spool: CompletedSpool) -> str:
+    if not spec.fragment.path_postfix_template:
+        return ""
+    try:
+        return templates.postfix_for(spec, spool.fragment, spool.first_commit_time, spool.registers)
+    except InvalidInput as error:  # The bytes matter more than their folder.
+        log.warning("persisting %s without a path postfix: %s", spool.fragment.path, error)
+        return ""

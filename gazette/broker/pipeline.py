@@ -2,10 +2,13 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from gazette.broker import rules
+from gazette.broker.access import peer_metadata
+from gazette.broker.config import BrokerConfig
 from gazette.broker.peer_stream import PeerStream
 from gazette.broker.replica import Replica
 from gazette.broker.spool import Content
@@ -14,8 +17,8 @@ from gazette.fragment.names import Fragment
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.routes import routes_equivalent
 from gazette.rpc.channels import ChannelPool
+from gazette.rpc.tokens import Capability
 
-PEER_PATIENCE_SECONDS = 30.0
 FINISH_SECONDS = 2.0
 SYNCHRONISING_ROUNDS = 5
 PEER_CHUNK_SIZE = 1 << 20  # Well inside any broker's limit on a message.
@@ -42,15 +45,19 @@ class Barrier:
 class Pipeline:
     """One append at a time sends; any number may be waiting for their acknowledgements."""
 
-    def __init__(self, replica: Replica, header: pb.Header, channels: ChannelPool) -> None:
+    def __init__(
+        self, replica: Replica, header: pb.Header, channels: ChannelPool, config: BrokerConfig
+    ) -> None:
         replica.claim(self)
         replica.persist_delay = 0
         self.route = header.route
         self._replica = replica
         self._spool = replica.spool
         self._header = header
+        self._patience = config.peer_patience
+        token = peer_metadata(config.security, Capability.REPLICATE, replica.journal)
         self._peers = [
-            (member, PeerStream(channels.get(endpoint), f"{member.suffix} ({endpoint})"))
+            (member, PeerStream(channels.get(endpoint), f"{member.suffix} ({endpoint})", token))
             for member, endpoint in zip(self.route.members, self.route.endpoints, strict=True)
             if member != header.process_id
         ]
@@ -80,10 +87,10 @@ class Pipeline:
         for _, peer in self._peers:
             peer.send(_request(proposal, self._spool.registers))
 
-    async def send(self, content: Content) -> None:
-        self._check_open()
+    async def send(self, content: Content, also: Callable[[Content], None] | None) -> None:
         delta = self._spool.pending
-        self._spool.add(content, delta)
+        await self._replica.add(self, content, delta, also)
+        self.check_open()
         for start in range(0, len(content) if self._peers else 0, PEER_CHUNK_SIZE):
             piece = bytes(content[start : start + PEER_CHUNK_SIZE])
             request = pb.ReplicateRequest(content=piece, content_delta=delta + start)
@@ -154,6 +161,8 @@ class Pipeline:
         self._apply(proposal, registers)
         barrier = Barrier(proposal.end, len(self._peers) + 1, asyncio.Event(), mismatches)
         self._barriers.append(barrier)
+        if not self._peers:
+            self._replica.confirm(proposal.end)
         for member, peer in self._peers:
             request = _request(proposal, registers, acknowledge=True)
             if opens:
@@ -168,7 +177,7 @@ class Pipeline:
         return barrier
 
     def _apply(self, proposal: Fragment, registers: pb.LabelSet) -> None:
-        self._check_open()
+        self.check_open()
         if not self._spool.propose(proposal, registers):
             raise InvariantError(f"the primary's {self._spool.fragment} refused {proposal}")
 
@@ -186,6 +195,8 @@ class Pipeline:
             ):
                 self.abort(StaleRoute(theirs.etcd.revision))
             raise Unavailable(f"broker {peer.name} answered {pb.Status.Name(response.status)}")
+        reached = barrier.end if response.status == pb.OK else response.fragment.end
+        self._replica.confirm(min(reached, barrier.end))
         self._count(barrier)
 
     def _count(self, barrier: Barrier) -> None:
@@ -208,9 +219,9 @@ class Pipeline:
             names = " or ".join(peer.name for _, peer in self._peers)
             self.abort(Unavailable(f"journal {self._replica.journal}: broker {names} is stalled"))
 
-        return asyncio.get_running_loop().call_later(PEER_PATIENCE_SECONDS, give_up)
+        return asyncio.get_running_loop().call_later(self._patience, give_up)
 
-    def _check_open(self) -> None:
+    def check_open(self) -> None:
         if not self.is_open:
             raise self._error
 

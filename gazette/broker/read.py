@@ -7,18 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from typing import NamedTuple
 
-from gazette.broker import proxy, rules
+from gazette.broker import metrics, proxy, rules
+from gazette.broker.access import until_expiry
 from gazette.broker.replica import Replica
 from gazette.broker.resolver import Resolution, Resolver
-from gazette.broker.spool_files import SpoolFile
+from gazette.broker.spool_files import INLINE_BYTES, SpoolFile, on_disk_thread
+from gazette.broker.storage import Storage
 from gazette.errors import DataError, Unavailable
 from gazette.fragment.codecs import CHUNK_SIZE
 from gazette.fragment.names import Fragment
-from gazette.fragment.stores import Stores, read_fragment
+from gazette.fragment.stores import read_fragment
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.durations import to_seconds
+from gazette.rpc.tokens import Claims
 
-INLINE_READ_BYTES = 128 << 10  # From a spool's tail, this costs less than a hop to a thread.
 READ_URL_SECONDS = 60.0
 DEFAULT_PAGE = 1000
 
@@ -29,17 +31,24 @@ class Chunk(NamedTuple):
 
 
 class Reader:
-    def __init__(self, resolver: Resolver, stores: Stores) -> None:
+    def __init__(self, resolver: Resolver, storage: Storage) -> None:
         self._resolver = resolver
-        self._stores = stores
+        self._storage = storage
         self._threads = ThreadPoolExecutor(8, "gazette-read")
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    async def read(self, request: pb.ReadRequest) -> AsyncGenerator[pb.ReadResponse | Chunk, None]:
+    def read(
+        self, request: pb.ReadRequest, claims: Claims
+    ) -> AsyncGenerator[pb.ReadResponse | Chunk, None]:
         """Yield metadata and then that fragment's content, over and over."""
-        found = await self._resolver.resolve(request, request.min_etcd_revision)
+        return until_expiry(claims, self._read(request, claims))
+
+    async def _read(
+        self, request: pb.ReadRequest, claims: Claims
+    ) -> AsyncGenerator[pb.ReadResponse | Chunk, None]:
+        found = await self._resolver.resolve(request, claims, request.min_etcd_revision)
         if status := _refusal(found, request.do_not_proxy):
             yield pb.ReadResponse(status=status, header=found.header)
         elif found.local is None:
@@ -52,8 +61,10 @@ class Reader:
                 async for part in parts:
                     yield part
 
-    async def list_fragments(self, request: pb.FragmentsRequest) -> pb.FragmentsResponse:
-        found = await self._resolver.resolve(request)
+    async def list_fragments(
+        self, request: pb.FragmentsRequest, claims: Claims
+    ) -> pb.FragmentsResponse:
+        found = await self._resolver.resolve(request, claims)
         if status := _refusal(found, request.do_not_proxy):
             return pb.FragmentsResponse(status=status, header=found.header)
         if found.local is None:
@@ -62,14 +73,16 @@ class Reader:
         await replica.first_listing()
         _check_listed(replica)
         response = pb.FragmentsResponse(header=found.header)
-        seconds = to_seconds(request.signatureTTL)
+        page: list[Fragment] = []
         for fragment in replica.index.fragments.beginning_from(request.next_page_token):
-            if len(response.fragments) == (request.page_limit or DEFAULT_PAGE):
+            if len(page) == (request.page_limit or DEFAULT_PAGE):
                 response.next_page_token = fragment.begin
                 break
             if _is_in_period(fragment, request.begin_mod_time, request.end_mod_time):
-                url = self._url(fragment, seconds) if seconds else ""
-                response.fragments.add(spec=fragment.to_proto(), signed_url=url)
+                page.append(fragment)
+        urls = await self._urls(page, to_seconds(request.signatureTTL))
+        for fragment, url in zip(page, urls, strict=True):
+            response.fragments.add(spec=fragment.to_proto(), signed_url=url)
         return response
 
     async def _read_here(
@@ -92,8 +105,10 @@ class Reader:
                 yield pb.ReadResponse(status=status, header=header, offset=offset, write_head=head)
                 return
             end = min(fragment.end, limit)
+            url = ""
             if fragment.store:
                 chunks = self._from_store(replica, fragment, offset, end)
+                (url,) = await self._urls([fragment], READ_URL_SECONDS)
             else:
                 chunks = self._from_spool(replica.index.file_of(fragment), fragment, offset, end)
             yield pb.ReadResponse(
@@ -101,7 +116,7 @@ class Reader:
                 offset=offset,
                 write_head=replica.write_head,
                 fragment=fragment.to_proto(),
-                fragment_url=self._url(fragment, READ_URL_SECONDS),
+                fragment_url=url,
             )
             if (
                 request.metadata_only
@@ -111,6 +126,7 @@ class Reader:
                 return
             async with aclosing(chunks):
                 async for chunk in chunks:
+                    metrics.READ_BYTES.inc(len(chunk.content))
                     yield chunk
             if end == limit:
                 return
@@ -119,18 +135,17 @@ class Reader:
     async def _from_spool(
         self, file: SpoolFile, fragment: Fragment, begin: int, end: int
     ) -> AsyncGenerator[Chunk, None]:
-        run = asyncio.get_running_loop().run_in_executor
         for offset in range(begin, end, CHUNK_SIZE):
             position, size = offset - fragment.begin, min(CHUNK_SIZE, end - offset)
-            if size <= INLINE_READ_BYTES:
+            if size <= INLINE_BYTES:
                 yield Chunk(offset, file.read(position, size))
             else:
-                yield Chunk(offset, await run(self._threads, file.read, position, size))
+                yield Chunk(offset, await on_disk_thread(file.read, position, size))
 
     async def _from_store(
         self, replica: Replica, fragment: Fragment, offset: int, end: int
     ) -> AsyncGenerator[Chunk, None]:
-        chunks = read_fragment(self._stores.get(fragment.store), fragment, offset)
+        chunks = read_fragment(self._storage.open(fragment.store), fragment, offset)
         decoding = self._threads.submit(next, chunks, b"")
         try:
             while offset < end:
@@ -145,10 +160,15 @@ class Reader:
         finally:
             decoding.add_done_callback(lambda _: chunks.close())
 
-    def _url(self, fragment: Fragment, seconds: float) -> str:
-        if not fragment.store:
-            return ""
-        return self._stores.get(fragment.store).signed_url(fragment.path, seconds)
+    async def _urls(self, fragments: list[Fragment], seconds: float) -> list[str]:
+        def sign(fragment: Fragment) -> str:
+            return fragment.store and self._storage.open(fragment.store).signed_url(
+                fragment.path, seconds
+            )
+
+        if not seconds:
+            return [""] * len(fragments)
+        return await self._storage.run(lambda: [sign(fragment) for fragment in fragments])
 
 
 def _refusal(found: Resolution, do_not_proxy: bool) -> pb.Status.ValueType:

@@ -1,16 +1,23 @@
 """One broker's copy of one journal: its spool, its index, and who may write to them."""
 
 import asyncio
+import logging
 import time
 from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
+from gazette.broker import metrics
+from gazette.broker.confirmation import Confirmations
 from gazette.broker.persister import CompletedSpool, Persister
 from gazette.broker.spool import Content, Spool
-from gazette.broker.spool_files import SpoolFile, SpoolFiles
+from gazette.broker.spool_files import INLINE_BYTES, SpoolFile, SpoolFiles, on_disk_thread
 from gazette.errors import Unavailable
 from gazette.fragment.index import Index
 from gazette.fragment.names import Fragment
 from gazette.protocol import broker_pb2 as pb
+
+log = logging.getLogger(__name__)
 
 # Local fragments each hold a file open until a listing shows them persisted.
 LOCAL_FRAGMENTS_BEFORE_LISTING = 16
@@ -27,18 +34,26 @@ class Replica:
         self.index: Index[SpoolFile] = Index()
         self.is_listed = False  # Whether the index has ever held a full listing of the stores.
         self.listing_error = ""  # Of the latest listing.
+        self.listings_begun = self.listings_ended = 0
         self.listing_wanted = asyncio.Event()
         self.pulse_wanted = asyncio.Event()
         self.is_closed = False
-        self._persister = persister
+        self.persister = persister
         self._writer: object = None
         self._unrevealed: deque[tuple[Fragment, SpoolFile]] = deque()
         self._revealed_end = files.end
+        self._counted_length = 0
         self._changed = asyncio.Event()
+        self._confirmations: Confirmations[CompletedSpool] = Confirmations(files.end)
+        self._writing: asyncio.Future[None] | None = None
+        # What an earlier replica here still owes the store: its offsets are taken.
+        for owed in persister.owed(journal):
+            if owed.created == created:
+                self.index.add_local(owed.fragment, owed.file)
         while files.unpersisted:
             fragment, file = files.unpersisted.pop(0)
             self.index.add_local(fragment, file)
-            self._persist(fragment, file)
+            self._complete(fragment, file)
 
     @property
     def write_head(self) -> int:
@@ -67,6 +82,40 @@ class Replica:
     def is_held_by(self, writer: object) -> bool:
         return self._writer is writer
 
+    async def add(
+        self, writer: object, content: Content, delta: int, also: Callable[[Content], None] | None
+    ) -> None:
+        """Spool content, unless the writer loses its claim. `also` gets it too, on any thread."""
+        # A write that its append abandoned must land before another goes to the same place.
+        while self._writing and not self._writing.done():
+            await asyncio.wait([self._writing])
+        if not self.is_held_by(writer):
+            return
+        if len(content) <= INLINE_BYTES:
+            self.spool.add(content, delta)
+            return also(content) if also else None
+        (position, digest), file = self.spool.reserve(delta), self.files.current()
+
+        def write() -> None:
+            file.write(position, content)
+            digest.update(content)
+            if also:
+                also(content)
+
+        self._writing = on_disk_thread(write)
+        await asyncio.shield(self._writing)
+        if self.is_held_by(writer):
+            self.spool.added(len(content), digest)
+
+    def pending_content(self) -> Iterator[bytes]:
+        """The iterator blocks, and is valid until the next add()."""
+        begin = self.spool.fragment.length
+        return self.files.current().chunks(begin + self.spool.pending, begin)
+
+    def confirm(self, end: int) -> None:
+        """Another replica has reached this offset, or there is no other."""
+        self._persist(self._confirmations.confirm(end))
+
     def reveal(self, end: int) -> None:
         """Show readers what is committed below an offset."""
         while self._unrevealed and self._unrevealed[0][0].end <= end:
@@ -87,32 +136,62 @@ class Replica:
         while not (self.is_listed or self.listing_error or self.is_closed):
             await self.next_change()
 
+    async def fresh_listing(self) -> None:
+        """Wait for one that begins after now to succeed or fail."""
+        wanted = self.listings_begun + 1
+        self.listing_wanted.set()
+        while self.listings_ended < wanted and not self.is_closed:
+            await self.next_change()
+
     def close(self) -> None:
         """End reads and writes, and hand the spool to the persister."""
         if not self.is_closed:
             self.is_closed, self._writer, self.persist_delay = True, None, 0
             self.notify()
             self.spool.complete()
+            self._persist(self._confirmations.give_up())
+            self.persister.hurry(self.journal)
+            if doubted := self._confirmations.doubted_bytes:
+                log.warning(
+                    "journal %s: not persisting %d bytes that no peer acknowledged",
+                    self.journal,
+                    doubted,
+                )
 
     def write(self, position: int, content: Content) -> None:
         self.files.current().write(position, content)
 
     def committed(self, fragment: Fragment, registers: pb.LabelSet) -> None:
         self.first_commit_time = self.first_commit_time or time.time()
+        self._confirmations.committed(fragment)
         self._unrevealed.append((fragment, self.files.current()))
         self.files.record(fragment, registers)
+        metrics.COMMITS.inc()
+        metrics.COMMIT_BYTES.inc(fragment.length - self._counted_length)
+        self._counted_length = fragment.length
 
     def rolled(self, completed: Fragment, opened: Fragment, registers: pb.LabelSet) -> None:
         file = self.files.advance() if completed.length else None
         self.files.record(opened, registers)
-        self.first_commit_time = 0.0
         if file is not None:
-            self._persist(completed, file)
+            self._complete(completed, file)
+        self.first_commit_time, self._counted_length = 0.0, 0
 
-    def _persist(self, fragment: Fragment, file: SpoolFile) -> None:
-        syncing = self.files.syncing()
-        spool = CompletedSpool(fragment, file, self.created, syncing, self._on_persisted)
-        self._persister.add(spool, self.persist_delay)
+    def _complete(self, fragment: Fragment, file: SpoolFile) -> None:
+        spool = CompletedSpool(
+            fragment,
+            file,
+            self.created,
+            self.first_commit_time or time.time(),
+            self.spool.registers,
+            self.files.syncing(),
+            self._on_persisted,
+        )
+        self._persist(self._confirmations.completed(fragment, spool))
+
+    def _persist(self, confirmed: list[tuple[Fragment, CompletedSpool]]) -> None:
+        for fragment, spool in confirmed:
+            self.persister.add(replace(spool, fragment=fragment), self.persist_delay)
 
     def _on_persisted(self) -> None:
         if self.index.local_count > LOCAL_FRAGMENTS_BEFORE_LISTING:

@@ -9,6 +9,7 @@ from gazette.fragment.names import Fragment
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.routes import routes_equivalent
 from gazette.protocol.validation import validate
+from gazette.rpc.tokens import Claims
 
 # The primary uploads at once, which normally spares its peers the work.
 PEER_PERSIST_DELAY_SECONDS = 120.0
@@ -16,6 +17,7 @@ PEER_PERSIST_DELAY_SECONDS = 120.0
 
 async def follow(
     resolver: Resolver,
+    claims: Claims,
     receive: Callable[[], Awaitable[pb.ReplicateRequest | None]],
     send: Callable[[pb.ReplicateResponse], Awaitable[None]],
 ) -> None:
@@ -25,7 +27,7 @@ async def follow(
     if not (request.HasField("header") and request.HasField("proposal")):
         raise InvalidInput("a Replicate stream must open with a header and a proposal")
     await resolver.accept(request.header)
-    found = resolver.look_up(request.proposal.journal)
+    found = resolver.look_up(request.proposal.journal, claims)
     if found.local is None:
         status = found.status or pb.NOT_JOURNAL_BROKER
         return await send(pb.ReplicateResponse(status=status, header=found.header))
@@ -38,7 +40,9 @@ async def follow(
         while request is not None:
             if not replica.is_held_by(stream):
                 raise Unavailable(f"journal {replica.journal} has changed its route")
-            if response := _apply(replica, request):
+            if not request.HasField("proposal"):
+                await replica.add(stream, request.content, request.content_delta, None)
+            elif response := _apply(replica, request):
                 if request.HasField("header"):
                     response.header.CopyFrom(found.header)
                 await send(response)
@@ -51,14 +55,13 @@ async def follow(
 
 def _apply(replica: Replica, request: pb.ReplicateRequest) -> pb.ReplicateResponse | None:
     spool = replica.spool
-    if not request.HasField("proposal"):
-        spool.add(request.content, request.content_delta)
-        return None
     proposal = Fragment.from_proto(request.proposal)
     # An acknowledged roll is a synchronisation, and then the primary may lack our bytes.
     replica.persist_delay = 0 if request.acknowledge else PEER_PERSIST_DELAY_SECONDS
     matches = spool.propose(proposal, request.registers)
-    replica.reveal(spool.fragment.end)
+    # As a former primary we may be ahead of the new one, with bytes that nobody else knows of.
+    replica.confirm(shared := min(proposal.end, spool.fragment.end))
+    replica.reveal(shared)
     if matches:
         return pb.ReplicateResponse() if request.acknowledge else None
     if not request.acknowledge:

@@ -2,9 +2,13 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gazette.allocator.membership import Membership
+from gazette.broker.access import UNRESTRICTED, may_reach
+from gazette.broker.admission import Attempts, RateLimit
+from gazette.broker.config import BrokerConfig
 from gazette.broker.pipeline import Pipeline
 from gazette.broker.replica import Replica
 from gazette.broker.scheme import JournalView
@@ -13,6 +17,7 @@ from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.routes import empty_route
 from gazette.protocol.validation import strip_meta
 from gazette.rpc.channels import ChannelPool
+from gazette.rpc.tokens import Claims
 
 ASSIGNMENT_PATIENCE_SECONDS = 3.0  # A journal is often used the moment that it is created.
 REVISION_PATIENCE_SECONDS = 10.0
@@ -23,6 +28,8 @@ class LocalJournal:
     replica: Replica
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # Appends take turns to send.
     pipeline: Pipeline | None = None
+    rate_limit: RateLimit = field(default_factory=RateLimit)
+    attempts: Attempts = field(default_factory=Attempts)
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,7 @@ class Resolution:
     is_primary: bool = False
     is_consistent: bool = False
     wanted_replicas: int = 0
+    revisions: tuple[tuple[str, int], ...] = ()  # The keys of the spec and its assignments.
 
 
 class Resolver:
@@ -44,15 +52,34 @@ class Resolver:
         view: JournalView,
         membership: Membership[pb.JournalSpec, pb.Route],
         identity: pb.ProcessSpec.ID,
-        channels: ChannelPool,
+        config: BrokerConfig,
     ) -> None:
         self.view = view
         self.identity = identity
-        self.channels = channels
+        self.config = config
+        self.channels = ChannelPool(config.security)
+        # Told when members change, and when this broker stops: streams that should end then.
+        self.listeners: set[Callable[[], None]] = set()
+        self.is_stopping = False
         self.local_journals: dict[str, LocalJournal] = {}
         self._membership = membership
         self._cache: dict[str, Resolution] = {}
         self._cached_assignments: object = None
+        self._known_members: set[tuple[str, str]] = set()
+        view.observe(self._on_change)
+
+    def begin_stopping(self) -> None:
+        self.is_stopping = True
+        self._tell_listeners()
+
+    def _on_change(self, journals: set[str]) -> None:
+        if self._known_members != self.view.members.keys():
+            self._known_members = set(self.view.members)
+            self._tell_listeners()
+
+    def _tell_listeners(self) -> None:
+        for listener in list(self.listeners):
+            listener()
 
     def header(self, route: pb.Route | None = None) -> pb.Header:
         route = empty_route() if route is None else route
@@ -61,6 +88,7 @@ class Resolver:
     async def resolve(
         self,
         request: pb.AppendRequest | pb.ReadRequest | pb.FragmentsRequest,
+        claims: Claims,
         min_revision: int = 0,
     ) -> Resolution:
         if request.HasField("header"):
@@ -68,10 +96,10 @@ class Resolver:
         if min_revision:
             await self.reach(min_revision)
         journal = strip_meta(request.journal)
-        if _is_unassigned(found := self.look_up(journal)):
+        if _is_unassigned(found := self.look_up(journal, claims)):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(ASSIGNMENT_PATIENCE_SECONDS):
-                    while _is_unassigned(found := self.look_up(journal)):
+                    while _is_unassigned(found := self.look_up(journal, claims)):
                         await self.view.next_change()
         return found
 
@@ -98,7 +126,14 @@ class Resolver:
                 f"and {revision} is slow to arrive"
             ) from None
 
-    def look_up(self, journal: str) -> Resolution:
+    def look_up(self, journal: str, claims: Claims = UNRESTRICTED) -> Resolution:
+        """A journal outside the caller's claims looks absent."""
+        found = self._look_up(journal)
+        if found.status == pb.JOURNAL_NOT_FOUND or may_reach(claims, found.spec):
+            return found
+        return Resolution(self.header(), pb.JOURNAL_NOT_FOUND)
+
+    def _look_up(self, journal: str) -> Resolution:
         # The mapping is another object after each change of the view, and once the lease is lost.
         assigned = self._membership.local_assignments()
         if assigned is not self._cached_assignments:
@@ -121,6 +156,10 @@ class Resolver:
             is_primary=local is not None and assigned[journal].slot == 0,
             is_consistent=local is not None and scheme.is_consistent(assignments[0], assignments),
             wanted_replicas=scheme.replication(item.spec),
+            revisions=(
+                (item.key, item.mod_revision),
+                *((a.key, a.mod_revision) for a in assignments),
+            ),
         )
         return found
 

@@ -8,6 +8,7 @@ from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import labels, selectors
 
 MAX_REGISTERS_SIZE = 16 << 10
+DEFAULT_IDLE_SECONDS = 24 * 3600  # Before a journal without a flush interval counts as flushed.
 
 
 def is_writable(spec: pb.JournalSpec) -> bool:
@@ -76,6 +77,25 @@ def is_roll_due(
         return True
     interval = spec.flush_interval.seconds
     return bool(interval) and first_commit_time // interval != now // interval
+
+
+def suspension(
+    spec: pb.JournalSpec,
+    spool: Fragment,
+    last: Fragment | None,
+    *,
+    is_listed: bool,
+    is_forced: bool,
+    now: float,
+) -> "pb.JournalSpec.Suspend.Level.ValueType":
+    """How far a journal may be suspended, given the last fragment of its index."""
+    if last is None and not spool.length and is_listed:
+        return pb.JournalSpec.Suspend.FULL
+    age = spec.fragment.flush_interval.seconds or DEFAULT_IDLE_SECONDS
+    is_flushed = last and last.store and not spool.length and now - last.mod_time >= age
+    return (
+        pb.JournalSpec.Suspend.PARTIAL if is_forced or is_flushed else pb.JournalSpec.Suspend.NONE
+    )
 
 
 def reconcile(

@@ -1,37 +1,55 @@
 """A broker, put together: how it starts, and in what order it stops."""
 
 import asyncio
+import logging
+import time
+from collections.abc import Iterator
 from contextlib import AsyncExitStack
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from gazette.allocator.membership import Membership
 from gazette.allocator.view import ClusterView
+from gazette.broker import metrics
 from gazette.broker.config import BrokerConfig
 from gazette.broker.grpc_api import GrpcApi
 from gazette.broker.hosting import Hosting
 from gazette.broker.http_api import HttpApi
+from gazette.broker.json_api import JsonApi
 from gazette.broker.persister import Persister
 from gazette.broker.read import Reader
 from gazette.broker.resolver import Resolver
 from gazette.broker.scheme import JournalScheme
 from gazette.broker.spool_folder import SpoolFolder
-from gazette.errors import InvalidInput
+from gazette.broker.storage import Storage
+from gazette.errors import InvalidInput, Unavailable
 from gazette.etcd.client import EtcdClient
-from gazette.fragment.stores import Stores
 from gazette.protocol import broker_pb2 as pb
-from gazette.rpc.channels import ChannelPool
+from gazette.protocol.validation import validate
 from gazette.rpc.server import Server
 
 __all__ = ["Broker", "BrokerConfig"]
+
+log = logging.getLogger(__name__)
 
 
 class Broker:
     """Binds its port at once. Build it on the loop that will run it."""
 
     def __init__(self, config: BrokerConfig) -> None:
-        if config.spool_folder and config.max_replication != 1:
-            raise InvalidInput("only a broker that caps replication at 1 may keep a spool folder")
         self._config = config
-        self._server = Server(config.host, config.port, security=config.security)
+        self._storage = Storage(config.file_root, file_only=config.file_only)
+        _check(config, self._storage)
+        self._server = Server(
+            config.host,
+            config.port,
+            security=config.security,
+            max_message_size=config.max_message_size,
+        )
+        self._servers = [self._server]
+        if config.debug_port is not None:
+            self._servers.append(Server(config.host, config.debug_port, security=config.security))
         self.endpoint = self._server.endpoint
         self.port = self._server.port
         self.ready = asyncio.Event()
@@ -46,14 +64,15 @@ class Broker:
             config.lease,
             keeper_process=config.keeper_process,
         )
-        channels = ChannelPool(config.security)
-        self._resolver = Resolver(self._view, self._membership, identity, channels)
-        self._stores = Stores(config.file_root)
+        self._resolver = Resolver(self._view, self._membership, identity, config)
         self._folder = SpoolFolder(config.spool_folder) if config.spool_folder else None
-        self._persister = Persister(self._view, self._stores, spools_survive=bool(self._folder))
-        self._reader = Reader(self._resolver, self._stores)
-        GrpcApi(self._resolver, self._reader, self._stores, config).register(self._server.grpc)
-        HttpApi(self._resolver, self._reader, config.append_patience).register(self._server.http)
+        self._persister = Persister(self._view, self._storage, spools_survive=bool(self._folder))
+        self._reader = Reader(self._resolver, self._storage)
+        GrpcApi(self._resolver, self._reader, self._storage).register(self._server.grpc)
+        JsonApi(self._resolver, self._reader).register(self._server.http)
+        HttpApi(self._resolver, self._reader).register(self._server.http)
+        if config.debug_private:
+            self._server.http.middlewares.append(_hide_debug)
 
     async def run(self, stop: asyncio.Event) -> None:
         """Serve until `stop`, then hand over and persist. Cancelling it does neither."""
@@ -62,32 +81,52 @@ class Broker:
                 stack.push_async_callback(self._folder.close)
             stack.push_async_callback(self._etcd.close)
             stack.push_async_callback(self._resolver.channels.close)
+            stack.callback(self._storage.close)
             stack.push_async_callback(self._persister.close)
             stack.callback(self._reader.close)
-            stack.push_async_callback(self._server.stop, 0)
-            await self._view.load()
+            for server in self._servers:
+                stack.push_async_callback(server.stop, 0)
+            await self._load_view(stop)
+            metrics.state_sources.add(self._samples)
+            stack.callback(metrics.state_sources.discard, self._samples)
             try:
                 async with asyncio.TaskGroup() as tasks:
                     await self._serve(tasks, stop)
             except ExceptionGroup as failures:
                 raise failures.exceptions[0] from None
 
+    async def _load_view(self, stop: asyncio.Event) -> None:
+        """etcd may be starting beside us, so it gets as long as it would in an outage."""
+        deadline = time.monotonic() + self._config.lease
+        while True:
+            try:
+                return await self._view.load()
+            except Unavailable as error:
+                if stop.is_set() or time.monotonic() > deadline:
+                    raise
+                log.warning("waiting for etcd: %s", error)
+                await asyncio.sleep(1)
+
     async def _serve(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
         hosting = Hosting(
-            self._resolver, self._membership, self._stores, self._persister, self._folder, tasks
+            self._resolver, self._membership, self._storage, self._persister, self._folder, tasks
         )
         try:
             await hosting.resume()
-            await self._server.start()
+            for server in self._servers:
+                await server.start()
             member = tasks.create_task(self._membership.run())
             background = [tasks.create_task(self._view.watch()), tasks.create_task(self._greet())]
             if self._folder:
                 background.append(tasks.create_task(self._folder.watch()))
 
             await stop.wait()
-            self._server.set_ready(False)
+            for server in self._servers:
+                server.set_ready(False)
             self._membership.exit()
             await asyncio.wait([member])
+            self._resolver.begin_stopping()
+            self._persister.begin_draining()
             await hosting.close()
             await self._server.stop(self._config.drain_seconds)
             await self._persister.drain()
@@ -98,5 +137,44 @@ class Broker:
 
     async def _greet(self) -> None:
         await self._membership.joined()
-        self._server.set_ready()
+        for server in self._servers:
+            server.set_ready()
         self.ready.set()
+
+    def _samples(self) -> Iterator[metrics.Sample]:
+        view, assigned = self._view, self._membership.local_assignments()
+        wanted = sum(view.scheme.replication(item.spec) for item in view.items.values())
+        yield "gazette_allocator_items", (), len(view.items)
+        yield "gazette_allocator_members", (), len(view.members)
+        yield "gazette_allocator_desired_replication_slots", (), wanted
+        led = [journal for journal, assignment in assigned.items() if not assignment.slot]
+        yield "gazette_broker_assignments", ("primary",), len(led)
+        yield "gazette_broker_assignments", ("replica",), len(assigned) - len(led)
+        # Metrics need no token, so with keys they name no journal.
+        for journal in () if self._config.security.auth_keys else led:
+            if local := self._resolver.local_journals.get(journal):
+                yield "gazette_write_head", (journal,), local.replica.write_head
+        yield from self._persister.samples()
+        stores = {url for item in view.items.values() for url in item.spec.fragment.stores}
+        yield from self._storage.samples(stores)
+
+
+def _check(config: BrokerConfig, storage: Storage) -> None:
+    if config.spool_folder and config.max_replication != 1:
+        raise InvalidInput("only a broker that caps replication at 1 may keep a spool folder")
+    try:
+        # Other brokers would ignore a member with such a name, and it would never join.
+        identity = pb.ProcessSpec.ID(zone=config.zone, suffix=config.id)
+        validate(pb.BrokerSpec(process_spec=pb.ProcessSpec(id=identity, endpoint="http://any")))
+    except InvalidInput as error:
+        raise InvalidInput(f"the broker's zone or id (suffix) is not valid: {error}") from None
+    for url in config.default_stores:
+        validate(pb.FragmentStoreHealthRequest(fragment_store=url))
+        storage.open(url)
+
+
+@web.middleware
+async def _hide_debug(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if request.path in ("/debug/ready", "/debug/metrics"):
+        return web.Response(status=404, text="this broker serves /debug on another port\n")
+    return await handler(request)

@@ -1,11 +1,14 @@
 """One replica's open fragment, and the rules by which it grows, rolls back and rolls over."""
 
 import hashlib
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from gazette.errors import InvalidInput
 from gazette.fragment.names import Fragment
 from gazette.protocol import broker_pb2 as pb
+
+if TYPE_CHECKING:
+    from hashlib import _Hash
 
 Content = bytes | memoryview
 
@@ -40,14 +43,24 @@ class Spool:
         self._hash = self._committed_hash.copy()
 
     def add(self, content: Content, delta: int) -> None:
+        position, digest = self.reserve(delta)
+        self._sink.write(position, content)
+        digest.update(content)
+        self.added(len(content), digest)
+
+    def reserve(self, delta: int) -> tuple[int, "_Hash"]:
+        """Where the next content goes, and a hash to update with it. Changes nothing."""
         if delta != self.pending:
             raise InvalidInput(
                 f"journal {self.fragment.journal}: content belongs {delta} bytes past the "
                 f"committed end, but {self.pending} are pending"
             )
-        self._sink.write(self.fragment.length + delta, content)
-        self._hash.update(content)
-        self.pending += len(content)
+        return self.fragment.length + delta, self._hash.copy()
+
+    def added(self, size: int, digest: "_Hash") -> None:
+        """Take content that was written as reserve() said, with no other change since."""
+        self._hash = digest
+        self.pending += size
 
     def extended(self) -> Fragment:
         """The proposal that commits the pending bytes."""

@@ -4,15 +4,23 @@ import asyncio
 import os
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from gazette.broker.spool import Content
 from gazette.errors import DataError
 from gazette.fragment.codecs import CHUNK_SIZE
 from gazette.fragment.names import Fragment
 from gazette.protocol import broker_pb2 as pb
+
+INLINE_BYTES = 128 << 10  # Reading or writing this much costs less than a hop to a thread.
+
+_Result = TypeVar("_Result")
+# Apart from the threads that call blob stores, which an outage can occupy.
+_DISK_THREADS = ThreadPoolExecutor(8, "gazette-disk")
 
 
 class SpoolFile:
@@ -32,9 +40,9 @@ class SpoolFile:
             raise DataError(f"a spool file ends before its byte {position + size}")
         return content
 
-    def chunks(self, length: int) -> Iterator[bytes]:
-        for position in range(0, length, CHUNK_SIZE):
-            yield self.read(position, min(CHUNK_SIZE, length - position))
+    def chunks(self, end: int, begin: int = 0) -> Iterator[bytes]:
+        for position in range(begin, end, CHUNK_SIZE):
+            yield self.read(position, min(CHUNK_SIZE, end - position))
 
     def discard(self) -> None:
         """The content need not outlive this process any more."""
@@ -51,9 +59,7 @@ class SpoolFiles:
 
     def current(self) -> SpoolFile:
         if self._open is None:
-            descriptor, name = tempfile.mkstemp(prefix="gazette-spool-")
-            self._open = SpoolFile(descriptor)
-            Path(name).unlink()
+            self._open = scratch_file()
         return self._open
 
     def advance(self) -> SpoolFile:
@@ -70,6 +76,17 @@ class SpoolFiles:
 
     def discard(self) -> None:
         """The journal was deleted."""
+
+
+def scratch_file() -> SpoolFile:
+    descriptor, name = tempfile.mkstemp(prefix="gazette-spool-")
+    file = SpoolFile(descriptor)
+    Path(name).unlink()
+    return file
+
+
+def on_disk_thread(work: Callable[..., _Result], *arguments: object) -> asyncio.Future[_Result]:
+    return asyncio.get_running_loop().run_in_executor(_DISK_THREADS, work, *arguments)
 
 
 def write_all(descriptor: int, position: int, content: Content) -> None:

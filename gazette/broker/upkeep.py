@@ -3,35 +3,37 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from itertools import accumulate
 
 from gazette.broker.append import append
 from gazette.broker.body import Body
 from gazette.broker.replica import Replica
 from gazette.broker.resolver import Resolver
+from gazette.broker.storage import Storage
 from gazette.errors import GazetteError
 from gazette.fragment.names import Fragment
-from gazette.fragment.stores import Stores, list_fragments
+from gazette.fragment.stores import list_fragments
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.durations import to_seconds
 from gazette.rpc.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
-PULSE_SECONDS = 60.0
+IDLE_PULSES_BEFORE_SUSPENDING = 15
 LEAST_SECONDS_BETWEEN_LISTINGS = 1.0
 LISTING_RETRY_SECONDS = 5.0
 
 
-async def keep_listing(resolver: Resolver, stores: Stores, replica: Replica) -> None:
+async def keep_listing(resolver: Resolver, storage: Storage, replica: Replica) -> None:
     while item := resolver.view.items.get(replica.journal):
         replica.listing_wanted.clear()
+        replica.listings_begun += 1
         interval = to_seconds(item.spec.fragment.refresh_interval)
         urls = list(item.spec.fragment.stores)
         try:
-            listed = await asyncio.to_thread(_list_all, stores, urls, replica.journal)
-        except GazetteError as error:
+            listed = [each for url in urls for each in await _list(storage, url, replica.journal)]
+        except (GazetteError, OSError) as error:
             if str(error) != replica.listing_error:
                 log.warning("cannot list the fragments of journal %s: %s", replica.journal, error)
             replica.listing_error, interval = str(error), min(interval, LISTING_RETRY_SECONDS)
@@ -39,6 +41,7 @@ async def keep_listing(resolver: Resolver, stores: Stores, replica: Replica) -> 
             journals = resolver.view.items
             replica.index.replace_persisted(f for f in listed if not _is_nested(f, journals))
             replica.is_listed, replica.listing_error = True, ""
+        replica.listings_ended += 1
         replica.notify()
         await asyncio.sleep(LEAST_SECONDS_BETWEEN_LISTINGS)
         await _wait(replica.listing_wanted, interval - LEAST_SECONDS_BETWEEN_LISTINGS)
@@ -46,12 +49,13 @@ async def keep_listing(resolver: Resolver, stores: Stores, replica: Replica) -> 
 
 async def keep_pulsing(resolver: Resolver, replica: Replica) -> None:
     """An empty append synchronises a new route, and rolls an idle spool that is due."""
-    request = pb.AppendRequest(
-        journal=replica.journal, do_not_proxy=True, suspend=pb.AppendRequest.SUSPEND_NO_RESUME
-    )
-    backoff = Backoff(0.05, 5.0)
+    request = pb.AppendRequest(journal=replica.journal, do_not_proxy=True)
+    backoff, config, idle_pulses = Backoff(0.05, 5.0), resolver.config, 0
     while True:
+        idle_pulses = 0 if replica.pulse_wanted.is_set() else idle_pulses + 1
         replica.pulse_wanted.clear()
+        may_suspend = config.auto_suspend and idle_pulses > IDLE_PULSES_BEFORE_SUSPENDING
+        request.suspend = request.SUSPEND_IF_FLUSHED if may_suspend else request.SUSPEND_NO_RESUME
         try:
             if resolver.look_up(replica.journal).is_primary:
                 response = await append(resolver, request, Body(replica.journal))
@@ -63,14 +67,15 @@ async def keep_pulsing(resolver: Resolver, replica: Replica) -> None:
                     )
         except GazetteError as error:
             log.warning("journal %s is not synchronised: %s", replica.journal, error)
+            idle_pulses = 0
             await backoff.wait()
         else:
             backoff.reset()
-            await _wait(replica.pulse_wanted, PULSE_SECONDS)
+            await _wait(replica.pulse_wanted, config.pulse_seconds)
 
 
-def _list_all(stores: Stores, urls: Sequence[str], journal: str) -> list[Fragment]:
-    return [fragment for url in urls for fragment in list_fragments(stores.get(url), journal)]
+async def _list(storage: Storage, url: str, journal: str) -> list[Fragment]:
+    return await storage.call("list", url, lambda store: list(list_fragments(store, journal)))
 
 
 def _is_nested(fragment: Fragment, journals: Container[str]) -> bool:

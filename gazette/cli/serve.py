@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gazette.cli.common import flag, log_options, run_until_signal
+from gazette.cli.security_flags import etcd_security, server_security
 from gazette.errors import InvalidInput
 from gazette.protocol.durations import parse_duration
 
@@ -77,6 +78,7 @@ Examples:
 @flag("--broker.file-only", is_flag=True, help="Use file:/// in place of every store.")
 @flag("--broker.auto-suspend", is_flag=True, help="Suspend journals that are idle and flushed.")
 @flag("--broker.allow-origin", multiple=True, help="A web origin that may call the /v1 routes.")
+@server_security("broker")
 @flag("--etcd.address", default="http://localhost:2379", help="etcd; commas between several.")
 @flag("--etcd.prefix", default="/gazette/cluster", help="Where the cluster's keys lie.")
 @flag(
@@ -85,6 +87,7 @@ Examples:
     envvar="ETCD_LEASE_TTL",
     help="How long a silent broker keeps its journals.",
 )
+@etcd_security
 @flag("--debug.port", type=_PORT, help="A second port that serves /debug.")
 @flag("--debug.private", is_flag=True, help="Keep /debug off the main port.")
 @log_options
@@ -121,6 +124,8 @@ def _configure(flags: dict[str, Any]) -> BrokerConfig:
         allowed_origins=flags["broker_allow_origin"],
         debug_port=flags["debug_port"],
         debug_private=flags["debug_private"],
+        security=flags["broker_security"],
+        etcd_security=flags["etcd_security"],
     )
 
 

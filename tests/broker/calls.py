@@ -5,9 +5,22 @@ from gazette.protocol.broker_pb2_grpc import JournalStub
 from gazette.rpc.channels import open_channel
 
 
-def spec_of(name, *, stores=("file:///",), length=1 << 20, codec=pb.GZIP, replication=1, **fields):
+def spec_of(
+    name,
+    *,
+    stores=("file:///",),
+    length=1 << 20,
+    codec=pb.GZIP,
+    replication=1,
+    template="",
+    **fields,
+):
     fragment = pb.JournalSpec.Fragment(
-        length=length, compression_codec=codec, stores=stores, refresh_interval={"seconds": 1}
+        length=length,
+        compression_codec=codec,
+        stores=stores,
+        refresh_interval={"seconds": 1},
+        path_postfix_template=template,
     )
     return pb.JournalSpec(name=name, replication=replication, fragment=fragment, **fields)
 

@@ -36,10 +36,14 @@ async def test_apply_checks_revisions(calls, name):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"stores": ["s3://bucket/"]}, "only file:/// stores"),
-        ({"stores": ["file:///../"]}, "file root"),
-        ({"max_append_rate": 1}, "max_append_rate"),
-        ({"suspend": {"level": 1}}, "suspend"),
+        ({"stores": ["file:///?colour=red"]}, "colour"),
+        ({"stores": ["file:///../"]}, "not a path inside"),
+        ({"template": "{{ .Nonsense }}"}, "Nonsense"),
+        ({"template": "../up"}, "template"),
+        (
+            {"labels": {"labels": [{"name": f"n{i:03}", "value": "v" * 999} for i in range(99)]}},
+            "limit",
+        ),
         ({"replication": 0}, "(?i)replication"),
     ],
 )
@@ -49,9 +53,36 @@ async def test_a_spec_that_would_not_be_honoured_is_refused(calls, name, fields,
     assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
 
 
-async def test_a_watch_is_refused(calls):
-    with pytest.raises(grpc.RpcError, match="cannot watch"):
-        await listed(calls, "", watch=True)
+async def test_a_watch_sends_a_snapshot_whenever_its_matches_change(calls, name):
+    async def snapshot():
+        page = await watch.read()
+        assert await watch.read() == pb.ListResponse()
+        revisions.append(page.header.etcd.revision)
+        return [(journal.spec.name, journal.spec.flags) for journal in page.journals]
+
+    revisions = []
+    request = pb.ListRequest(selector=parse_selector(f"prefix={name}/"), watch=True)
+    watch = calls.stub.List(request)
+    assert await snapshot() == []
+    await calls.create(f"{name}-elsewhere")
+    await calls.append(await calls.create(f"{name}/a"))  # Its route has changed too, by now.
+    assert await snapshot() == [(f"{name}/a", 0)]
+    await calls.apply(upsert=spec_of(f"{name}/a", flags=1), expect_mod_revision=-1)
+    assert await snapshot() == [(f"{name}/a", 1)]
+    watch.cancel()
+
+    request.watch_resume.CopyFrom((await listed(calls, "name=no/such"))[0].header)
+    watch = calls.stub.List(request)
+    await calls.apply(delete=f"{name}/a", expect_mod_revision=-1)
+    while await snapshot():
+        pass
+    assert revisions == sorted(set(revisions))
+    watch.cancel()
+
+
+async def test_a_selector_past_the_limit_is_refused(calls):
+    with pytest.raises(grpc.RpcError, match="1025 labels; the limit is 1024"):
+        await listed(calls, f"name in ({','.join(f'j{i}' for i in range(1025))})")
 
 
 async def test_the_defaults_are_the_folder_and_one_copy(calls):

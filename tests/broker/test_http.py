@@ -65,7 +65,7 @@ async def test_a_truncated_put_rolls_back(cluster, calls, name, rest):
         ("/no/such?offset=99999999999999999999", 400, "offset"),
         ("/no/such?colour=red", 400, "colour"),
         ("/line%0Abreak", 400, "journal"),
-        ("/v1/journals/list", 501, "does not serve"),
+        ("/v1/journals/list", 501, "Not Implemented"),
     ],
 )
 async def test_a_refusal_names_its_cause(http, target, status, text):

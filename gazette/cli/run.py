@@ -164,6 +164,7 @@ async def _serve(
     async def announce() -> None:
         await consumer.ready.wait()
         click.echo(f"{application.name} ({consumer.id.suffix}): {consumer.endpoint}", err=True)
+        click.echo(f"  its status: {consumer.endpoint}/debug/status", err=True)
 
     announcing = asyncio.create_task(announce())
     try:

@@ -19,6 +19,7 @@ from gazette.consumer.scheme import ShardScheme
 from gazette.consumer.scratch import scratch_directory
 from gazette.consumer.shard_catalog import ShardCatalog
 from gazette.consumer.shard_service import ShardService
+from gazette.consumer.status_site import ConsumerSite
 from gazette.consumer.tasks import first_cause, running
 from gazette.consumer.threads import Turns
 from gazette.consumer.wiring import AnyApplication, wire
@@ -28,6 +29,7 @@ from gazette.protocol.broker_pb2 import ProcessSpec
 from gazette.protocol.validation import validate
 from gazette.rpc.channels import ChannelPool
 from gazette.rpc.server import Server
+from gazette.status.page import StatusPage
 
 _DRAIN_SECONDS = 1.0
 
@@ -97,7 +99,9 @@ class Consumer:
         stack.push_async_callback(grpc_peers.close)
         router = QueryRouter(runtime, replicas, catalog, http_peers)
         ConsumerRoutes(runtime, router, catalog).add_to(server.http)
-        ShardService(catalog, replicas, grpc_peers, security).add_to(server)
+        shards = ShardService(catalog, replicas, grpc_peers, security)
+        shards.add_to(server)
+        StatusPage(ConsumerSite(runtime, catalog, shards), security).add_to(server.http)
         await server.start()
 
         async def announce() -> None:

@@ -43,7 +43,7 @@ class ShardService:
 
     def add_to(self, server: Server) -> None:
         methods = {
-            "Stat": _Method(cpb.StatRequest, Capability.READ, self._stat),
+            "Stat": _Method(cpb.StatRequest, Capability.READ, self.stat),
             "List": _Method(cpb.ListRequest, Capability.LIST, self._list),
             "Apply": _Method(cpb.ApplyRequest, Capability.APPLY, self._catalog.apply),
             "GetHints": _Method(cpb.GetHintsRequest, Capability.READ, self._catalog.hints),
@@ -59,7 +59,7 @@ class ShardService:
     async def _list(self, request: cpb.ListRequest, claims: Claims) -> cpb.ListResponse:
         return self._catalog.list(request, claims)
 
-    async def _stat(self, request: cpb.StatRequest, claims: Claims) -> cpb.StatResponse:
+    async def stat(self, request: cpb.StatRequest, claims: Claims) -> cpb.StatResponse:
         catalog, proxied = self._catalog, request.HasField("header")
         if proxied:
             if request.header.etcd.cluster_id != self._view.etcd_header.cluster_id:

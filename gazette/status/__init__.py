@@ -1,0 +1,1 @@
+"""The read-only page at /debug/status."""

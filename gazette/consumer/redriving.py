@@ -4,6 +4,7 @@ A request may be written any number of times, by any number of commands: the sha
 record of which letters are unsettled, and commits a change to it with the redrive's effects.
 """
 
+import logging
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -13,10 +14,14 @@ from gazette.consumer.dead_letters import DeadLetter, Redrive, check_version, id
 from gazette.errors import NotFound
 from gazette.journal.client import JournalClient
 from gazette.message.catalog import resolve_topic
+from gazette.message.framing import Invalid
 from gazette.message.partitions import Partitions
 from gazette.message.publisher import Publisher
-from gazette.message.reading import read_committed
+from gazette.message.reading import Replayer
+from gazette.message.sequencer import Replay, Sequencer
 from gazette.message.topic import Topic
+
+_log = logging.getLogger(__name__)
 
 R = TypeVar("R", DeadLetter, Redrive)
 
@@ -90,8 +95,25 @@ async def _resolve(client: JournalClient, application: str, topic: Topic[R]) -> 
 
 
 async def _records(client: JournalClient, partitions: Partitions[R]) -> AsyncGenerator[R, None]:
-    async with aclosing(read_committed(client, partitions)) as batches:
-        async for batch in batches:
-            for record in batch.messages:
-                check_version(record.version, f"a record in {batch.journal}")
-                yield record
+    """Passes over a stray line, with a warning: it must not block every later redrive."""
+    (journal,), framing = partitions.journals, partitions.framing
+    sequencer = Sequencer({journal: framing})
+    if not (end := await client.head(journal)):
+        return
+    async with (
+        aclosing(client.read(journal, end_offset=end)) as chunks,
+        aclosing(Replayer(client)) as replayer,
+    ):
+        async for chunk in chunks:
+            sequencer.feed(journal, chunk.offset, chunk.data)
+            while (step := sequencer.next()) is not None:
+                if isinstance(step, Replay):
+                    sequencer.feed_replay(*await replayer.read(step))
+                    continue
+                for decoded in framing.decode(step):
+                    if isinstance(decoded, Invalid):
+                        _log.warning("ignoring a line: %s", decoded.error)
+                        continue
+                    for record in decoded.messages:
+                        check_version(record.version, f"a record in {journal}")
+                        yield record

@@ -1,0 +1,1 @@
+"""What pending timers cost."""

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from gazette.errors import InvalidInput
 from gazette.fragment import codecs
+from gazette.fragment.azure import AzureAdStore, AzureStore
 from gazette.fragment.blobs import BlobStore
 from gazette.fragment.content import read_checked
 from gazette.fragment.folder import FolderStore
+from gazette.fragment.gcs import GcsStore
 from gazette.fragment.names import Fragment, parse_path
 from gazette.fragment.s3 import S3Store
 from gazette.fragment.urls import shown_url
@@ -16,7 +18,12 @@ from gazette.protocol import broker_pb2 as pb
 
 log = logging.getLogger(__name__)
 
-_CLOUD_STORES: dict[str, Callable[[str], BlobStore]] = {"s3": S3Store}
+_CLOUD_STORES: dict[str, Callable[[str], BlobStore]] = {
+    "s3": S3Store,
+    "gs": GcsStore,
+    "azure": AzureStore,
+    "azure-ad": AzureAdStore,
+}
 
 
 class Stores:

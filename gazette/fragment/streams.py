@@ -25,6 +25,10 @@ class _ChunkFile(io.RawIOBase):
     def __init__(self, chunks: Generator[bytes, None, None]) -> None:
         self._chunks = chunks
         self._held = memoryview(next(chunks, b""))
+        self._position = 0
+
+    def tell(self) -> int:
+        return self._position
 
     def readable(self) -> bool:
         return True
@@ -35,6 +39,7 @@ class _ChunkFile(io.RawIOBase):
         size = min(len(buffer), len(self._held))
         buffer[:size] = self._held[:size]
         self._held = self._held[size:]
+        self._position += size
         return size
 
     def close(self) -> None:

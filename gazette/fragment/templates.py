@@ -124,4 +124,4 @@ def _evaluate(term: Term, names: _Names, *arguments: str | int) -> str | int:
         for head, *rest in term.commands:
             piped = [_evaluate(head, names, *(_evaluate(part, names) for part in rest), *piped)]
         return piped[0]
-    return term  # type: ignore[return-value]
+    return term

@@ -35,7 +35,8 @@ def parse_row(row: str) -> list[str | None]:
             raise ValueError(f"the quotes of column {len(cells) + 1} do not close at its end")
         cells.append(match[1][1:].replace('""', '"') if match[1] else match[0] or None)
         start = match.end() + 1
-    return cells
+    # A writer that quotes even the UUID quotes everything, so its "" says nothing.
+    return [cell or None for cell in cells] if row.startswith('"') else cells
 
 
 def ends_in_quotes(line: bytes, begins_in_quotes: bool = False) -> bool:

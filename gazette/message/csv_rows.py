@@ -84,7 +84,8 @@ class CsvRows:
         uuid, *cells = parse_row(raw.decode())
         if uuid and not _ANY_UUID.fullmatch(uuid):
             raise ValueError(
-                f"its first column must be empty or a UUID, as in {','.join(self._header)}"
+                "its first column must be empty or a UUID; the columns, "
+                f"in order and separated by commas, are {','.join(self._header)}"
             )
         # A publisher with a newer type may add columns, but by hand they are a comma too many.
         if not uuid and any(cells[len(self._columns) :]):

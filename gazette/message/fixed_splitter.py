@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
@@ -95,7 +96,7 @@ class FixedSplitter:
                 start = HEADER.size + len(opening)
                 return unpack_stamp(frame[start : start + BINARY_SIZE])
         try:
-            fields = UnknownFieldSet(Empty.FromString(frame[HEADER.size :]))
+            fields: Any = UnknownFieldSet(Empty.FromString(frame[HEADER.size :]))
         except DecodeError:
             return UNSTAMPED
         for field in fields:

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from gazette.errors import DataError
 from gazette.fragment.codecs import CHUNK_SIZE, compress, decompress
 from gazette.protocol import broker_pb2 as pb
 
@@ -31,3 +32,9 @@ def test_several_members_read_as_one(codec):
 
 def test_our_gzip_is_everybody_s():
     assert gzip.decompress(packed(pb.GZIP, b"one ", b"two")) == b"one two"
+
+
+def test_a_snappy_block_cannot_claim_more_memory_than_the_format_allows():
+    source = io.BytesIO(packed(pb.SNAPPY) + b"\x00\xff\xff\xff")
+    with pytest.raises(DataError, match="16,777,215 bytes"):
+        list(decompress(pb.SNAPPY, source))

@@ -85,7 +85,7 @@ def test_ordinary_files_read_as_clean_ones(data):
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        (b"pen,2\n", "first column must be empty or a UUID, as in uuid,item,n"),
+        (b"pen,2\n", "separated by commas, are uuid,item,n"),
         (b"uuid,n,item\n", "first column must be empty or a UUID"),
         (b",pen,1,200\n", "4 columns, not 3"),
         (b",pen,two\n", "Expected `int`, got `str` - at `$.n`"),
@@ -102,6 +102,15 @@ def test_a_bad_row_is_named_and_spares_its_neighbours(row, cause):
     assert before == after == Sale("ink")
     assert f"offset {len(good)}:" in error
     assert cause in error
+
+
+def test_empty_quotes_are_an_empty_string_unless_everything_is_quoted():
+    class Note(Message):
+        text: str | None
+
+    rows = b'%s,""\n%s,\n"%s",""\n' % (UUID, UUID, UUID)
+
+    assert decoded(CsvRows(Note), rows) == [Note(""), Note(None), Note(None)]
 
 
 def test_dicts_need_declared_columns_and_keep_their_order():

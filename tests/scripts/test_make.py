@@ -88,3 +88,15 @@ def test_without_java_or_an_installer_one_message_says_what_to_install(copy):
     assert result.returncode == 1
     assert result.stderr.startswith("Java 17 or later is needed")
     assert result.stderr.count("\n") == 1
+
+
+def test_the_command_runs_without_an_optional_tool_and_says_what_is_lost(copy):
+    command = ["scripts/with_tools.py", "weed", "azurite-blob", "--", "/bin/echo", "ran"]
+
+    result = run(copy, sys.executable, *command, PATH=str(copy / "bin"))
+
+    assert result.stdout.splitlines() == [
+        "SeaweedFS could not be installed, so S3 is tested against moto's server.",
+        "Azurite could not be installed, so the tests of Azure are skipped.",
+        "ran",
+    ]

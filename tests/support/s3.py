@@ -4,12 +4,14 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import selectors
 import socket
 import socketserver
 import sys
 import threading
 import weakref
+from pathlib import Path
 
 import pytest
 
@@ -20,7 +22,7 @@ BUCKET = "fragments"
 ACCESS_KEY = "dummy-access-key"
 SECRET_KEY = "dummy-secret-key"
 
-_NO_METADATA = {"AWS_EC2_METADATA_DISABLED": "true"}
+_SETTINGS = {"AWS_EC2_METADATA_DISABLED": "true"}
 _SERVER = pytest.StashKey()
 
 
@@ -45,7 +47,8 @@ class S3Server:
         self.checks_signatures = weed is not None
         moto = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", self._inner_port]
         command = _seaweed(weed, directory, self._inner_port) if weed else moto
-        self._process = ServerProcess(command, directory, self._inner_port, _NO_METADATA)
+        self._process = ServerProcess(command, directory, self._inner_port, _SETTINGS)
+        self._log = directory / "log"
         self._places = itertools.count()
         self._door = None
 
@@ -62,6 +65,9 @@ class S3Server:
     def __exit__(self, *error):
         self.stop()
         self._process.stop()
+        # SeaweedFS has no flag for where these go.
+        for path in re.findall(r"/tmp/seaweedfs-\w+-grpc-\d+\.sock", self._log.read_text()):
+            Path(path).unlink(missing_ok=True)
 
     def store_url(self, prefix="store"):
         """A place that no other test uses."""

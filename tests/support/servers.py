@@ -25,6 +25,13 @@ class ServerProcess:
         self._environment |= environment or {}
         self._process = None
 
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *error):
+        self.stop()
+
     def start(self, is_ready=None):
         with open(self._directory / "log", "ab") as log:
             self._process = subprocess.Popen(

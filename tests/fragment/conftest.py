@@ -1,0 +1,4 @@
+from tests.support.clouds import azurite, gcs_emulator
+from tests.support.s3 import s3_server
+
+__all__ = ["azurite", "gcs_emulator", "s3_server"]

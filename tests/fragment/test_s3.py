@@ -1,0 +1,125 @@
+"""What is particular to S3, and how store URLs are refused."""
+
+import sys
+import traceback
+
+import pytest
+
+from gazette.errors import InvalidInput, Unavailable
+from gazette.fragment import cloud, health
+from gazette.fragment.blobs import StoreRefused
+from gazette.fragment.stores import Stores
+from tests.support.s3 import ACCESS_KEY, BUCKET, SECRET_KEY
+
+
+class Sent(Exception):
+    pass
+
+
+def test_a_failed_upload_leaves_no_parts_behind(s3_server):
+    def open_uploads():
+        uploads = s3_server.client.list_multipart_uploads(Bucket=BUCKET).get("Uploads", [])
+        return [upload for upload in uploads if upload["Key"].endswith("doomed")]
+
+    def failing():
+        yield bytes(cloud.PART_BYTES)
+        assert open_uploads()
+        raise OSError("the spool is unreadable")
+
+    with pytest.raises(Unavailable, match="unreadable"):
+        Stores().get(s3_server.store_url()).put("doomed", failing())
+
+    assert not open_uploads()
+
+
+@pytest.mark.parametrize("size", [1, cloud.PART_BYTES])
+def test_upload_options_are_sent_only_if_set(s3_server, size):
+    def headers_for(options):
+        def capture(request, **_):
+            sent.update({name.lower(): value for name, value in request.headers.items()})
+            raise Sent
+
+        sent, store = {}, Stores().get(s3_server.store_url() + options)
+        store._client.meta.events.register("before-send.s3", capture)
+        with pytest.raises(Unavailable, match="Sent"):
+            store.put("object", [bytes(size)])
+        return sent
+
+    options = "&ACL=private&StorageClass=STANDARD_IA&SSE=aws:kms&SSEKMSKeyId=key"
+    plain = headers_for("")
+
+    assert {n: v for n, v in headers_for(options).items() if n not in plain} == {
+        "x-amz-acl": b"private",
+        "x-amz-storage-class": b"STANDARD_IA",
+        "x-amz-server-side-encryption": b"aws:kms",
+        "x-amz-server-side-encryption-aws-kms-key-id": b"key",
+    }
+
+
+def test_the_profile_and_region_sign_urls(s3_server, tmp_path, monkeypatch):
+    (tmp_path / "keys").write_text("[other]\naws_access_key_id=id2\naws_secret_access_key=s2\n")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "keys"))
+    url = f"s3://{BUCKET}/p/?endpoint={s3_server.endpoint}&region=eu-west-1&profile=other"
+
+    signed = Stores().get(url).signed_url("object", 60)
+
+    assert signed.startswith(f"{s3_server.endpoint}/{BUCKET}/p/object?")
+    assert all(part in signed for part in ("Credential=id2", "eu-west-1", "Expires=60&"))
+
+
+def test_an_outage_shows_in_health_and_passes(s3_server):
+    store = Stores().get(s3_server.store_url())
+    health.check_store(store)
+    s3_server.stop()
+    try:
+        with pytest.raises(Unavailable, match="cannot write") as failure:
+            health.check_store(store)
+    finally:
+        s3_server.start()
+
+    assert not isinstance(failure.value, StoreRefused)
+    health.check_store(store)
+
+
+def test_a_wrong_key_is_refused_without_being_shown(s3_server, monkeypatch):
+    if not s3_server.checks_signatures:
+        pytest.skip("moto's server takes any key")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET_KEY + "-not")
+
+    with pytest.raises(StoreRefused) as failure:
+        health.check_store(Stores().get(s3_server.store_url()))
+
+    assert ACCESS_KEY not in str(failure.value)
+    assert SECRET_KEY not in str(failure.value)
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("s3://id:hun/ter2@bucket/", "credentials belong in the environment"),
+        ("s3://bucket/?password=hunter2", "no option 'password'"),
+        ("s3://bucket/?endpoint=http://id:hunter2@127.0.0.1", "with no user"),
+        ("ftp://id:hunter2@127.0.0.1/", "scheme must be"),
+        ("s3://bucket/a/%2e%2e/", "store's root"),
+        ("s3://bucket/?find=a&replace=../", "store's root"),
+        ("s3://bucket/no-slash", "must end in '/'"),
+        ("gs:///", "no valid bucket"),
+        ("azure-ad://tenant/127.0.0.1%23/container/", "write it as"),
+    ],
+)
+def test_a_bad_url_is_refused_without_its_secrets(url, cause):
+    with pytest.raises(InvalidInput, match=cause) as refusal:
+        Stores().get(url)
+
+    assert "ter2" not in "".join(traceback.format_exception(refusal.value))
+
+
+@pytest.mark.parametrize(
+    ("url", "module", "extra"),
+    [("gs://b/", "google.cloud.storage", "gcs"), ("azure://c/", "azure.storage.blob", "azure")],
+)
+def test_a_missing_extra_is_named(monkeypatch, url, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+
+    with pytest.raises(InvalidInput, match=rf"pip install '\.\[{extra}\]'"):
+        Stores().get(url)

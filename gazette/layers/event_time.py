@@ -98,7 +98,7 @@ class Sorter(Worker):
             if layer._sources is None or topic in layer._sources
         }
         self.packings = {
-            topic: Packing(topic.type, f"a message of {topic.name} in {layer!r}")
+            topic: Packing(topic.type, f"a message of {topic.name} in {layer!r}", as_json=True)
             for topic in self._topics.values()
         }
         self._held = TimeQueue(site.table, b"h")

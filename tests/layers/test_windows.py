@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gazette
+from gazette.protocol import broker_pb2 as pb
 from gazette.store import JSONFileStore
 from gazette.testing import Harness
 from tests.layers.helpers import (
@@ -137,12 +138,15 @@ class Model(pydantic.BaseModel):
         (dict, lambda at: {"key": 7, "at": at}),
         (dict, lambda at: {"key": 7, "at": at + 0.5}),
         (dict, lambda at: {"key": 7, "at": f"1970-01-01T01:00:{at:02}+01:00"}),
+        (pb.Fragment, lambda at: pb.Fragment(begin=7, mod_time=at)),
         (Model, lambda at: Model(key=7, at=datetime.fromtimestamp(at, UTC))),
     ],
 )
 def test_other_messages_keys_and_times(gazette_harness, kind, make):
-    topic, closed = gazette.Topic("other", kind, key="key"), []
+    key, time = ("begin", "mod_time") if kind is pb.Fragment else ("key", "at")
+    topic, closed = gazette.Topic("other", kind, key=key), []
     layer = windows(
+        time=time,
         size=10 * SECOND,
         value=list[kind],
         fold=lambda seen, message: [*seen, message],
@@ -150,6 +154,19 @@ def test_other_messages_keys_and_times(gazette_harness, kind, make):
     )
     gazette_harness(around(layer, topics=[topic])).feed(topic, [make(0), make(9), make(10)])
     assert closed == [(7, [make(0), make(9)])]
+
+
+def test_a_fold_sees_a_time_in_the_zone_that_it_was_written_in(gazette_harness):
+    class Local(gazette.Message):
+        key: str
+        at: datetime
+
+    topic = gazette.Topic("local", Local, key="key")
+    layer = windows(gap=SECOND, idle=SECOND, fold=lambda hours, event: [event.at.hour])
+    harness = gazette_harness(around(layer, topics=[topic]))
+    harness.feed(topic, Local("a", datetime.fromisoformat("2030-01-01T09:00+09:00")))
+    harness.advance(SECOND)
+    assert harness.read(CLOSED)[0].ids == (9,)
 
 
 @pytest.mark.parametrize("at", ["2030-01-01T00:00:00", "soon", None, True, 1.9e12, 1e308])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -20,15 +20,15 @@ _NAME = re.compile(r"[A-Za-z0-9_.-]{1,48}")
 
 
 @dataclass(frozen=True)
-class Site:
-    """Where a layer runs. Here and below, times are in microseconds since 1970."""
+class Sources:
+    """A shard's input. Here and below, times are in microseconds since 1970."""
 
-    table: Table
-    """The layer's own, so its keys and timers meet nobody else's."""
     topics: Mapping[str, Topic[Any]]
     """Of each journal that the shard reads."""
     listening_since: int | None
     """Silence before this says nothing, as nobody was reading. None while reading history."""
+    has_backlog: Callable[[str], bool]
+    """Whether a journal has input that is still waiting its turn."""
 
 
 class Worker(ABC):
@@ -63,7 +63,8 @@ class Layer(ABC):
         self.name = name
 
     @abstractmethod
-    def _open(self, site: Site) -> Worker: ...
+    def _open(self, table: Table, sources: Sources) -> Worker:
+        """The table is the layer's own, so its keys and timers meet nobody else's."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 
 from gazette.consumer.dead_lettering import DeadLettering
+from gazette.consumer.layer import Sources
 from gazette.consumer.outputs import Outputs, Send
 from gazette.consumer.queries import Query, encode_result
 from gazette.consumer.shard import Shard
@@ -54,6 +55,9 @@ class Processor:
         self._framings = {journal: topic.framing for journal, topic in topics.items()}
         if wiring.redrives is not None:
             self._framings[wiring.redrives.journals[0]] = wiring.redrives.framing
+        self._input: deque[tuple[str, int, bytes]] = deque()
+        self.heads: Mapping[str, int] = {}
+        """Where journals are known to end. One with input still to come is never idle."""
         self._outputs = Outputs(wiring.outputs, send)
         self._application = wiring.factory()
         self.store: Store = self._application.open_store(shard)
@@ -63,9 +67,8 @@ class Processor:
             self.restored = self.store.restore()
             self.sequencer = Sequencer(self._framings, _skip_to(min_offsets, self.restored))
             since = self._now() if listening_since is None else round(listening_since * 1e6)
-            self._workers = Workers(
-                self._application, self.store, shard.id, topics, None if backfilling else since
-            )
+            sources = Sources(topics, None if backfilling else since, self._has_backlog)
+            self._workers = Workers(self._application, self.store, shard.id, sources)
             self._lettering = None
             if (letters := wiring.dead_letters) is not None:
                 self._lettering = DeadLettering(
@@ -74,7 +77,6 @@ class Processor:
         except BaseException:
             self.store.close()
             raise
-        self._input: deque[tuple[str, int, bytes]] = deque()
         self._batch_size = _FIRST_BATCH if paced else _LARGEST_BATCH
         self._txn: Transaction[Store] | None = None
         self.starved = True
@@ -138,6 +140,10 @@ class Processor:
 
     def _now(self) -> int:
         return round(self._clock() * 1e6)
+
+    def _has_backlog(self, journal: str) -> bool:
+        unread = self.sequencer.read_offset(journal) < self.heads.get(journal, 0)
+        return unread or any(name == journal for name, _, _ in self._input)
 
     def _transaction(self) -> Transaction[Store]:
         if self._txn is None:

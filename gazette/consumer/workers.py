@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from gazette.consumer.application import Application
-from gazette.consumer.layer import Layer, Site, Worker, layers_of
+from gazette.consumer.layer import Layer, Sources, Worker, layers_of
 from gazette.consumer.tables import VersionedTable
 from gazette.consumer.timers import TIMERS_LAYOUT, Timers
 from gazette.errors import InvalidInput
 
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
-    from gazette.message.topic import Topic
     from gazette.store.contract import Store
 
 
@@ -23,8 +22,7 @@ class Workers:
         application: Application[Any, Any],
         store: Store,
         shard_id: str,
-        topics: Mapping[str, Topic[Any]],
-        listening_since: int | None,
+        sources: Sources,
     ) -> None:
         self._title = type(application).__name__
         self._handles_timers = type(application).on_timer is not Application.on_timer
@@ -35,10 +33,10 @@ class Workers:
         for layer in layers_of(application):
             table = VersionedTable(store, shard_id, f"layer.{layer.name}", layer.layout)
             self._layer_tables.append(table)
-            self._of_layer[layer] = layer._open(Site(table.rows, topics, listening_since))
+            self._of_layer[layer] = layer._open(table.rows, sources)
         self._all = [*self._of_layer.values()]
         # Over history, a timer would fire before the message that cancels it had been read.
-        if listening_since is not None:
+        if sources.listening_since is not None:
             self._all.append(self.timers)
         self._turn = 0
 

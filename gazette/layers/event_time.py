@@ -17,7 +17,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gazette.consumer.layer import Layer, Site, Worker
+from gazette.consumer.layer import Layer, Sources, Worker
 from gazette.consumer.schedule import Entry, Schedule, TimeQueue
 from gazette.consumer.times import micros_in, micros_of
 from gazette.errors import DataError, InvalidInput
@@ -26,12 +26,14 @@ from gazette.layers.packing import Packing, pack, unpack
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
     from gazette.message.topic import Topic
+    from gazette.store.contract import Table
 
 _log = logging.getLogger(__name__)
 
 Field = str | Callable[[Any], Any]
 
 _NEVER = 1 << 62
+_RECHECK = 10**6
 # The years 1000 and 9000, which leaves room for any window's bounds in a datetime.
 _EARLIEST, _LATEST = -30_610_224_000 * 10**6, 221_845_392_000 * 10**6
 # Of a journal: its newest event time, its count of messages, and when the last one was added.
@@ -88,21 +90,22 @@ class Sorter(Worker):
     ends_when_idle = True
     """Whether every deadline passes once all sources are idle."""
 
-    def __init__(self, layer: EventTimeLayer, site: Site) -> None:
+    def __init__(self, layer: EventTimeLayer, table: Table, sources: Sources) -> None:
         self._layer = layer
-        self._listening_since = site.listening_since
-        self.table = site.table
+        self._listening_since = sources.listening_since
+        self._has_backlog = sources.has_backlog
+        self.table = table
         self._topics: Mapping[str, Topic[Any]] = {
             journal: topic
-            for journal, topic in site.topics.items()
+            for journal, topic in sources.topics.items()
             if layer._sources is None or topic in layer._sources
         }
         self.packings = {
             topic: Packing(topic.type, f"a message of {topic.name} in {layer!r}", as_json=True)
             for topic in self._topics.values()
         }
-        self._held = TimeQueue(site.table, b"h")
-        self.deadlines = Schedule(site.table)
+        self._held = TimeQueue(table, b"h")
+        self.deadlines = Schedule(table)
         """In event time. One passes before any event of its own time or later."""
         self._wake_at: int | None = -_NEVER
         self._watermark = self._horizon = -_NEVER  # Of all journals, and of those not idle.
@@ -187,7 +190,9 @@ class Sorter(Worker):
             self._watermark = min(self._watermark, watermark)
             if idle is not None and self._listening_since is not None:
                 if (idle_at := max(heard, self._listening_since) + idle) <= now:
-                    continue
+                    if not self._has_backlog(journal):
+                        continue
+                    idle_at = now + min(idle, _RECHECK)
                 idle_times.append(idle_at)
             self._horizon = min(self._horizon, watermark)
         return min(idle_times, default=None)

@@ -6,13 +6,14 @@ from collections.abc import Callable, MutableMapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from gazette.consumer.layer import Layer, Site
+from gazette.consumer.layer import Layer, Sources
 from gazette.consumer.timers import Timers
 from gazette.consumer.times import micros_in
 from gazette.errors import InvalidInput
 
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
+    from gazette.store.contract import Table
 
 
 class Expiry(Layer):
@@ -46,8 +47,8 @@ class Expiry(Layer):
         """Let the key stay."""
         self._timers(txn).cancel(key)
 
-    def _open(self, site: Site) -> Timers:
-        return Timers(site.table, self._on_expire or _delete)
+    def _open(self, table: Table, sources: Sources) -> Timers:
+        return Timers(table, self._on_expire or _delete)
 
     def _timers(self, txn: Transaction[Any]) -> Timers:
         timers = txn._open_workers().of(self)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from gazette.consumer.layer import Site
+from gazette.consumer.layer import Sources
 from gazette.consumer.schedule import pack_time, unpack_time
 from gazette.consumer.times import micros_in
 from gazette.errors import InvalidInput
@@ -15,6 +15,7 @@ from gazette.layers.event_time import Event, EventTimeLayer, Field, Sorter
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
     from gazette.message.topic import Topic
+    from gazette.store.contract import Table
 
 L = TypeVar("L")
 R = TypeVar("R")
@@ -51,19 +52,19 @@ class Join(EventTimeLayer, Generic[L, R]):
             self._within = micros_in(within, f"the interval of {self!r}", zero=True)
         self.layout = "latest join 1" if within is None else "interval join 1"
 
-    def _open(self, site: Site) -> Sorter:
+    def _open(self, table: Table, sources: Sources) -> Sorter:
         for topic in (self._left, self._right):
-            if topic not in site.topics.values():
+            if topic not in sources.topics.values():
                 raise InvalidInput(f"{self!r} joins {topic!r}, which this shard does not read")
-        return (_LatestJoin if self._within is None else _IntervalJoin)(self, site)
+        return (_LatestJoin if self._within is None else _IntervalJoin)(self, table, sources)
 
 
 class _Joining(Sorter):
     # Silence is no reason to forget what a later message may still match.
     ends_when_idle = False
 
-    def __init__(self, join: Join[Any, Any], site: Site) -> None:
-        super().__init__(join, site)
+    def __init__(self, join: Join[Any, Any], table: Table, sources: Sources) -> None:
+        super().__init__(join, table, sources)
         self.join = join
 
     def rank(self, topic: Topic[Any]) -> bytes:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from gazette.consumer.layer import Site
+from gazette.consumer.layer import Sources
 from gazette.consumer.schedule import pack_time
 from gazette.consumer.times import datetime_of, micros_in
 from gazette.errors import InvalidInput
@@ -17,6 +17,7 @@ from gazette.layers.packing import Packing, pack, unpack
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
     from gazette.message.topic import Topic
+    from gazette.store.contract import Table
 
 A = TypeVar("A")
 
@@ -75,15 +76,15 @@ class Windows(EventTimeLayer, Generic[A]):
         else:
             raise InvalidInput(f"give {self!r} either size, or size and step, or gap")
 
-    def _open(self, site: Site) -> Sorter:
-        return (_Sessions if self._gap else _FixedWindows)(self, site)
+    def _open(self, table: Table, sources: Sources) -> Sorter:
+        return (_Sessions if self._gap else _FixedWindows)(self, table, sources)
 
 
 class _OpenWindows(Sorter):
     """Each is a row under `w`, of its key, start, end and value, with a deadline to close it."""
 
-    def __init__(self, windows: Windows[Any], site: Site) -> None:
-        super().__init__(windows, site)
+    def __init__(self, windows: Windows[Any], table: Table, sources: Sources) -> None:
+        super().__init__(windows, table, sources)
         self.windows = windows
 
     def on_deadline(self, txn: Transaction[Any], key: bytes, idle: bool) -> None:

@@ -6,9 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gazette
+from gazette.consumer.processor import Processor
 from gazette.protocol import broker_pb2 as pb
 from gazette.store import JSONFileStore
 from gazette.testing import Harness
+from gazette.testing.journals import wire_in_memory
 from tests.layers.helpers import (
     CLOSED,
     LATE,
@@ -95,6 +97,31 @@ def test_a_silent_source_holds_windows_open_only_until_it_is_idle(gazette_harnes
     assert harness.read(CLOSED) == []
     harness.advance(5 * SECOND)
     assert harness.read(CLOSED) == [Closed("a", 0, 10, (1,), True)]
+
+
+@pytest.mark.parametrize("backlog_is", ["given", "at the broker"])
+def test_a_source_with_a_backlog_is_not_idle_however_slow_the_replay(tmp_path, backlog_is):
+    now, closed, right = [1.0], [], "right/part-000"
+    layer = windows(size=10 * SECOND, idle=SECOND, on_close=lambda txn, one: closed.append(one))
+
+    class Slow(around(layer)):
+        def consume(self, txn, event):
+            now[0] += 60
+            super().consume(txn, event)
+
+    def lines(*events):
+        return LEFT.framing.encode_all(events)
+
+    shard = gazette.Shard("slow", "slow", ("left/part-000", right), tmp_path, None)
+    wiring = wire_in_memory(Slow, None)
+    processor = Processor(wiring, shard, print, {}, clock=lambda: now[0], paced=False)
+    processor.give("left/part-000", 0, lines(Event("a", 1, 1), Event("a", 10)))
+    if backlog_is == "at the broker":
+        processor.heads = {right: 1}
+        processor.consume()
+    processor.give(right, 0, lines(Event("a", 2, 2), Event("a", 10)))
+    processor.consume()
+    assert [(window.value, window.idle) for window in closed] == [([1, 2], False)]
 
 
 def test_windows_wait_only_for_the_sources_that_they_list(gazette_harness):

@@ -4,7 +4,9 @@ import pytest
 
 from gazette.rpc.loops import LoopThread
 from tests.broker.calls import Calls
+from tests.support.brokers import BrokerCluster
 from tests.support.dev import in_process_dev
+from tests.support.etcd import RealEtcd
 
 _serials = itertools.count()
 
@@ -26,3 +28,16 @@ async def calls(cluster):
 @pytest.fixture
 def name():
     return f"tests/journal-{next(_serials)}"
+
+
+@pytest.fixture(scope="package")
+def etcd():
+    with RealEtcd() as etcd:
+        yield etcd.endpoint
+
+
+@pytest.fixture
+async def brokers(etcd, tmp_path):
+    """A cluster on real etcd that has no broker yet."""
+    async with BrokerCluster(etcd, tmp_path) as brokers:
+        yield brokers

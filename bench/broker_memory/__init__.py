@@ -1,0 +1,1 @@
+"""The memory of a broker with many journals, and during a very large append."""

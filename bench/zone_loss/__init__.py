@@ -1,0 +1,1 @@
+"""How long writes pause when one of two zones is lost."""

@@ -1,0 +1,143 @@
+"""Clusters on real etcd, under load, that lose and gain brokers."""
+
+import asyncio
+import contextlib
+import signal
+
+import pytest
+
+from gazette.errors import DataError
+from gazette.etcd.client import EtcdClient
+from gazette.protocol import broker_pb2 as pb
+from tests.broker.calls import Calls
+from tests.broker.load import Load, stored
+from tests.support.brokers import BrokerProcess
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def spawn(etcd, brokers, tmp_path):
+    with contextlib.ExitStack() as stack:
+
+        async def spawn(zone, *flags):
+            process = BrokerProcess(
+                etcd, tmp_path, "--etcd.lease=60s", *flags, prefix=brokers.prefix, zone=zone
+            )
+            stack.push(process.launch())
+            await asyncio.to_thread(process.start)
+            return process
+
+        yield spawn
+
+
+async def revoke(etcd, brokers, zone=""):
+    async with EtcdClient([etcd]) as client:
+        members = await client.get_prefix(f"{brokers.prefix}/members/{zone}")
+        await asyncio.gather(*(client.revoke(member.lease) for member in members))
+
+
+async def primary_zones(load):
+    return {j.route.members[j.route.primary].zone for j in await load.client.list("")}
+
+
+async def test_killing_one_of_two_zones_loses_no_acknowledged_byte(brokers, spawn, tmp_path):
+    doomed = await asyncio.gather(spawn("a"), spawn("a"))  # One of them leads the allocation.
+    survivors = [await brokers.start("b"), await brokers.start("b")]
+    async with Load.on(survivors[0].endpoint, 4, replication=2) as load:
+        assert "a" in await primary_zones(load)
+        await load.progress()
+        for process in doomed:
+            process.process.send_signal(signal.SIGKILL)
+        await load.progress()
+        assert await primary_zones(load) == {"b"}
+    await load.check_served(survivors[1].endpoint)
+    await asyncio.gather(*(survivor.stop() for survivor in survivors))
+    load.check_stored(tmp_path)
+
+
+async def test_a_frozen_broker_is_replaced_and_does_no_harm_on_waking(
+    etcd, brokers, spawn, tmp_path
+):
+    frozen, door = await spawn("a"), await brokers.start("b")
+    async with Load.on(door.endpoint, 4, replication=2) as load:
+        assert await primary_zones(load) == {"a", "b"}  # It is a primary, and also a peer.
+        other = await brokers.start("b")
+        frozen.freeze()
+        await revoke(etcd, brokers, "a#")  # As its expiry would, without the wait.
+        await load.progress()
+        frozen.resume()
+
+        async def has_rejoined():
+            return any(j.route.members[0].zone == "a" for j in await load.client.list(""))
+
+        await eventually(has_rejoined, "the woken broker to be given journals")
+        await load.progress()
+    assert await asyncio.to_thread(frozen.stop) == 0
+    await load.check_served(door.endpoint)
+    await asyncio.gather(door.stop(), other.stop())
+    load.check_stored(tmp_path)
+
+
+async def test_restarts_and_scaling_lose_nothing_and_surface_no_error(brokers, tmp_path):
+    door = await brokers.start(limit=0)  # Stands in for a load balancer.
+    running = [await brokers.start(zone) for zone in "aab"]
+    async with Load.on(door.endpoint, 4, replication=2) as load:
+        for index, old in enumerate(running):
+            await old.stop()
+            running[index] = await brokers.start(old.config.zone, id=old.id)
+            await load.progress()
+        running += [await brokers.start(zone) for zone in "ab"]
+        await load.progress()
+        await asyncio.gather(*(old.stop() for old in running[:3]))
+        await load.progress()
+    await load.check_served(door.endpoint)
+    await asyncio.gather(*(last.stop() for last in running[3:]))
+    load.check_stored(tmp_path)
+
+
+async def test_revoking_every_lease_loses_nothing_and_names_the_repair(etcd, brokers, tmp_path):
+    running = [await brokers.start(zone) for zone in "ab"]
+    refusals, may_reset = {}, asyncio.Event()
+
+    class RepairedLoad(Load):
+        async def append(self, journal, line):
+            while True:
+                try:
+                    return await super().append(journal, line)
+                except DataError as refusal:
+                    refusals[journal] = str(refusal)
+                    await may_reset.wait()
+                    await self.client.reset_head(journal)
+
+    async with RepairedLoad.on(running[0].endpoint, 2, replication=2) as load:
+        await revoke(etcd, brokers)
+        await eventually(lambda: len(refusals) == 2, "both journals to refuse appends")
+        assert all("gazctl journals reset-head" in text for text in refusals.values())
+        await asyncio.gather(*(broker.stop() for broker in running))
+        load.check_stored(tmp_path)
+        running = [await brokers.start("a", port=running[0].broker.port), await brokers.start("b")]
+        may_reset.set()
+        await load.progress()
+    await load.check_served(running[0].endpoint)
+
+
+async def test_a_stalled_proxied_read_holds_up_neither_others_nor_an_exit(brokers, spawn, tmp_path):
+    holder, exiting = await asyncio.gather(
+        brokers.start(limit=1), spawn("local", "--broker.limit=1")
+    )
+    async with Calls(exiting.endpoint) as calls, Calls(holder.endpoint) as direct:
+        names = [await calls.create(n, codec=pb.NONE, length=1 << 30) for n in ("one/j", "two/j")]
+        primaries = {(await calls.append(n)).header.process_id.suffix: n for n in names}
+        large, own = primaries[holder.id], primaries[exiting.id]
+        await direct.append(large, *100 * [bytes(1 << 20)])
+        for line in (b"first\n", b"only in the spool\n"):
+            await calls.append(own, line)
+        stalled = calls.stub.Read(pb.ReadRequest(journal=large))
+        assert (await stalled.read()).write_head == 100 << 20
+
+        assert (await calls.append(large, b"tail")).status == pb.OK
+        assert await calls.content(large, offset=100 << 20) == b"tail"
+        exiting.process.terminate()
+        await eventually(lambda: exiting.process.poll() is not None, "the exit")
+        assert exiting.process.returncode == 0
+        assert stored(tmp_path, own) == b"first\nonly in the spool\n"

@@ -27,10 +27,10 @@ def read_words(spark: SparkSession, path: str, ngram: int = 1) -> DataFrame:
     return runs.select(F.array_join("run", " ").alias("word"))
 
 
-def publish_words(words: DataFrame, broker: str) -> None:
+def publish_words(words: DataFrame, broker: str, **options: str) -> None:
     """Consumers see none of the rows until every task has succeeded."""
     words.write.format("gazette").mode("append").save(
-        broker=broker, topic=app.words.name, key="word", partitions=app.PARTITIONS
+        broker=broker, topic=app.words.name, key="word", partitions=app.PARTITIONS, **options
     )
 
 

@@ -5,6 +5,7 @@ import click
 from gazette.cli.common import CommandGroup
 
 _COMMANDS = {
+    "backfill": ("gazette.cli.backfill:backfill", "Run an application over history, on Spark."),
     "dev": ("gazette.cli.dev:dev", "Run everything on this machine, with no other service."),
     "print-config": ("gazette.cli.print_config:print_config", "Print the configuration as INI."),
     "run": ("gazette.cli.run:run", "Run an application's consumers."),

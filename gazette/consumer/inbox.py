@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 
 from gazette.errors import DataError
 from gazette.journal.client import JournalClient
@@ -16,8 +16,15 @@ _MAX_BYTES = 1 << 20
 
 
 class Inbox:
-    def __init__(self, client: JournalClient, on_input: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        client: JournalClient,
+        on_input: Callable[[], None],
+        until: Mapping[str, int] | None = None,
+    ) -> None:
         self._client = client
+        self._until = until
+        self._unread = set(until or ())
         self._on_input = on_input
         self._chunks: list[tuple[str, int, bytes]] = []
         self._bytes = 0
@@ -35,6 +42,11 @@ class Inbox:
     def behind(self) -> bool:
         """A broker holds input that has not arrived here yet."""
         return bool(self._behind)
+
+    @property
+    def ended(self) -> bool:
+        """All up to `until` has arrived, and nothing more will."""
+        return self._until is not None and not self._unread
 
     def take(self) -> list[tuple[str, int, bytes]]:
         """Everything read so far, as (journal, offset, bytes)."""
@@ -54,7 +66,17 @@ class Inbox:
             )
 
     async def follow(self, journal: str, offset: int) -> None:
-        async with contextlib.aclosing(self._client.read(journal, offset, block=True)) as chunks:
+        if self._until is None:
+            return await self._read(journal, offset, 0)
+        if offset < (end := self._until.get(journal, 0)):
+            await self._read(journal, offset, end)
+        self._unread.discard(journal)
+        self._behind.discard(journal)
+        self._on_input()
+
+    async def _read(self, journal: str, offset: int, end: int) -> None:
+        chunks = self._client.read(journal, offset, block=True, end_offset=end)
+        async with contextlib.aclosing(chunks):
             async for chunk in chunks:
                 if chunk.offset != offset:
                     if offset:

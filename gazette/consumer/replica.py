@@ -8,6 +8,7 @@ import time
 import traceback
 from pathlib import Path
 
+from gazette.consumer.backfill_claims import Claims
 from gazette.consumer.monitor import Monitor
 from gazette.consumer.runtime import Runtime
 from gazette.consumer.scheme import ShardAssignment, recovery_log_of
@@ -93,6 +94,7 @@ class Replica:
         try:
             if self._monitor.setback:
                 await self._confirm_assignment()
+            await Claims(self._runtime.view).revoke(self._spec.id)
             recovered = await self._stand_by(directory)
             tenure = self._monitor.tenure = Tenure(
                 self._runtime, lambda: self._spec, self._assignment, directory, recovered

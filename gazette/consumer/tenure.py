@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from gazette.consumer.committer import Committer, repeat_acks
@@ -12,7 +12,7 @@ from gazette.consumer.runtime import Runtime
 from gazette.consumer.scheme import ShardAssignment, recovery_log_of
 from gazette.consumer.shard import Shard
 from gazette.consumer.stored_hints import StoredHints
-from gazette.consumer.tasks import uninterrupted
+from gazette.consumer.tasks import running, uninterrupted
 from gazette.consumer.threads import ShardThread
 from gazette.consumer.transaction_loop import TransactionLoop
 from gazette.journal.appender import Appender
@@ -34,7 +34,10 @@ class Tenure:
         assignment: ShardAssignment,
         directory: Path,
         recovered: Recovered | None,
+        until: Mapping[str, int] | None = None,
     ) -> None:
+        """With `until` it is a backfill's, and ends at those offsets of its sources."""
+        self._until = until
         self._runtime = runtime
         self._spec = spec
         self._assignment = assignment
@@ -62,7 +65,7 @@ class Tenure:
         self.transactions: TransactionLoop | None = None
 
     async def run(self, on_started: Callable[[], None]) -> None:
-        """Ends only by failure or cancellation, and with the store closed."""
+        """Ends with the store closed; without `until`, only by failure or cancellation."""
         try:
             await self._serve(on_started)
         finally:
@@ -74,6 +77,11 @@ class Tenure:
         """All that the shard reads or writes."""
         outputs = self._runtime.wiring.outputs.values()
         return [self._log_name, *self._shard.sources, *(j for o in outputs for j in o.journals)]
+
+    @property
+    def consumed(self) -> int:
+        """How many messages this term has given to the application."""
+        return self._processor.delivered if self._processor else 0
 
     def explain_wait(self) -> str:
         """What the shard has been waiting on for too long, if anything."""
@@ -110,19 +118,24 @@ class Tenure:
         await repeat_acks(client, processor.restored.ack_intents)
         committer = Committer(self._thread, self._appender, self._log, self._log_name)
         loop = TransactionLoop(
-            self._shard.fqn, self._spec, client, self._thread, processor, committer
+            self._shard.fqn, self._spec, client, self._thread, processor, committer, self._until
         )
         self.transactions = loop
         on_started()
-        async with asyncio.TaskGroup() as tasks:
-            if self.log_keeper is not None and handed_over is not None:
-                tasks.create_task(self.log_keeper.run(handed_over))
+        if self.log_keeper is None or handed_over is None:
+            return await loop.run()
+        async with running(self.log_keeper.run(handed_over)):
             await loop.run()
+        await self.log_keeper.write_hints()
 
     def _open_store(self) -> Processor:
         # Kept from the thread itself, so that a store opened after a cancellation is closed too.
         self._processor = Processor(
-            self._runtime.wiring, self._shard, self._send, self._min_offsets
+            self._runtime.wiring,
+            self._shard,
+            self._send,
+            self._min_offsets,
+            backfilling=self._until is not None,
         )
         return self._processor
 

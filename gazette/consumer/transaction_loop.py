@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from gazette.consumer import metrics
 from gazette.consumer.committer import Commit, Committer
@@ -21,6 +21,7 @@ from gazette.protocol.durations import to_seconds
 # A store's background threads change its files even while no input arrives.
 _IDLE_MAINTENANCE_SECONDS = 1.0
 _UNFINISHED_SECONDS = 2.0
+_LAST_MAINTENANCE_SECONDS = 10.0
 
 
 class TransactionLoop:
@@ -34,6 +35,7 @@ class TransactionLoop:
         thread: ShardThread,
         processor: Processor,
         committer: Committer,
+        until: Mapping[str, int] | None = None,
     ) -> None:
         self._fqn = fqn
         self._spec = spec
@@ -41,7 +43,7 @@ class TransactionLoop:
         self._processor = processor
         self._committer = committer
         self._wake = asyncio.Event()
-        self._inbox = Inbox(client, self._wake.set)
+        self._inbox = Inbox(client, self._wake.set, until)
         self._maintain_at = 0.0
         self.queries = QueryDesk(spec().id, self._wake.set)
         self.last_commit = Commit.finished()
@@ -54,6 +56,7 @@ class TransactionLoop:
         return self._inbox.heads.get(source, 0)
 
     async def run(self) -> None:
+        """Returns only with `until`, once all input before those offsets is committed."""
         sequencer = self._processor.sequencer
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -61,8 +64,10 @@ class TransactionLoop:
                     saved = self._processor.restored.sources.get(journal)
                     await self._inbox.check_reaches(journal, saved.read_through if saved else 0)
                     tasks.create_task(self._inbox.follow(journal, sequencer.read_offset(journal)))
-                while True:
+                while not self._finished:
                     await self._step()
+            await asyncio.shield(self.last_commit.complete)
+            await self._maintain(_LAST_MAINTENANCE_SECONDS)
         finally:
             self.queries.close()
             self.progress.close()
@@ -159,6 +164,10 @@ class TransactionLoop:
                 await self._wake.wait()
 
     @property
+    def _finished(self) -> bool:
+        return self._inbox.ended and not self._input_ready and self._processor.began_at is None
+
+    @property
     def _input_ready(self) -> bool:
         return self._inbox.ready or not self._processor.starved or self._until_timer <= 0
 
@@ -176,6 +185,6 @@ class TransactionLoop:
             max_duration=to_seconds(spec.max_txn_duration),
             previous_complete=self.last_commit.complete.done(),
             input_ready=self._input_ready,
-            input_coming=self._inbox.behind or awaiting_acks,
+            input_coming=self._inbox.behind or (awaiting_acks and not self._inbox.ended),
             query_waiting=bool(self.queries.due(self._processor)),
         )

@@ -1,0 +1,1 @@
+"""A backfill on Spark, beside one live worker that catches up on the same history."""

@@ -1,0 +1,58 @@
+"""Writes a stream through the sink's own code, without a JVM, and reads it as a shard does."""
+
+import uuid
+
+import pyarrow as pa
+
+import gazette
+from bench import harness
+from gazette.message.frames import Frames
+from gazette.message.sequencer import Sequencer
+from gazette.spark.connection import Connection
+from gazette.spark.sink import Sink
+from gazette.spark.write_options import parse_write_options
+
+BATCHES = 250
+TASKS = 8
+ROWS = 10
+
+
+def main(repeats: int) -> None:
+    """Sizes do not vary, so it runs once."""
+    print(
+        f"{BATCHES} batches of {TASKS} tasks into one journal; the largest checkpoint of a reader"
+    )
+    with harness.dev_cluster() as cluster:
+        for retire in ("true", "false"):
+            journal = _write(cluster, retire)
+            size, producers = _largest_checkpoint(cluster, journal)
+            print(f"retireProducers={retire:5}  {size:7,} bytes, {producers:5,} producers")
+
+
+def _write(cluster: harness.Cluster, retire: str) -> str:
+    given = {"broker": cluster.broker, "topic": f"retire-{retire}", "retireproducers": retire}
+    options, query = parse_write_options(given, streaming=True), str(uuid.uuid4())
+    with Connection(options.target) as connection:
+        [journal] = connection.journals(create=True)
+    sink, rows = Sink(options, [journal]), pa.record_batch({"n": range(ROWS)})
+    for batch in range(BATCHES):
+        sink.commit([sink.append_rows([rows], query) for _ in range(TASKS)], batch)
+    return journal
+
+
+def _largest_checkpoint(cluster: harness.Cluster, journal: str) -> tuple[int, int]:
+    """Of those taken after each task's rows, and so at every point of a batch."""
+    with harness.DIRECT.open(f"{cluster.broker}/{journal}") as response:
+        lines = response.read().splitlines(keepends=True)
+    sequencer = Sequencer({journal: gazette.Topic("any", dict).framing})
+    largest, delivered = (0, 0), 0
+    for start in range(0, len(lines), ROWS):
+        data = b"".join(lines[start : start + ROWS])
+        sequencer.feed(journal, sequencer.read_offset(journal), data)
+        while isinstance(frames := sequencer.next(), Frames):
+            delivered += len(frames)
+        checkpoint = sequencer.checkpoint()
+        largest = max(largest, (checkpoint.ByteSize(), len(checkpoint.sources[journal].producers)))
+    if delivered != BATCHES * TASKS * ROWS:
+        raise harness.WrongResult(f"{delivered:,} rows were delivered")
+    return largest

@@ -1,0 +1,180 @@
+"""A backfill as a Spark job, with a task for each shard."""
+
+import asyncio
+import contextlib
+import gc
+import os
+import re
+import sys
+import traceback
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from pyspark import SparkContext
+from pyspark.sql import SparkSession
+
+from gazette import errors
+from gazette.consumer.application import check_application
+from gazette.consumer.backfill import (
+    BackfillConfig,
+    BackfillProgress,
+    Run,
+    ShardTask,
+    backfill_shard,
+    begin_backfill,
+)
+from gazette.consumer.backfill_claims import Tally
+from gazette.consumer.loading import load_application
+from gazette.consumer.wiring import AnyApplication
+from gazette.errors import GazetteError, InvalidInput, Unavailable
+from gazette.rpc.loops import LoopThread, run
+from gazette.spark.workers import use_driver_python
+
+_PROGRESS_SECONDS = 2.0
+_CONSUMER = str(Path(errors.__file__).with_name("consumer"))
+# Spark gives the driver a task's error only as text, among pages of its own.
+_TASK_ERROR = re.compile(r"<(\w+)>\n(.*?)\n</\1>", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Job:
+    """What Spark ships to each task. The application goes by name, as to `gazette run`."""
+
+    reference: str
+    import_root: str
+    config: Callable[[], BackfillConfig]
+    factory: Callable[[], AnyApplication] | None
+
+    def __call__(self, task: ShardTask) -> Tally:
+        # On a cluster the folder may be absent, and the module comes with --py-files.
+        if self.import_root not in sys.path:
+            sys.path.append(self.import_root)
+        try:
+            application = load_application(self.reference)
+            with _tuned_interpreter():
+                return run(backfill_shard(application, self.config(), task, self.factory))
+        except Exception as error:
+            kind, text = type(error).__name__, _describe(error)
+            raise RuntimeError(f"<{kind}>\nshard {task.shard}: {text}\n</{kind}>") from None
+
+
+def run_backfill(
+    spark: SparkSession,
+    application: type[AnyApplication] | str,
+    config: Callable[[], BackfillConfig],
+    factory: Callable[[], AnyApplication] | None,
+    show: Callable[[BackfillProgress], object],
+) -> BackfillProgress:
+    context = getattr(spark, "sparkContext", None)
+    if context is None:
+        raise InvalidInput("a backfill needs a classic Spark session, not Spark Connect")
+    loaded = load_application(application) if isinstance(application, str) else application
+    check_application(loaded)
+    job = Job(*_locate(application), config, factory)
+    use_driver_python(spark)
+    tag = f"gazette-backfill-{uuid.uuid4()}"
+
+    async def coordinate() -> BackfillProgress:
+        async with begin_backfill(loaded, config()) as begun:
+            tallies = asyncio.wrap_future(pool.submit(_run_tasks, context, tag, job, begun.tasks))
+            try:
+                await _follow(begun, tallies, show)
+            finally:
+                tallies.cancel()
+            return begun.sum_up(tallies.result())
+
+    # A thread for the loop, as the caller's may have one already: a notebook's does.
+    with ThreadPoolExecutor(1) as pool, contextlib.closing(LoopThread()) as loop:
+        try:
+            result = loop.call(coordinate())
+        finally:
+            context.cancelJobsWithTag(tag)
+    show(result)
+    return result
+
+
+def local_or_submitted_spark(name: str, master: str | None) -> SparkSession:
+    """Without a master of ours or of spark-submit's, it runs on this machine's cores."""
+    builder = SparkSession.builder.appName(name).config("spark.ui.showConsoleProgress", False)
+    if master is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
+        master = "local[*,4]"
+    if master is not None:
+        builder = builder.master(master)
+    if master is not None and master.startswith("local"):
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        builder = builder.config("spark.ui.enabled", False).config("spark.driver.host", "127.0.0.1")
+    return builder.getOrCreate()
+
+
+async def _follow(
+    begun: Run, job: asyncio.Future[list[Tally]], show: Callable[[BackfillProgress], object]
+) -> None:
+    while not job.done():
+        await asyncio.wait([job], timeout=_PROGRESS_SECONDS)
+        if job.done() and not job.exception():
+            return
+        # If a consumer is why the job failed, this says so plainly.
+        with contextlib.suppress(Unavailable):
+            progress = await begun.progress()
+            if not job.done():
+                show(progress)
+
+
+def _run_tasks(context: SparkContext, tag: str, job: Job, tasks: list[ShardTask]) -> list[Tally]:
+    if not tasks:
+        return []
+    context.addJobTag(tag)
+    context.setJobDescription(f"Backfill {job.reference}")
+    # The largest first, so that none of them begins when the other cores are about to idle.
+    tasks = sorted(tasks, key=lambda task: -sum(task.heads.values()))
+    try:
+        return context.parallelize(tasks, len(tasks)).map(job).collect()
+    except Exception as error:
+        if found := _TASK_ERROR.search(str(error)):
+            kind: type[GazetteError] = getattr(errors, found[1], GazetteError)
+            raise kind(found[2]) from None
+        raise
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, GazetteError):
+        return "\n".join([str(error), *getattr(error, "__notes__", ())])
+    report = traceback.TracebackException.from_exception(error)
+    # From where the framework last called the application.
+    ours = [i for i, frame in enumerate(report.stack) if frame.filename.startswith(_CONSUMER)]
+    del report.stack[: max(ours, default=0)]
+    return "".join(report.format()).rstrip()
+
+
+def _locate(application: type[AnyApplication] | str) -> tuple[str, str]:
+    """Its `module:Class`, and the folder from which that imports."""
+    if isinstance(application, str):
+        return application, os.getcwd()
+    module = sys.modules.get(application.__module__)
+    spec = getattr(module, "__spec__", None)
+    names = [name for name, value in vars(module or object).items() if value is application]
+    if spec is None or spec.origin is None or not names:
+        raise InvalidInput(
+            f"executors must import {application.__name__}, so define it at the top level of a "
+            "module, other than the script or notebook that calls backfill"
+        )
+    depth = spec.name.count(".") + (spec.submodule_search_locations is not None)
+    return f"{spec.name}:{names[0]}", str(Path(spec.origin).absolute().parents[depth])
+
+
+@contextlib.contextmanager
+def _tuned_interpreter() -> Iterator[None]:
+    """As `gazette run` tunes it, but Spark reuses the process for other jobs."""
+    interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
+    sys.setswitchinterval(0.001)
+    gc.freeze()
+    gc.set_threshold(50_000)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(interval)
+        gc.unfreeze()
+        gc.set_threshold(*thresholds)

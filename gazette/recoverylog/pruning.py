@@ -71,7 +71,7 @@ async def prune_log(
     kept = tuple(f for f in stored if is_needed(f.begin, f.end, needed))
     pruned = tuple(f for f in stored if not is_needed(f.begin, f.end, needed))
     if pruned:
-        await _check_all_persisted(client, log, needed)
+        await _check_all_persisted(client, log, needed, stored)
     for fragment in () if dry_run else pruned:
         await asyncio.to_thread(stores.get(fragment.store).remove, fragment.path)
     return PruneReport(log, pruned=pruned, kept=kept)
@@ -89,10 +89,16 @@ def _list(stores: Stores, spec: pb.JournalSpec) -> list[Fragment]:
     )
 
 
-async def _check_all_persisted(client: JournalClient, log: str, needed: list[Segment]) -> None:
+async def _check_all_persisted(
+    client: JournalClient, log: str, needed: list[Segment], stored: list[Fragment]
+) -> None:
+    uploaded = {(fragment.begin, fragment.end) for fragment in stored}
     for indexed in await client.fragments(log):
         fragment = indexed.spec
-        if not fragment.backing_store and not is_needed(fragment.begin, fragment.end, needed):
+        # A broker learns that its own upload is in the store only when it next lists that.
+        if fragment.backing_store or (fragment.begin, fragment.end) in uploaded:
+            continue
+        if not is_needed(fragment.begin, fragment.end, needed):
             raise Conflict(
                 f"offsets {fragment.begin} to {fragment.end} of recovery log {log!r} are not yet "
                 "in a store, and no hints need them; select every shard that uses the log, or "

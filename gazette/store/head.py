@@ -30,7 +30,7 @@ class HeadCache:
         self._frontier: bytes | None = b""
 
     def get(self, key: bytes) -> bytes | None:
-        return self._head.get(key) if self._covers(key) else self._table.get(key)  # type: ignore[no-any-return]
+        return self._head.get(key) if self._covers(key) else self._table.get(key)
 
     def put(self, key: bytes, value: bytes) -> None:
         self._note_write(key)

@@ -2,7 +2,9 @@
 
 import os
 import random
+import shutil
 import sys
+from contextlib import closing
 from functools import partial
 
 import pytest
@@ -10,11 +12,12 @@ from rocksdict import AccessType, Options, Rdict
 
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.store import RocksDBStore
+from gazette.store.rocksdb import rebase
 from gazette.store.rocksdb.cut import Cut
 from gazette.store.rocksdb.store import CHECKPOINT_KEY
 from gazette.store.rocksdb.tuning import Tuning
 from gazette.store.rocksdb.wals import wal_numbers
-from tests.store.helpers import Primaries, checkpoint
+from tests.store.helpers import Primaries, Shard, checkpoint
 
 TINY = Tuning(wal_bytes=64 << 10, table_bytes=32 << 10, manifest_bytes=1 << 10, slice_bytes=8 << 10)
 # GAZETTE_CAPTURE_SEEDS=100 makes a soak test of this.
@@ -131,3 +134,39 @@ def test_wals_that_come_and_go_between_two_looks_are_recorded(primaries, watch, 
     store.commit(checkpoint(1))
     state = dict.fromkeys([b"a", b"b", b"c"], b"1")
     assert image_of(primaries.log, tmp_path / "image", None) == (1, state)
+
+
+def test_a_flush_in_mid_transaction_leaves_no_trace_in_the_log_or_on_disk(primaries, tmp_path):
+    store = primaries.next()
+    store["a"] = 1
+    store.commit(checkpoint(1))
+    store.update(a=2, large=bytes(4 * TINY.wal_bytes))
+    store.table("timers").put(b"key", b"")
+    store._db.flush()
+    while store.maintain():
+        pass
+    killed = shutil.copytree(primaries.shard.directory, tmp_path / "killed")
+    with closing(RocksDBStore(Shard(killed, None))) as on_the_same_disk:
+        for survivor in (on_the_same_disk, primaries.next()):
+            assert survivor.restore() == checkpoint(1)
+            assert dict(survivor) == {"a": 1}
+            assert survivor.table("timers").scan(b"", None) == []
+
+
+def test_families_agree_at_every_append_while_every_file_is_re_based(tmp_path, monkeypatch):
+    monkeypatch.setattr(rebase, "overdue_files", lambda recorder, _: sorted(recorder.files()))
+    rng, states, ends = random.Random(1), [{}], {}
+    with Primaries(tmp_path, partial(RocksDBStore, tuning=TINY, families=["n"])) as primaries:
+        store, log = primaries.next(), primaries.log
+        for _ in range(14):
+            store.family("n")["n"] = len(states)
+            commit_some(store, rng, states)
+            store.maintain()
+            for end in log.ends:
+                ends.setdefault(end, len(states) - 1)
+        assert log.content.count(b"/rebase.tmp") > 10
+        for end in rng.sample(sorted(ends), 25):
+            with closing(primaries.next(log.cut(end))) as image:
+                number = image.restore().sources["in"].read_through
+                assert ends[end] - 1 <= number == image.family("n").get("n", 0) <= ends[end]
+                assert dict(image.scan(b"", raw=True)) == states[number]

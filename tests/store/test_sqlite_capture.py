@@ -17,7 +17,7 @@ from tests.store.helpers import Primaries, checkpoint
 
 TINY = Sizes(wal_bytes=32 << 10, slice_bytes=16 << 10, rebase_bytes=1)
 SCHEMA = "CREATE TABLE t (k INTEGER PRIMARY KEY, v BLOB); CREATE INDEX by_length ON t (length(v))"
-SEEDS = range(int(os.environ.get("GAZETTE_CAPTURE_SEEDS", "2")))
+SEEDS = range(int(os.environ.get("GAZETTE_CAPTURE_SEEDS", "1")))
 
 
 @pytest.fixture

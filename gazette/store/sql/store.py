@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from gazette.errors import Fenced, GazetteError, InvalidInput, Unavailable
@@ -49,7 +50,7 @@ class SQLStore(Store):
         if not idle_seconds > 0:
             raise InvalidInput(f"idle_seconds must be positive, not {idle_seconds!r}")
         self._fqn = shard.fqn
-        self._connect = lambda: Session(self._where, connect, shard.fqn, idle_seconds)
+        self._connect = partial(Session, self._where, connect, shard.fqn, idle_seconds)
         self._undo = UndoLog()
         self._tables: dict[str, Table] = {}
         self._writing = self._reading = False

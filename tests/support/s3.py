@@ -88,7 +88,8 @@ class S3Server:
         with contextlib.suppress(BotoCoreError, ClientError):
             with contextlib.suppress(ClientError):
                 self.client.create_bucket(Bucket=BUCKET)
-            return self.client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
+            # SeaweedFS takes one write at once, then stalls the rest until it is 15 s old.
+            return [self.client.put_object(Bucket=BUCKET, Key=key, Body=b"x") for key in "ab"]
 
 
 def _seaweed(program, directory, port):

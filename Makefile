@@ -1,4 +1,5 @@
 # make demo [TEXT=file-or-folder] [NGRAM=2] [PREFIX=ali]   count words through a fail-over
+# make cluster                                              run etcd, S3, brokers and an example
 # make test                                                 lint, check types and run the tests
 # make bench                                                run the benchmarks
 # make protos                                               regenerate code from the .proto files
@@ -18,7 +19,7 @@ export DEMO_TEXT := $(value TEXT)
 export DEMO_NGRAM := $(value NGRAM)
 export DEMO_PREFIX := $(if $(filter command line,$(origin PREFIX)),$(value PREFIX))
 
-.PHONY: demo test lint bench protos
+.PHONY: demo cluster test lint bench protos
 .NOTPARALLEL:
 
 demo: .venv/installed
@@ -27,8 +28,12 @@ demo: .venv/installed
 		$${DEMO_NGRAM:+"--ngram=$$DEMO_NGRAM"} \
 		$${DEMO_PREFIX:+"--prefix=$$DEMO_PREFIX"}
 
+cluster: .venv/installed
+	@exec $(WITH_TOOLS) etcd weed -- $(BIN)/python scripts/local_cluster.py
+
 test: lint
-	$(WITH_TOOLS) java etcd postgres weed azurite-blob -- $(BIN)/python -m pytest -p tests.support.grouping -n 2 --dist loadgroup
+	$(WITH_TOOLS) java etcd postgres weed azurite-blob docker-compose kubectl chromium chromedriver -- \
+		$(BIN)/python -m pytest -p tests.support.grouping -n 2 --dist loadgroup
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -65,16 +65,46 @@ TOOLS = {
             otherwise="S3 is tested against moto's server",
         ),
         Tool(
+            "docker-compose",
+            "Docker Compose",
+            "docker-compose",
+            version_flag="version",
+            otherwise="deploy/compose.yaml is not validated",
+        ),
+        Tool(
+            "kubectl",
+            "kubectl",
+            "kubernetes-client",
+            version_flag="",  # Some builds ask the user's cluster which version to be.
+            otherwise="the Kustomize bases are not validated",
+        ),
+        Tool(
             "azurite-blob",
             "Azurite",
             npm_package="azurite@3.35.0",
             otherwise="the tests of Azure are skipped",
+        ),
+        Tool(
+            "chromium",
+            "Chromium",
+            debian_packages=("chromium",),
+            self_contained=False,
+            otherwise="the tests of the status page are skipped",
+        ),
+        Tool(
+            "chromedriver",
+            "ChromeDriver",
+            debian_packages=("chromium-driver",),
+            self_contained=False,
+            otherwise="the tests of the status page are skipped",
         ),
     ]
 }
 
 
 def is_usable(tool: Tool, program: str) -> bool:
+    if not tool.version_flag:
+        return True
     try:
         result = subprocess.run([program, tool.version_flag], capture_output=True, text=True)
     except OSError:

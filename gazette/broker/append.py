@@ -107,7 +107,8 @@ async def _admit(
     found: Resolution, pipeline: Pipeline, replica: Replica, request: pb.AppendRequest
 ) -> None:
     spool = replica.spool
-    if request.offset > max(spool.fragment.end, found.spec.suspend.offset):
+    begin = max(spool.fragment.end, found.spec.suspend.offset)
+    if begin < request.offset == replica.index.fragments.end:
         # A reset of the head, which must not fall short of what lost replicas have uploaded since.
         await replica.fresh_listing()
         if replica.listing_error:

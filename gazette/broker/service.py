@@ -22,12 +22,15 @@ from gazette.broker.read import Reader
 from gazette.broker.resolver import Resolver
 from gazette.broker.scheme import JournalScheme
 from gazette.broker.spool_folder import SpoolFolder
+from gazette.broker.status_site import BrokerSite
 from gazette.broker.storage import Storage
 from gazette.errors import InvalidInput, Unavailable
 from gazette.etcd.client import EtcdClient
+from gazette.journal.client import JournalClient
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.validation import validate
 from gazette.rpc.server import Server
+from gazette.status.page import StatusPage
 
 __all__ = ["Broker", "BrokerConfig"]
 
@@ -68,6 +71,10 @@ class Broker:
         self._folder = SpoolFolder(config.spool_folder) if config.spool_folder else None
         self._persister = Persister(self._view, self._storage, spools_survive=bool(self._folder))
         self._reader = Reader(self._resolver, self._storage)
+        self._own_client = JournalClient(self.endpoint, security=config.security, patience=0)
+        status = StatusPage(BrokerSite(config.id, self._view, self._own_client), config.security)
+        for server in self._servers:
+            status.add_to(server.http)  # Before the journals, whose route matches any path.
         GrpcApi(self._resolver, self._reader, self._storage).register(self._server.grpc)
         JsonApi(self._resolver, self._reader).register(self._server.http)
         HttpApi(self._resolver, self._reader).register(self._server.http)
@@ -81,6 +88,7 @@ class Broker:
                 stack.push_async_callback(self._folder.close)
             stack.push_async_callback(self._etcd.close)
             stack.push_async_callback(self._resolver.channels.close)
+            stack.push_async_callback(self._own_client.close)
             stack.callback(self._storage.close)
             stack.push_async_callback(self._persister.close)
             stack.callback(self._reader.close)
@@ -175,6 +183,6 @@ def _check(config: BrokerConfig, storage: Storage) -> None:
 
 @web.middleware
 async def _hide_debug(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if request.path in ("/debug/ready", "/debug/metrics"):
+    if request.path.startswith("/debug/"):
         return web.Response(status=404, text="this broker serves /debug on another port\n")
     return await handler(request)

@@ -57,6 +57,7 @@ async def _serve(
 
     async with DevCluster(directory.absolute(), port=port, etcd_port=etcd_port) as cluster:
         click.echo(f"broker: {cluster.broker_endpoint}", err=True)
+        click.echo(f"status: {cluster.broker_endpoint}/debug/status", err=True)
         click.echo(f"etcd:   {cluster.etcd_endpoint}", err=True)
         click.echo(f"data:   {cluster.folder.path}", err=True)
         parts: list[asyncio.Task[object]] = [

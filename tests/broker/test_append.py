@@ -113,6 +113,21 @@ async def test_a_store_that_is_ahead_blocks_appends_until_the_head_is_reset(clus
     assert await calls.content(name) == b"oldnew"
 
 
+async def test_a_reset_that_falls_short_of_a_later_upload_is_refused(cluster, calls, name):
+    def upload(begin):
+        write_fragment(
+            store, Fragment(name, begin, begin + 3, hashlib.sha1(b"old").digest()), [b"old"]
+        )
+
+    store = Stores(cluster.folder.fragments).get("file:///")
+    upload(0)
+    await calls.create(name)
+    [head] = await calls.responses(name, offset=-1, metadata_only=True)
+    upload(3)
+    reset = await calls.append(name, offset=head.offset, suspend=pb.AppendRequest.SUSPEND_KEEP)
+    assert (head.offset, reset.status) == (3, pb.WRONG_APPEND_OFFSET)
+
+
 async def test_refusals_come_as_statuses(cluster, calls, name):
     assert (await calls.append(name, b"x")).status == pb.JOURNAL_NOT_FOUND
     await calls.create(name, flags=pb.JournalSpec.O_RDONLY)

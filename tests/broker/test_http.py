@@ -117,7 +117,7 @@ async def test_debug_routes_can_be_kept_to_their_own_port(brokers):
     port = free_port()
     broker = await brokers.start(debug_port=port, debug_private=True)
     for endpoint, status in [(broker.endpoint, 404), (f"http://127.0.0.1:{port}", 200)]:
-        for route in ("ready", "metrics"):
+        for route in ("ready", "metrics", "status", "status/overview"):
             async with aiohttp.request("GET", f"{endpoint}/debug/{route}") as response:
                 assert response.status == status
 

@@ -13,7 +13,11 @@ SIZES = {"wal_bytes": 64 << 10, "slice_bytes": 16 << 10, "rebase_bytes": 64 << 1
 STORES = {
     # A MANIFEST that never rolls over, and a family whose table is never compacted.
     "rocksdb": partial(
-        RocksDBStore, families=["cold"], tuning=Tuning(**SIZES, manifest_bytes=1 << 30)
+        RocksDBStore,
+        families=["cold"],
+        tuning=Tuning(**SIZES, manifest_bytes=1 << 30),
+        # So that compactions which fall behind on a busy machine cannot swell the store.
+        options={"level_zero_slowdown_writes_trigger": 5, "level_zero_stop_writes_trigger": 5},
     ),
     "sqlite": partial(SQLiteStore, sizes=Sizes(**SIZES)),
     "json": partial(JSONFileStore, sizes=Sizes(**SIZES)),

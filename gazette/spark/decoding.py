@@ -98,6 +98,12 @@ def parse_json(data: bytes, schema: pa.Schema | None) -> pa.Table:
     return table
 
 
+def parse_values(documents: list[str], field: pa.Field) -> pa.Array:
+    """A column from the JSON of each value."""
+    decoder = msgspec.json.Decoder(_field_type(field, field.name), dec_hook=_as_text)
+    return pa.array(list(map(decoder.decode, documents)), field.type)
+
+
 def each_of(frames: Frames) -> list[bytes]:
     return [frames.data[begin:end] for begin, end in itertools.pairwise(frames.bounds.tolist())]
 

@@ -3,7 +3,7 @@
 import functools
 import importlib
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypedDict
 
 import pyarrow as pa
 
@@ -24,7 +24,11 @@ _NEEDS_TYPE = "protobuf journals need the option messageType, a generated class 
 
 def framing_for(content_type: str, options: ReadOptions) -> Framing:
     """Only its splitter is used."""
-    kind = _protobuf_class(options) if content_type == FIXED_PROTOBUF else dict
+    kind: Any = dict
+    if content_type == FIXED_PROTOBUF:
+        kind = _protobuf_class(options)
+    elif content_type == CSV:  # It skips a header row that names these columns.
+        kind = TypedDict("Row", dict.fromkeys(options.columns or ["_c0"], str))  # type: ignore[operator]
     return Topic("read", kind, content_type=content_type, uuid_field=options.uuid_field).framing
 
 
@@ -43,7 +47,9 @@ def decoder_for(content_type: str, schema: pa.Schema, options: ReadOptions) -> D
 def infer_schema(content_type: str, pieces: Iterable[Frames], options: ReadOptions) -> pa.Schema:
     if content_type == FIXED_PROTOBUF:
         raise InvalidInput(_NEEDS_TYPE)
-    return infer_csv_schema(pieces) if content_type == CSV else infer_json_schema(pieces, options)
+    if content_type == CSV:
+        return infer_csv_schema(pieces, options.uuid_field)
+    return infer_json_schema(pieces, options)
 
 
 def declared_schema(options: ReadOptions) -> pa.Schema:

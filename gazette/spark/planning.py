@@ -41,9 +41,9 @@ class Timeline:
         count = bisect_left(self._times, time)
         return self._ends[count - 1] if count else 0
 
-    def ends_after(self, time: float) -> list[int]:
-        """The ends of the fragments that were stored later."""
-        return self._ends[bisect_right(self._times, time) :]
+    def begins_after(self, time: float) -> list[int]:
+        """Where the fragments begin that were stored later."""
+        return self._begins[bisect_right(self._times, time) :]
 
     def time_before(self, offset: int) -> int:
         """When the last fragment that ends by this offset was stored, or 0."""

@@ -9,11 +9,10 @@ from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message import DecodeError, Message
 
 from gazette.errors import InvalidInput
+from gazette.message.fixed_splitter import HEADER, MAGIC
 from gazette.message.frames import Frames
 from gazette.spark.decoding import each_of
 
-_MAGIC = b"\x66\x33\x93\x36"
-_HEADER_BYTES = 8
 _TIMESTAMP = "google.protobuf.Timestamp"
 _SCALARS = {
     Field.CPPTYPE_BOOL: pa.bool_(),
@@ -57,11 +56,11 @@ class ProtobufDecoder:
         return {}
 
     def _message(self, frame: bytes) -> Any:
-        length = int.from_bytes(frame[4:_HEADER_BYTES], "little")
-        if not frame.startswith(_MAGIC) or len(frame) != _HEADER_BYTES + length:
+        length = int.from_bytes(frame[4 : HEADER.size], "little")
+        if not frame.startswith(MAGIC) or len(frame) != HEADER.size + length:
             raise ValueError("this is not a whole protobuf frame")
         try:
-            return self._parse(frame[_HEADER_BYTES:])
+            return self._parse(frame[HEADER.size :])
         except DecodeError as error:
             raise ValueError(str(error)) from None
 

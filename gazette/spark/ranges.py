@@ -112,7 +112,7 @@ def _end_in_time(
                     return unix_nanos_of(int(clocks.min())) > limit * 1e9
         return False
 
-    cuts = [offset for offset in timeline.ends_after(limit) if whole.begin < offset < whole.end]
+    cuts = [offset for offset in timeline.begins_after(limit) if whole.begin < offset < whole.end]
     if cuts and is_too_late(cuts[0]):
         return cuts[0]
     return [*cuts, whole.end][bisect_left(cuts, True, key=is_too_late)]

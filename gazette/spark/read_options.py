@@ -62,6 +62,7 @@ class ReadOptions:
     direct_reads: bool
     tasks: int | None
     max_bytes_per_trigger: int | None
+    columns: tuple[str, ...] = ()  # Those that come from the message, once the schema is known.
 
 
 def parse_read_options(given: Mapping[str, str], known: tuple[str, ...]) -> ReadOptions:

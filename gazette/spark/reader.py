@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 from pyspark.sql.datasource import DataSourceReader, InputPartition
@@ -35,7 +35,9 @@ class TaskReader:
 
     @functools.cached_property
     def _options(self) -> ReadOptions:
-        return parse_read_options(self._given, self._known)
+        options = parse_read_options(self._given, self._known)
+        columns = data_columns(to_arrow_schema(self._schema, timezone="UTC"), options)
+        return replace(options, columns=tuple(columns.names))
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         assert isinstance(partition, Task)

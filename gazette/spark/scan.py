@@ -18,7 +18,9 @@ from gazette.spark.slices import Slice, coalesced, committed_frames, uncommitted
 
 def connect(options: ReadOptions) -> Connection:
     return Connection(
-        options.source, direct_reads=options.direct_reads, file_root=options.file_root
+        options.source,
+        direct_reads=options.direct_reads,
+        file_root=options.file_root if options.direct_reads else None,
     )
 
 

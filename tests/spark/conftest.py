@@ -9,9 +9,10 @@ from gazette.journal.client import JournalClient
 from gazette.message.catalog import resolve_topic
 from gazette.spark.source import GazetteDataSource
 from tests.support.dev import DevProcess
+from tests.support.s3 import s3_server
 from tests.support.spark import spark
 
-__all__ = ["spark"]
+__all__ = ["s3_server", "spark"]
 
 NUMBERS = itertools.count()
 
@@ -69,3 +70,9 @@ def broker(dev):
 @pytest.fixture
 def topic(broker):
     return Scratch(broker)
+
+
+@pytest.fixture(scope="session")
+def root(dev):
+    """The broker's file root."""
+    return dev.directory / "fragments"

@@ -1,0 +1,1 @@
+"""A read-committed scan beside the native JSON reader of Spark, on the same files."""

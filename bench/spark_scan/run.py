@@ -1,0 +1,112 @@
+"""Scans each layout with both readers in turn, then watches memory over a far longer scan."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+import gazette.spark
+from bench import harness
+from bench.spark_scan.workload import Layout, store
+
+ROWS = 2_000_000
+LAYOUTS = [
+    Layout("4 journals, short transactions", ROWS, 4, False),
+    Layout("4 journals, one transaction", ROWS, 4, True),
+    Layout("1 journal, short transactions", ROWS, 1, False),
+    Layout("1 journal, one transaction", ROWS, 1, True),
+]
+LONG = Layout("1 journal, one transaction", 10 * ROWS, 1, True)
+
+
+def main(repeats: int) -> None:
+    with harness.dev_cluster() as cluster, _start_spark(cluster.directory) as spark:
+        print(f"{ROWS:,} rows; median (range) of {repeats} runs, after one to warm up")
+        for layout in LAYOUTS:
+            ours, native = _scans(spark, cluster, layout)
+            times = [(ours(), native()) for _ in range(repeats + 1)][1:]
+            print(layout.title)
+            print(f"  Gazette           {harness.spread([ROWS / a for a, _ in times])} rows/s")
+            print(f"  spark.read.json   {harness.spread([ROWS / b for _, b in times])} rows/s")
+            print(f"  Gazette / native  {harness.spread([b / a for a, b in times], '.2f')}")
+
+        print(f"Peak resident memory, {LONG.title}")
+        for rows, scan in ((ROWS, ours), (LONG.rows, _scans(spark, cluster, LONG)[0])):
+            worker, java = _peak_memory(scan)
+            print(f"  {rows:>10,} rows   a Python worker {worker >> 20} MiB, JVM {java >> 20} MiB")
+
+
+def _start_spark(folder: Path) -> SparkSession:
+    """With the JVM's default compilers, which the native reader needs to be at its best."""
+    settings: dict[str, Any] = {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.local.dir": str(folder),
+        "spark.sql.warehouse.dir": str(folder / "warehouse"),
+        "spark.ui.enabled": False,
+        "spark.ui.showConsoleProgress": False,
+    }
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    spark = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
+    gazette.spark.register(spark)
+    return spark
+
+
+def _scans(
+    spark: SparkSession, cluster: harness.Cluster, layout: Layout
+) -> tuple[Callable[[], float], Callable[[], float]]:
+    """Ours and Spark's. Each plans anew, checks its answer and returns the seconds it took."""
+    root = cluster.directory / "dev" / "fragments"
+    expected = store(layout, cluster.broker, root)
+    name, schema = layout.topic.name, gazette.spark.schema_of(layout.topic)
+
+    def timed(load: Callable[[], DataFrame]) -> Callable[[], float]:
+        def run() -> float:
+            began = time.perf_counter()
+            [row] = (
+                load()
+                .agg(F.count("n"), F.sum("n"), *map(F.max, ("key", "share", "kind")))
+                .collect()
+            )
+            if tuple(row) != expected:
+                raise harness.WrongResult(f"{name}: {tuple(row)} is not {expected}")
+            return time.perf_counter() - began
+
+        return run
+
+    options = {"broker": cluster.broker, "topic": name, "fileRoot": str(root)}
+    return (
+        timed(lambda: spark.read.format("gazette").schema(schema).options(**options).load()),
+        timed(lambda: spark.read.schema(schema).json(f"{root}/{name}", recursiveFileLookup=True)),
+    )
+
+
+def _peak_memory(scan: Callable[[], float]) -> tuple[int, int]:
+    """Of the largest Python process below the JVM, and of the JVM."""
+    [java] = [child for child in psutil.Process().children() if child.name() == "java"]
+    workers, javas = [0], [0]
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.1):
+            javas.append(java.memory_info().rss)
+            for worker in java.children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    if worker.name().startswith("python"):
+                        workers.append(worker.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        scan()
+    finally:
+        done.set()
+        watcher.join()
+    return max(workers), max(javas)

@@ -63,7 +63,7 @@ async def provision(
         offsets = await offsets_at(client, wiring.sources, start)
     while changes := list(_missing_or_outdated(wiring, view, offsets))[:_CHANGES_PER_TXN]:
         # Logs first: a shard may be assigned the moment that its spec exists.
-        await _ensure_logs(client, [spec for spec, _ in changes])
+        await _ensure_logs(client, wiring, [spec for spec, _ in changes])
         result = await view.etcd.txn(
             [ModRevisionIs(view.item_key(spec.id), revision) for spec, revision in changes],
             [Put(view.item_key(spec.id), spec.SerializeToString()) for spec, _ in changes],
@@ -72,7 +72,7 @@ async def provision(
             await view.wait_for(result.revision)
         elif changes == list(_missing_or_outdated(wiring, view, offsets))[:_CHANGES_PER_TXN]:
             await view.next_change()
-    await _ensure_logs(client, [item.spec for item in view.items.values()])
+    await _ensure_logs(client, wiring, [item.spec for item in view.items.values()])
     read = _journals_read(view)
     if unread := [j for source in wiring.sources for j in source.journals if j not in read]:
         _log.warning(
@@ -120,9 +120,20 @@ def _sum_of(spec: ShardSpec) -> str:
     return hashlib.sha256(bare.SerializeToString(deterministic=True)).hexdigest()[:16]
 
 
-async def _ensure_logs(client: JournalClient, specs: list[ShardSpec]) -> None:
-    if logs := sorted(filter(None, map(recovery_log_of, specs))):
-        log_labels = labels.label_set({labels.CONTENT_TYPE: labels.RECOVERY_LOG})
-        await ensure_journals(
-            client, logs, labels=log_labels, codec=SNAPPY, fragment_length=_LOG_FRAGMENT_BYTES
-        )
+async def _ensure_logs(client: JournalClient, wiring: Wiring, specs: list[ShardSpec]) -> None:
+    if not (logs := sorted(filter(None, map(recovery_log_of, specs)))):
+        return
+    stores, replication = None, None
+    if not (await client.defaults()).stores:
+        # Go's brokers have no defaults, so logs are kept as the input is.
+        source = (await client.get(wiring.sources[0].journals[0])).spec
+        stores, replication = source.fragment.stores, source.replication
+    await ensure_journals(
+        client,
+        logs,
+        labels=labels.label_set({labels.CONTENT_TYPE: labels.RECOVERY_LOG}),
+        stores=stores,
+        replication=replication,
+        codec=SNAPPY,
+        fragment_length=_LOG_FRAGMENT_BYTES,
+    )

@@ -1,11 +1,15 @@
+from types import SimpleNamespace
+
 import pytest
 
 import gazette
 from gazette.consumer.provision import etcd_root
 from gazette.etcd.client import EtcdClient
+from gazette.journal.client import JournalClient
 from gazette.protocol.consumer_pb2 import ShardSpec
 from gazette.protocol.durations import from_seconds
 from tests.support.apps import Click, counter
+from tests.support.brokers import BrokerCluster
 from tests.support.consumers import running
 
 
@@ -100,3 +104,15 @@ async def test_sources_with_different_partition_counts_are_refused(dev):
     with pytest.raises(gazette.InvalidInput, match="have 1 and 2 partitions"):
         async with running(Uneven, dev):
             pass
+
+
+async def test_without_cluster_defaults_logs_are_kept_as_the_input_is(dev, tmp_path):
+    class Bare(counter("bare")):
+        sources = (gazette.Topic("bare-in", Click, replication=1, stores=["file:///"]),)
+        outputs = ()
+
+    async with BrokerCluster(dev.etcd, tmp_path, default_stores=[]) as brokers:
+        cluster = SimpleNamespace(broker=(await brokers.start()).endpoint, etcd=dev.etcd)
+        async with running(Bare, cluster), JournalClient(cluster.broker) as journals:
+            log = (await journals.get("recovery/bare/bare-000")).spec
+    assert (log.replication, log.fragment.stores) == (1, ["file:///"])

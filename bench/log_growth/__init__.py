@@ -1,0 +1,1 @@
+"""Whether ten times the updates mean ten times the stored log, or the recovery time."""

@@ -1,0 +1,66 @@
+"""Overwrites the same 10 MB, lets pruning settle, and then recovers on a new process."""
+
+import asyncio
+import time
+
+import gazette
+from bench import ballast, harness
+from gazette.consumer.config import ConsumerConfig
+from gazette.consumer.shard_client import ShardClient
+from gazette.journal.client import JournalClient
+
+_ROWS = 10_000
+_ROWS_PER_BLOCK = 100
+_PRUNE_SECONDS = 2
+
+
+def main(repeats: int) -> None:
+    print("One run each. Recovery runs from the process being ready until its first answer.")
+    for store in ("RocksDB", "SQLite"):
+        for rounds in (5, 50):
+            written, stored, seconds = _run(f"bench.ballast:In{store}", rounds)
+            print(
+                f"{store:8}{rounds * _ROWS:10,} updates: {written / 1e6:5.0f} MB logged, "
+                f"{stored / 1e6:4.0f} MB kept, recovery {seconds:.2f} s",
+                flush=True,
+            )
+
+
+def _run(application: str, rounds: int) -> tuple[int, int, float]:
+    blocks = [ballast.Block(first, _ROWS_PER_BLOCK) for first in range(0, _ROWS, _ROWS_PER_BLOCK)]
+    with harness.dev_cluster() as cluster:
+        fragments = cluster.directory / "dev" / "fragments"
+        flags = f"--consumer.prune-interval={_PRUNE_SECONDS}s", f"--consumer.file-root={fragments}"
+        with (
+            harness.consumer(cluster, application, *flags) as first,
+            gazette.Client(cluster.broker, consumer=first.address) as client,
+        ):
+            # Each round commits before the next, so that no transaction merges two updates.
+            for done in range(1, rounds + 1):
+                position = client.publish(ballast.blocks, blocks)
+                ballast.check_written(client, position, done * _ROWS)
+            written = asyncio.run(_settle(cluster.broker, first.address))
+        names = [path.name.split("-") for path in fragments.glob("recovery/*/*/0*")]
+        stored = sum(int(end, 16) - int(begin, 16) for begin, end, _ in names)
+        with (
+            harness.consumer(cluster, application) as second,
+            gazette.Client(cluster.broker, consumer=second.address) as client,
+        ):
+            began = time.monotonic()
+            ballast.check_written(client, position, rounds * _ROWS)
+            return written, stored, time.monotonic() - began
+
+
+async def _settle(broker: str, consumer: str) -> int:
+    """Wait until the backup hints have caught up and been used. Returns the log's length."""
+    async with JournalClient(broker) as journals, ShardClient(consumer) as shards:
+        [shard] = (await shards.list()).shards
+        log = f"{shard.spec.recovery_log_prefix}/{shard.spec.id}"
+        await asyncio.sleep(ConsumerConfig.hint_interval)
+        async with asyncio.timeout(300):
+            while (hints := await shards.hints(shard.spec.id)).backup_hints[
+                0
+            ] != hints.primary_hints:
+                await asyncio.sleep(1)
+        await asyncio.sleep(2 * _PRUNE_SECONDS)
+        return await journals.head(log)

@@ -1,0 +1,1 @@
+"""The memory of one process that runs 100 shards."""

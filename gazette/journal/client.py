@@ -8,8 +8,8 @@ from typing import Self, TypeVar
 
 import grpc
 
-from gazette.errors import Conflict, NotFound, Unavailable
-from gazette.journal import appending, listing
+from gazette.errors import Conflict, DataError, NotFound, Unavailable
+from gazette.journal import appending, gaps, listing
 from gazette.journal.direct import DirectReads
 from gazette.journal.peer import Peer, naming
 from gazette.journal.reading import Chunk, Reader
@@ -23,6 +23,7 @@ from gazette.protocol.validation import validate, validate_journal_name
 from gazette.rpc.security import Security
 from gazette.rpc.tokens import Capability
 
+_RESET_ATTEMPTS = 5
 _SUSPENDING = (pb.AppendRequest.SUSPEND_IF_FLUSHED, pb.AppendRequest.SUSPEND_NOW)
 
 T = TypeVar("T")
@@ -169,6 +170,8 @@ class JournalClient:
             if first.status != pb.OFFSET_NOT_YET_AVAILABLE:
                 raise_for_status(first.status, what)
             self._router.learn(journal, first.header)
+            if not first.write_head:
+                await gaps.confirm_empty(peer, journal, what)
             return first.write_head
 
         return await self._persist(f"find the end of {journal}", attempt, journal)
@@ -234,11 +237,19 @@ class JournalClient:
 
         Only for a journal whose brokers were all lost, and of which none can return.
         """
-        head = await self.head(journal)
-        # A journal that has moved on since, or is fully suspended, needs no reset.
-        with contextlib.suppress(Conflict):
-            await self.append(journal, offset=head, suspend=pb.AppendRequest.SUSPEND_KEEP)
-        return head
+        keep = pb.AppendRequest.SUSPEND_KEEP
+        for _ in range(_RESET_ATTEMPTS):
+            head = await self.head(journal)
+            with contextlib.suppress(Conflict, DataError):  # The latter if the head seemed to be 0.
+                await self.append(journal, offset=head, suspend=keep)
+                return head
+            try:  # Writers may have moved the head, which is well; or a new listing of the store.
+                return (await self.append(journal, suspend=keep)).commit.end
+            except Conflict:  # It is fully suspended, and resumes at a known offset.
+                return head
+            except DataError:
+                continue
+        raise Conflict(f"the fragments of {journal} keep growing, so a broker still holds it")
 
     async def store_health(self, url: str, *, check_delete_prefix: str | None = None) -> None:
         """Raise Unavailable, with the cause, unless the broker finds the store healthy.
@@ -248,7 +259,7 @@ class JournalClient:
         request = pb.FragmentStoreHealthRequest(
             fragment_store=url,
             check_delete=check_delete_prefix is not None,
-            check_delete_prefix=check_delete_prefix,
+            check_delete_prefix=check_delete_prefix or "",
         )
         validate(request)
 
@@ -339,5 +350,5 @@ class JournalClient:
                 retries.made_progress()
                 return result
             except Setback as setback:
-                self._router.failed(journal, peer)
+                self._router.failed(journal, peer, setback)
                 await retries.wait_after(setback)

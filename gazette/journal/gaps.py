@@ -23,6 +23,16 @@ async def describe(peer: Peer, journal: str, offset: int, write_head: int) -> st
     )
 
 
+async def confirm_empty(peer: Peer, journal: str, what: str) -> None:
+    """A Go broker that has yet to list the store reads as empty, but waits to list fragments."""
+    request = pb.FragmentsRequest(journal=journal, page_limit=1)
+    call = peer.journals.ListFragments(request, metadata=peer.token(Capability.READ, journal))
+    with peer.guard(call, what):
+        page = await call
+    if any(each.spec.backing_store for each in page.fragments):
+        raise Setback("the broker had not listed the journal's fragments yet")
+
+
 async def suspended_at(peer: Peer, journal: str) -> int:
     """Where a fully suspended journal will resume; all before that has expired. 0 if unknown."""
     request = pb.ListRequest(selector=naming(journal))

@@ -60,6 +60,7 @@ async def watch(
                         last.CopyFrom(snapshot)
                         yield snapshot
         except Setback as setback:
+            router.failed("", peer, setback)
             await retries.wait_after(setback)
 
 

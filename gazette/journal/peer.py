@@ -83,8 +83,9 @@ class Peer:
             failure = from_rpc_error(error, what)
             unknown = error.code() == grpc.StatusCode.UNKNOWN
             if isinstance(failure, Unavailable) or (unknown and retry_unknown):
-                silence = self._silence() if never_connected(error) else 0.0
-                raise Setback(describe_rpc_error(error), lasted=silence) from error
+                away = never_connected(error)
+                silence = self._silence() if away else 0.0
+                raise Setback(describe_rpc_error(error), silence, unanswered=away) from error
             raise failure from error
         except asyncio.CancelledError:
             # gRPC raises this for a cancelled call as well as for a cancelled task.
@@ -92,7 +93,8 @@ class Peer:
             if not call.cancelled() or (task is not None and task.cancelling()):
                 raise
             silence = self._silence() if self.closed else 0.0
-            raise Setback(f"{self.endpoint} does not answer", lasted=silence) from None
+            cause = f"{self.endpoint} does not answer"
+            raise Setback(cause, silence, unanswered=self.closed) from None
         finally:
             self._calls.discard(call)
             call.cancel()

@@ -80,7 +80,7 @@ class Reader:
                 if isinstance(setback, _Hole):
                     holes += 1
                 else:
-                    self._router.failed(self._journal, peer)
+                    self._router.failed(self._journal, peer, setback)
                 await self._retries.wait_after(setback)
 
     def _finished(self) -> bool:
@@ -153,6 +153,8 @@ class Reader:
         if refusal is not None:
             if jump := await self._on_refusal(peer, refusal):
                 yield jump
+        elif silence is not None and silence.too_long:
+            return
         # A broker that shuts down or loses the journal ends the stream cleanly.
         elif block and not self._finished():
             await asyncio.sleep(_REOPEN_SECONDS)
@@ -181,6 +183,8 @@ class Reader:
             return jump
         if self._offset < response.write_head:
             raise _Hole(await gaps.describe(peer, self._journal, self._offset, response.write_head))
+        if not (response.write_head or self._follow):
+            await gaps.confirm_empty(peer, self._journal, self._what)
         self._at_head = True
         self._retries.made_progress()
         return None

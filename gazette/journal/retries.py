@@ -15,11 +15,15 @@ _LONGEST_ATTEMPT_SECONDS = 7.0
 
 
 class Setback(Exception):
-    """A failure that may pass. It had already `lasted` some seconds when we noticed it."""
+    """A failure that may pass. It had already `lasted` some seconds when we noticed it.
 
-    def __init__(self, cause: str, lasted: float = 0.0) -> None:
+    It is `unanswered` if the broker that we dialled could not be reached at all.
+    """
+
+    def __init__(self, cause: str, lasted: float = 0.0, *, unanswered: bool = False) -> None:
         super().__init__(cause)
         self.lasted = lasted
+        self.unanswered = unanswered
 
 
 class Stalls:

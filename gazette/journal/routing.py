@@ -15,7 +15,9 @@ from gazette.rpc.tokens import Capability
 _log = logging.getLogger(__name__)
 
 MAX_ROUTES = 10_000
+_MAX_KNOWN_BROKERS = 16
 _REINTRODUCE_SECONDS = 10.0
+_SEEK_SECONDS = 1.0
 
 
 def preferred_member(
@@ -23,10 +25,9 @@ def preferred_member(
 ) -> int | None:
     """Only the primary takes writes. For reads, a near member is best, then one already dialled.
 
-    Each `turn` goes on to the next best. A client that began with TLS never leaves it.
+    Each `turn` goes on to the next best.
     """
-    scheme = "https:" if address.lower().startswith("https:") else ""
-    members = [i for i, each in enumerate(route.endpoints) if each and each.startswith(scheme)]
+    members = [index for index, each in enumerate(route.endpoints) if _may_dial(each, address)]
     if writing:
         return route.primary if route.primary in members else None
     members.sort(
@@ -39,11 +40,17 @@ def preferred_member(
     return members[turn % len(members)] if members else None
 
 
+def _may_dial(endpoint: str, address: str) -> bool:
+    """A client that began with TLS never leaves it."""
+    return endpoint.startswith("https:") if address[:6].lower() == "https:" else bool(endpoint)
+
+
 class Router:
     """An advertised endpoint may be unreachable from here, or lead to some other cluster.
 
     So each is introduced in the background, and used only once it has answered as the member that
-    the route names. Meanwhile the broker at `address` forwards our calls.
+    the route names. Meanwhile the broker at `address` forwards our calls. If that one stops
+    answering, another that we have heard of stands in, until it fails in turn.
     """
 
     def __init__(
@@ -51,50 +58,61 @@ class Router:
     ) -> None:
         grpc_target(address)
         self._address = address
+        self._forwarder = address
         self._security = security
         self._zone = zone
         self._max_routes = max_routes
         self._closed = False
         self._headers: dict[str, pb.Header] = {}
+        self._known: dict[str, tuple[str, pb.Header, int]] = {}  # What introduces each endpoint.
+        self._seeking = False  # Whether we want a stand-in for the address.
         self._peers: dict[str, Peer] = {}
         self._introduced: set[Peer] = set()
         self._introduced_at: dict[str, float] = {}
         self._introductions: set[asyncio.Task[None]] = set()
 
     def peer_for(self, journal: str, *, writing: bool, turn: int = 0) -> Peer:
-        header = self._headers.get(journal)
+        if self._seeking and (live := [p for p in self._introduced if not p.closed]):
+            self._forwarder, self._seeking = live[0].endpoint, False
+            _log.info("%s does not answer; calls go through %s", self._address, self._forwarder)
+        header, forwarder = self._headers.get(journal), self._forwarder
         if header is None or self._closed:
-            return self._peer(self._address)
+            return self._peer(forwarder)
         route = header.route
         member = preferred_member(
-            route, writing=writing, zone=self._zone, address=self._address, turn=turn
+            route, writing=writing, zone=self._zone, address=forwarder, turn=turn
         )
-        if member is None or (endpoint := route.endpoints[member]) == self._address:
-            return self._peer(self._address)
+        if member is None or (endpoint := route.endpoints[member]) == forwarder:
+            return self._peer(forwarder)
         peer = self._peers.get(endpoint)
         if peer is not None and peer in self._introduced and not peer.closed:
             return peer
-        now = time.monotonic()
-        if now >= self._introduced_at.get(endpoint, -_REINTRODUCE_SECONDS) + _REINTRODUCE_SECONDS:
-            self._introduced_at[endpoint] = now
-            task = asyncio.create_task(self._introduce(journal, header, member))
-            self._introductions.add(task)
-            task.add_done_callback(self._introductions.discard)
-        return self._peer(self._address)
+        self._start_introduction(journal, header, member, _REINTRODUCE_SECONDS)
+        return self._peer(forwarder)
 
     def learn(self, journal: str, header: pb.Header) -> None:
-        route = header.route
+        route, self._seeking = header.route, False
         self._headers.pop(journal, None)
         if self._max_routes > 0 and route.members and len(route.endpoints) == len(route.members):
             if len(self._headers) >= self._max_routes:
                 del self._headers[next(iter(self._headers))]
             # A copy, since a field keeps its whole message alive.
-            self._headers[journal] = pb.Header(route=route, etcd=header.etcd)
+            kept = self._headers[journal] = pb.Header(route=route, etcd=header.etcd)
+            for member, endpoint in enumerate(route.endpoints):
+                self._known.pop(endpoint, None)
+                if endpoint != self._address and _may_dial(endpoint, self._address):
+                    self._known[endpoint] = (journal, kept, member)
+            while len(self._known) > _MAX_KNOWN_BROKERS:
+                del self._known[next(iter(self._known))]
 
-    def failed(self, journal: str, peer: Peer) -> None:
-        """Go through the given address again, until a reply shows where the journal is now."""
+    def failed(self, journal: str, peer: Peer, setback: Setback) -> None:
+        """Have the journal's calls forwarded again, until a reply shows where it is now."""
         self._headers.pop(journal, None)
         self._introduced.discard(peer)
+        if setback.unanswered and peer.endpoint == self._forwarder and not self._closed:
+            self._forwarder, self._seeking = self._address, peer.endpoint == self._address
+            for known in self._known.values() if self._seeking else ():
+                self._start_introduction(*known, _SEEK_SECONDS)
 
     async def close(self) -> None:
         self._closed = True
@@ -112,6 +130,14 @@ class Router:
             peer = self._peers[endpoint] = Peer(endpoint, self._security)
         return peer
 
+    def _start_introduction(self, journal: str, known: pb.Header, member: int, rest: float) -> None:
+        endpoint, now = known.route.endpoints[member], time.monotonic()
+        if now >= self._introduced_at.get(endpoint, -rest) + rest:
+            self._introduced_at[endpoint] = now
+            task = asyncio.create_task(self._introduce(journal, known, member))
+            self._introductions.add(task)
+            task.add_done_callback(self._introductions.discard)
+
     async def _introduce(self, journal: str, known: pb.Header, member: int) -> None:
         endpoint = known.route.endpoints[member]
         await self._drop_unused_peers()
@@ -119,7 +145,7 @@ class Router:
             peer = self._peer(endpoint)
             answer = await _header_of(peer, journal)
         except (Setback, GazetteError) as error:
-            _log.info("calls to %s go through %s: %s", endpoint, self._address, error)
+            _log.info("calls to %s go through %s: %s", endpoint, self._forwarder, error)
             return
         same_cluster = answer.etcd.cluster_id == known.etcd.cluster_id
         if same_cluster and answer.process_id == known.route.members[member]:
@@ -127,7 +153,7 @@ class Router:
 
     async def _drop_unused_peers(self) -> None:
         used = {each for header in self._headers.values() for each in header.route.endpoints}
-        used.add(self._address)
+        used.update(self._known, (self._address, self._forwarder))
         used.update(endpoint for endpoint, peer in self._peers.items() if peer.busy)
         dropped = [self._peers.pop(endpoint) for endpoint in self._peers.keys() - used]
         self._introduced &= set(self._peers.values())

@@ -94,7 +94,7 @@ class ScriptedBroker(broker_pb2_grpc.JournalServicer):
         self.listings += 1
 
     async def ListFragments(self, request, context):
-        return self.fragment_pages[request.next_page_token]
+        return self.fragment_pages.get(request.next_page_token, pb.FragmentsResponse())
 
 
 async def serve_until_killed():

@@ -131,6 +131,14 @@ async def test_a_jump_to_the_head_is_shown_and_is_no_hole(broker, client):
     assert [chunk[:2] async for chunk in client.read(JOURNAL, begin_mod_time=5)] == [(20, b"")]
 
 
+async def test_a_broker_that_has_yet_to_list_the_store_does_not_pass_for_empty(broker, client):
+    persisted = {"spec": {"end": 3, "backing_store": "file:///"}}
+    broker.fragment_pages[0] = pb.FragmentsResponse(fragments=[persisted])
+    broker.read_steps += [[not_yet(0, 0)], [not_yet(3, 3)]]
+    broker.read_steps += [[not_yet(0, 0)], [metadata(0, 3), content(0, b"abc"), not_yet(3, 3)]]
+    assert (await client.head(JOURNAL), await read(client)) == (3, b"abc")
+
+
 async def test_a_hole_that_opens_under_a_blocked_read_is_reported_until_it_fills(
     broker, monkeypatch
 ):

@@ -126,6 +126,15 @@ async def test_a_watch_resumes_without_half_old_or_repeated_snapshots():
     assert seen == [[], ["a", "b"], ["c"]]
 
 
+async def test_a_reset_tries_again_if_the_index_grew_but_not_if_writers_are_at_work(broker, client):
+    broker.read_steps += [[not_yet(head, head)] for head in (5, 9, 9)]
+    broker.append_steps += [pb.WRONG_APPEND_OFFSET, pb.INDEX_HAS_GREATER_OFFSET]
+    assert await client.reset_head("shop/a") == 9
+    broker.append_steps.append(pb.WRONG_APPEND_OFFSET)
+    await client.reset_head("shop/a")
+    assert [messages[0].offset for messages in broker.appends] == [9, 0]
+
+
 def test_the_route_cache_keeps_only_the_latest_routes():
     router = Router("http://127.0.0.1:1", Security(), "", max_routes=2)
     header = pb.Header(route={"members": [{}], "endpoints": ["http://127.0.0.1:1"]})

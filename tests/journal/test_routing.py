@@ -1,5 +1,8 @@
+import contextlib
+
 import pytest
 
+from gazette.journal.client import JournalClient
 from gazette.journal.routing import preferred_member
 from gazette.protocol import broker_pb2 as pb
 from tests.journal.scripted_broker import ScriptedBroker
@@ -63,3 +66,14 @@ def test_writes_need_the_primary_and_reads_prefer_a_near_member(writing, zone, a
     assert preferred_member(route, writing=writing, zone=zone, address=address) == expected
     route.primary = -1
     assert preferred_member(route, writing=True, zone=zone, address=address) is None
+
+
+async def test_another_member_stands_in_for_an_address_that_has_gone():
+    async with ScriptedBroker("second") as second, contextlib.AsyncExitStack() as stack:
+        async with ScriptedBroker() as first:
+            endpoints = [first.endpoint, second.endpoint]
+            first.route = pb.Route(members=[first.id, second.id], endpoints=endpoints)
+            client = await stack.enter_async_context(JournalClient(first.endpoint, patience=60))
+            await client.append("shop/a", b"before")
+        await client.append("shop/b", b"after")
+        assert (first.contents(), second.contents("shop/b")) == ([b"before"], [b"after"])

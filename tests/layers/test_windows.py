@@ -26,6 +26,7 @@ from tests.layers.helpers import (
     on_time,
     windows,
 )
+from tests.support.waiting import wait_until
 
 SHAPES = st.sampled_from([{"size": 1}, {"size": 4}, {"size": 5, "step": 2}, {"gap": 1}, {"gap": 3}])
 
@@ -243,3 +244,9 @@ def test_a_layer_must_be_an_attribute_with_a_name_of_its_own(gazette_harness):
     twice.other = windows(gap=SECOND)
     with pytest.raises(gazette.InvalidInput, match="two attributes with the name 'windows'"):
         gazette_harness(twice).feed(LEFT, Event("a", 0))
+
+
+def test_silence_closes_a_window_on_a_real_cluster(gazette_cluster):
+    client = gazette_cluster.run(around(windows(size=60 * SECOND, idle=SECOND / 5)))
+    client.publish(LEFT, Event("a", 1, 1))
+    assert wait_until(lambda: list(client.read(CLOSED))) == [Closed("a", 0, 60, (1,), True)]

@@ -126,6 +126,18 @@ async def test_a_read_can_begin_at_a_time(stored):
     assert await read(stored, begin_mod_time=since) == WHOLE[300_000:]
 
 
+async def test_a_reader_of_a_suspended_journal_learns_what_expired_and_sees_it_resume(stored):
+    change = creation("shop/idle")
+    change.upsert.suspend.level, change.upsert.suspend.offset = pb.JournalSpec.Suspend.FULL, 70
+    await stored.apply([change])
+    assert [chunk[:2] async for chunk in stored.read("shop/idle", 5)] == [(70, b"")]
+    async with contextlib.aclosing(stored.read("shop/idle", 70, block=True)) as chunks:
+        following = asyncio.ensure_future(anext(chunks))
+        assert await stored.head("shop/idle") == 70
+        await stored.append("shop/idle", b"awake")
+        assert (await following)[:2] == (70, b"awake")
+
+
 async def test_a_jump_to_the_head_is_shown_and_is_no_hole(broker, client):
     broker.read_steps += [[not_yet(20, 20)]] * 2
     assert [chunk[:2] async for chunk in client.read(JOURNAL, begin_mod_time=5)] == [(20, b"")]

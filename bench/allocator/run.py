@@ -1,5 +1,6 @@
 """Places 10,000 journals of three replicas on 30 brokers in three zones; one joins or exits."""
 
+import math
 import time
 from collections import Counter
 
@@ -16,9 +17,10 @@ def main(repeats: int) -> None:
     )
     nothing: Placement = [[] for _ in range(JOURNALS)]
     placed = _measure("place", nothing, [LIMIT] * MEMBERS, JOURNALS * REPLICATION, repeats)
-    # A newcomer must be given its even share, and all that a leaver held must go elsewhere.
-    share = JOURNALS * REPLICATION // (MEMBERS + 1)
-    _measure("join", placed, [LIMIT] * (MEMBERS + 1), share, repeats)
+    # A newcomer must take what puts others over their even share, and a leaver give up all.
+    share = math.ceil(JOURNALS * REPLICATION / (MEMBERS + 1))
+    excess = JOURNALS * REPLICATION - MEMBERS * share
+    _measure("join", placed, [LIMIT] * (MEMBERS + 1), excess, repeats)
     held = sum(MEMBERS - 1 in members for members in placed)
     _measure("exit", placed, [LIMIT] * (MEMBERS - 1) + [0], held, repeats)
 

@@ -6,6 +6,7 @@ import itertools
 import signal
 import time
 from collections.abc import Sequence
+from enum import Enum
 
 import psutil
 
@@ -19,25 +20,33 @@ LEASE_SECONDS = 5
 JOURNALS = [f"bench/journal-{number}" for number in range(8)]
 
 
+class Loss(Enum):
+    PROCESS = "brokers killed"
+    MACHINE = "lease keepers killed too"
+    SILENCE = "frozen, connections left open"
+
+
 def main(repeats: int) -> None:
     print(
-        f"Seconds from SIGKILL until every journal takes appends; a lease of {LEASE_SECONDS} s;"
+        f"Seconds from the loss until every journal takes appends; a lease of {LEASE_SECONDS} s;"
         f" median (range) of {repeats}"
     )
-    for what, is_machine in (("brokers killed", False), ("lease keepers killed too", True)):
-        seconds = [_lose_zone(is_machine) for _ in range(repeats)]
-        print(f"{what:26}{harness.spread(seconds, '.2f')}", flush=True)
+    for loss in Loss:
+        seconds = [_lose_zone(loss) for _ in range(repeats)]
+        print(f"{loss.value:32}{harness.spread(seconds, '.2f')}", flush=True)
 
 
-def _lose_zone(is_machine: bool) -> float:
+def _lose_zone(loss: Loss) -> float:
     with brokers.site() as site, contextlib.ExitStack() as stack:
         # The zone that is lost starts first, and so leads the allocation.
         flags = [(f"--broker.zone={zone}", f"--etcd.lease={LEASE_SECONDS}s") for zone in "aabb"]
         served = [stack.enter_context(site.broker(*each)) for each in flags]
-        return asyncio.run(_write_through(served[:2], served[2].address, is_machine))
+        for doomed in served[:2]:
+            stack.callback(doomed.process.kill)
+        return asyncio.run(_write_through(served[:2], served[2].address, loss))
 
 
-async def _write_through(doomed: Sequence[harness.Served], address: str, is_machine: bool) -> float:
+async def _write_through(doomed: Sequence[harness.Served], address: str, loss: Loss) -> float:
     killed = asyncio.Event()
 
     async def write(journal: str) -> float:
@@ -56,20 +65,20 @@ async def _write_through(doomed: Sequence[harness.Served], address: str, is_mach
         writers = [tasks.create_task(write(name)) for name in JOURNALS]
         while min(map(len, acknowledged.values())) < 100:
             await asyncio.sleep(0.05)
-        killed_at = _kill(doomed, is_machine)
+        killed_at = _kill(doomed, loss)
         killed.set()
     await _verify(address, acknowledged)
     return max(writer.result() for writer in writers) - killed_at
 
 
-def _kill(doomed: Sequence[harness.Served], is_machine: bool) -> float:
+def _kill(doomed: Sequence[harness.Served], loss: Loss) -> float:
     keepers = [child for each in doomed for child in psutil.Process(each.process.pid).children()]
     killed_at = time.monotonic()
     for broker in doomed:
         broker.process.send_signal(signal.SIGSTOP)  # So that it starts no other keeper.
-    for keeper in keepers if is_machine else ():
+    for keeper in keepers if loss is Loss.MACHINE else ():
         keeper.kill()
-    for broker in doomed:
+    for broker in () if loss is Loss.SILENCE else doomed:
         broker.process.kill()
     return killed_at
 

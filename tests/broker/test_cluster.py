@@ -12,6 +12,7 @@ from gazette.protocol import broker_pb2 as pb
 from tests.broker.calls import Calls
 from tests.broker.load import Load, stored
 from tests.support.brokers import BrokerProcess
+from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
 
@@ -96,7 +97,8 @@ async def test_restarts_and_scaling_lose_nothing_and_surface_no_error(brokers, t
 
 
 async def test_revoking_every_lease_loses_nothing_and_names_the_repair(etcd, brokers, tmp_path):
-    running = [await brokers.start(zone) for zone in "ab"]
+    port = free_port()
+    running = [await brokers.start("a", port=port), await brokers.start("b")]
     refusals, may_reset = {}, asyncio.Event()
 
     class RepairedLoad(Load):
@@ -115,7 +117,7 @@ async def test_revoking_every_lease_loses_nothing_and_names_the_repair(etcd, bro
         assert all("gazctl journals reset-head" in text for text in refusals.values())
         await asyncio.gather(*(broker.stop() for broker in running))
         load.check_stored(tmp_path)
-        running = [await brokers.start("a", port=running[0].broker.port), await brokers.start("b")]
+        running = [await brokers.start("a", port=port), await brokers.start("b")]
         may_reset.set()
         await load.progress()
     await load.check_served(running[0].endpoint)

@@ -7,8 +7,9 @@ from tests.support.s3 import s3_server  # noqa: F401
 from tests.support.tls import Certificates
 
 
-@pytest.fixture(scope="package", autouse=True)
+@pytest.fixture(scope="session", autouse=True)
 def go_gazette():
+    """Of the widest scope, so that a skip comes before any server has started."""
     if not os.environ.get("GO_GAZETTE_BIN"):
         pytest.skip("GO_GAZETTE_BIN does not name a folder with Go's gazette and gazctl")
 

@@ -44,6 +44,8 @@ class TransactionLoop:
         self._committer = committer
         self._wake = asyncio.Event()
         self._inbox = Inbox(client, self._wake.set, until)
+        # A source whose backlog is still at the broker must not pass for an idle one.
+        processor.heads = self._inbox.heads
         self._maintain_at = 0.0
         self.queries = QueryDesk(spec().id, self._wake.set)
         self.last_commit = Commit.finished()

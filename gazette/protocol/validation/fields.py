@@ -86,29 +86,37 @@ def check_endpoint(endpoint: str, at: str) -> None:
 
 
 def check_store(store: str, at: str) -> None:
+    safe = _shown_url(store)
     url = _absolute_url(store, at)
+    if "@" in url.netloc:
+        raise InvalidField(at, f"{safe} holds credentials; give them in the environment instead")
     if url.scheme == "file":
         if url.netloc:
-            raise InvalidField(at, f"{shown(store)} cannot have a host; write file:///folder/")
+            raise InvalidField(at, f"{safe} cannot have a host; write file:///folder/")
     elif url.scheme not in ("s3", "gs", "azure", "azure-ad"):
-        raise InvalidField(at, f"{shown(store)} must be a file, s3, gs, azure or azure-ad URL")
+        raise InvalidField(at, f"{safe} must be a file, s3, gs, azure or azure-ad URL")
     elif not url.netloc:
-        raise InvalidField(at, f"{shown(store)} names no bucket")
+        raise InvalidField(at, f"{safe} names no bucket")
     elif url.scheme == "azure-ad" and not re.match("/[^/]+/[^/]+", url.path):
-        raise InvalidField(at, f"{shown(store)} must be azure-ad://tenant/account/container/")
+        raise InvalidField(at, f"{safe} must be azure-ad://tenant/account/container/")
     if not url.path.endswith("/"):
-        raise InvalidField(at, f"the path of {shown(store)} must end in '/'")
+        raise InvalidField(at, f"the path of {safe} must end in '/'")
 
 
 def _absolute_url(text: str, at: str) -> SplitResult:
     try:
         url = urlsplit(text)
-    except ValueError as error:
-        raise InvalidField(at, f"{shown(text)} is not a URL: {error}") from None
+    except ValueError:
+        raise InvalidField(at, f"{_shown_url(text)} is not a URL") from None
     # urlsplit drops some control characters in silence, where other parsers refuse the URL.
     if not url.scheme or not text.isprintable() or text.startswith(" "):
-        raise InvalidField(at, f"{shown(text)} is not an absolute URL")
+        raise InvalidField(at, f"{_shown_url(text)} is not an absolute URL")
     return url
+
+
+def _shown_url(url: str) -> str:
+    """Without the user and the query, where secrets may be."""
+    return shown(re.sub(r"(?s)(?<=://).*@", "", url.partition("?")[0]))
 
 
 def _has_clean_segments(text: str) -> bool:

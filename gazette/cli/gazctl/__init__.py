@@ -2,17 +2,69 @@
 
 import click
 
+from gazette.cli.gazctl.attach_uuids import attach_uuids
 from gazette.cli.gazctl.connection import GazctlGroup
-from gazette.cli.gazctl.journals_apply import apply_journals
+from gazette.cli.gazctl.dead_letters import dead_letters
+from gazette.cli.gazctl.journals_append import append_to_journals
+from gazette.cli.gazctl.journals_apply import apply_journals, edit_journals
+from gazette.cli.gazctl.journals_fragments import list_fragments, prune_journals
 from gazette.cli.gazctl.journals_list import list_journals
+from gazette.cli.gazctl.journals_read import read_journals
+from gazette.cli.gazctl.journals_upkeep import check_store, reset_heads, suspend_journals
+from gazette.cli.gazctl.shards_apply import apply_shards, edit_shards
+from gazette.cli.gazctl.shards_list import list_shards
+from gazette.cli.gazctl.shards_logs import prune_shards, recover_shard
+from gazette.cli.gazctl.shards_unassign import unassign_shards
+from gazette.cli.gazctl.tokens import mint_token
+from gazette.cli.print_config import print_config
 
 
-@click.group(cls=GazctlGroup)
+@click.group(
+    cls=GazctlGroup,
+    commands=[attach_uuids, dead_letters, mint_token, print_config],
+    ini_file="gazctl.ini",
+)
 @click.version_option(package_name="gazette-streams")
 def main() -> None:
-    """Manage a Gazette cluster."""
+    """Manage a Gazette cluster.
+
+    \b
+    gazctl journals list --primary
+    gazctl journals read -l topic=totals --committed --block
+    gazctl shards list --consumer.address http://localhost:8081 --lag
+    """
 
 
-@main.group(commands=[apply_journals, list_journals])
+@main.group(
+    commands=[
+        append_to_journals,
+        apply_journals,
+        check_store,
+        edit_journals,
+        list_fragments,
+        list_journals,
+        prune_journals,
+        read_journals,
+        reset_heads,
+        suspend_journals,
+    ]
+)
 def journals() -> None:
-    """Create, change and list journals."""
+    """Manage, read and append to journals.
+
+    \b
+    gazctl journals list -l prefix=shop/
+    gazctl journals read -l name=shop/orders --tail --block
+    """
+
+
+@main.group(
+    commands=[apply_shards, edit_shards, list_shards, prune_shards, recover_shard, unassign_shards]
+)
+def shards() -> None:
+    """Manage the shards of the application at --consumer.address.
+
+    \b
+    gazctl shards list --consumer.address http://localhost:8081 --lag --why
+    gazctl shards unassign -l id --failed
+    """

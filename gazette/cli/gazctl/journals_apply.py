@@ -1,27 +1,20 @@
-"""gazctl journals apply"""
+"""gazctl journals apply and edit"""
 
-import sys
 from typing import TYPE_CHECKING
 
 import click
 
+from gazette.cli.gazctl import options
 from gazette.cli.gazctl.connection import BrokerConnection, broker_options
-from gazette.errors import GazetteError, InvalidInput
 
 if TYPE_CHECKING:
-    from gazette.journal.client import JournalClient
     from gazette.protocol import broker_pb2 as pb
 
 
 @click.command("apply")
-@click.option("--specs", default="-", metavar="FILE", help="The YAML file; - or none for stdin.")
-@click.option("--dry-run", is_flag=True, help="Print the request, and change nothing.")
-@click.option(
-    "--max-txn-size",
-    type=click.IntRange(min=0),
-    default=0,
-    help="The most changes in one transaction. 0 makes just one; etcd usually allows 128.",
-)
+@options.specs
+@options.dry_run("Print the request, and change nothing.")
+@options.max_txn_size
 @broker_options
 def apply_journals(broker: BrokerConnection, specs: str, dry_run: bool, max_txn_size: int) -> None:
     """Create, update or delete the journals in a YAML file.
@@ -41,43 +34,40 @@ def apply_journals(broker: BrokerConnection, specs: str, dry_run: bool, max_txn_
       refresh_interval: 5m
     EOF
     """
-    from gazette.protocol import broker_pb2 as pb
+    from gazette.cli.gazctl.applying import read_specs
     from gazette.protocol.journal_yaml import changes_from_yaml
 
-    changes = changes_from_yaml(_read(specs), "<stdin>" if specs == "-" else specs)
+    _apply(broker, changes_from_yaml(*read_specs(specs)), dry_run, max_txn_size)
+
+
+@click.command("edit")
+@options.selector("The journals to edit.")
+@options.dry_run("Print the request, and change nothing.")
+@options.max_txn_size
+@broker_options
+def edit_journals(
+    broker: BrokerConnection, selector: str, dry_run: bool, max_txn_size: int
+) -> None:
+    """Edit journals' specs in GAZ_EDITOR, EDITOR or vi, and apply the changes.
+
+    \b
+    gazctl journals edit -l topic=clicks
+    """
+    from gazette.cli.gazctl.applying import edit
+    from gazette.cli.gazctl.selection import select_journals
+    from gazette.protocol.journal_yaml import changes_from_yaml, listing_to_yaml
+
+    listing = listing_to_yaml(select_journals(broker, selector))
+    edit(listing, changes_from_yaml, lambda changes: _apply(broker, changes, dry_run, max_txn_size))
+
+
+def _apply(
+    broker: BrokerConnection, changes: list["pb.ApplyRequest.Change"], dry_run: bool, size: int
+) -> None:
+    from gazette.cli.gazctl.applying import apply_in_batches
+    from gazette.protocol import broker_pb2 as pb
+
     if dry_run:
         click.echo(str(pb.ApplyRequest(changes=changes)), nl=False)
-        return
-    revision = broker.run(lambda client: _apply(client, changes, max_txn_size or len(changes)))
-    count = "1 change" if len(changes) == 1 else f"{len(changes)} changes"
-    click.echo(f"Applied {count} at revision {revision}.")
-
-
-def _read(path: str) -> bytes:
-    from gazette.protocol.yaml_source import MAX_BYTES
-
-    if path == "-":
-        return sys.stdin.buffer.read(MAX_BYTES + 1)
-    try:
-        with open(path, "rb") as file:
-            return file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
-
-
-async def _apply(
-    client: "JournalClient", changes: list["pb.ApplyRequest.Change"], txn_size: int
-) -> int:
-    revision = 0
-    for applied in range(0, len(changes), txn_size):
-        try:
-            revision = await client.apply(changes[applied : applied + txn_size])
-        except GazetteError as error:
-            if not applied:
-                raise
-            last = changes[applied - 1]
-            raise GazetteError(
-                f"{error}. Earlier transactions applied {applied} of {len(changes)} changes,"
-                f" through {last.delete or last.upsert.name}"
-            ) from error
-    return revision
+    else:
+        broker.run(lambda client: apply_in_batches(client.apply, changes, size))

@@ -1,75 +1,37 @@
-import contextlib
 import json
 import re
 import socket
+from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 from google.protobuf import text_format
 
-from gazette.cli import common
-from gazette.cli.gazctl import connection, main
+from gazette.cli.gazctl import connection
 from gazette.protocol import broker_pb2 as pb
-from gazette.rpc.loops import LoopThread
-from tests.support.dev import in_process_dev
+from tests.cli.gazctl.harness import editor, specs
 from tests.support.vectors import vector_path
 from tests.support.waiting import wait_until
-
-
-def specs(directory, *names):
-    return f"""\
-name: {directory}/
-replication: 1
-labels: [{{name: team, value: ads}}]
-fragment: {{length: 1MiB, compression_codec: gzip, stores: ["file:///"], refresh_interval: 5m}}
-children:
-""" + "".join(f"- name: {directory}/{name}\n" for name in names)
-
-
-@pytest.fixture(scope="module")
-def address(tmp_path_factory):
-    with contextlib.closing(LoopThread()) as thread:
-        stack = contextlib.AsyncExitStack()
-        running = in_process_dev(tmp_path_factory.mktemp("dev"))
-        yield thread.call(stack.enter_async_context(running)).broker_endpoint
-        thread.call(stack.aclose())
-
-
-@pytest.fixture
-def gazctl(address, monkeypatch):
-    # The commands run inside pytest's process, whose logging is not theirs to replace.
-    monkeypatch.setattr(common, "configure_logging", lambda *_: None)
-
-    def invoke(*args, stdin=None, status=0):
-        env = {"BROKER_ADDRESS": address}
-        result = CliRunner().invoke(main, args, input=stdin, env=env, catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result.stderr if status else result.stdout
-
-    return invoke
 
 
 def names(gazctl, directory):
     return gazctl("journals", "list", "-l", f"prefix={directory}/").split()[1:]
 
 
-def supported(name):
-    """A vector less the two fields that our broker refuses, since it does not honour them."""
-    text = vector_path(f"gazctl/{name}").read_text()
-    text = re.sub(r"(?m)^ *(max_append_rate|path_postfix_template): .*\n", "", text)
-    return re.sub(r'"day=\{\{.*?\}\}"', '""', text).replace('"4194304"', '"0"')
+def vector(name):
+    return vector_path(f"gazctl/{name}").read_text()
 
 
 def test_reproduces_what_go_lists(gazctl):
-    gazctl("journals", "apply", stdin=supported("journals.yaml"))
+    gazctl("journals", "apply", stdin=vector("journals.yaml"))
     for name, selector in [("list", "prefix=orchard/"), ("list-pears", "fruit=pear")]:
         listed = gazctl("journals", "list", "-l", selector, "-o", "yaml")
-        expected = supported(f"{name}.yaml")
+        expected = vector(f"{name}.yaml")
         assert re.sub(r"revision: \d+", "revision: 4", listed) == expected
 
         listed = json.loads(gazctl("journals", "list", "-l", selector, "-o", "json"))
-        expected = json.loads(supported(f"{name}.json"))
+        expected = json.loads(vector(f"{name}.json"))
         assert [j["spec"] for j in listed["journals"]] == [j["spec"] for j in expected["journals"]]
+        assert list(listed) == list(expected)
 
 
 def test_a_listing_can_be_edited_and_applied_but_only_once(gazctl):
@@ -132,3 +94,55 @@ def test_the_address_may_stand_anywhere_and_is_named_if_unreachable(gazctl, posi
         error = gazctl(*arguments, status=1)
     assert error.endswith(f"{address}: cannot connect (connection refused)\n")
     assert error.count("\n") == 1
+
+
+def test_a_transaction_too_large_for_etcd_names_the_flag_that_splits_it(gazctl):
+    many = specs("many", *range(130))
+    assert "--max-txn-size" in gazctl("journals apply", stdin=many, status=1)
+    assert names(gazctl, "many") == []
+
+
+def test_an_edit_applies_only_the_entries_that_changed(gazctl, monkeypatch):
+    gazctl.create("editor", "a", "b")
+    editor(monkeypatch, r"s|^- name: editor/b|&\n  flags: o_rdonly|")
+    assert "Applied 1 change " in gazctl("journals edit -l prefix=editor/")
+    listed = json.loads(gazctl("journals list -l prefix=editor/ -o json"))["journals"]
+    assert [journal["spec"]["flags"] for journal in listed] == [0, 1]
+    assert not list(Path().glob("gazctl-*"))
+
+
+def test_an_invalid_edit_is_reopened_with_its_problem(gazctl, monkeypatch):
+    gazctl.create("reopen", "a")
+    seen = editor(monkeypatch, "s/GZIP/GZAP/", "s/: GZAP/: snappy/")
+    gazctl("journals edit -l prefix=reopen/")
+    lines = seen()[1].splitlines()
+    line = re.search(r"yaml:(\d+): fragment.compression_codec: .*did you mean GZIP", lines[0])[1]
+    assert lines[int(line) - 1].endswith("GZAP")
+    assert "SNAPPY" in gazctl("journals list -l prefix=reopen/ -o yaml")
+
+
+@pytest.mark.parametrize(("name", "script"), [("same", ""), ("empty", "d"), ("note", "1s/$/ Hm./")])
+def test_an_unchanged_or_empty_edit_is_cancelled(gazctl, monkeypatch, name, script):
+    gazctl.create(name, "a")
+    before = gazctl(f"journals list -l prefix={name}/ -o yaml")
+    editor(monkeypatch, script)
+    assert "Cancelled" in gazctl(f"journals edit -l prefix={name}/")
+    assert gazctl(f"journals list -l prefix={name}/ -o yaml") == before
+
+
+@pytest.mark.parametrize(
+    ("name", "script"), [("invalid", "s/GZIP/GZAP/"), ("stale", "s/^revision: .*/revision: 1/")]
+)
+def test_edits_that_cannot_be_applied_are_kept(gazctl, monkeypatch, name, script):
+    gazctl.create(name, "a")
+    editor(monkeypatch, script + ";s/value: ads/value: my-work/")
+    error = gazctl(f"journals edit -l prefix={name}/", status=1)
+    assert "my-work" in Path(re.search("Your edits are in (.*)", error)[1]).read_text()
+
+
+def test_an_editor_that_is_missing_is_named(gazctl, monkeypatch):
+    gazctl.create("no-editor", "a")
+    monkeypatch.setenv("EDITOR", "./absent")
+    assert "cannot run the editor './absent'" in gazctl(
+        "journals edit -l prefix=no-editor/", status=1
+    )

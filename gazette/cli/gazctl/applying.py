@@ -1,0 +1,120 @@
+"""How journals and shards alike get from YAML, in a file or an editor, into the cluster."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+from gazette.cli.gazctl.terminal import counted, progress, report
+from gazette.errors import GazetteError, InvalidInput
+from gazette.protocol import broker_pb2 as pb
+from gazette.protocol import consumer_pb2 as cpb
+from gazette.protocol.yaml_source import MAX_BYTES
+
+Change = TypeVar("Change", pb.ApplyRequest.Change, cpb.ApplyRequest.Change)
+
+_ADVICE = "# Save to apply. Leave unchanged, or empty, to cancel. To delete, add `delete: true`."
+_PROBLEM = b"# Not applied: "
+
+
+def read_specs(path: str) -> tuple[bytes, str]:
+    """The content, and its name for errors."""
+    try:
+        with click.open_file(path, "rb") as file:
+            return file.read(MAX_BYTES + 1), "<stdin>" if path == "-" else path
+    except OSError as error:
+        raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
+
+
+async def apply_in_batches(
+    apply: Callable[[Sequence[Change]], Awaitable[int]], changes: Sequence[Change], size: int
+) -> None:
+    size, revision = size or len(changes), 0
+    with progress("Applying", len(changes)) as advance:
+        for applied in range(0, len(changes), size):
+            try:
+                revision = await apply(batch := changes[applied : applied + size])
+            except GazetteError as error:
+                if applied:
+                    raise GazetteError(
+                        f"{error}. Earlier transactions applied {applied} of {len(changes)}"
+                        f" changes, through {_name(changes[applied - 1])}"
+                    ) from error
+                if "too many operations" in str(error):
+                    raise GazetteError(f"{error}. Add --max-txn-size 100") from error
+                raise
+            advance(len(batch))
+    report(f"Applied {counted(len(changes), 'change')} at revision {revision}.")
+
+
+def edit(
+    listing: str,
+    parse: Callable[[bytes, str], list[Change]],
+    apply: Callable[[list[Change]], None],
+    check: Callable[[list[Change], str], None] = lambda changes, source: None,
+) -> None:
+    """Apply what a person changes in `listing`. Their work is kept if it cannot be applied."""
+    before = {c.SerializeToString(deterministic=True) for c in parse(listing.encode(), "<listing>")}
+
+    def read_edits(content: bytes, source: str) -> list[Change]:
+        # Entries that are as they were stay out, so that an edit of a few fits one transaction.
+        edited = parse(content, source)
+        changes = [c for c in edited if c.SerializeToString(deterministic=True) not in before]
+        check(changes, source)
+        return changes
+
+    with tempfile.NamedTemporaryFile("wb", prefix="gazctl-", suffix=".yaml", delete=False) as file:
+        file.write(f"{_ADVICE}\n{listing}".encode())
+    path = Path(file.name)
+    untouched = path.read_bytes()
+    try:
+        if changes := _edit_until_valid(path, read_edits):
+            apply(changes)
+        else:
+            report("Cancelled: nothing was changed.")
+    except GazetteError as error:
+        if path.exists() and path.read_bytes() != untouched:
+            raise GazetteError(f"{error}\nYour edits are in {path}") from error
+        path.unlink(missing_ok=True)
+        raise
+    path.unlink()
+
+
+def _edit_until_valid(path: Path, parse: Callable[[bytes, str], list[Change]]) -> list[Change]:
+    refused = b""
+    while True:
+        _run_editor(path)
+        content, _ = read_specs(str(path))
+        lines: list[bytes] = content.splitlines()
+        if not any(line.strip() and not line.lstrip().startswith(b"#") for line in lines):
+            return []
+        try:
+            return parse(content, path.name)
+        except InvalidInput as error:
+            if content == refused:
+                raise
+            # The problem replaces the first line, if that is ours, so that its line number holds.
+            ours = lines[0] == _ADVICE.encode() or lines[0].startswith(_PROBLEM)
+            note = _PROBLEM + " ".join(str(error).split()).encode()
+            refused = b"\n".join([note, *lines[1:], b""] if ours else [*lines, note, b""])
+            path.write_bytes(refused)
+
+
+def _run_editor(path: Path) -> None:
+    editor = os.environ.get("GAZ_EDITOR") or os.environ.get("EDITOR") or "vi"
+    try:
+        status = subprocess.call([*shlex.split(editor), str(path)])
+    except (OSError, ValueError) as error:
+        raise GazetteError(f"cannot run the editor {editor!r}: {error}; set GAZ_EDITOR") from None
+    if status:
+        raise GazetteError(f"the editor {editor!r} exited with status {status}")
+
+
+def _name(change: pb.ApplyRequest.Change | cpb.ApplyRequest.Change) -> str:
+    spec = change.upsert
+    return change.delete or (spec.name if isinstance(spec, pb.JournalSpec) else spec.id)

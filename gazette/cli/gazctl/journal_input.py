@@ -1,0 +1,135 @@
+"""Spreads a file or a pipe over journals. The main thread reads, so Ctrl-C works while it waits."""
+
+import asyncio
+import base64
+import random
+import shutil
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import IO, Self
+
+from gazette.cli.gazctl.connection import FAIL_OVER_SECONDS, BrokerConnection
+from gazette.cli.gazctl.records import FIXED_HEADER_BYTES, batches, split_fixed, split_lines
+from gazette.cli.gazctl.selection import select_journals
+from gazette.cli.gazctl.terminal import counted
+from gazette.errors import GazetteError, InvalidInput, NotFound
+from gazette.message.frames import MAX_FRAME_BYTES
+from gazette.message.mappings import Modulo, Rendezvous
+from gazette.protocol.validation.fields import shown
+from gazette.rpc.loops import LoopThread
+
+_BLOCK_BYTES = 1 << 20
+_RELIST_SECONDS = 5.0
+
+
+class JournalInput:
+    def __init__(self, broker: BrokerConnection, selector: str) -> None:
+        self._selector = selector
+        self._names = [journal.spec.name for journal in select_journals(broker, selector)]
+        self._listed_at = time.monotonic()
+        self._client = broker.client(patience=FAIL_OVER_SECONDS)
+        self._loop = LoopThread()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._loop.call(self._client.close())
+        self._loop.close()
+
+    def append_whole(self, file: IO[bytes], advance: Callable[[int], None]) -> None:
+        # A pipe is drained here, where Ctrl-C can interrupt the wait and nothing is appended.
+        with tempfile.SpooledTemporaryFile(_BLOCK_BYTES) as copy:
+            source = file if file.seekable() else copy
+            if source is copy:
+                shutil.copyfileobj(file, copy)
+                copy.seek(0)
+
+            async def blocks() -> AsyncIterator[bytes]:
+                while block := source.read(_BLOCK_BYTES):
+                    advance(len(block))
+                    yield block
+
+            self._loop.call(self._client.append_stream(random.choice(self._names), blocks()))
+
+    def append_records(
+        self,
+        file: IO[bytes],
+        name: str,
+        framing: str,
+        mapping: str,
+        in_base64: bool,
+        advance: Callable[[int], None],
+    ) -> None:
+        split = split_lines if framing == "lines" else split_fixed
+        key_of = _fixed_key if framing == "fixed" else _base64_key if in_base64 else _line_key
+        step = 1 if mapping == "random" else 2
+        waiting: list[bytes] = []
+        done = 0
+        try:
+            for batch in batches(file, split, name, MAX_FRAME_BYTES):
+                waiting += batch
+                whole = len(waiting) - len(waiting) % step
+                taken, waiting = waiting[:whole], waiting[whole:]
+                self._refresh_names()
+                groups: dict[str, list[bytes]] = {}
+                journals = self._map(mapping, taken[::step], key_of)
+                for journal, record in zip(journals, taken[step - 1 :: step], strict=True):
+                    groups.setdefault(journal, []).append(record)
+                self._append(groups)
+                done += whole // step
+                advance(sum(map(len, taken)))
+            if b"".join(waiting).strip():
+                raise InvalidInput(f"{name}: ends with a key that has no record after it")
+        except InvalidInput as error:
+            raise InvalidInput(f"{error}. Appended the first {counted(done, 'record')}") from None
+
+    def _map(
+        self, mapping: str, keys: list[bytes], key_of: Callable[[bytes], bytes]
+    ) -> Iterator[str]:
+        if mapping == "random":
+            yield from random.choices(self._names, k=len(keys))
+        elif mapping == "direct":
+            known = set(self._names)
+            for journal in (key_of(key).decode(errors="replace") for key in keys):
+                if journal not in known:
+                    raise InvalidInput(f"{shown(journal)} is not among the selected journals")
+                yield journal
+        elif keys:
+            mapper = (Modulo if mapping == "modulo" else Rendezvous)(self._names)
+            yield from (self._names[index] for index in mapper.indexes(list(map(key_of, keys))))
+
+    def _refresh_names(self) -> None:
+        if time.monotonic() - self._listed_at > _RELIST_SECONDS:
+            self._names = [j.spec.name for j in self._loop.call(self._client.list(self._selector))]
+            self._listed_at = time.monotonic()
+        if not self._names:
+            raise NotFound(f"no journal matches {self._selector!r} any more")
+
+    def _append(self, groups: dict[str, list[bytes]]) -> None:
+        async def append_all() -> None:
+            async with asyncio.TaskGroup() as tasks:
+                for journal, records in groups.items():
+                    tasks.create_task(self._client.append(journal, records))
+
+        try:
+            self._loop.call(append_all())
+        except* GazetteError as errors:
+            raise GazetteError(f"{errors.exceptions[0]}. The input was appended in part") from None
+
+
+def _line_key(line: bytes) -> bytes:
+    return line.rstrip(b"\r\n")
+
+
+def _base64_key(line: bytes) -> bytes:
+    try:
+        return base64.b64decode(_line_key(line), validate=True)
+    except ValueError:
+        text = _line_key(line).decode(errors="replace")
+        raise InvalidInput(f"the key {shown(text)} is not base64") from None
+
+
+def _fixed_key(frame: bytes) -> bytes:
+    return frame[FIXED_HEADER_BYTES:]

@@ -66,7 +66,7 @@ def _store_journal(layout: Layout, journal: str, lines: bytes, root: Path) -> No
     count = layout.rows // layout.journals // FRAGMENT_ROWS
     offset = 0
     for index in range(count):
-        appends = []
+        appends: list[bytes] = []
         for turn in range(FRAGMENT_ROWS // APPEND_ROWS):
             publisher = publishers[turn % PRODUCERS]
             publisher.update_clock(time.time_ns())

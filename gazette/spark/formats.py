@@ -3,8 +3,9 @@
 import functools
 import importlib
 from collections.abc import Iterable
-from typing import Any, TypedDict
+from typing import Any
 
+import msgspec
 import pyarrow as pa
 
 from gazette.errors import InvalidInput
@@ -28,7 +29,8 @@ def framing_for(content_type: str, options: ReadOptions) -> Framing:
     if content_type == FIXED_PROTOBUF:
         kind = _protobuf_class(options)
     elif content_type == CSV:  # It skips a header row that names these columns.
-        kind = TypedDict("Row", dict.fromkeys(options.columns or ["_c0"], str))  # type: ignore[operator]
+        names = {f"field_{i}": name for i, name in enumerate(options.columns or ["_c0"])}
+        kind = msgspec.defstruct("Row", [(field, str) for field in names], rename=names)
     return Topic("read", kind, content_type=content_type, uuid_field=options.uuid_field).framing
 
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
-from gazette.errors import InvalidInput, NotFound
+from gazette.errors import InvalidInput, NotFound, Unavailable
 from gazette.fragment.names import Fragment
 from gazette.message.frames import FLAGS
 from gazette.message.uuids import ACK, unix_nanos_of
@@ -18,11 +18,12 @@ from gazette.spark.connection import Connection, is_partition_of
 from gazette.spark.planning import CLOCK_SLACK, Timeline
 from gazette.spark.read_options import ReadOptions
 from gazette.spark.scan import SliceReader, gap_error
-from gazette.spark.slices import Slice
+from gazette.spark.slices import Gap, Slice
 
 T = TypeVar("T")
 
 _CALLS_AT_ONCE = 32
+_UPLOAD_SECONDS = 600
 
 
 def content_types(
@@ -87,7 +88,8 @@ def batch_ranges(connection: Connection, options: ReadOptions) -> list[tuple[Sli
         stop = stops[journal]
         begin = first_offset(options, journal, stop, timeline)
         end = max(begin, _within(journal, options.ending_offsets.get(journal, stop), stop))
-        whole = Slice.whole(journal, types[journal], begin, end, stop, gaps=timeline.gaps(stop))
+        gaps = connection.call(_confirmed_gaps(connection, journal, timeline, begin, stop))
+        whole = Slice.whole(journal, types[journal], begin, end, stop, gaps=gaps)
         if options.ending_time:
             whole = replace(whole, end=_end_in_time(connection, options, whole, timeline))
         for gap_begin, gap_end in () if options.allow_gaps else whole.gaps:
@@ -95,6 +97,24 @@ def batch_ranges(connection: Connection, options: ReadOptions) -> list[tuple[Sli
                 raise gap_error(journal, gap_begin, gap_end)
         ranges.append((whole, timeline))
     return ranges
+
+
+async def _confirmed_gaps(
+    connection: Connection, journal: str, timeline: Timeline, begin: int, head: int
+) -> tuple[Gap, ...]:
+    """A broker that is new to a journal lists a gap until a peer's upload lands. A read waits."""
+
+    async def is_filled(gap: Gap) -> bool:
+        chunks = connection.client.read(journal, gap[0], end_offset=gap[1])
+        with contextlib.suppress(Unavailable):
+            async with contextlib.aclosing(chunks):
+                async for chunk in chunks:
+                    return chunk.offset == gap[0]
+        return False
+
+    settled = max(begin, timeline.stored_before(time.time() - _UPLOAD_SECONDS))
+    gaps = timeline.gaps(head)
+    return tuple([gap for gap in gaps if gap[1] <= settled or not await is_filled(gap)])
 
 
 def _end_in_time(

@@ -3,6 +3,7 @@
 import datetime
 import json
 import os
+import time
 
 import pytest
 from pyspark.sql import types as T
@@ -132,8 +133,22 @@ def test_metadata_columns_tell_where_and_when(topic):
     assert read(topic, struct(_offset=T.LongType())) == [{"_offset": 0}, {"_offset": 54}]
 
 
+def an_hour_ago(count):
+    """Too recent for a broker to jump the gap, and too old for an upload to be under way."""
+    return [time.time() - 3600] * count
+
+
+def test_a_recent_gap_that_an_upload_fills_is_no_gap(topic, root):
+    store(root, topic.journal, daily(3), [(0, 1), (2, 3)])
+    topic.create()
+    assert len(topic.call(lambda client: client.fragments(topic.journal))) == 2
+    store(root, topic.journal, daily(3), [(1, 2)])
+
+    assert numbers(topic, allowGaps=True) == [0, 1, 2]
+
+
 def test_a_gap_is_stepped_over_only_if_allowed(topic, root):
-    offsets = store(root, topic.journal, daily(4), [(0, 1), (2, 4)])
+    offsets = store(root, topic.journal, daily(4), [(0, 1), (2, 4)], times=an_hour_ago(4))
     topic.create()
 
     with pytest.raises(DataError, match=f"gap from offset {offsets[1]} to {offsets[2]}.*allowGaps"):
@@ -143,7 +158,7 @@ def test_a_gap_is_stepped_over_only_if_allowed(topic, root):
 
 
 def test_a_gap_that_may_hide_an_ack_fails_the_range_before_it(topic, root):
-    offsets = store(root, topic.journal, TANGLED, [(0, 3), (4, 7)])
+    offsets = store(root, topic.journal, TANGLED, [(0, 3), (4, 7)], times=an_hour_ago(7))
     topic.create()
 
     with pytest.raises(DataError, match=f"gap from offset {offsets[3]}"):

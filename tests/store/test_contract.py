@@ -151,7 +151,7 @@ def test_a_savepoint_undoes_its_own_block_only(driver, primaries):
     assert driver.contents(restored(primaries.next(), 2)) == expected
 
 
-@only(EMBEDDED)
+@only(BUILT_IN)
 def test_refuses_the_log_of_another_kind_of_store(driver, primaries, tmp_path):
     primaries.log.take_over(tmp_path / "other").create("/other.db")
     with pytest.raises(DataError, match=r"another kind of store, such as '/other\.db'"):

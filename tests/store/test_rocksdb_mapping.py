@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from enum import Enum, StrEnum
 
 import msgspec
 import pytest
@@ -13,7 +14,7 @@ from gazette.store.rocksdb.cache import Cache
 from gazette.store.rocksdb.store import FORMAT_KEY
 from gazette.store.rocksdb.tuning import Tuning
 from tests.recoverylog.helpers import put
-from tests.store.helpers import Shard, checkpoint
+from tests.store.helpers import Primaries, Shard, checkpoint
 
 
 @dataclass
@@ -237,3 +238,17 @@ def test_a_settings_file_in_the_log_cannot_leave_raw_mode(tmp_path):
     store = RocksDBStore(Shard(tmp_path / "new", log.take_over(tmp_path / "new")))
     assert store.get_raw("a") == b"\x06not a pickle"
     store.close()
+
+
+@pytest.mark.parametrize(
+    "kinds", [StrEnum("Kind", ["click"]), Enum("Kind", {"c": b"\xff"}, type=bytes)]
+)
+def test_an_enum_member_is_the_same_key_as_its_value(tmp_path, kinds):
+    [kind] = kinds
+    with Primaries(tmp_path, RocksDBStore) as primaries:
+        store = primaries.next()
+        for offset in (1, 2):
+            store[kind] = store.get(kind, 0) + 1
+            assert dict(store) == {kind.value: offset}
+            store.commit(checkpoint(offset))
+        assert dict(primaries.next()) == {kind.value: 2}

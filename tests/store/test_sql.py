@@ -10,9 +10,9 @@ import pytest
 from psycopg.rows import dict_row
 
 from gazette.errors import DataError, Fenced, InvalidInput, Unavailable
-from gazette.store import SQLStore
+from gazette.store import JSONFileStore, SQLStore
 from tests.store.drivers import SQLDriver
-from tests.store.helpers import Shard, checkpoint
+from tests.store.helpers import Primaries, Shard, checkpoint
 
 
 class Database(SQLDriver):
@@ -168,3 +168,12 @@ def test_works_through_another_driver(tmp_path):
         with pytest.raises(Fenced):
             old.commit(checkpoint(2))
         assert database.contents(database.primary(1)) == {"a": 1}
+
+
+def test_another_kind_of_store_does_not_take_its_shard_for_a_new_one(database, tmp_path):
+    with Primaries(tmp_path, database.open) as primaries:
+        primaries.next().restore()
+        primaries.next().restore()
+        shard = Shard(tmp_path / "other", primaries.log.take_over(tmp_path / "other"))
+        with pytest.raises(DataError, match="another kind of store"):
+            JSONFileStore(shard)

@@ -163,3 +163,17 @@ def test_a_newer_format_is_refused(primaries, store):
     store.commit(checkpoint(2))
     with pytest.raises(DataError, match="has format '2'"):
         primaries.next()
+
+
+def test_a_cursor_that_keeps_the_wal_from_emptying_is_reported(primaries, store, caplog):
+    def write_much(offset):
+        store.db.execute(f"CREATE TABLE big{offset} AS SELECT zeroblob(17 << 20)")
+        store.commit(checkpoint(offset))
+
+    store.db.execute("INSERT INTO t VALUES (2)")
+    write_much(2)
+    assert not caplog.records
+    kept = store.db.execute("SELECT n FROM t")
+    write_much(3)
+    assert "keep none across commits" in caplog.text
+    assert kept.fetchall() == recovered(primaries) == [(1,), (2,)]

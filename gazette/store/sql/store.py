@@ -8,13 +8,17 @@ from typing import Any
 
 from gazette.errors import Fenced, GazetteError, InvalidInput, Unavailable
 from gazette.protocol import consumer_pb2 as cpb
-from gazette.store.checks import decode_checkpoint
+from gazette.store.checks import check_kind, decode_checkpoint
 from gazette.store.contract import Shard, Store, Table
 from gazette.store.head import HeadCache
 from gazette.store.migrations import migrate
 from gazette.store.sql.schema import SQLTable, create_missing_tables, raise_fence
 from gazette.store.sql.session import Result, Session
 from gazette.store.undo import UndoLog
+
+# An empty file in the recovery log. Without it, another kind of store would take the shard for a
+# new one, and consume and publish everything again.
+_MARKER = "/remote-state"
 
 _ENDS_TRANSACTION = re.compile(
     r"(?:\s|;|--[^\n]*|/\*.*?\*/)*+"
@@ -49,6 +53,8 @@ class SQLStore(Store):
             raise InvalidInput(f"{self._where} needs a function that makes a connection")
         if not idle_seconds > 0:
             raise InvalidInput(f"idle_seconds must be positive, not {idle_seconds!r}")
+        check_kind(self._where, shard, _MARKER)
+        self._recorder = shard.recorder
         self._fqn = shard.fqn
         self._connect = partial(Session, self._where, connect, shard.fqn, idle_seconds)
         self._undo = UndoLog()
@@ -83,6 +89,8 @@ class SQLStore(Store):
     def restore(self) -> cpb.Checkpoint:
         checkpoint = decode_checkpoint(self._where, self._restored)
         self.commit(checkpoint)  # Only set-up so far, which no input has caused.
+        if self._recorder is not None and self._recorder.size(_MARKER) is None:
+            self._recorder.create(_MARKER)
         return checkpoint
 
     def begin(self) -> None:

@@ -21,6 +21,8 @@ from gazette.store.sqlite.table import SCHEMA, SQLiteTable
 logger = logging.getLogger(__name__)
 
 _BUSY_SECONDS = 30.0
+# Frames that a checkpoint had to leave, at which it is worth a warning. 16 MiB by default.
+_STUCK_FRAMES = 4096
 
 
 class SQLiteStore(Store):
@@ -45,6 +47,7 @@ class SQLiteStore(Store):
         self._sizes = sizes or Sizes()
         self._capture: Capture | None = None
         self._vacuum_wanted = False
+        self._warn_at_frames = _STUCK_FRAMES
         self._connections = ExitStack()
         check_kind(self._where, shard, DATABASE)
         allow_many_files()
@@ -145,8 +148,19 @@ class SQLiteStore(Store):
             ) as error:  # An open cursor, or no room. Nothing changed.
                 logger.warning("%s could not VACUUM: %s", self._where, error)
         if self._capture is None or self._capture.wal_bytes >= self._sizes.wal_bytes:
-            self._reader.run_own("PRAGMA wal_checkpoint(PASSIVE)")
+            self._empty_wal()
         self._writer.begin_own()
+
+    def _empty_wal(self) -> None:
+        [(_, frames, moved)] = self._reader.run_own("PRAGMA wal_checkpoint(PASSIVE)")
+        if frames - moved >= self._warn_at_frames:
+            self._warn_at_frames = 2 * (frames - moved)
+            logger.warning(
+                "%s cannot empty its write-ahead log, which has grown to %d pages, while a read "
+                "is open; read each cursor to its end or close it, and keep none across commits",
+                self._where,
+                frames,
+            )
 
     def _run_and_record(self, statement: str) -> None:
         # A read that began earlier keeps anyone from truncating frames that are not recorded yet.

@@ -68,6 +68,7 @@ async def prune_log(
         stored = await asyncio.to_thread(_list, stores, spec)
     except (GazetteError, OSError) as error:
         return PruneReport(log, f"one of its stores is unhealthy: {error}")
+    stored = await _without_nested(client, log, stored)
     kept = tuple(f for f in stored if is_needed(f.begin, f.end, needed))
     pruned = tuple(f for f in stored if not is_needed(f.begin, f.end, needed))
     if pruned:
@@ -87,6 +88,18 @@ def _list(stores: Stores, spec: pb.JournalSpec) -> list[Fragment]:
     return sorted(
         f for url in spec.fragment.stores for f in list_fragments(stores.get(url), spec.name)
     )
+
+
+async def _without_nested(
+    client: JournalClient, log: str, stored: list[Fragment]
+) -> list[Fragment]:
+    """Listing the folder of journal a/b also finds the fragments of journal a/b/c."""
+    if not any(fragment.postfix for fragment in stored):
+        return stored
+    below = pb.LabelSet(labels=[pb.Label(name="name", value=f"{log}/", prefix=True)])
+    nested = await client.list(pb.LabelSelector(include=below))
+    folders = tuple(f"{journal.spec.name}/" for journal in nested)
+    return [f for f in stored if not f"{log}/{f.postfix}/".startswith(folders)]
 
 
 async def _check_all_persisted(

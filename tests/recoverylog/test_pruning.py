@@ -56,7 +56,7 @@ async def uploaded(shard, stores):
 
 
 def stored(stores, shard):
-    return sorted(list_fragments(stores.get("file:///"), shard.log))
+    return sorted(f for f in list_fragments(stores.get("file:///"), shard.log) if not f.postfix)
 
 
 async def churned(shard, stores):
@@ -173,3 +173,15 @@ async def test_a_store_recovers_into_another_directory_and_process(shard, tmp_pa
     await primary.writer.barrier()
     command = [sys.executable, "-c", RECOVER, shard.client.address, shard.log, tmp_path / "other"]
     assert await asyncio.to_thread(subprocess.check_output, command, text=True) == f"2 {state}\n"
+
+
+async def test_the_log_of_a_shard_whose_name_continues_ours_is_left_whole(shard, stores, tmp_path):
+    nested = Shard(shard.client, tmp_path)
+    nested.log, nested.appenders = f"{shard.log}/eu", shard.appenders
+    await ensure_journals(shard.client, [nested.log], labels=label_set({}), fragment_length=1024)
+    await churned(nested, stores)
+    before = set(stored(stores, nested))
+    _, hints = await churned(shard, stores)
+
+    assert (await prune_log(shard.client, stores, shard.log, [hints])).pruned
+    assert before <= set(stored(stores, nested))

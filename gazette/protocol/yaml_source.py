@@ -22,6 +22,11 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"
 _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?) ?([kmg]i?)?b", re.IGNORECASE)
 _BYTES_OF_UNIT = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+_SLIPS = {
+    r" *\t\s*[^\s#]": "indent with spaces, not tabs",
+    r"[^#\"']*\N{NO-BREAK SPACE}": "this line has a no-break space; type a plain one",
+    r"```": "remove the ``` lines around the text",
+}
 
 
 def parse_yaml(content: bytes | str, source: str) -> "Value":
@@ -35,12 +40,23 @@ def parse_yaml(content: bytes | str, source: str) -> "Value":
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = " ".join(filter(None, [error.context, error.problem]))
+        line, problem = _common_slip(text, line) or (line, problem)
         raise InvalidInput(f"{source}:{line}: not valid YAML: {problem}") from None
     except yaml.YAMLError as error:
         raise InvalidInput(f"{source}: not valid YAML: {str(error).splitlines()[0]}") from None
     if root is None:
         raise InvalidInput(f"{source}: holds no specs")
     return Value(root, source, "")
+
+
+def _common_slip(text: str, failed_line: int) -> tuple[int, str] | None:
+    """A cause that is hard to see, which the parser may notice a line or two late."""
+    lines = list(enumerate(text.split("\n")[:failed_line], start=1))
+    for number, line in reversed(lines[-3:]):
+        for pattern, advice in _SLIPS.items():
+            if re.match(pattern, line):
+                return number, advice
+    return None
 
 
 def _decode(content: bytes, source: str) -> str:

@@ -56,6 +56,7 @@ class Processor:
         if wiring.redrives is not None:
             self._framings[wiring.redrives.journals[0]] = wiring.redrives.framing
         self._input: deque[tuple[str, int, bytes]] = deque()
+        self._sequencing: str | None = None  # The journal whose chunk is partly delivered.
         self.heads: Mapping[str, int] = {}
         """Where journals are known to end. One with input still to come is never idle."""
         self._outputs = Outputs(wiring.outputs, send)
@@ -113,9 +114,10 @@ class Processor:
             elif piece is not None:
                 self._deliver(piece)
             elif self._input:
-                self.sequencer.feed(*self._input.popleft())
+                self._sequencing, offset, data = self._input.popleft()
+                self.sequencer.feed(self._sequencing, offset, data)
             else:
-                self.starved = True
+                self._sequencing, self.starved = None, True
             if not go_on():
                 break
         self._outputs.flush()
@@ -143,7 +145,8 @@ class Processor:
 
     def _has_backlog(self, journal: str) -> bool:
         unread = self.sequencer.read_offset(journal) < self.heads.get(journal, 0)
-        return unread or any(name == journal for name, _, _ in self._input)
+        given = any(name == journal for name, _, _ in self._input)
+        return unread or given or journal == self._sequencing
 
     def _transaction(self) -> Transaction[Store]:
         if self._txn is None:

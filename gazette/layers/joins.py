@@ -84,9 +84,11 @@ class _LatestJoin(_Joining):
 
     def on_event(self, txn: Transaction[Any], event: Event) -> None:
         latest = self.table.get(b"r" + event.key)
+        # Only an event from a source that was idle can be older than the row.
+        overtaken = latest is not None and unpack_time(latest[:8]) > event.at
         if event.topic is self.join._left:
-            self.match(txn, event.message, None if latest is None else latest[8:])
-        elif latest is None or unpack_time(latest[:8]) <= event.at:
+            self.match(txn, event.message, None if latest is None or overtaken else latest[8:])
+        elif not overtaken:
             self.table.put(b"r" + event.key, pack_time(event.at) + event.message)
 
 

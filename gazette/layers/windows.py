@@ -60,7 +60,14 @@ class Windows(EventTimeLayer, Generic[A]):
     ) -> None:
         super().__init__(name, time=time, key=key, grace=grace, idle=idle, sources=sources)
         self._initial = value
-        self._packing = Packing(value, f"a value of {self!r}")
+        try:
+            self._packing = Packing(value, f"a value of {self!r}")
+            self._packing.pack(value())
+        except (TypeError, ValueError) as error:
+            raise InvalidInput(
+                f"the value of {self!r} must be a type that can be stored and needs no arguments, "
+                f"such as int, dict[str, int] or a class with defaults, not {value!r}: {error}"
+            ) from error
         self._fold = fold
         self._on_close = on_close
         self._gap = self._size = self._step = 0

@@ -70,6 +70,15 @@ def test_silence_releases_messages_and_forgets_none(gazette_harness, within):
     harness.check_crashes()
 
 
+def test_a_message_from_an_idle_source_never_meets_a_later_one(gazette_harness):
+    harness = gazette_harness(around(join(idle=SECOND)))
+    harness.feed(RIGHT, [Event("a", 10, 1), Event("a", 25, 2)])
+    harness.advance(SECOND)
+    harness.feed(LEFT, [Event("a", 20, 3), Event("a", 25, 4)])
+    harness.advance(SECOND)
+    assert harness.read(PAIRS) == [Pair(3, None), Pair(4, 2)]
+
+
 def test_one_message_matches_more_than_a_page(gazette_harness):
     harness = gazette_harness(around(join(within=SECOND, idle=SECOND)))
     harness.feed(RIGHT, [Event("a", 0, number) for number in range(600)])

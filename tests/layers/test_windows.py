@@ -1,3 +1,4 @@
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 import pydantic
@@ -250,3 +251,28 @@ def test_silence_closes_a_window_on_a_real_cluster(gazette_cluster):
     client = gazette_cluster.run(around(windows(size=60 * SECOND, idle=SECOND / 5)))
     client.publish(LEFT, Event("a", 1, 1))
     assert wait_until(lambda: list(client.read(CLOSED))) == [Closed("a", 0, 60, (1,), True)]
+
+
+def test_a_source_is_not_idle_between_the_batches_of_one_chunk(tmp_path):
+    now, closed = [1.0], []
+    layer = windows(size=10 * SECOND, idle=SECOND, on_close=lambda txn, one: closed.append(one))
+
+    class Slow(around(layer, topics=[LEFT])):
+        def consume(self, txn, event):
+            super().consume(txn, event)
+            now[0] += 60
+
+    shard = gazette.Shard("slow", "slow", ("left/part-000",), tmp_path, None)
+    processor = Processor(wire_in_memory(Slow, None), shard, print, {}, clock=lambda: now[0])
+    events = [Event("a", 1, number) for number in range(100)]
+    processor.give("left/part-000", 0, LEFT.framing.encode_all(events))
+    while not processor.starved or processor.wake_at is not None:
+        processor.consume()
+        now[0] += 60
+    assert [(window.value, window.idle) for window in closed] == [(list(range(100)), True)]
+
+
+@pytest.mark.parametrize("value", [Event, int | None, Counter, 0])
+def test_a_value_that_no_window_could_start_with_is_refused_at_once(value):
+    with pytest.raises(gazette.InvalidInput, match=r"value of Windows\('windows'\)"):
+        windows(size=SECOND, value=value)

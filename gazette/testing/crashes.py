@@ -63,9 +63,13 @@ def contents_of(store: Store) -> object:
     from gazette.store import JSONFileStore, RocksDBStore, SQLiteStore
 
     if isinstance(store, JSONFileStore):
-        return msgspec.json.decode(msgspec.json.encode(store.state))
+        return store.state
     if isinstance(store, RocksDBStore):
-        return {key: _readable(raw) for key, raw in store.scan(raw=True)}
+        return {key: _readable(raw) for key, raw in store.scan(raw=True)} | {
+            (name, key): _readable(raw)
+            for name in store.family_names
+            for key, raw in store.family(name).scan(raw=True)
+        }
     if isinstance(store, SQLiteStore):
         return {table.name: sorted(table.rows, key=repr) for table in store.db.tables}
     raise InvalidInput(f"pass check_crashes a state= function that reads a {type(store).__name__}")

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 import gazette
-from gazette.store import RocksDBStore
+from gazette.store import JSONFileStore, RocksDBStore
 from tests.support.apps import Click, Total, counter
 
 CLICKS = gazette.Topic("clicks", Click, key="user")
@@ -72,6 +72,39 @@ def test_a_difference_in_state_or_answers_alone_is_caught(gazette_harness, shows
     harness.query(Forgetful.counted)
     with pytest.raises(AssertionError, match=shows_in):
         harness.check_crashes()
+
+
+def test_a_difference_in_a_column_family_is_caught(gazette_harness):
+    class Forgetful(Stateless):
+        count = 0
+
+        def open_store(self, shard):
+            return RocksDBStore(shard, families=["counts"])
+
+        def consume(self, txn, click):
+            self.count += 1
+            txn.store.family("counts")[click.user] = self.count
+
+    harness = gazette_harness(Forgetful)
+    harness.feed(CLICKS, [Click("ann"), Click("ann")])
+    with pytest.raises(AssertionError, match=r"\('counts', 'ann'\)\]: expected 2, found 1"):
+        harness.check_crashes()
+
+
+def test_the_order_of_a_set_is_no_difference(gazette_harness):
+    class Sound(Stateless):
+        def open_store(self, shard):
+            return JSONFileStore(shard, set(), type=set[int])
+
+        def consume(self, txn, click):
+            # A set that has been large keeps its order; a recovered one has another.
+            txn.store.state.update(range(100))
+            for number in set(range(100)) - {1, 8}:
+                txn.store.state.remove(number)
+
+    harness = gazette_harness(Sound)
+    harness.feed(CLICKS, Click("ann"))
+    assert harness.check_crashes()
 
 
 def test_a_count_in_a_global_is_caught(gazette_harness):

@@ -79,6 +79,11 @@ class RocksDBStore(Family, Store):
             self.close()
             raise
 
+    @property
+    def family_names(self) -> list[str]:
+        """Of the column families beside the default one."""
+        return sorted(self._families)
+
     def family(self, name: str) -> Family:
         """A column family: a mapping like this one, with keys of its own, in the same commit."""
         if name == _DEFAULT:

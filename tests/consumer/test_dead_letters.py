@@ -202,6 +202,7 @@ async def test_bad_lines_among_good_ones_are_listed_with_their_bytes_and_offsets
         ]
         table = (await command(dev, "list", "lines")).stdout
         assert len(table.splitlines()) == 6 and "\x1b" not in table and r"\xff\xfe" in table
+        assert "offset" not in table and "it is not UTF-8" in table
 
         assert (await command(dev, "discard", "lines", letters[0]["id"])).exit_code == 0
         assert (await command(dev, "redrive", "lines", letters[2]["id"])).exit_code == 0

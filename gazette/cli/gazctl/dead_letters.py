@@ -9,6 +9,7 @@ from gazette.cli.gazctl.connection import BrokerConnection, broker_options
 from gazette.errors import DataError, NotFound
 
 if TYPE_CHECKING:
+    from gazette.consumer.dead_letters import DeadLetter
     from gazette.journal.client import JournalClient
 
 _SHOWN_BYTES = 60
@@ -54,7 +55,7 @@ def list_letters(
                     click.echo(msgspec.json.encode(fields))
                     continue
                 # By repr, as a message must not be able to break a row or drive the terminal.
-                error = repr(letter.error[:_SHOWN_ERROR])[1:-1]
+                error = repr(_cause(letter)[:_SHOWN_ERROR])[1:-1]
                 raw = repr(letter.raw[:_SHOWN_BYTES])[1:]
                 when = f"{letter.failed_at:%Y-%m-%dT%H:%M:%SZ}"
                 rows.append([letter.id, state, str(letter.attempt), when, error, raw])
@@ -62,6 +63,12 @@ def list_letters(
     broker.run(collect)
     if output_format == "table":
         click.echo(format_table(["ID", "State", "Attempt", "Failed", "Error", "Message"], rows))
+
+
+def _cause(letter: "DeadLetter") -> str:
+    """The error without its place and its bytes, which have columns of their own."""
+    _, place, cause = letter.error.partition(f"journal {letter.journal}, offset {letter.offset}: ")
+    return cause.partition("; it begins b")[0] if place else letter.error
 
 
 @click.command()

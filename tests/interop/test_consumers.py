@@ -138,14 +138,18 @@ def test_gazctl_unassigns_a_shard_and_its_standby_takes_over(deployment):
 
 
 def test_gazctl_prunes_logs_and_a_new_consumer_recovers_from_what_is_left(deployment):
+    def fragments():
+        return deployment.journals.fragments("recovery/on-go/on-go-000")
+
     def stored():
-        listed = deployment.journals.fragments("recovery/on-go/on-go-000")
-        return {each["end"] for each in listed if each.get("backing_store")}
+        return {each["end"] for each in fragments() if each.get("backing_store")}
 
     def pruned():
         deployment.shards("unassign", "-l", "id=on-go-000")  # A hand-off renews the hints.
         deployment.assert_counts_more_clicks()
-        deployment.shards("prune", "-l", "id")
+        # Go's gazctl gives up on meeting a dead fragment that is not listed as stored yet.
+        wait_until(lambda: stored() >= {each["end"] for each in fragments()[:-1]}, "the uploads")
+        deployment.shards("prune", "-l", "id=on-go-000")
         return before - stored()
 
     before = wait_until(stored, "fragments in the store")

@@ -10,7 +10,7 @@ from gazette.broker.access import UNRESTRICTED
 from gazette.broker.admission import lowest_rate
 from gazette.broker.body import Body, Dawdling
 from gazette.broker.pipeline import Barrier, Pipeline, StaleRoute
-from gazette.broker.preparation import Refusal, due_roll, prepare, synchronise
+from gazette.broker.preparation import Refusal, due_roll, first_offset, prepare, synchronise
 from gazette.broker.replica import Replica
 from gazette.broker.resolver import LocalJournal, Resolution, Resolver
 from gazette.errors import Unavailable
@@ -61,6 +61,7 @@ async def _append_here(
 ) -> pb.AppendResponse:
     replica = local.replica
     async with local.turn:
+        await suspension.settle(resolver, local)
         found, pipeline = await prepare(resolver, local)
         if not local.attempts.admit(request.writer, request.attempt):
             raise Unavailable(
@@ -68,7 +69,7 @@ async def _append_here(
                 "as its writer has made a later one"
             )
         await _admit(found, pipeline, replica, request)
-        await suspension.apply_mode(resolver, found, pipeline, replica, request.suspend)
+        await suspension.apply_mode(resolver, found, pipeline, local, request.suspend)
         if body.chunks:
             _check_writable(resolver, found, replica, request)
         if roll := due_roll(replica, found.spec):
@@ -79,7 +80,7 @@ async def _append_here(
     if body.size:
         metrics.APPENDED_BYTES.inc(body.size)
         # Until something is stored, the journal would pass for a new one if its replicas were lost.
-        is_first = response.commit.begin == replica.index.fragments.begin
+        is_first = response.commit.begin == first_offset(replica, found.spec)
         if is_first and not replica.persister.spools_survive:
             replica.pulse_wanted.set()
     return response

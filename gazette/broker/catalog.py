@@ -68,6 +68,6 @@ def _check_storage(changes: Sequence[pb.ApplyRequest.Change], storage: Storage) 
             if spec.fragment.path_postfix_template:
                 check_template(spec.fragment.path_postfix_template)
             for url in spec.fragment.stores:
-                storage.open(url)
+                storage.open(url, keep=False)
         except InvalidInput as error:
             raise InvalidInput(f"journal {spec.name}: {error}") from None

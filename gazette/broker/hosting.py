@@ -42,6 +42,7 @@ class Hosting:
         self._tasks = tasks
         self._upkeep: dict[str, list[asyncio.Task[None]]] = {}
         self._ending: set[asyncio.Task[None]] = set()
+        self._replicas: set[Replica] = set()  # Those that are retiring too.
         self._is_closed = False
         membership.observe(self._on_change)
 
@@ -72,6 +73,11 @@ class Hosting:
         self._journals.clear()
         self._resolver.forget_resolutions()
 
+    def salvage(self) -> None:
+        """After abandon(), give the persister what the replicas hold."""
+        while self._replicas:
+            self._replicas.pop().close()
+
     def _on_change(self, journals: Iterable[str]) -> None:
         if self._is_closed:
             return
@@ -94,6 +100,7 @@ class Hosting:
     def _start(self, journal: str, created: int) -> None:
         files = self._folder.files_of(journal, created) if self._folder else SpoolFiles()
         replica = Replica(journal, created, files, self._persister)
+        self._replicas.add(replica)
         self._journals[journal] = LocalJournal(replica)
         self._upkeep[journal] = [
             self._tasks.create_task(keep_listing(self._resolver, self._storage, replica)),
@@ -131,6 +138,7 @@ class Hosting:
             async with asyncio.timeout(FINISH_SECONDS):
                 while replica.has_writer:
                     await replica.next_change()
+        self._replicas.discard(replica)
         try:
             replica.close()
             if is_deleted:

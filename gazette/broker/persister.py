@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from gazette.broker import metrics
+from gazette.broker.known_specs import KnownSpecs
 from gazette.broker.scheme import JournalView
 from gazette.broker.spool_files import SpoolFile, on_disk_thread
 from gazette.broker.storage import Storage
@@ -39,11 +40,11 @@ class Persister:
     def __init__(self, view: JournalView, storage: Storage, *, spools_survive: bool) -> None:
         self.spools_survive = spools_survive
         self.backlog_bytes = 0
-        self._view = view
         self._storage = storage
         self._owed: dict[str, list[CompletedSpool]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_draining = False
+        self._specs = KnownSpecs(view)
 
     def add(self, spool: CompletedSpool, delay: float = 0) -> None:
         metrics.SPOOLS_COMPLETED.inc()
@@ -120,12 +121,10 @@ class Persister:
 
     async def _upload(self, spool: CompletedSpool) -> bool:
         """False if the journal has no store at present."""
-        item = self._view.items.get(spool.fragment.journal)
-        # A journal created since under the same name may be reusing these offsets.
-        if item is None or item.create_revision != spool.created:
+        if (spec := self._specs.get(spool.fragment.journal, spool.created)) is None:
             log.info("dropping %s, as its journal was deleted", spool.fragment.path)
-        elif item.spec.fragment.stores:
-            await self._write(item.spec, spool)
+        elif spec.fragment.stores:
+            await self._write(spec, spool)
             metrics.SPOOLS_PERSISTED.inc()
             spool.on_persisted()
         else:

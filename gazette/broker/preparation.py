@@ -54,9 +54,14 @@ async def synchronise(pipeline: Pipeline, proposal: Fragment) -> None:
         raise
 
 
+def first_offset(replica: Replica, spec: pb.JournalSpec) -> int:
+    """Where new replicas would begin again, until a write from there is stored. -1 if unknown."""
+    indexed = replica.index.fragments
+    return max(indexed.begin if indexed else -1, spec.suspend.offset or -1)
+
+
 def due_roll(replica: Replica, spec: pb.JournalSpec) -> Fragment | None:
-    fragment, indexed = replica.spool.fragment, replica.index.fragments
-    first = indexed.begin if indexed else -1
+    fragment, first = replica.spool.fragment, first_offset(replica, spec)
     if rules.is_roll_due(fragment, spec.fragment, first, replica.first_commit_time, time.time()):
         return replica.spool.empty_at(fragment.end, spec.fragment.compression_codec)
     return None

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
@@ -17,6 +18,7 @@ from gazette.errors import DataError, Unavailable
 from gazette.fragment.codecs import CHUNK_SIZE
 from gazette.fragment.names import Fragment
 from gazette.fragment.stores import read_fragment
+from gazette.fragment.urls import service_of
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.durations import to_seconds
 from gazette.rpc.tokens import Claims
@@ -34,10 +36,14 @@ class Reader:
     def __init__(self, resolver: Resolver, storage: Storage) -> None:
         self._resolver = resolver
         self._storage = storage
-        self._threads = ThreadPoolExecutor(8, "gazette-read")
+        # For each bucket, so that one that hangs holds up no reader of another.
+        self._threads: dict[str, ThreadPoolExecutor] = defaultdict(
+            lambda: ThreadPoolExecutor(8, "gazette-read")
+        )
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        for threads in self._threads.values():
+            threads.shutdown(wait=False, cancel_futures=True)
 
     def read(
         self, request: pb.ReadRequest, claims: Claims
@@ -146,12 +152,13 @@ class Reader:
         self, replica: Replica, fragment: Fragment, offset: int, end: int
     ) -> AsyncGenerator[Chunk, None]:
         chunks = read_fragment(self._storage.open(fragment.store), fragment, offset)
-        decoding = self._threads.submit(next, chunks, b"")
+        threads = self._threads[service_of(fragment.store)]
+        decoding = threads.submit(next, chunks, b"")
         try:
             while offset < end:
                 content = (await asyncio.wrap_future(decoding))[: end - offset]
                 if offset + len(content) < end:  # Decode the next while this one is sent.
-                    decoding = self._threads.submit(next, chunks, b"")
+                    decoding = threads.submit(next, chunks, b"")
                 yield Chunk(offset, content)
                 offset += len(content)
         except DataError:

@@ -30,6 +30,7 @@ class LocalJournal:
     pipeline: Pipeline | None = None
     rate_limit: RateLimit = field(default_factory=RateLimit)
     attempts: Attempts = field(default_factory=Attempts)
+    suspending: "Resolution | None" = None  # What a suspension that may yet land was based on.
 
 
 @dataclass(frozen=True)

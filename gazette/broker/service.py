@@ -99,8 +99,11 @@ class Broker:
             stack.callback(metrics.state_sources.discard, self._samples)
             try:
                 async with asyncio.TaskGroup() as tasks:
-                    await self._serve(tasks, stop)
+                    hosting = self._hosting(tasks)
+                    await self._serve(hosting, tasks, stop)
             except ExceptionGroup as failures:
+                if not self._folder:
+                    await self._salvage(hosting, failures.exceptions[0])
                 raise failures.exceptions[0] from None
 
     async def _load_view(self, stop: asyncio.Event) -> None:
@@ -115,10 +118,12 @@ class Broker:
                 log.warning("waiting for etcd: %s", error)
                 await asyncio.sleep(1)
 
-    async def _serve(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
-        hosting = Hosting(
+    def _hosting(self, tasks: asyncio.TaskGroup) -> Hosting:
+        return Hosting(
             self._resolver, self._membership, self._storage, self._persister, self._folder, tasks
         )
+
+    async def _serve(self, hosting: Hosting, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
         try:
             await hosting.resume()
             for server in self._servers:
@@ -142,6 +147,17 @@ class Broker:
                 task.cancel()
         finally:
             hosting.abandon()
+
+    async def _salvage(self, hosting: Hosting, failure: Exception) -> None:
+        """What fails one broker, such as a refusal by etcd, may fail all replicas together."""
+        for server in self._servers:
+            server.set_ready(False)
+        self._resolver.begin_stopping()
+        hosting.salvage()
+        if self._persister.backlog_bytes:
+            log.error("persisting the spools, and then exiting: %s", failure)
+        await self._server.stop(0)
+        await self._persister.drain()
 
     async def _greet(self) -> None:
         await self._membership.joined()

@@ -13,11 +13,11 @@ from gazette.errors import GazetteError, Unavailable
 from gazette.fragment import health
 from gazette.fragment.blobs import BlobStore
 from gazette.fragment.stores import Stores
-from gazette.fragment.urls import shown_url
+from gazette.fragment.urls import service_of, shown_url
 
 log = logging.getLogger(__name__)
 
-CALLS_AT_ONCE = 4  # Of each kind on each store, so that a store that hangs holds up no other.
+CALLS_AT_ONCE = 4  # Of each kind on each bucket, so that one that hangs holds up no other.
 CHECK_SECONDS = 60.0
 
 _Result = TypeVar("_Result")
@@ -36,16 +36,16 @@ class Storage:
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def open(self, url: str) -> BlobStore:
+    def open(self, url: str, *, keep: bool = True) -> BlobStore:
         """Blocks the first time, to load the store's library."""
-        return self._stores.get("file:///" if self._file_only else url)
+        return self._stores.get("file:///" if self._file_only else url, keep=keep)
 
     async def run(self, work: Callable[[], _Result]) -> _Result:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
     async def call(self, kind: str, url: str, work: Callable[[BlobStore], _Result]) -> _Result:
         """Do a "list" or a "write", and note how it went."""
-        async with self._turns[kind, url]:
+        async with self._turns[kind, service_of(url)]:
             try:
                 result = await self.run(lambda: work(self.open(url)))
             except (GazetteError, OSError) as error:
@@ -65,7 +65,8 @@ class Storage:
         """Try the store now. Returns what is wrong with it, if anything."""
 
         def probe() -> None:
-            health.check_store(store := self.open(url))
+            # Callers may name any number of stores, and each has a client with its connections.
+            health.check_store(store := self.open(url, keep=False))
             if delete_prefix is not None:
                 health.check_delete(store, delete_prefix)
 

@@ -5,8 +5,7 @@ import time
 from gazette.broker import rules
 from gazette.broker.pipeline import Pipeline, StaleRoute
 from gazette.broker.preparation import Refusal, synchronise
-from gazette.broker.replica import Replica
-from gazette.broker.resolver import Resolution, Resolver
+from gazette.broker.resolver import LocalJournal, Resolution, Resolver
 from gazette.etcd.operations import ModRevisionIs, Put
 from gazette.protocol import broker_pb2 as pb
 
@@ -18,10 +17,11 @@ async def apply_mode(
     resolver: Resolver,
     found: Resolution,
     pipeline: Pipeline,
-    replica: Replica,
+    local: LocalJournal,
     mode: "pb.AppendRequest.Suspend.ValueType",
 ) -> None:
     """Returns if the append may go on. The caller holds the journal's turn."""
+    replica = local.replica
     level, spool = found.spec.suspend.level, replica.spool
     if mode == _Mode.SUSPEND_KEEP:
         return
@@ -42,9 +42,24 @@ async def apply_mode(
         if wanted > level:
             # First, so that the offset that we write is one that every replica has reached.
             await synchronise(pipeline, spool.empty_at(spool.fragment.end, spool.fragment.codec))
-            raise await rewrite(resolver, found, _Suspend(level=wanted, offset=spool.fragment.end))
+            local.suspending = found
+            again = await rewrite(
+                resolver, found, _Suspend(level=wanted, offset=spool.fragment.end)
+            )
+            local.suspending = None
+            raise again
     if level:
         raise Refusal(found, pb.SUSPENDED)
+
+
+async def settle(resolver: Resolver, local: LocalJournal) -> None:
+    """Make a suspension that was cancelled, or whose answer was lost, land now or never.
+
+    After another append, its offset would fall short. The caller holds the journal's turn.
+    """
+    if found := local.suspending:
+        await rewrite(resolver, found, found.spec.suspend)
+        local.suspending = None
 
 
 async def rewrite(resolver: Resolver, found: Resolution, suspend: _Suspend) -> StaleRoute:

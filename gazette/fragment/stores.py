@@ -33,10 +33,10 @@ class Stores:
         self._file_root = file_root
         self._opened: dict[str, BlobStore] = {}
 
-    def get(self, url: str) -> BlobStore:
-        if url not in self._opened:
-            self._opened[url] = self._open(url)
-        return self._opened[url]
+    def get(self, url: str, *, keep: bool = True) -> BlobStore:
+        """Without `keep`, a store that is not open yet lasts only as long as the caller has it."""
+        store = self._opened.get(url) or self._open(url)
+        return self._opened.setdefault(url, store) if keep else store
 
     def _open(self, url: str) -> BlobStore:
         scheme = url.partition(":")[0].lower()

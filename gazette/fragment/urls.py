@@ -15,6 +15,11 @@ def shown_url(url: str) -> str:
     return re.sub(r"(?s)(?<=://).*@", "", url.partition("?")[0])
 
 
+def service_of(url: str) -> str:
+    """A store's URL without its path. Stores that share it are slow or away together."""
+    return re.sub(r"(://[^/?]*)[^?]*", r"\1", url, count=1)
+
+
 def without_secrets(text: str) -> str:
     """Another library's message, with any URL in it cut as by shown_url."""
     return _USER.sub("", _QUERY.sub("", text))

@@ -1,14 +1,20 @@
 import asyncio
+import gc
 import re
+import threading
 
 import aiohttp
 
+from gazette.fragment.folder import FolderStore
+from gazette.fragment.s3 import S3Store
+from gazette.journal.client import JournalClient
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.labels import label_set
-from tests.broker.calls import Calls
+from tests.broker.calls import Calls, spec_of
 from tests.broker.load import metrics_of, stored
+from tests.support.brokers import BrokerProcess
 from tests.support.s3 import s3_server  # noqa: F401
-from tests.support.waiting import eventually
+from tests.support.waiting import DEADLINE, eventually
 
 NAME = "some/journal"
 
@@ -54,6 +60,72 @@ async def test_an_outage_of_s3_delays_persisting_shows_and_loses_nothing(brokers
     async with aiohttp.request("GET", first.signed_url) as response:
         assert response.status == 200
     assert stored(None, NAME, url) == b"".join(lines)
+
+
+async def test_gazette_serve_on_s3_is_replaced_during_an_outage(brokers, etcd, s3_server, tmp_path):  # noqa: F811
+    url, lines = s3_server.store_url(), [b"%02000d" % i for i in range(4)]
+
+    async def read(endpoint, **options):
+        async with JournalClient(endpoint, patience=DEADLINE, **options) as client:
+            return b"".join([chunk.data async for chunk in client.read(NAME)])
+
+    with BrokerProcess(etcd, tmp_path, prefix=brokers.prefix) as old:
+        async with JournalClient(old.endpoint, patience=DEADLINE) as client:
+            await client.apply([pb.ApplyRequest.Change(upsert=spec_of(NAME, stores=[url]))])
+            await client.append(NAME, lines[0])
+            await eventually(lambda: stored(None, NAME, url), "the first write to be stored")
+            s3_server.stop()
+            try:
+                for line in lines[1:3]:
+                    await client.append(NAME, line)
+                new = await brokers.start()
+                old.process.terminate()
+                await eventually(lambda: "the exit waits" in old.output(), "the exit to wait")
+            finally:
+                s3_server.start()
+        assert await asyncio.to_thread(old.process.wait, DEADLINE) == 0
+    assert stored(None, NAME, url) == b"".join(lines[:3])
+
+    async with JournalClient(new.endpoint, patience=DEADLINE) as client:
+        assert (await client.append(NAME, lines[3])).commit.begin == 6000
+    assert await read(new.endpoint) == b"".join(lines)
+    served = (await metrics_of(new.endpoint))["gazette_broker_read_bytes_total"]
+    assert await read(new.endpoint, direct_reads=True) == b"".join(lines)
+    # Only the open spool passed through the broker.
+    assert (await metrics_of(new.endpoint))["gazette_broker_read_bytes_total"] - served == 2000
+
+
+async def test_a_bucket_that_hangs_holds_up_no_reader_of_another(brokers, s3_server, monkeypatch):  # noqa: F811
+    stuck, freed = [], threading.Event()
+
+    def hang(store, key):
+        stuck.append(key)
+        freed.wait()
+        return []
+
+    async with Calls((await brokers.start()).endpoint) as calls:
+        await calls.append(await calls.create("in/s3", stores=[s3_server.store_url()]), b"far")
+        await calls.append(await calls.create("in/folder"), b"near")
+        await eventually(lambda: calls.persisted("in/s3"), "the first to be stored")
+        await eventually(lambda: calls.persisted("in/folder"), "the second to be stored")
+        monkeypatch.setattr(S3Store, "_download", hang)
+        reads = [calls.stub.Read(pb.ReadRequest(journal="in/s3")) for _ in range(16)]
+        try:
+            await eventually(lambda: len(stuck) >= 8, "the reads to hang")
+            assert await asyncio.wait_for(calls.content("in/folder"), DEADLINE) == b"near"
+        finally:
+            for read in reads:
+                read.cancel()
+            freed.set()
+
+
+async def test_stores_that_were_only_checked_or_refused_are_not_kept(calls, name):
+    assert (await health(calls, "file:///passing/checked/")).status == pb.OK
+    spec = spec_of(name, stores=["file:///passing/refused/"])
+    assert (await calls.apply(upsert=spec, expect_mod_revision=1)).status != pb.OK
+    gc.collect()
+    kept = [each.url for each in gc.get_objects() if type(each) is FolderStore]
+    assert not [url for url in kept if "passing" in url]
 
 
 async def test_a_long_outage_refuses_appends_and_an_exit_waits_it_out(brokers, tmp_path):

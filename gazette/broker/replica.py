@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from gazette.broker import metrics
 from gazette.broker.confirmation import Confirmations
@@ -19,7 +20,7 @@ from gazette.protocol import broker_pb2 as pb
 
 log = logging.getLogger(__name__)
 
-# Local fragments each hold a file open until a listing shows them persisted.
+# Local fragments each hold a file open until the next listing after their upload.
 LOCAL_FRAGMENTS_BEFORE_LISTING = 16
 
 
@@ -185,7 +186,7 @@ class Replica:
             self.first_commit_time or time.time(),
             self.spool.registers,
             self.files.syncing(),
-            self._on_persisted,
+            partial(self._on_persisted, fragment),
         )
         self._persist(self._confirmations.completed(fragment, spool))
 
@@ -193,6 +194,7 @@ class Replica:
         for fragment, spool in confirmed:
             self.persister.add(replace(spool, fragment=fragment), self.persist_delay)
 
-    def _on_persisted(self) -> None:
+    def _on_persisted(self, fragment: Fragment) -> None:
+        self.index.uploaded.add((fragment.begin, fragment.end))
         if self.index.local_count > LOCAL_FRAGMENTS_BEFORE_LISTING:
             self.listing_wanted.set()

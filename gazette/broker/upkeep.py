@@ -30,7 +30,7 @@ async def keep_listing(resolver: Resolver, storage: Storage, replica: Replica) -
         replica.listing_wanted.clear()
         replica.listings_begun += 1
         interval = to_seconds(item.spec.fragment.refresh_interval)
-        urls = list(item.spec.fragment.stores)
+        urls, uploaded = list(item.spec.fragment.stores), set(replica.index.uploaded)
         try:
             listed = [each for url in urls for each in await _list(storage, url, replica.journal)]
         except (GazetteError, OSError) as error:
@@ -39,7 +39,9 @@ async def keep_listing(resolver: Resolver, storage: Storage, replica: Replica) -
             replica.listing_error, interval = str(error), min(interval, LISTING_RETRY_SECONDS)
         else:
             journals = resolver.view.items
-            replica.index.replace_persisted(f for f in listed if not _is_nested(f, journals))
+            replica.index.replace_persisted(
+                (f for f in listed if not _is_nested(f, journals)), uploaded
+            )
             replica.is_listed, replica.listing_error = True, ""
         replica.listings_ended += 1
         replica.notify()

@@ -1,6 +1,6 @@
 """Where each byte of one journal can be read: in a blob store, or in a local spool file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import Generic, TypeVar
 
 from gazette.fragment.cover import CoverSet
@@ -16,6 +16,8 @@ class Index(Generic[File]):
     def __init__(self) -> None:
         self.fragments = CoverSet()
         self._local: dict[int, tuple[Fragment, File]] = {}  # By begin: a spool grows in place.
+        self.uploaded: set[tuple[int, int]] = set()
+        """The ranges of local fragments that are known to have reached a store."""
 
     @property
     def local_count(self) -> int:
@@ -28,14 +30,21 @@ class Index(Generic[File]):
     def file_of(self, fragment: Fragment) -> File:
         return self._local[fragment.begin][1]
 
-    def replace_persisted(self, listed: Iterable[Fragment]) -> None:
-        """Take a full listing. A local fragment is dropped only once the listing covers it."""
+    def replace_persisted(
+        self, listed: Iterable[Fragment], uploaded_before: Set[tuple[int, int]] = frozenset()
+    ) -> None:
+        """Take a full listing. A local fragment is dropped once the listing covers it.
+
+        One that was uploaded before the listing began goes too: if absent, it has been pruned.
+        """
         self.fragments = CoverSet(listed)
         self._local = {
             begin: (fragment, file)
             for begin, (fragment, file) in self._local.items()
             if not self.fragments.covers(begin, fragment.end)
+            and (begin, fragment.end) not in uploaded_before
         }
+        self.uploaded -= uploaded_before
         for fragment, _ in self._local.values():
             self.fragments.add(fragment)
 

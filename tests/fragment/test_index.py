@@ -42,3 +42,14 @@ def test_a_read_skips_fragments_stored_before_a_time():
     index.replace_persisted([stored(0, 10, age=100), stored(10, 20, age=10)])
     assert index.find(0, NOW, begin_mod_time=NOW - 50) == (10, stored(10, 20, age=10))
     assert index.find(0, NOW, begin_mod_time=NOW) == (20, None)
+
+
+def test_local_fragment_that_was_pruned_before_any_listing_showed_it_is_dropped():
+    index = Index()
+    for begin in (0, 10):
+        index.add_local(Fragment("a/journal", begin, begin + 10), "file")
+    index.uploaded.add((0, 10))
+    before_listing = set(index.uploaded)
+    index.uploaded.add((10, 20))
+    index.replace_persisted([], before_listing)
+    assert [fragment.begin for fragment in index.fragments] == [10]

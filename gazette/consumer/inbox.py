@@ -56,7 +56,8 @@ class Inbox:
 
     async def check_reaches(self, journal: str, consumed: int) -> None:
         """A journal that was deleted and made again would otherwise be skipped in silence."""
-        if not consumed or consumed <= await self._client.head(journal):
+        self.heads[journal] = await self._client.head(journal)
+        if consumed <= self.heads[journal]:
             return
         # A read may be served by a replica that lags; an append learns the true head.
         if consumed > (head := (await self._client.append(journal)).commit.end):

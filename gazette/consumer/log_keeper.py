@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from gazette.consumer.runtime import Runtime
 from gazette.consumer.scheme import ShardAssignment
 from gazette.consumer.stored_hints import StoredHints
-from gazette.errors import Fenced, GazetteError, Unavailable
+from gazette.errors import GazetteError, Unavailable
 from gazette.protocol.recoverylog_pb2 import FSMHints
 from gazette.recoverylog.pruning import prune_log
 
@@ -43,7 +43,8 @@ class LogKeeper:
 
     async def write_hints(self) -> None:
         hints = await self._snapshot()
-        if hints != self._written:
+        # Hints without files mean "play from 0", which pruning may have removed.
+        if hints.live_nodes and hints != self._written:
             # Hints must not name operations that may never reach the log.
             await asyncio.shield(self._barrier())
             await self._stored.write_primary(hints, self._owner)
@@ -64,13 +65,19 @@ class LogKeeper:
             await asyncio.sleep(interval)
 
     async def _keep_pruning(self, seconds: float) -> None:
-        runtime = self._runtime
+        client, stores, log = self._runtime.client, self._runtime.blob_stores, self._stored.log
+        told = before = ""
         while True:
             await asyncio.sleep(seconds)
             try:
                 hints = await self._stored.all()
-                await prune_log(runtime.client, runtime.blob_stores, self._stored.log, hints)
-            except Fenced:
-                raise
+                if not all(one is not None and one.live_nodes for one in hints):
+                    continue  # The shard is new, or keeps no files.
+                obstacle = (await prune_log(client, stores, log, hints)).skipped
             except GazetteError as error:
-                _log.warning("cannot prune %s: %s", self._stored.log, error)
+                obstacle = str(error)
+            # Only one that lasts is news: a fragment may just be on its way to the store.
+            if obstacle and obstacle == before != told:
+                _log.warning("cannot prune %s: %s", log, obstacle)
+                told = obstacle
+            before = obstacle

@@ -10,7 +10,7 @@ from gazette.consumer.processor import Processor
 from gazette.consumer.progress import has_reached
 from gazette.consumer.queries import Query
 from gazette.consumer.threads import ShardThread
-from gazette.errors import GazetteError, Unavailable
+from gazette.errors import Fenced, GazetteError, Unavailable
 
 _MAX_WAITING = 1024
 
@@ -83,6 +83,8 @@ class QueryDesk:
 def _run(processor: Processor, request: _Request) -> bytes | GazetteError:
     try:
         return processor.answer(request.query, request.arguments)
+    except (Unavailable, Fenced) as error:
+        return Unavailable(str(error))
     except Exception as error:
         failure = QueryFailed(f"query {request.query.name} raised {type(error).__name__}: {error}")
         failure.__cause__ = error

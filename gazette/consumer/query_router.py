@@ -49,11 +49,11 @@ class QueryRouter:
             shard_id = self._shard_for(question.arguments[key])
             self._check_visible(shard_id, question)
             return await self._ask_shard(shard_id, question)
-        enabled = sorted(id for id, item in self._view.items.items() if not item.spec.disable)
+        shard_ids = sorted(self._view.items)
         # A list that silently lacked some shards would give wrong totals.
-        for shard_id in enabled:
+        for shard_id in shard_ids:
             self._check_visible(shard_id, question)
-        asks = [asyncio.create_task(self._ask_shard(id, question)) for id in enabled]
+        asks = [asyncio.create_task(self._ask_shard(id, question)) for id in shard_ids]
         try:
             return b"[" + b",".join(await asyncio.gather(*asks)) + b"]"
         finally:
@@ -71,7 +71,13 @@ class QueryRouter:
             for source in self._view.items[shard_id].spec.sources
             if strip_meta(source.journal) in question.after
         }
-        return await replica.transactions.queries.ask(question.query, question.arguments, after)
+        try:
+            async with asyncio.timeout(question.timeout):
+                return await replica.transactions.queries.ask(
+                    question.query, question.arguments, after
+                )
+        except TimeoutError:
+            raise self._late(shard_id, question) from None
 
     def _check_visible(self, shard_id: str, question: Question) -> None:
         if shard_id in self._view.items and not self._catalog.visible(shard_id, question.claims):
@@ -97,12 +103,11 @@ class QueryRouter:
                         return await self._ask_primary(shard_id, question)
                     await asyncio.sleep(_RETRY_SECONDS)
         except TimeoutError:
-            raise Unavailable(
-                f"shard {shard_id} gave no answer within {question.timeout:g}s: "
-                f"{self._why_slow(shard_id, question)}"
-            ) from None
+            raise self._late(shard_id, question) from None
 
     async def _ask_primary(self, shard_id: str, question: Question) -> bytes:
+        if (item := self._view.items.get(shard_id)) and item.spec.disable:
+            raise QueryFailed(f"shard {shard_id} is disabled; enable it in its spec")
         primary = primary_of(self._view, shard_id)
         if primary is None or (primary.zone, primary.suffix) not in self._view.members:
             raise Unavailable(f"shard {shard_id} has no primary")
@@ -134,10 +139,14 @@ class QueryRouter:
         ):
             await self._view.next_change()
 
+    def _late(self, shard_id: str, question: Question) -> Unavailable:
+        why = self._why_slow(shard_id, question)
+        return Unavailable(f"shard {shard_id} gave no answer within {question.timeout:g}s: {why}")
+
     def _why_slow(self, shard_id: str, question: Question) -> str:
         primary = primary_of(self._view, shard_id)
         if primary is None:
-            return "it has no primary; start a consumer, or enable the shard"
+            return "it has no primary; start a consumer"
         if primary.value.note:
             return primary.value.note
         if primary.value.code != ReplicaStatus.PRIMARY:

@@ -17,6 +17,7 @@ from gazette.consumer.status import StatusReporter
 from gazette.consumer.stored_hints import StoredHints
 from gazette.consumer.tasks import first_cause, uninterrupted
 from gazette.consumer.tenure import Tenure
+from gazette.consumer.threads import is_standard
 from gazette.consumer.transaction_loop import TransactionLoop
 from gazette.errors import Fenced, GazetteError, Unavailable
 from gazette.protocol.consumer_pb2 import ReplicaStatus, ShardSpec
@@ -92,8 +93,6 @@ class Replica:
         # Never reused: after any failure, local files may be ahead of the log.
         directory = Path(tempfile.mkdtemp(dir=self._runtime.directory))
         try:
-            if self._monitor.setback:
-                await self._confirm_assignment()
             await Claims(self._runtime.view).revoke(self._spec.id)
             recovered = await self._stand_by(directory)
             tenure = self._monitor.tenure = Tenure(
@@ -105,24 +104,31 @@ class Replica:
             removal = asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
             await uninterrupted(removal, _REMOVAL_SECONDS)
 
-    async def _confirm_assignment(self) -> None:
+    async def _confirmed_promotion(self) -> None:
+        await self._promoted.wait()
         # Our view may be stale, and a deposed primary must not fence its successor in turn.
-        assignment = self._assignment
-        held = await self._runtime.view.etcd.get(assignment.key)
+        assignment, backoff = self._assignment, Backoff()
+        while True:
+            try:
+                held = await self._runtime.view.etcd.get(assignment.key)
+                break
+            except Unavailable as error:
+                self._monitor.setback = f"waiting to confirm its promotion: {error}"
+                await backoff.wait()
         if held is None or held.create_revision != assignment.create_revision:
             raise Fenced(f"its assignment to {assignment.suffix} has ended")
 
     async def _stand_by(self, directory: Path) -> Recovered | None:
         if recovery_log_of(self._spec) is None:
             self._reach(ReplicaStatus.STANDBY)
-            await self._promoted.wait()
+            await self._confirmed_promotion()
             return None
         self.status.report(ReplicaStatus.BACKFILL)
         return await stand_by(
             self._runtime.client,
             StoredHints(self._runtime.view.etcd, self._spec),
             directory,
-            self._promoted,
+            self._confirmed_promotion,
             self._monitor,
             lambda: self._reach(ReplicaStatus.STANDBY),
         )
@@ -135,9 +141,15 @@ class Replica:
         self._monitor.look()
 
     def _fail(self, error: BaseException) -> None:
-        if isinstance(error, GazetteError):
+        if isinstance(error, GazetteError) and not _passed_through_application(error):
             text = "\n".join([str(error), *getattr(error, "__notes__", ())])
         else:
             text = "".join(traceback.format_exception(error))
         _log.error("shard %s failed: %s", self._spec.id, text)
         self.status.fail(text)
+
+
+def _passed_through_application(error: BaseException) -> bool:
+    package = Path(__file__).parents[1]
+    files = (frame.filename for frame in traceback.extract_tb(error.__traceback__))
+    return any(not (is_standard(name) or Path(name).is_relative_to(package)) for name in files)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from gazette.consumer.application import Application
 from gazette.consumer.config import ConsumerConfig
 from gazette.consumer.service import Consumer
 from gazette.consumer.tasks import first_cause
+from gazette.message.position import Position
 from gazette.rpc.security import Security
 
 A = TypeVar("A", bound=Application[Any, Any])
@@ -27,7 +29,11 @@ async def serve(
     port: int = ConsumerConfig.port,
     id: str | None = None,
     zone: str | None = None,
+    limit: int = ConsumerConfig.limit,
     directory: Path | None = None,
+    prune_interval: float | None = None,
+    file_root: Path | None = None,
+    start_from: datetime | Position | None = None,
     security: Security = Security(),
     broker_security: Security = Security(),
     etcd_security: Security = Security(),
@@ -45,7 +51,11 @@ async def serve(
         port=port,
         id=id,
         zone=zone,
+        limit=limit,
         directory=directory,
+        prune_interval=prune_interval,
+        file_root=file_root,
+        start_from=start_from,
         security=security,
         broker_security=broker_security,
         etcd_security=etcd_security,

@@ -1,7 +1,7 @@
 """Follows a shard's recovery log until promoted, and then takes it over."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from gazette.consumer.monitor import Monitor
@@ -19,19 +19,17 @@ async def stand_by(
     client: JournalClient,
     stored: StoredHints,
     directory: Path,
-    promoted: asyncio.Event,
+    promotion: Callable[[], Awaitable[None]],
     monitor: Monitor,
     on_caught_up: Callable[[], None],
 ) -> Recovered:
     hints = await stored.best()
     player = monitor.player = Player(client, hints, directory)
 
-    async def report_caught_up() -> None:
+    async def hand_off() -> None:
         await player.tailing.wait()
         on_caught_up()
-
-    async def hand_off() -> None:
-        await promoted.wait()
+        await promotion()
         player.hand_off()
 
     async def notice_holes() -> None:
@@ -39,14 +37,14 @@ async def stand_by(
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
             if client.stalls.of(stored.log) and await _is_at_hole(client, stored.log, player):
-                await _start_over_if_outdated(stored, hints)
+                await _start_over_if_outdated(stored, hints, client.stalls.of(stored.log))
 
     try:
-        async with running(report_caught_up(), hand_off(), notice_holes()):
+        async with running(hand_off(), notice_holes()):
             return await player.play()
     except ExceptionGroup as group:
-        if isinstance(first_cause(group), DataError):
-            await _start_over_if_outdated(stored, hints)
+        if isinstance(error := first_cause(group), DataError):
+            await _start_over_if_outdated(stored, hints, str(error))
         raise
     finally:
         monitor.player = None
@@ -60,7 +58,7 @@ async def _is_at_hole(client: JournalClient, log: str, player: Player) -> bool:
     )
 
 
-async def _start_over_if_outdated(stored: StoredHints, ours: FSMHints) -> None:
+async def _start_over_if_outdated(stored: StoredHints, ours: FSMHints, cause: str) -> None:
     """Pruning serves the stored hints, so it may overtake a standby that has fallen far behind."""
     if await stored.best() != ours:
-        raise Unavailable(f"{stored.log} lacks a part that newer hints may not need")
+        raise Unavailable(f"newer hints may avoid this: {cause}")

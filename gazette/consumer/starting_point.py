@@ -42,6 +42,8 @@ async def offsets_at(
 ) -> dict[str, int]:
     framings = {journal: each.topic.framing for each in sources for journal in each.journals}
     if isinstance(start, datetime):
+        if start.tzinfo is None:
+            raise InvalidInput(f"cannot start from {start}: the time has no zone")
         return {j: await _first_since(client, j, framing, start) for j, framing in framings.items()}
     for journal, offset in start.items():
         if journal not in framings:

@@ -23,7 +23,8 @@ class StoredHints:
         return [None if entry is None else self._decode(entry) for entry in found]
 
     async def best(self) -> FSMHints:
-        return next((h for h in await self.all() if h is not None), FSMHints(log=self.log))
+        found = filter(None, await self._get([self.primary_key, *self._backup_keys]))
+        return next(map(self._decode, found), FSMHints(log=self.log))
 
     async def write_primary(self, hints: FSMHints, owner: ShardAssignment) -> None:
         result = await self._etcd.txn(

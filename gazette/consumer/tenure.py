@@ -15,6 +15,7 @@ from gazette.consumer.stored_hints import StoredHints
 from gazette.consumer.tasks import running, uninterrupted
 from gazette.consumer.threads import ShardThread
 from gazette.consumer.transaction_loop import TransactionLoop
+from gazette.errors import InvalidInput
 from gazette.journal.appender import Appender
 from gazette.protocol.consumer_pb2 import ShardSpec
 from gazette.recoverylog.player import Recovered
@@ -137,6 +138,11 @@ class Tenure:
             self._min_offsets,
             backfilling=self._until is not None,
         )
+        if self._recorder is None and not self._processor.store.external:
+            raise InvalidInput(
+                f"shard {self._shard.id} has no recovery log, so each restart would lose its "
+                "store and consume everything again; give its spec a recovery_log_prefix"
+            )
         return self._processor
 
     def _close_store(self) -> None:

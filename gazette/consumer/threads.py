@@ -82,7 +82,7 @@ class ShardThread:
             return ""
         frames = traceback.extract_stack(frame)
         # The innermost frame outside the standard library says the most.
-        place = next((f for f in frames[::-1] if not _is_standard(f.filename)), frames[-1])
+        place = next((f for f in frames[::-1] if not is_standard(f.filename)), frames[-1])
         return f"{place.name} ({place.filename}, line {place.lineno})"
 
     def _serve(self) -> None:
@@ -92,7 +92,7 @@ class ShardThread:
             self._busy_since = None
 
 
-def _is_standard(filename: str) -> bool:
+def is_standard(filename: str) -> bool:
     return filename.startswith(sysconfig.get_path("stdlib")) and "-packages" not in filename
 
 

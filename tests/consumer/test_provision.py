@@ -5,12 +5,14 @@ import pytest
 import gazette
 from gazette.consumer.provision import etcd_root
 from gazette.etcd.client import EtcdClient
+from gazette.etcd.operations import CreateRevisionIs, Delete, Put
 from gazette.journal.client import JournalClient
 from gazette.protocol.consumer_pb2 import ShardSpec
 from gazette.protocol.durations import from_seconds
 from tests.support.apps import Click, counter
 from tests.support.brokers import BrokerCluster
-from tests.support.consumers import running
+from tests.support.consumers import failure_of, running
+from tests.support.waiting import eventually
 
 
 class Specs:
@@ -116,3 +118,41 @@ async def test_without_cluster_defaults_logs_are_kept_as_the_input_is(dev, tmp_p
         async with running(Bare, cluster), JournalClient(cluster.broker) as journals:
             log = (await journals.get("recovery/bare/bare-000")).spec
     assert (log.replication, log.fragment.stores) == (1, ["file:///"])
+
+
+async def test_embedded_store_without_a_recovery_log_is_refused(dev, specs):
+    application = counter("no-log")
+    source = ShardSpec.Source(journal="no-log-clicks/part-000")
+    spec = ShardSpec(id="no-log", sources=[source], max_txn_duration=from_seconds(1))
+    await specs.put(application, spec)
+    async with running(application, dev) as client:
+        assert "give its spec a recovery_log_prefix" in await failure_of(client)
+
+
+async def test_query_of_every_shard_does_not_leave_out_a_disabled_one(dev, specs):
+    application = counter("disabled", partitions=2)
+    async with running(application, dev):
+        _, second = await specs.of(application)
+    second.disable = True
+    await specs.put(application, second)
+    async with running(application, dev) as client:
+        with pytest.raises(gazette.GazetteError, match="disabled-001 is disabled"):
+            await client.query(application.everything)
+
+
+async def test_assignment_that_is_deleted_and_made_again_restarts_the_shard(dev):
+    instances = []
+
+    class Restarted(counter("reassigned")):
+        def __init__(self):
+            instances.append(self)
+
+    async with running(Restarted, dev) as client, EtcdClient([dev.etcd]) as etcd:
+        position = await client.publish(Restarted.clicks, Click("ann"))
+        assert await client.query(Restarted.total, user="ann", after=position) == 1
+        [held] = await etcd.get_prefix(f"{etcd_root(Restarted.name)}/assign/")
+        await etcd.txn([], [Delete(held.key)])
+        await etcd.txn([CreateRevisionIs(held.key, 0)], [Put(held.key, held.value, held.lease)])
+        await eventually(lambda: len(instances) > 1, "a new instance")
+        position = await client.publish(Restarted.clicks, Click("ann"))
+        assert await client.query(Restarted.total, user="ann", after=position) == 2

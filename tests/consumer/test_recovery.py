@@ -151,7 +151,12 @@ async def test_log_stays_bounded_under_ten_times_the_updates(dev, journals):
         for _ in range(100):
             await count(client, application)
         assert await journals.head(log) > 5 * written_by_ten
-        await eventually(lambda: 0 < stored_bytes(dev, log) < written_by_ten, "pruning")
+
+        async def uploaded():
+            return all(found.spec.mod_time for found in (await journals.fragments(log))[:-1])
+
+        await eventually(uploaded, "the log to reach the store")
+        await eventually(lambda: stored_bytes(dev, log) < written_by_ten, "pruning")
     async with running(application, dev) as client:
         assert await count(client, application) == 111
 
@@ -242,3 +247,9 @@ async def test_shard_waits_for_a_broker_that_is_away_and_says_so(dev, tmp_path):
             assert brokers.broker in note
             await asyncio.to_thread(brokers.start)
             assert await count(client, application) == 2
+
+
+async def test_pruning_that_cannot_reach_the_store_says_so(dev, caplog):
+    application = counter("rootless")
+    async with running(application, dev, hint_interval=0.02, prune_interval=0.05):
+        await eventually(lambda: "cannot prune recovery/rootless" in caplog.text, "a warning")

@@ -36,6 +36,11 @@ async def test_shard_retries_while_its_database_is_away_and_counts_once(dev, pos
             await asyncio.to_thread(postgres.start)
         assert await client.query(Remote.total, user="ann", after=position) == 6
 
+        # With no input, a query is the first to find that the connection is gone.
+        await asyncio.to_thread(postgres.stop)
+        await asyncio.to_thread(postgres.start)
+        assert await client.query(Remote.total, user="ann") == 6
+
         async def outputs():
             totals = [total async for total in client.read(Remote.totals)]
             return len(totals) >= 6 and totals

@@ -184,7 +184,9 @@ async def test_publishing_to_an_undeclared_topic_says_how_to_fix_it(dev):
 
     async with running(Undeclared, dev) as client:
         await client.publish(Undeclared.clicks, Click("ann"))
-        assert "add that topic to the application's outputs" in await failure_of(client)
+        error = await failure_of(client)
+    assert "add that topic to the application's outputs" in error
+    assert "txn.publish(self.totals" in error
 
 
 async def test_exit_in_application_code_fails_only_its_shard(dev):

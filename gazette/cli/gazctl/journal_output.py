@@ -20,6 +20,8 @@ from gazette.protocol.labels import CONTENT_TYPE, value_of
 
 _log = logging.getLogger(__name__)
 
+_TURNS_BETWEEN_PRUNINGS = 1000
+
 
 @dataclass(frozen=True)
 class ReadSettings:
@@ -113,7 +115,10 @@ class JournalOutput:
                 self._offsets[spec.name] = chunk.offset + len(chunk.data)
                 self._advance(len(chunk.data))
 
+            turns = 0
             async for chunk in chunks:
+                if sequencer and (turns := turns + 1) % _TURNS_BETWEEN_PRUNINGS == 0:
+                    sequencer.forget_idle_producers()
                 async with self._turn:
                     await write(chunk)
                     while self._offsets[spec.name] < chunk.fragment_end and (

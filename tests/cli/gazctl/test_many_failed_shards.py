@@ -41,11 +41,16 @@ def cluster(tmp_path):
 
 def test_one_command_revives_300_failed_shards_and_their_standbys(cluster, monkeypatch):
     def wait_for(*codes):
+        earlier = None
+
         def reached():
+            nonlocal earlier
             time.sleep(1)  # So long a listing takes the consumers' time, and ours.
             shards = json.loads(gazctl("shards list -o json"))["shards"]
             found = [sorted(status["code"] for status in shard["status"]) for shard in shards]
-            return found == [list(codes)] * SHARDS
+            # Twice alike, or the allocator may still be spreading the primaries.
+            is_still, earlier = shards == earlier, shards
+            return is_still and found == [list(codes)] * SHARDS
 
         wait_until(reached, f"every shard to be {codes}", timeout=240)
 

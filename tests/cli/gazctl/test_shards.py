@@ -12,8 +12,10 @@ from rocksdict import Rdict
 
 import gazette
 from gazette.cli.gazctl.restored import describe
+from gazette.consumer.shard_client import ShardClient
 from gazette.errors import DataError
 from gazette.protocol import consumer_pb2 as cpb
+from gazette.protocol import recoverylog_pb2 as rpb
 from gazette.protocol.labels import RECOVERY_LOG
 from gazette.store import JSONFileStore, RocksDBStore, SQLiteStore
 from tests.cli.gazctl.harness import consumers, editor, settled
@@ -56,7 +58,8 @@ def test_a_listing_shows_replicas_lag_and_why_a_shard_failed(cluster):
         if click.user == "bad":
             raise ValueError("an \x1b[31munknown user")
 
-    with consumers(cluster, tally("shown", partitions=2, before=before), 2) as gazctl:
+    # One shard, since of two the allocator would move a primary while we look.
+    with consumers(cluster, tally("shown", before=before), 2) as gazctl:
         settled(gazctl, "PRIMARY", "STANDBY")
         feed(gazctl, "shown", "ann")
         titles, row = gazctl("shards list -l id=shown-000 --rf -p -r -L tier --lag").splitlines()
@@ -68,7 +71,7 @@ def test_a_listing_shows_replicas_lag_and_why_a_shard_failed(cluster):
         assert re.fullmatch(pattern, " ".join(row.split()))
         caught_up(gazctl, "shown")
         listed = text_format.Parse(gazctl("shards list -o proto"), cpb.ListResponse())
-        assert [shard.spec.id for shard in listed.shards] == ["shown-000", "shown-001"]
+        assert [shard.spec.id for shard in listed.shards] == ["shown-000"]
 
         feed(gazctl, "shown", "bad")
         wait_until(lambda: "FAILED" in gazctl("shards list"))
@@ -171,7 +174,27 @@ def test_damaged_files_do_not_pass_for_a_database(tmp_path):
             describe(tmp_path / name)
 
 
-def test_a_pruned_log_still_restores(cluster):
+@contextlib.contextmanager
+def forked_from_the_start(cluster, gazctl, log):
+    """A second shard, whose hints need all of the first one's log."""
+    segments = [
+        rpb.Segment(author=1, first_seq_no=1, last_seq_no=1, last_offset=1 << 40, log=log),
+        rpb.Segment(author=2, first_seq_no=2, last_seq_no=2),
+    ]
+    hints = rpb.FSMHints(log="logs/fork", live_nodes=[{"fnode": 1, "segments": segments}])
+    spec = cpb.ShardSpec(id="fork", recovery_log_prefix="logs", hint_prefix="/h", disable=True)
+    spec.max_txn_duration.seconds = 1
+
+    async def apply():
+        async with ShardClient(gazctl.env["CONSUMER_ADDRESS"]) as client:
+            await client.apply([cpb.ApplyRequest.Change(upsert=spec, primary_hints=hints)])
+
+    cluster.loop.call(apply())
+    yield
+    gazctl("shards apply", stdin="shards: [{id: fork, delete: true, revision: -1}]")
+
+
+def test_prune_heeds_an_unselected_fork_and_the_pruned_log_restores(cluster):
     plain = cluster.gazctl()
     plain.create(
         "recovery/pruned", "pruned-000", fragment="length: 1024", content_type=RECOVERY_LOG
@@ -191,6 +214,8 @@ def test_a_pruned_log_still_restores(cluster):
         assert "add --file-root" in gazctl("shards prune -l id")
         first = min(folder.iterdir())
         assert first.name.startswith("0" * 16)
+        with forked_from_the_start(cluster, gazctl, "recovery/pruned/pruned-000"):
+            assert "Deleted 0 fragments" in gazctl(prune.replace("-l id", "-l id=pruned-000"))
         wait_until(lambda: re.search("Deleted [1-9]", gazctl.result(prune).stdout))
         assert not first.exists()
         assert "holds 8 keys" in gazctl("shards recover --id pruned-000 -d restored")

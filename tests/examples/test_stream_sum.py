@@ -96,7 +96,7 @@ async def run_under(faults, client, journals, store):
         while not done.is_set():
             await generator.publish(10)
             published += 10
-            await eventually(lambda: published - generator.verified < 100, "sums", timeout=200)
+            await eventually(lambda n=published: n - generator.verified < 100, "sums", timeout=200)
 
     async def recovered():
         """Two copies survive one loss at a time, so all but the open spools must be stored."""

@@ -125,6 +125,8 @@ def test_store_health_gives_the_verdict_of_a_broker(gazctl, cluster):
     assert healthy == "Fragment store file:///fine/ is healthy\n"
     (cluster.file_root / "blocked").write_text("a file, where a folder is needed")
     assert "unhealthy" in gazctl("journals store-health file:///blocked/", status=1)
-    error = gazctl("journals store-health s3://key:hush@bucket/", status=1)
+    error = gazctl(
+        "journals store-health s3://key:hush@bucket/?endpoint=http://127.0.0.1:1", status=1
+    )
     assert "credentials" in error
     assert "hush" not in error

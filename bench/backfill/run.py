@@ -16,7 +16,8 @@ from bench.keyed_count import workload
 from examples.word_count.demo.local_spark import start_spark
 from gazette.journal.client import JournalClient
 
-COPIES = 10
+# Enough that the seconds in which Spark starts its workers do not decide the result.
+COPIES = 16
 
 _PUBLISH_BATCH = 20_000
 

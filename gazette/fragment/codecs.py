@@ -6,6 +6,7 @@ from typing import IO
 
 import cramjam
 import zstandard
+from zlib_ng import zlib_ng
 
 from gazette.errors import DataError, InvalidInput
 from gazette.protocol import broker_pb2 as pb
@@ -52,7 +53,7 @@ def decompress(codec: pb.CompressionCodec.ValueType, source: IO[bytes]) -> Itera
         raise InvalidInput(f"unknown compression codec {codec}")
     try:
         yield from filter(None, chunks)
-    except (zlib.error, zstandard.ZstdError, cramjam.DecompressionError) as error:
+    except (zlib_ng.error, zstandard.ZstdError, cramjam.DecompressionError) as error:
         raise DataError(f"it is not valid {pb.CompressionCodec.Name(codec)}: {error}") from error
 
 
@@ -60,7 +61,7 @@ def _gunzip(source: IO[bytes]) -> Iterator[bytes]:
     # The gzip module takes the GIL back every few kilobytes, and so crawls beside a busy loop.
     data = b""
     while data := data or source.read(CHUNK_SIZE):
-        member = zlib.decompressobj(_GZIP_WINDOW)
+        member = zlib_ng.decompressobj(_GZIP_WINDOW)  # Twice as fast as zlib.
         while not member.eof:
             chunk = member.decompress(data, CHUNK_SIZE)
             yield chunk

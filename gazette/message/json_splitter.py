@@ -27,11 +27,13 @@ from gazette.message.frames import (
     Row,
 )
 from gazette.message.uuids import (
+    LOW_TIME_SIZE,
     NO_PRODUCER,
     TEXT_PATTERN,
     TEXT_SIZE,
     UNSTAMPED,
     Stamp,
+    parse_low_times,
     parse_stamp,
     parse_stamps,
 )
@@ -75,12 +77,37 @@ class UuidFinder:
         return next((stamp for stamp in map(parse_stamp, values) if stamp != UNSTAMPED), UNSTAMPED)
 
     def at_starts(self, data: bytes, starts: NDArray[np.int64]) -> NDArray[np.uint64]:
-        """The stamps of the lines that begin with their UUID."""
+        """The stamps of the lines that begin with their UUID.
+
+        The lines of one append mostly begin alike but for the UUID's first group. So that group is
+        parsed for every line, and the rest once for each run of such lines.
+        """
         size = len(self.openings[0])
-        width = size + TEXT_SIZE + 1
-        if starts[-1] + width > len(data):
-            data += bytes(width)
-        heads = windows(data, width)[starts].view(np.uint8).reshape(-1, width)
+        used = size + TEXT_SIZE + 1
+        words = -(-used // 8)
+        if starts[-1] + 8 * words > len(data):
+            data += bytes(8 * words)
+        heads = windows(data, 8 * words)[starts].view(np.uint8).reshape(len(starts), -1)
+        groups = heads[:, size : size + LOW_TIME_SIZE].view(np.uint64)
+        low_times = parse_low_times(groups.copy().view(np.uint8))
+        if low_times is None:
+            return self._in_heads(heads[:, :used])
+
+        groups[:] = int.from_bytes(b"0" * LOW_TIME_SIZE)
+        rows = heads.view("<u8")
+        rows[:, -1] &= np.uint64(2**64 - 1 >> 8 * (8 * words - used))  # Drops what follows.
+        begins_run = np.zeros(len(starts), bool)
+        begins_run[0] = True
+        begins_run[np.flatnonzero(rows[1:] != rows[:-1]) // words + 1] = True
+        firsts = np.flatnonzero(begins_run)
+        stamps = self._in_heads(heads.take(firsts, axis=0)[:, :used])
+        stamps = stamps.repeat(np.diff(firsts, append=len(starts)), axis=1)
+        stamps[0] |= low_times * (stamps[1] != NO_PRODUCER)
+        return stamps
+
+    def _in_heads(self, heads: NDArray[np.uint8]) -> NDArray[np.uint64]:
+        """Each row is a line's beginning, up to where the quote after a leading UUID would be."""
+        size = len(self.openings[0])
         stamps = parse_stamps(heads[:, size:-1])
         openings = heads[:, :size].view(f"S{size}")[:, 0]
         leads = openings == self.openings[0]
@@ -121,17 +148,19 @@ class JsonSplitter:
 
     def push(self, data: bytes) -> Frames:
         parts = []
-        if self.unfinished and (stop := data.find(b"\n") + 1):
+        if self.unfinished > MAX_FRAME_BYTES and (stop := data.find(b"\n") + 1):
             self._keep(data[:stop])
             parts.append(self.finish())
             data = data[stop:]
         if stop := data.rfind(b"\n") + 1:
-            lines = data[:stop]
-            if stop < FEW * 256 and lines.count(b"\n") < FEW:
+            lines = b"".join((self._tail, memoryview(data)[:stop])) if self._tail else data[:stop]
+            self.unfinished = 0
+            self._tail.clear()
+            if len(lines) < FEW * 256 and lines.count(b"\n") < FEW:
                 parts.append(self._split_few([(self.offset, lines)]))
             else:
                 parts.append(self._split_many(lines))
-            self.offset += stop
+            self.offset += len(lines)
         if stop < len(data):
             self._keep(data[stop:])
         return Frames.join(parts) if parts else self._split_few([])
@@ -223,8 +252,8 @@ class JsonSplitter:
         lines = Frames(self._journal, data, table)
 
         last = np.maximum(stops - 2, starts)
-        last -= octets[last] == _RETURN
-        braced = (octets[starts] == _OPEN) & (octets[last] == _CLOSE)
+        last -= octets.take(last) == _RETURN
+        braced = (octets.take(starts) == _OPEN) & (octets.take(last) == _CLOSE)
         braced &= table[SIZE] <= MAX_FRAME_BYTES
         settled = braced & (table[PRODUCER] != NO_PRODUCER)
         closes = octets == _CLOSE

@@ -14,6 +14,7 @@ ACK = 2
 
 TICK = 160  # One microsecond.
 TEXT_SIZE = 36
+LOW_TIME_SIZE = 8  # The first group of the text.
 BINARY_SIZE = 16
 NO_PRODUCER = 1 << 48  # Stands for a missing UUID; real producers have 48 bits.
 TEXT_PATTERN = r"[0-9a-f]{8}-[0-9a-f]{4}-1[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
@@ -108,6 +109,14 @@ def _byte_of_digit_pair() -> NDArray[np.uint16]:
 
 
 _BYTE_OF_PAIR = _byte_of_digit_pair()
+
+
+def parse_low_times(digits: NDArray[np.uint8]) -> NDArray[np.uint64] | None:
+    """What each row, a UUID's first group, adds to its clock. None unless all of it is hex."""
+    octets = _BYTE_OF_PAIR.take(digits.view("<u2"))
+    if octets.max(initial=0) > 0xFF:
+        return None
+    return octets.astype(np.uint8).view(">u4")[:, 0].astype(np.uint64) << np.uint64(4)
 
 
 def parse_stamps(texts: NDArray[np.uint8]) -> NDArray[np.uint64]:

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from gazette.message.bulk_rules import sequence_in_bulk
-from gazette.message.frames import FEW, FLAGS, Frames, Indexes
+from gazette.message.frames import CLOCK, FEW, FLAGS, SIZE, Frames, Indexes
 from gazette.message.rules import Outcome, ProducerState, sequence_plainly
 from gazette.message.source import FORGET_AFTER
-from gazette.message.uuids import ACK
+from gazette.message.uuids import ACK, CONTINUE
 from gazette.spark.holding import Holding
 
 States = dict[int, ProducerState]
@@ -28,6 +28,26 @@ def without_idle(states: States) -> States:
     """Drops whom a consumer would forget: the producers that are a day behind the newest."""
     horizon = max((state.last_ack for state in states.values()), default=0) - FORGET_AFTER
     return {producer: state for producer, state in states.items() if state.highest >= horizon}
+
+
+def _outline(frames: Frames) -> Frames:
+    """Far fewer frames, without bytes, that settle the same transactions and leave the same clocks.
+
+    Of a run of one producer's rising messages, all CONTINUE or all OUTSIDE, only the last counts.
+    """
+    clocks, producers, flags = frames.table[CLOCK:]
+    counts = np.ones(len(frames), bool)
+    counts[1:-1] = (
+        (producers[1:-1] != producers[2:])
+        | (flags[1:-1] != flags[2:])
+        | (flags[1:-1] > CONTINUE)
+        | (clocks[1:-1] >= clocks[2:])
+    )
+    counts[1:] |= producers[1:] != producers[:-1]  # A producer's first message sets its floor.
+    counts[1:] |= clocks[:-1] == 0
+    table = frames.table.take(np.flatnonzero(counts), axis=1)
+    table[SIZE] = 0
+    return Frames(frames.journal, b"", table)
 
 
 class Sieve:
@@ -67,6 +87,8 @@ class Sieve:
 
     def sift(self, frames: Frames) -> Iterator[Frames]:
         """The range's messages that these frames commit, in the order of their commits."""
+        if frames.begins[-1] < self._begin or frames.begins[0] >= self._end:
+            frames = _outline(frames)
         outcome = advance(self._states, frames)
         done = 0
         for producer, through, place in outcome.closed:

@@ -217,3 +217,17 @@ def test_lines_mean_the_same_in_bulk_as_one_by_one(scraps, chunk):
         begin = int(bulk.begins[index])
         resumed = FRAMING.splitter(JOURNAL, begin).push(content[begin:])
         assert resumed.table.tolist() == bulk[index:].table.tolist()
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 29), st.integers(0, 46), st.sampled_from(b'01aFg"-')), max_size=3
+    )
+)
+def test_a_line_that_differs_from_its_neighbours_in_one_byte_keeps_its_own_stamp(changes):
+    lines = [bytearray(b'{"uuid":"%s","n":1}\n' % ID) for _ in range(30)]
+    for index, column, octet in changes:
+        lines[index][column] = octet
+    content = b"".join(lines)
+
+    assert split(content).table.tolist() == split(content, 50).table.tolist()

@@ -93,6 +93,25 @@ def test_each_batch_of_a_stream_is_what_commits_within_it(events, rooms, tasks, 
         start = end
 
 
+runs = st.tuples(
+    st.integers(1, 2),
+    st.integers(0, 9),
+    st.sampled_from([OUTSIDE, CONTINUE, ACK, 3]),
+    st.integers(1, 4),
+)
+
+
+@settings(max_examples=settings.default.max_examples * 2)
+@given(st.lists(runs, min_size=1, max_size=12), st.lists(st.floats(0, 1), max_size=3), chunks)
+def test_overlapping_runs_around_a_slice_count_as_their_messages_do(runs, shares, chunk):
+    events = [(who, first + n, flags) for who, first, flags, count in runs for n in range(count)]
+    journal = Journal(events, chunk)
+
+    found = journal.committed(journal.cut(shares))
+
+    assert sorted(found) == sorted(Reader(journal.content).run().begins)
+
+
 def hours_of_traffic(seed, lateness):
     """Appends half an hour apart, with aborts, and with retries up to `lateness` appends late."""
     rng = random.Random(seed)
@@ -169,6 +188,16 @@ def test_a_streams_offset_forgets_idle_producers():
         progress = progress.after(journal.read(progress.offset, journal.whole.end), 1, True)
 
     assert list(progress.states) == [2]
+
+
+def test_a_stream_warns_of_the_open_transaction_that_it_forgets(caplog):
+    journal = Journal([(1, 5, CONTINUE), *((2, FORGET_AFTER + n, OUTSIDE) for n in (9, 10))])
+    start = Progress("", 0, 0).after(journal.read(0, journal.whole.end), 70, True)
+    end = start.after(journal.read(start.offset, journal.whole.end), 1, True)
+
+    batch_slices(JOURNAL, start, end)
+
+    assert "producer 000000000001 left open at offset 0" in caplog.text
 
 
 def test_a_checkpoint_of_another_version_is_refused():

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+    from pyspark.sql import DataFrame, SparkSession
     from pyspark.sql.streaming.query import StreamingQuery
     from pyspark.sql.types import StructType
 
@@ -41,10 +41,9 @@ def sync_parquet(
 
     This returns once the table has caught up. With `every`, such as "5 minutes", it returns a query
     that keeps it so. The table also has _journal, _offset, _published_at and its UTC day,
-    published_on.
-    The other options are those of a read.
+    published_on, unless the messages have a field of that name. The other options are those of
+    a read.
     """
-    from pyspark.sql import functions as F
     from pyspark.sql.pandas.types import from_arrow_schema
     from pyspark.sql.types import StructType
 
@@ -69,12 +68,10 @@ def sync_parquet(
         added = [field for field in from_arrow_schema(METADATA) if field.name not in given.names]
         stream = stream.schema(StructType([*given, *added]))
 
-    days = F.floor(F.unix_seconds("_published_at") / 86400).cast("int")
+    rows = with_day(stream.load())
     writer = (
-        stream.load()
-        .withColumn("published_on", F.date_from_unix_date(days))
-        .writeStream.format("parquet")
-        .partitionBy(*partition_by)
+        rows.writeStream.format("parquet")
+        .partitionBy(*([partition_by] if isinstance(partition_by, str) else partition_by))
         # Inside the table, so that neither is moved or deleted without the other.
         .option("checkpointLocation", f"{str(path).rstrip('/')}/_checkpoint")
     )
@@ -83,6 +80,15 @@ def sync_parquet(
     query = writer.trigger(availableNow=True).start(str(path))
     query.awaitTermination()
     return query
+
+
+def with_day(rows: DataFrame) -> DataFrame:
+    from pyspark.sql import functions as F
+
+    if "published_on" in map(str.lower, rows.columns):  # withColumn would overwrite it.
+        return rows
+    days = F.floor(F.unix_seconds("_published_at") / 86400).cast("int")
+    return rows.withColumn("published_on", F.date_from_unix_date(days))
 
 
 def _options_of(topic: Topic[Any]) -> dict[str, str]:

@@ -5,6 +5,7 @@ batch depends on nothing else, and reads the same after a restart.
 """
 
 import copy
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,6 +15,8 @@ from gazette.message.frames import Frames
 from gazette.message.rules import NO_SPAN, ProducerState
 from gazette.spark.sieve import States, advance, without_idle
 from gazette.spark.slices import Slice
+
+log = logging.getLogger(__name__)
 
 VERSION = 1
 
@@ -48,6 +51,13 @@ def batch_slices(journal: str, start: Progress | None, end: Progress) -> list[Sl
     stop = end.offset
     if stop == start.offset:
         return []
+    for producer in start.states.keys() - states.keys():
+        if (begin := start.states[producer].begin) != NO_SPAN:
+            log.warning(
+                "journal %s: dropping the transaction that producer %012x left open at "
+                "offset %d more than a day ago",
+                *(journal, producer, begin),
+            )
     fresh = Slice.whole(journal, end.content_type, start.offset, stop, stop, states=states)
     settled = {
         producer: state

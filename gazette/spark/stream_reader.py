@@ -27,6 +27,8 @@ from gazette.spark.workers import plain_errors
 
 # Without a trigger interval, Spark would ask the brokers a hundred times a second.
 IDLE_SECONDS = 0.25
+# How long one replica may report an end before that which another has reported.
+LAG_SECONDS = 10.0
 
 
 class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableNow):
@@ -106,13 +108,10 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
         limit: ReadLimit,
     ) -> None:
         """Each journal gets a share of the limit in proportion to its backlog."""
-        backlogs = {journal: head - journals[journal].offset for journal, head in heads.items()}
-        for journal, backlog in backlogs.items():
-            if backlog < 0:
-                raise DataError(
-                    f"journal {journal} ends at offset {heads[journal]}, but the stream has read "
-                    f"to {journals[journal].offset}; if it was made anew, use a new checkpoint"
-                )
+        backlogs = {}
+        for journal, head in heads.items():
+            _await_head(connection, journal, head, journals[journal].offset)
+            backlogs[journal] = max(0, head - journals[journal].offset)
         total = sum(backlogs.values())
         allowed = limit.max_bytes if isinstance(limit, ReadMaxBytes) else total
         for journal in filter(backlogs.get, backlogs):
@@ -122,3 +121,16 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
             room = max(1, min(backlogs[journal], allowed * backlogs[journal] // total))
             with contextlib.closing(reader.frames(part.begin, head, finish=False)) as pieces:
                 journals[journal] = progress.after(pieces, room, self._options.committed)
+
+
+def _await_head(connection: Connection, journal: str, head: int, offset: int) -> None:
+    """Tells a replica that lags from a journal that has lost what the stream read."""
+    deadline = time.monotonic() + LAG_SECONDS
+    while head < offset:
+        if time.monotonic() >= deadline:
+            raise DataError(
+                f"journal {journal} ends at offset {head}, but the stream has read to {offset}; "
+                "if it was made anew, use a new checkpoint"
+            )
+        time.sleep(IDLE_SECONDS)
+        head = ranges.heads(connection, [journal])[journal]

@@ -11,6 +11,7 @@ import gazette
 import gazette.spark
 from gazette.journal.client import JournalClient
 from gazette.protocol import broker_pb2 as pb
+from gazette.spark.lake import with_day
 from tests.message.helpers import FRAMING
 from tests.spark.test_formats import Pair
 from tests.spark.test_ranges import row
@@ -95,16 +96,34 @@ async def test_duckdb_reads_the_bucket(s3_server, tmp_path):
 def test_one_call_brings_a_parquet_table_up_to_date(spark, topic, tmp_path):
     typed, began = gazette.Topic(topic.name, Pair), this_hour()[0]
 
-    def synced():
-        gazette.spark.sync_parquet(spark, typed, tmp_path / "table", broker=topic.broker)
+    def sync(**options):
+        path = tmp_path / "table"
+        return gazette.spark.sync_parquet(spark, typed, path, broker=topic.broker, **options)
+
+    def table():
         return spark.read.parquet(str(tmp_path / "table")).collect()
 
     content, ack = pending(topic, {"name": "open", "n": 1})
     pending(topic, {"name": "abandoned", "n": 2})
     topic.append(b'{"name":"plain","n":3}\n')
-    assert [(each.name, each.published_on) for each in synced()] == [("plain", None)]
+    sync()
+    assert [(each.name, each.published_on) for each in table()] == [("plain", None)]
 
-    topic.append(content + ack)
-    first, second = sorted(synced(), key=lambda each: each._offset)
+    query = sync(every="100 milliseconds")
+    try:
+        query.processAllAvailable()
+        topic.append(content + ack)
+        # The first may return on a look at the journal that began before the append.
+        query.processAllAvailable()
+        query.processAllAvailable()
+    finally:
+        query.stop()
+    first, second = sorted(table(), key=lambda each: each._offset)
     assert (first.name, second.name) == ("open", "plain")
     assert first.published_on in {began, this_hour()[0]}
+
+
+def test_a_field_named_like_the_day_column_keeps_its_value(spark):
+    rows = spark.sql("select 'spring' as Published_On, now() as _published_at")
+
+    assert with_day(rows).first()[0] == "spring"

@@ -1,6 +1,9 @@
 # make demo [TEXT=file-or-folder] [NGRAM=2] [PREFIX=ali]   count words through a fail-over
 # make cluster                                              run etcd, S3, brokers and an example
 # make test                                                 lint, check types and run the tests
+# make chaos [SEED=1] [MINUTES=5]                           inject faults, and check the promises
+# make soak [MINUTES=30]                                    check that resource use stays flat
+# make fuzz [MINUTES=5]                                     fuzz the parsers
 # make bench                                                run the benchmarks
 # make protos                                               regenerate code from the .proto files
 # Add PYTHON=path to choose the interpreter that .venv is created from.
@@ -19,7 +22,7 @@ export DEMO_TEXT := $(value TEXT)
 export DEMO_NGRAM := $(value NGRAM)
 export DEMO_PREFIX := $(if $(filter command line,$(origin PREFIX)),$(value PREFIX))
 
-.PHONY: demo cluster test lint bench protos
+.PHONY: demo cluster test lint chaos soak fuzz bench protos
 .NOTPARALLEL:
 
 demo: .venv/installed
@@ -41,8 +44,18 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+chaos: .venv/installed-dev
+	@exec $(WITH_TOOLS) etcd weed -- $(BIN)/python -m tests.chaos \
+		$${SEED:+"--seed=$$SEED"} $${MINUTES:+"--minutes=$$MINUTES"}
+
+soak: .venv/installed-dev
+	@exec $(WITH_TOOLS) etcd weed -- $(BIN)/python -m tests.soak $${MINUTES:+"--minutes=$$MINUTES"}
+
+fuzz: .venv/installed-dev .venv/installed-fuzz
+	@exec $(BIN)/python -m tests.fuzz $${MINUTES:+"--minutes=$$MINUTES"}
+
 bench: .venv/installed-bench
-	$(BIN)/python -m bench
+	@exec $(WITH_TOOLS) java etcd -- $(BIN)/python -m bench
 
 protos: .venv/installed-dev
 	$(PROTOC) --python_out=. --mypy_out=quiet:. $(PROTOS)

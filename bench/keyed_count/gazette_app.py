@@ -1,30 +1,89 @@
-"""The count as a Gazette application, one message at a time."""
+"""The count as Gazette applications: by the message, by the batch, with output, and on SQLite."""
 
 import time
+from collections import defaultdict
+from typing import TypeVar
 
 import gazette
 from bench.keyed_count.workload import Event
-from gazette.store import RocksDBStore
+from gazette.store import RocksDBStore, SQLiteStore, Store
+
+S = TypeVar("S", bound=Store)
+
+
+class Total(gazette.Message):
+    key: str
+    total: int
+
 
 topic = gazette.Topic("events", Event, partitions=1, key="key")
+totals = gazette.Topic("totals", Total, partitions=1, key="key")
 
 
-class KeyedCount(gazette.Application[Event, RocksDBStore]):
-    name = "keyed-count"
+class _Timed(gazette.Application[Event, S]):
     sources = (topic,)
-    began_at = 0.0
+
+    def __init__(self) -> None:
+        self.began_at = time.time()
+
+    @gazette.query()
+    def started(self, store: S) -> float:
+        """The Unix time just before the store was opened."""
+        return self.began_at
+
+
+class KeyedCount(_Timed[RocksDBStore]):
+    name = "keyed-count"
 
     def open_store(self, shard: gazette.Shard) -> RocksDBStore:
-        self.began_at = time.time()
         return RocksDBStore(shard)
 
     def consume(self, txn: gazette.Transaction[RocksDBStore], event: Event) -> None:
         txn.store[event.key] = txn.store.get(event.key, 0) + event.n
 
     @gazette.query()
-    def started(self, store: RocksDBStore) -> float:
-        return self.began_at
-
-    @gazette.query()
     def counts(self, store: RocksDBStore) -> dict[str, int]:
         return dict(store.scan(prefix=""))
+
+
+class Publishing(KeyedCount):
+    name = "keyed-count-publishing"
+    outputs = (totals,)
+
+    def consume(self, txn: gazette.Transaction[RocksDBStore], event: Event) -> None:
+        total = txn.store[event.key] = txn.store.get(event.key, 0) + event.n
+        txn.publish(totals, Total(event.key, total))
+
+
+class Batched(KeyedCount):
+    name = "keyed-count-batched"
+
+    def consume_batch(self, txn: gazette.Transaction[RocksDBStore], events: list[Event]) -> None:
+        store = txn.store
+        for key, n in _sums(events).items():
+            store[key] = store.get(key, 0) + n
+
+
+class InSQLite(_Timed[SQLiteStore]):
+    name = "keyed-count-sqlite"
+
+    def open_store(self, shard: gazette.Shard) -> SQLiteStore:
+        schema = "CREATE TABLE counts (key TEXT PRIMARY KEY, n INTEGER) WITHOUT ROWID"
+        return SQLiteStore(shard, migrations=[schema])
+
+    def consume_batch(self, txn: gazette.Transaction[SQLiteStore], events: list[Event]) -> None:
+        txn.store.db.conn.executemany(
+            "INSERT INTO counts VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET n = n + excluded.n",
+            _sums(events).items(),
+        )
+
+    @gazette.query()
+    def counts(self, store: SQLiteStore) -> dict[str, int]:
+        return dict(store.db.execute("SELECT key, n FROM counts"))
+
+
+def _sums(events: list[Event]) -> dict[str, int]:
+    sums: dict[str, int] = defaultdict(int)
+    for event in events:
+        sums[event.key] += event.n
+    return sums

@@ -23,12 +23,21 @@ class Site:
         address = ["--broker.host=127.0.0.1", f"--broker.port={port}"]
         return harness.gazette_process(port, "serve", *place, *address, *flags)
 
+    def cluster(self, broker: harness.Served) -> harness.Cluster:
+        """What a consumer needs, ours or Go's."""
+        return harness.Cluster(broker.address, self.etcd, self.file_root.parent)
 
-@contextlib.contextmanager
-def site() -> Iterator[Site]:
+
+def etcd_program() -> str:
     program = shutil.which("etcd") or shutil.which("etcd", path=harness.ROOT / ".tools/etcd/bin")
     if not program:
         raise RuntimeError("etcd is not on PATH; `make test` installs it")
+    return program
+
+
+@contextlib.contextmanager
+def site() -> Iterator[Site]:
+    program = etcd_program()
     client, peer = (f"http://127.0.0.1:{harness.free_port()}" for _ in range(2))
     with tempfile.TemporaryDirectory(prefix="gazette-bench-") as directory:
         command = [program, f"--data-dir={directory}/etcd", f"--initial-cluster=default={peer}"]

@@ -1,6 +1,7 @@
-"""Starts servers for a benchmark, and prints its figures."""
+"""Starts servers for a benchmark."""
 
 import contextlib
+import os
 import socket
 import statistics
 import subprocess
@@ -8,17 +9,22 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+SCALE_VARIABLE = "GAZETTE_BENCH_SCALE"
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class WrongResult(Exception):
     """A fast wrong answer is no result."""
+
+
+class Absent(Exception):
+    """A peer cannot run here. The message says why, and the peer is skipped."""
 
 
 @dataclass(frozen=True)
@@ -34,32 +40,44 @@ class Served:
     process: subprocess.Popen[bytes]
 
 
+def scaled(size: int) -> int:
+    """The size of an input under `--scale`."""
+    return max(1, round(size * float(os.environ.get(SCALE_VARIABLE, 1))))
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
 
 
+def gazette_process(port: int, *arguments: str) -> contextlib.AbstractContextManager[Served]:
+    return server(port, [sys.executable, "-m", "gazette.cli", *arguments])
+
+
 @contextlib.contextmanager
-def gazette_process(port: int, *arguments: str) -> Iterator[Served]:
-    """The `gazette` command, once it is ready on the port."""
+def server(
+    port: int, command: Sequence[str], env: Mapping[str, str] | None = None, grace: float = 30
+) -> Iterator[Served]:
+    """The command, once it is ready on the port. At the end it has `grace` seconds to stop."""
     address = f"http://127.0.0.1:{port}"
     with tempfile.TemporaryFile() as output:
-        command = [sys.executable, "-m", "gazette.cli", *arguments]
-        process = subprocess.Popen(command, cwd=ROOT, stdout=output, stderr=output)
+        process = subprocess.Popen(command, cwd=ROOT, env=env, stdout=output, stderr=output)
         try:
             deadline = time.monotonic() + 60
             while not _is_ready(address):
                 if process.poll() is not None or time.monotonic() > deadline:
                     output.seek(0)
-                    raise RuntimeError(f"{arguments[0]} did not start: {output.read().decode()}")
+                    raise RuntimeError(f"{command} did not start: {output.read().decode()}")
                 time.sleep(0.05)
             yield Served(address, process)
         finally:
             process.terminate()
             try:
-                process.wait(30)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(grace)
             finally:
                 process.kill()
+                process.wait()
 
 
 @contextlib.contextmanager

@@ -10,14 +10,8 @@ from gazette.store import RocksDBStore, SQLiteStore, Store
 
 S = TypeVar("S", bound=Store)
 
-
-class Total(gazette.Message):
-    key: str
-    total: int
-
-
 topic = gazette.Topic("events", Event, partitions=1, key="key")
-totals = gazette.Topic("totals", Total, partitions=1, key="key")
+totals = gazette.Topic("totals", Event, partitions=1, key="key")
 
 
 class _Timed(gazette.Application[Event, S]):
@@ -46,44 +40,49 @@ class KeyedCount(_Timed[RocksDBStore]):
         return dict(store.scan(prefix=""))
 
 
-class Publishing(KeyedCount):
+class PublishingCount(KeyedCount):
     name = "keyed-count-publishing"
     outputs = (totals,)
 
     def consume(self, txn: gazette.Transaction[RocksDBStore], event: Event) -> None:
         total = txn.store[event.key] = txn.store.get(event.key, 0) + event.n
-        txn.publish(totals, Total(event.key, total))
+        txn.publish(totals, Event(event.key, total, event.page))
 
 
-class Batched(KeyedCount):
+class _Summing(_Timed[S]):
+    """Adds up a transaction's messages in memory, for `finalize` to write each key once."""
+
+    def begin(self, txn: gazette.Transaction[S]) -> None:
+        self.sums: dict[str, int] = defaultdict(int)
+
+    def consume_batch(self, txn: gazette.Transaction[S], events: list[Event]) -> None:
+        sums = self.sums
+        for event in events:
+            sums[event.key] += event.n
+
+
+class BatchedCount(_Summing[RocksDBStore], KeyedCount):
     name = "keyed-count-batched"
 
-    def consume_batch(self, txn: gazette.Transaction[RocksDBStore], events: list[Event]) -> None:
+    def finalize(self, txn: gazette.Transaction[RocksDBStore]) -> None:
         store = txn.store
-        for key, n in _sums(events).items():
-            store[key] = store.get(key, 0) + n
+        for (key, n), before in zip(self.sums.items(), store.get_many(self.sums, 0), strict=True):
+            store[key] = before + n
 
 
-class InSQLite(_Timed[SQLiteStore]):
+class SQLiteCount(_Summing[SQLiteStore]):
     name = "keyed-count-sqlite"
 
     def open_store(self, shard: gazette.Shard) -> SQLiteStore:
         schema = "CREATE TABLE counts (key TEXT PRIMARY KEY, n INTEGER) WITHOUT ROWID"
         return SQLiteStore(shard, migrations=[schema])
 
-    def consume_batch(self, txn: gazette.Transaction[SQLiteStore], events: list[Event]) -> None:
+    def finalize(self, txn: gazette.Transaction[SQLiteStore]) -> None:
         txn.store.db.conn.executemany(
             "INSERT INTO counts VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET n = n + excluded.n",
-            _sums(events).items(),
+            self.sums.items(),
         )
 
     @gazette.query()
     def counts(self, store: SQLiteStore) -> dict[str, int]:
         return dict(store.db.execute("SELECT key, n FROM counts"))
-
-
-def _sums(events: list[Event]) -> dict[str, int]:
-    sums: dict[str, int] = defaultdict(int)
-    for event in events:
-        sums[event.key] += event.n
-    return sums

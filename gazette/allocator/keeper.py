@@ -2,6 +2,7 @@
 
 The worker sends its orders as one line on the keeper's input, then a byte for each heartbeat.
 The keeper answers each renewal with its expiry on the monotonic clock, which processes share.
+It also speaks for a worker that a witness takes for dead, however busy the worker is.
 """
 
 import asyncio
@@ -17,12 +18,15 @@ from dataclasses import dataclass, field
 import msgspec
 import psutil
 
+from gazette.allocator.standing import Standing, restate, standing_of
 from gazette.errors import GazetteError, Unavailable
 from gazette.etcd.client import EtcdClient
+from gazette.etcd.mirror import Mirror
 from gazette.rpc.security import Security
 
 RENEWALS_PER_LEASE = 4
 REVOKE_SECONDS = 2.0
+_RETRY_SECONDS = 0.05
 _EXPIRY = struct.Struct("d")
 _INPUT, _OUTPUT = 0, 1
 
@@ -33,6 +37,7 @@ class Orders:
     security: Security
     lease: int
     lease_seconds: float
+    member_key: str
     # A worker that is silent for longer is taken to be hung, not busy.
     silence_seconds: float = 30.0
     worker: int = field(default_factory=os.getpid)
@@ -91,9 +96,11 @@ class _Vigil:
     async def run(self) -> None:
         asyncio.get_running_loop().add_reader(_INPUT, self._listen)
         async with asyncio.TaskGroup() as tasks:
-            renewing = tasks.create_task(self._renew())
+            own = Mirror(self._etcd, self._orders.member_key, lambda changes: None)
+            duties = [tasks.create_task(c) for c in (self._renew(), own.watch(), self._vouch(own))]
             await self._worker_gone.wait()
-            renewing.cancel()
+            for duty in duties:
+                duty.cancel()
         # The worker's items can move now, rather than when the lease runs out.
         with contextlib.suppress(GazetteError, TimeoutError):
             async with asyncio.timeout(REVOKE_SECONDS):
@@ -117,6 +124,21 @@ class _Vigil:
                         os.write(_OUTPUT, _EXPIRY.pack(sent_at + left))
             await asyncio.sleep(sent_at + interval - time.monotonic())
         self._worker_gone.set()
+
+    async def _vouch(self, own: Mirror) -> None:
+        while True:
+            member = own.values.get(self._orders.member_key)
+            ours = member and member.lease == self._orders.lease
+            if not (member and ours and standing_of(member.value) == Standing.QUESTIONED):
+                await own.next_change()
+            elif os.getppid() != self._orders.worker:
+                return self._worker_gone.set()
+            else:
+                try:
+                    answer = await self._etcd.txn(*restate(member, Standing.WATCHED))
+                    await own.wait_for(answer.revision)
+                except Unavailable:
+                    await asyncio.sleep(_RETRY_SECONDS)
 
     def _worker_is_running(self) -> bool:
         if time.monotonic() - self._heard_at > self._orders.silence_seconds:

@@ -23,6 +23,7 @@ class Lease:
         self._keeper: Keeper | None = None
         self._lost = asyncio.Event()
         self.why_lost = ""
+        self.was_cut_short = False  # Whether it was taken from us while it had time left.
 
     @classmethod
     async def grant(cls, etcd: EtcdClient, seconds: float) -> "Lease":
@@ -39,10 +40,11 @@ class Lease:
         return not self.why_lost
 
     def lose(self, why: str) -> None:
-        self.why_lost = self.why_lost or why
+        if not self.why_lost:
+            self.why_lost, self.was_cut_short = why, time.monotonic() < self._expires_at
         self._lost.set()
 
-    async def keep(self, *, keeper_process: bool) -> None:
+    async def keep(self, member_key: str, *, keeper_process: bool) -> None:
         """Renew until the lease is known or presumed lost.
 
         The loop renews too when there is a keeper, which covers the time it takes to start.
@@ -50,7 +52,7 @@ class Lease:
         async with asyncio.TaskGroup() as tasks:
             renewing = [tasks.create_task(self._renew())]
             if keeper_process:
-                renewing.append(tasks.create_task(self._tend_keeper()))
+                renewing.append(tasks.create_task(self._tend_keeper(member_key)))
             while self.held:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(self._expires_at - time.monotonic()):
@@ -74,8 +76,9 @@ class Lease:
             self._expires_at = max(self._expires_at, sent_at + left)
             await asyncio.sleep(interval)
 
-    async def _tend_keeper(self) -> None:
-        orders = Orders(self._etcd.endpoints, self._etcd.security, self.id, self.seconds)
+    async def _tend_keeper(self, member_key: str) -> None:
+        etcd = self._etcd
+        orders = Orders(etcd.endpoints, etcd.security, self.id, self.seconds, member_key)
         while True:
             try:
                 with Keeper(orders) as self._keeper:

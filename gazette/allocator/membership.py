@@ -4,23 +4,27 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Generic
 
 from gazette.allocator.handover import Handover, awaited_handover
 from gazette.allocator.keeper import REVOKE_SECONDS
 from gazette.allocator.leader import Leader
 from gazette.allocator.lease import Lease
+from gazette.allocator.standing import Standing, with_standing
 from gazette.allocator.state import Assignment, Member, S, V, check_name_part
 from gazette.allocator.view import ClusterView, Observer
+from gazette.allocator.witness import Witness
 from gazette.errors import InvalidInput, NotFound, Unavailable
-from gazette.etcd.operations import CreateRevisionIs, Get, Op, Put
+from gazette.etcd.operations import CreateRevisionIs, Get, ModRevisionIs, Op, Put
 from gazette.protocol import broker_pb2 as pb
 
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 0.25
 REMINDER_SECONDS = 10.0
+# For how many leases a member that was evicted alive is left alone, so that it cannot flap.
+EXEMPT_LEASES = 30
 
 
 class Membership(Generic[S, V]):
@@ -28,6 +32,8 @@ class Membership(Generic[S, V]):
 
     An assignment that moves to a lower slot is the same replica. One that moves to a higher slot
     is a primary giving way: it starts again, with an empty value, as a new replica.
+
+    `lives_in_replicas` tells the items of which something is lost with their last replica.
     """
 
     def __init__(
@@ -38,6 +44,7 @@ class Membership(Generic[S, V]):
         lease_seconds: float,
         *,
         keeper_process: bool = True,
+        lives_in_replicas: Callable[[S], bool] = lambda spec: False,
     ) -> None:
         check_name_part(process.id.zone, "a member's zone")
         check_name_part(process.id.suffix, "a member's id")
@@ -50,6 +57,8 @@ class Membership(Generic[S, V]):
         self._exiting_value = view.scheme.encode_member(process, limit, True)
         self._lease_seconds = lease_seconds
         self._keeper_process = keeper_process
+        self._lives_in_replicas = lives_in_replicas
+        self._exempt_until = 0.0
         self._lease: Lease | None = None
         self._abandoned_lease = 0  # The last one that we gave up and failed to revoke.
         self._joined = asyncio.Event()
@@ -109,15 +118,19 @@ class Membership(Generic[S, V]):
     async def _serve(self, lease: Lease) -> None:
         async with asyncio.TaskGroup() as group:
             tasks = [
-                group.create_task(lease.keep(keeper_process=self._keeper_process)),
+                group.create_task(lease.keep(self._key, keeper_process=self._keeper_process)),
                 group.create_task(self._take_part(lease)),
                 group.create_task(self._hand_over(lease)),
+                group.create_task(self._bear_witness(lease)),
+                group.create_task(self._keep_standing(lease)),
             ]
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in tasks:
                 task.cancel()
         if lease.why_lost:
             log.warning("%s lost its lease and drops its work: %s", self._key, lease.why_lost)
+        if lease.was_cut_short:
+            self._exempt_until = time.monotonic() + EXEMPT_LEASES * lease.seconds
 
     async def _give_up(self, lease: Lease) -> None:
         self._lease = None
@@ -152,7 +165,8 @@ class Membership(Generic[S, V]):
     async def _announce(self, lease: Lease) -> int:
         """Create our key, and return its revision."""
         etcd, key, remind_at = self._view.etcd, self._key, 0.0
-        create: list[Op] = [Put(key, self._value, lease.id), Get(key)]
+        value = with_standing(self._value, self._standing())
+        create: list[Op] = [Put(key, value, lease.id), Get(key)]
         while True:
             try:
                 (found,) = (await etcd.txn([CreateRevisionIs(key, 0)], create, [Get(key)])).values
@@ -169,6 +183,34 @@ class Membership(Generic[S, V]):
                 log.warning("%s cannot join yet: %s", key, obstacle)
                 remind_at = time.monotonic() + REMINDER_SECONDS
             await asyncio.sleep(RETRY_SECONDS)
+
+    async def _bear_witness(self, lease: Lease) -> None:
+        while not (member := self._own_member(lease)):
+            await self._view.next_change()
+        await Witness(self._view, member, self._lives_in_replicas).run()
+
+    def _standing(self) -> Standing:
+        return Standing.EXEMPT if time.monotonic() < self._exempt_until else Standing.WATCHED
+
+    async def _keep_standing(self, lease: Lease) -> None:
+        """Answer a witness's question, and end an exemption that has run its time."""
+        while True:
+            member, standing = self._own_member(lease), self._standing()
+            if member is None or member.standing == standing:
+                left = self._exempt_until - time.monotonic()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(left if standing == Standing.EXEMPT else None):
+                        await self._view.next_change()
+                continue
+            value = with_standing(self._exiting_value if member.exiting else self._value, standing)
+            unchanged = ModRevisionIs(member.key, member.mod_revision)
+            try:
+                answer = Put(member.key, value, keep_lease=True)
+                await self._view.wait_for(
+                    (await self._view.etcd.txn([unchanged], [answer])).revision
+                )
+            except Unavailable:
+                await asyncio.sleep(RETRY_SECONDS)
 
     async def _hand_over(self, lease: Lease) -> None:
         await self._exiting.wait()
@@ -193,7 +235,9 @@ class Membership(Generic[S, V]):
 
     async def _mark_exiting(self, member: Member) -> None:
         ours = CreateRevisionIs(member.key, member.create_revision)
-        mark = Put(member.key, self._exiting_value, keep_lease=True)
+        mark = Put(
+            member.key, with_standing(self._exiting_value, self._standing()), keep_lease=True
+        )
         try:
             await self._view.wait_for((await self._view.etcd.txn([ours], [mark])).revision)
         except Unavailable as error:

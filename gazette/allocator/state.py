@@ -8,6 +8,7 @@ from typing import Generic, Protocol, TypeVar
 
 from google.protobuf.message import DecodeError
 
+from gazette.allocator.standing import Standing, standing_of
 from gazette.errors import InvalidInput
 from gazette.etcd.operations import KeyValue
 from gazette.protocol import broker_pb2 as pb
@@ -39,6 +40,7 @@ class Member:
     create_revision: int
     mod_revision: int
     lease: int
+    standing: Standing = Standing.ALOOF
 
     @property
     def id(self) -> MemberId:
@@ -101,6 +103,7 @@ class ClusterState(Generic[S, V]):
         # Items whose key exists but never held a valid spec: neither to serve nor to clear away.
         self.unreadable_items: set[str] = set()
         self.changes_applied = 0
+        self.member_changes = 0
         self._by_item: dict[str, tuple[Assignment[V], ...]] = {}
         self._by_member: dict[MemberId, dict[str, Assignment[V]]] = {}
 
@@ -182,17 +185,19 @@ class ClusterState(Generic[S, V]):
     def _apply_member(self, name: str, kv: KeyValue | None) -> None:
         zone, _, suffix = name.partition("#")
         earlier = self.members.pop((zone, suffix), None)
+        self.member_changes += 1
         if kv is None:
             return
         stamp = (kv.create_revision, kv.mod_revision, kv.lease)
+        standing = standing_of(kv.value)
         if earlier:
             spec = (earlier.endpoint, earlier.limit, earlier.exiting)
-            self.members[zone, suffix] = Member(kv.key, zone, suffix, *spec, *stamp)
+            self.members[zone, suffix] = Member(kv.key, zone, suffix, *spec, *stamp, standing)
         process, limit, exiting = self.scheme.decode_member(kv.value)
         if (process.id.zone, process.id.suffix) != (zone, suffix):
             raise InvalidInput(f"it describes {process.id.zone}#{process.id.suffix}")
         spec = (process.endpoint, limit, exiting)
-        self.members[zone, suffix] = Member(kv.key, zone, suffix, *spec, *stamp)
+        self.members[zone, suffix] = Member(kv.key, zone, suffix, *spec, *stamp, standing)
 
     def _apply_assignment(self, key: str, name: str, kv: KeyValue | None) -> None:
         parts = name.split("#")

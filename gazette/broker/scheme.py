@@ -57,6 +57,11 @@ class JournalScheme:
         return all(routes_equivalent(a.value, route) for a in all_of_item)
 
 
+def may_have_spools(spec: pb.JournalSpec) -> bool:
+    """A suspended journal's end is in its spec. Any other's is known only to its replicas."""
+    return spec.suspend.level == pb.JournalSpec.Suspend.NONE
+
+
 def _decode(kind: type[_Stored], raw: bytes) -> _Stored:
     try:
         message = kind.FromString(raw)

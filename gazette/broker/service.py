@@ -20,7 +20,7 @@ from gazette.broker.json_api import JsonApi
 from gazette.broker.persister import Persister
 from gazette.broker.read import Reader
 from gazette.broker.resolver import Resolver
-from gazette.broker.scheme import JournalScheme
+from gazette.broker.scheme import JournalScheme, may_have_spools
 from gazette.broker.spool_folder import SpoolFolder
 from gazette.broker.status_site import BrokerSite
 from gazette.broker.storage import Storage
@@ -66,6 +66,7 @@ class Broker:
             config.limit,
             config.lease,
             keeper_process=config.keeper_process,
+            lives_in_replicas=may_have_spools,
         )
         self._resolver = Resolver(self._view, self._membership, identity, config)
         self._folder = SpoolFolder(config.spool_folder) if config.spool_folder else None

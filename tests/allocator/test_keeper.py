@@ -18,9 +18,10 @@ WORKER = ("zone-w", "w")
 
 
 @contextlib.asynccontextmanager
-async def worker(endpoint, view, lease):
+async def worker(endpoint, view, lease, *url):
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "tests.allocator.toy", endpoint, view.root, "w", str(lease)),
+        *url,
         cwd=Path(__file__).parents[2],
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
@@ -91,7 +92,9 @@ async def test_a_keeper_stops_renewing_for_a_worker_that_has_gone_silent(endpoin
     lease, seconds = await view.etcd.grant(2)
     key = f"{view.root}/leased"
     await view.etcd.put(key, b"", lease)
-    with Keeper(Orders((endpoint,), Security(), lease, seconds, silence_seconds=0.5)) as keeper:
+    with Keeper(
+        Orders((endpoint,), Security(), lease, seconds, key, silence_seconds=0.5)
+    ) as keeper:
 
         async def keeper_has_renewed():
             assert keeper.heartbeat() and await view.etcd.renew(lease)

@@ -50,7 +50,7 @@ async def test_a_cancelled_leader_leaves_at_once_and_the_next_takes_over(endpoin
             await eventually(lambda: half_primary(b))
             a.run.cancel()
             await eventually(lambda: b.slots() == ALL_PRIMARY)
-            assert b.view.route_of("w").endpoints == ["http://b.invalid"]
+            assert b.view.route_of("w").endpoints == ["unix:///b"]
 
 
 @pytest.mark.parametrize("how", ["revoke its lease", "delete its key"])

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ctypes
+import signal
 import sys
 
 from gazette.allocator.membership import Membership
@@ -43,17 +44,17 @@ class ToyScheme:
         return assignment.value == READY
 
 
-def process(zone, suffix):
-    return pb.ProcessSpec(id={"zone": zone, "suffix": suffix}, endpoint=f"http://{suffix}.invalid")
+def process(zone, suffix, url=None):
+    """Without a URL, it has no port that a witness could dial."""
+    return pb.ProcessSpec(id={"zone": zone, "suffix": suffix}, endpoint=url or f"unix:///{suffix}")
 
 
 class ToyMember:
-    def __init__(self, endpoint, root, name, *, lease=30, keeper_process=False, ready=True):
+    def __init__(self, endpoint, root, name, *, lease=30, ready=True, url=None, **options):
         self.id = (f"zone-{name}", name)
         self.view = ClusterView(EtcdClient([endpoint]), root, ToyScheme())
-        self.membership = Membership(
-            self.view, process(*self.id), 100, lease, keeper_process=keeper_process
-        )
+        options = {"keeper_process": False} | options
+        self.membership = Membership(self.view, process(*self.id, url), 100, lease, **options)
         self.ready = ready
 
     @contextlib.asynccontextmanager
@@ -79,9 +80,10 @@ class ToyMember:
                     await self.view.etcd.txn(checks, [Put(a.key, READY, a.lease) for a in new])
 
 
-async def main(endpoint, root, name, lease):
+async def main(endpoint, root, name, lease, url=None):
     """For each line of input, hold the GIL for that many seconds, then print what is held."""
-    member = ToyMember(endpoint, root, name, lease=float(lease), keeper_process=True)
+    member = ToyMember(endpoint, root, name, lease=float(lease), url=url, keeper_process=True)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, member.membership.exit)
     async with member.running():
         while line := await asyncio.to_thread(sys.stdin.readline):
             await member.membership.joined()

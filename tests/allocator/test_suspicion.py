@@ -1,0 +1,63 @@
+from dataclasses import replace
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gazette.allocator.standing import Standing, standing_of, with_standing
+from gazette.allocator.state import Member
+from gazette.allocator.suspicion import watched_by
+from gazette.protocol import broker_pb2 as pb
+
+
+def member(number, zone, host, standing=Standing.WATCHED):
+    endpoint = f"http://127.0.0.{host}:{8000 + number}"
+    return Member(f"/{zone}#{number}", zone, str(number), endpoint, 1, False, 1, 1, 1, standing)
+
+
+places = st.tuples(st.sampled_from("abc"), st.integers(1, 4), st.sampled_from(Standing))
+clusters = st.lists(places, max_size=12).map(lambda of: [member(n, *p) for n, p in enumerate(of)])
+
+
+def witnesses(members):
+    watching = {each: watched_by(each.id, members) for each in members}
+    return {each: {w for w in members if each in watching[w]} for each in members}
+
+
+@given(clusters)
+def test_a_member_has_a_few_witnesses_of_which_some_outlive_its_host_and_zone(members):
+    for watched, found in witnesses(members).items():
+        if watched.standing in (Standing.ALOOF, Standing.EXEMPT):
+            assert not found
+            continue
+        able = {m for m in members if m.standing and m != watched}
+        assert found <= able and min(2, len(able)) <= len(found) <= 4
+        for place in (lambda m: m.zone, lambda m: m.endpoint.rpartition(":")[0]):
+            elsewhere = {m for m in able if place(m) != place(watched)}
+            assert bool(found & elsewhere) == bool(elsewhere)
+
+
+@given(clusters, st.data())
+def test_a_loss_takes_no_surviving_witness_off_a_member(members, data):
+    left = [m for m in members if data.draw(st.booleans())]
+    before = witnesses(members)
+    for watched, found in witnesses(left).items():
+        assert found >= before[watched] & set(left)
+
+
+def test_an_endpoint_without_a_tcp_port_is_not_watched():
+    ours = member(0, "a", 1)
+    for endpoint in ("unix:///socket", "http://", "http://127.0.0.1:port", "http://[::1", ""):
+        assert not watched_by(ours.id, [ours, replace(member(1, "a", 1), endpoint=endpoint)])
+
+
+@given(st.integers(0, 2**32 - 1), st.booleans(), st.lists(st.sampled_from(list(Standing)[1:])))
+def test_a_standing_changes_nothing_that_go_reads(limit, exiting, standings):
+    spec = pb.BrokerSpec(process_spec={"endpoint": "x"}, journal_limit=limit, exiting=exiting)
+    value = plain = spec.SerializeToString()
+    assert standing_of(plain) == Standing.ALOOF
+    for standing in standings:
+        value = with_standing(value, standing)
+        assert standing_of(value) == standing and len(value) == len(plain) + 3
+        read = pb.BrokerSpec.FromString(value)
+        read.DiscardUnknownFields()
+        assert read == spec

@@ -10,8 +10,14 @@ from gazette.store import RocksDBStore, SQLiteStore, Store
 
 S = TypeVar("S", bound=Store)
 
+
+class Total(gazette.Message):
+    key: str
+    total: int
+
+
 topic = gazette.Topic("events", Event, partitions=1, key="key")
-totals = gazette.Topic("totals", Event, partitions=1, key="key")
+totals = gazette.Topic("totals", Total, partitions=1, key="key")
 
 
 class _Timed(gazette.Application[Event, S]):
@@ -46,7 +52,7 @@ class PublishingCount(KeyedCount):
 
     def consume(self, txn: gazette.Transaction[RocksDBStore], event: Event) -> None:
         total = txn.store[event.key] = txn.store.get(event.key, 0) + event.n
-        txn.publish(totals, Event(event.key, total, event.page))
+        txn.publish(totals, Total(event.key, total))
 
 
 class _Summing(_Timed[S]):

@@ -1,0 +1,1 @@
+"""Real processes under faults, and a checker of what they did. See docs/guarantees.md."""

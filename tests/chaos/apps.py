@@ -1,0 +1,93 @@
+"""The chain under test: events, counted in RocksDB, make tallies; those, in SQLite, the ledger.
+
+Each stage chains a digest over what it has counted and over a random number for each transaction.
+So work that was shown to anyone, and then undone and done again, does not look the same.
+"""
+
+import hashlib
+import secrets
+
+import gazette
+from gazette.store import RocksDBStore, Sizes, SQLiteStore, Tuning
+
+EVENT_KEYS = ("ann", "bob", "cy", "di", "eve", "flo")
+TALLY_KEYS = ("red", "green", "blue", "grey")
+TRAIL = 24  # Digests kept for each key.
+
+
+class Event(gazette.Message):
+    id: int
+    key: str
+    sent: float
+
+
+class Entry(Event):
+    """`id` was the `count`th input with the key `counted`. `key` is for the next stage."""
+
+    counted: str
+    count: int
+    nonce: str
+    digest: str
+
+
+EVENTS = gazette.Topic("events", Event, partitions=2, key="key")
+TALLIES = gazette.Topic("tallies", Entry, partitions=2, key="key")
+LEDGER = gazette.Topic("ledger", Entry, key="key")
+
+
+class _Stage(gazette.Application):
+    def begin(self, txn):
+        self.nonce = secrets.token_hex(3)
+
+    def consume(self, txn, event):
+        count, trail = self.read(txn.store, event.key, 1)
+        digest = hashlib.sha1(f"{''.join(trail)} {event.id} {self.nonce}".encode()).hexdigest()[:8]
+        self.write(txn.store, event.key, count + 1, digest)
+        onward = TALLY_KEYS[int(digest, 16) % len(TALLY_KEYS)]
+        entry = Entry(event.id, onward, event.sent, event.key, count + 1, self.nonce, digest)
+        txn.publish(self.outputs[0], entry)
+
+    @gazette.query(key="key")
+    def state(self, store, key: str) -> tuple[int, list[str]]:
+        return self.read(store, key, TRAIL)
+
+
+class Tally(_Stage):
+    name = "tally"
+    sources = (EVENTS,)
+    outputs = (TALLIES,)
+
+    def open_store(self, shard):
+        # So small that flushes, compactions and re-basing happen within seconds.
+        return RocksDBStore(shard, tuning=Tuning(wal_bytes=8 << 10, rebase_bytes=32 << 10))
+
+    def read(self, store, key, length):
+        count = store.get(key, 0)
+        wanted = range(max(0, count - length) + 1, count + 1)
+        return count, [store.get(f"{key}/{n % TRAIL}", "missing") for n in wanted]
+
+    def write(self, store, key, count, digest):
+        store[key], store[f"{key}/{count % TRAIL}"] = count, digest
+
+
+class Ledger(_Stage):
+    name = "ledger"
+    sources = (TALLIES,)
+    outputs = (LEDGER,)
+
+    def open_store(self, shard):
+        schema = "CREATE TABLE trail (key TEXT, count INTEGER, digest TEXT)"
+        sizes = Sizes(wal_bytes=64 << 10, rebase_bytes=128 << 10)
+        return SQLiteStore(shard, migrations=[schema], sizes=sizes)
+
+    def read(self, store, key, length):
+        select = "SELECT count, digest FROM trail WHERE key = ? ORDER BY count DESC LIMIT ?"
+        rows = store.db.execute(select, (key, length)).fetchall()
+        return rows[0][0] if rows else 0, [digest for _, digest in reversed(rows)]
+
+    def write(self, store, key, count, digest):
+        store.db.execute("INSERT INTO trail VALUES (?, ?, ?)", (key, count, digest))
+        store.db.execute("DELETE FROM trail WHERE key = ? AND count <= ?", (key, count - TRAIL))
+
+
+STAGES = {Tally: EVENT_KEYS, Ledger: TALLY_KEYS}

@@ -37,9 +37,8 @@ class BrokerConfig:
     hold_seconds: float = 0.5  # How long, in all, an append may hold its journal and send nothing.
     peer_patience: float = 30.0  # Seconds for which a replica may fail to answer.
     pulse_seconds: float = 60.0
-    max_backlog_bytes: int = (
-        1 << 30
-    )  # Owed to a failing store, past which its journals take no more.
+    # Owed to a slow or failing store, past which its journals take no more.
+    max_backlog_bytes: int = 1 << 30
     drain_seconds: float = 15.0  # How long running calls may delay an exit.
     security: Security = Security()
     etcd_security: Security = Security()

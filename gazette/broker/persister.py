@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -16,6 +17,7 @@ from gazette.fragment import templates
 from gazette.fragment.blobs import StoreRefused
 from gazette.fragment.names import Fragment
 from gazette.fragment.stores import write_fragment
+from gazette.fragment.urls import service_of, shown_url
 from gazette.protocol import broker_pb2 as pb
 
 log = logging.getLogger(__name__)
@@ -43,6 +45,9 @@ class Persister:
         self._storage = storage
         self._owed: dict[str, list[CompletedSpool]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        # By bucket: the spools whose upload is due, unlike those that a peer keeps just in case.
+        self._due_spools: Counter[str] = Counter()
+        self._due_bytes: Counter[str] = Counter()
         self._is_draining = False
         self._specs = KnownSpecs(view)
 
@@ -64,10 +69,15 @@ class Persister:
             spool.hurried.set()
 
     def overflow(self, spec: pb.JournalSpec, max_bytes: int) -> str:
-        """Why a journal must take no more for now, if its store has failed for too long."""
+        """Why a journal must take no more for now, if its store has fallen too far behind."""
         if self.backlog_bytes <= max_bytes and len(self._tasks) <= MAX_BACKLOG_SPOOLS:
             return ""
-        cause = self._storage.write_error(spec.fragment.stores[0]) if spec.fragment.stores else ""
+        if not spec.fragment.stores:
+            return ""
+        bucket = service_of(url := spec.fragment.stores[0])
+        cause = self._storage.write_error(url)
+        if self._due_bytes[bucket] > max_bytes or self._due_spools[bucket] > MAX_BACKLOG_SPOOLS:
+            cause = cause or f"store {shown_url(url)} takes them more slowly than they come"
         return cause and f"{self.backlog_bytes} bytes are waiting to be persisted: {cause}"
 
     def samples(self) -> Iterator[metrics.Sample]:
@@ -103,6 +113,17 @@ class Persister:
             await asyncio.shield(spool.syncing)
         if delay:
             await self._pause(spool, delay)
+        spec = self._specs.get(spool.fragment.journal, spool.created)
+        bucket = service_of(spec.fragment.stores[0]) if spec and spec.fragment.stores else ""
+        self._due_spools[bucket] += 1
+        self._due_bytes[bucket] += spool.fragment.length
+        try:
+            await self._keep_trying(spool)
+        finally:
+            self._due_spools -= Counter({bucket: 1})
+            self._due_bytes -= Counter({bucket: spool.fragment.length})
+
+    async def _keep_trying(self, spool: CompletedSpool) -> None:
         retry, told = 0.1, ""
         while True:
             is_last_chance = self._is_draining

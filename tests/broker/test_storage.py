@@ -150,6 +150,29 @@ async def test_a_long_outage_refuses_appends_and_an_exit_waits_it_out(brokers, t
     assert stored(tmp_path, NAME, "file:///store/") == b"".join(taken)
 
 
+async def test_a_store_that_is_slow_but_never_fails_slows_its_own_appenders(
+    brokers,
+    s3_server,  # noqa: F811
+    monkeypatch,
+):
+    put, freed = S3Store.put, threading.Event()
+    broker = await brokers.start(max_backlog_bytes=5000)
+    async with Calls(broker.endpoint) as calls:
+        await calls.append(await calls.create(NAME, stores=[s3_server.store_url()], length=1024))
+        await calls.create("in/folder")
+        monkeypatch.setattr(S3Store, "put", lambda *arguments: freed.wait() and put(*arguments))
+        try:
+            answers = [await calls.append(NAME, bytes(2000)) for _ in range(20)]
+            assert sum(answer.status == pb.OK for answer in answers) <= 5
+            assert answers[-1].status == pb.FRAGMENT_STORE_UNHEALTHY
+            assert "more slowly than" in answers[-1].store_health_error
+            assert (await calls.append("in/folder", b"elsewhere")).status == pb.OK
+        finally:
+            freed.set()
+        await shows(broker, "gazette_spool_backlog_bytes", 0)
+        assert (await calls.append(NAME, b"again")).status == pb.OK
+
+
 async def test_a_template_names_the_folder_and_an_unclean_result_loses_nothing(calls, name):
     template = 'y={{ .Spool.FirstAppendTime.Format "2006" }}/{{ .Spool.Registers.ValueOf "who" }}'
     await calls.create(name, template=template, length=1024)

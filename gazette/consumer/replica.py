@@ -20,6 +20,7 @@ from gazette.consumer.tenure import Tenure
 from gazette.consumer.threads import is_standard
 from gazette.consumer.transaction_loop import TransactionLoop
 from gazette.errors import Fenced, GazetteError, Unavailable
+from gazette.journal.statuses import UncertainHead
 from gazette.protocol.consumer_pb2 import ReplicaStatus, ShardSpec
 from gazette.recoverylog.player import Recovered
 from gazette.rpc.backoff import Backoff
@@ -79,7 +80,7 @@ class Replica:
                 # A task group that fails while it is being cancelled raises only the failure.
                 if self.dismissed:
                     raise asyncio.CancelledError
-                if not isinstance(error, Unavailable | Fenced):
+                if not isinstance(error, Unavailable | Fenced | UncertainHead):
                     self._fail(error)
                     return
                 self._monitor.setback = f"recovering again after: {error}"

@@ -9,6 +9,7 @@ from gazette.allocator.membership import Membership
 from gazette.allocator.view import ClusterView
 from gazette.consumer.application import check_application
 from gazette.consumer.config import ConsumerConfig
+from gazette.consumer.deleted_outputs import absent_outputs, resume_outputs
 from gazette.consumer.http import ConsumerRoutes
 from gazette.consumer.provision import etcd_root, provision
 from gazette.consumer.query_client import QueryClient
@@ -72,12 +73,15 @@ class Consumer:
             JournalClient, config.broker, security=config.broker_security, zone=self.id.zone
         )
         async with connect() as impatient:
+            absent = await absent_outputs(impatient, self._application)
             wiring = await wire(impatient, self._application, self._factory)
             etcd = EtcdClient(config.etcd.split(","), config.etcd_security)
             stack.push_async_callback(etcd.close)
             view = ClusterView(etcd, etcd_root(self._application.name), ShardScheme())
             await view.load()
             await stack.enter_async_context(running(view.watch()))
+            if view.items:  # It has run before, so they may have been deleted since.
+                await resume_outputs(impatient, absent)
             await provision(wiring, view, impatient, config.start_from)
         client = connect(patience=None)
         stack.push_async_callback(client.close)

@@ -4,6 +4,11 @@ from gazette.errors import Conflict, DataError, Fenced, InvalidInput, NotFound
 from gazette.journal.retries import Setback
 from gazette.protocol import broker_pb2 as pb
 
+
+class UncertainHead(DataError):
+    """A journal takes no appends until an operator resets its head."""
+
+
 _MEANINGS: dict[int, tuple[type[Exception], str]] = {
     pb.JOURNAL_NOT_FOUND: (NotFound, "there is no such journal; apply its spec first"),
     pb.NO_JOURNAL_PRIMARY_BROKER: (Setback, "no broker is the journal's primary"),
@@ -24,7 +29,7 @@ _MEANINGS: dict[int, tuple[type[Exception], str]] = {
     pb.WRONG_APPEND_OFFSET: (Conflict, "the journal does not end at the expected offset"),
     pb.REGISTER_MISMATCH: (Fenced, "its registers do not match; another writer has taken over"),
     pb.INDEX_HAS_GREATER_OFFSET: (
-        DataError,
+        UncertainHead,
         "every broker that held the journal was lost, so its end is uncertain; once none of them"
         " can return, run `gazctl journals reset-head`",
     ),

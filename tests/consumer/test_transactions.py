@@ -178,6 +178,22 @@ async def test_deleted_output_journal_gives_a_warning_and_then_progress(dev, jou
     assert "deleted-totals/part-000 no longer exists" in caplog.text
 
 
+async def test_unchanged_code_goes_on_after_its_output_journal_is_deleted(dev, journals, caplog):
+    application = counter("remade")
+    async with running(application, dev) as client:
+        await client.publish(application.clicks, Click("ann"))
+        await outputs(client, application, 1)
+    change = ApplyRequest.Change(delete="remade-totals/part-000", expect_mod_revision=-1)
+    await journals.apply([change])
+    stored = dev.directory / "fragments" / change.delete
+    await eventually(lambda: any(stored.glob("0*")), "the deleted journal's spool to be stored")
+    async with running(application, dev) as client:
+        position = await client.publish(application.clicks, Click("ann"))
+        assert await client.query(application.total, user="ann", after=position) == 2
+        assert_each_total_once(await outputs(client, application, 2), {"ann": 2})
+    assert "remade-totals/part-000 was deleted; it was created again" in caplog.text
+
+
 async def test_publishing_to_an_undeclared_topic_says_how_to_fix_it(dev):
     class Undeclared(counter("undeclared")):
         outputs = ()

@@ -1,9 +1,11 @@
+import asyncio
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from gazette.api.async_client import AsyncClient
 from gazette.api.client import Client
 from gazette.errors import InvalidInput, Unavailable
 from gazette.message.topic import Topic
@@ -39,21 +41,38 @@ def test_dicts_can_be_republished_while_they_are_read(client):
     assert list(client.read(topic)) == [{"n": 1}] * 2
 
 
-def test_threads_share_a_client_and_a_journal(client):
-    topic = new_topic()
+def test_50_tasks_and_8_threads_share_a_publisher_and_none_is_overtaken(client):
+    topic, connection = new_topic(), client._connection
+    counts = {f"task-{n}": 1000 for n in range(50)} | {f"thread-{n}": 6250 for n in range(8)}
+    # Each public client serves either tasks or threads, so give both the same insides.
+    twin = AsyncClient()
+    twin._connection = connection
 
-    def publish(user):
-        for start in range(0, 12_500, 500):
-            clicks = [Click(user, n) for n in range(start, start + 500)]
-            client.publish(topic, clicks if start % 1000 else iter(clicks))
+    def batches(user):
+        for start in range(0, counts[user], size := counts[user] // 10):
+            clicks = [Click(user, n) for n in range(start, start + size)]
+            yield clicks if start % (2 * size) else iter(clicks)
 
-    users = [str(n) for n in range(8)]
+    def thread(user):
+        for batch in batches(user):
+            client.publish(topic, batch)
+
+    async def task(user):
+        for batch in batches(user):
+            await twin.publish(topic, batch)
+
+    async def tasks():
+        await asyncio.gather(*map(task, list(counts)[:50]))
+
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(publish, users))
-    seen = {user: [] for user in users}
+        threads = pool.map(thread, list(counts)[50:])
+        client._loop.call(tasks())
+        list(threads)
+    seen = {user: [] for user in counts}
     for click in client.read(topic):
         seen[click.user].append(click.n)
-    assert seen == {user: list(range(12_500)) for user in users}
+    assert seen == {user: list(range(count)) for user, count in counts.items()}
+    assert sum(counts.values()) == 100_000
 
 
 def test_a_stream_that_stalls_has_its_messages_sent(client):

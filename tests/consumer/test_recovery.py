@@ -1,6 +1,7 @@
 """Recovery after lost replies, lost input and pruning."""
 
 import asyncio
+import contextlib
 import os
 import threading
 from types import SimpleNamespace
@@ -11,7 +12,6 @@ import gazette
 from gazette.consumer.shard_client import ShardClient
 from gazette.journal import appending
 from gazette.journal.client import JournalClient
-from gazette.journal.retries import Setback
 from gazette.message.catalog import resolve_topic
 from gazette.message.publisher import Publisher
 from gazette.protocol import broker_pb2 as pb
@@ -80,16 +80,19 @@ async def test_commit_whose_reply_is_lost_counts_once_after_a_fail_over(dev, mon
         response = await append_once(peer, request, data, *others)
         if request.journal.startswith("recovery/") and b"ann" in data:
             lost.set()
-            raise Setback("the reply was lost")
+            await asyncio.Event().wait()  # The primary ends without ever hearing of it.
         return response
 
-    async with running(application, dev) as client:
-        assert await count(client, application, 2) == 2
-        monkeypatch.setattr(appending, "append_once", lose_reply)
-        await client.publish(application.clicks, [Click("ann")] * 3)
-        await asyncio.wait_for(lost.wait(), 60)
-    monkeypatch.undo()
-    async with running(application, dev) as client, ShardClient(client.endpoint) as shards:
+    async with contextlib.AsyncExitStack() as standby:
+        async with running(application, dev, zone="first") as primary:
+            assert await count(primary, application, 2) == 2
+            client = await standby.enter_async_context(running(application, dev, zone="second"))
+            await settled(client, replicas=2)
+            monkeypatch.setattr(appending, "append_once", lose_reply)
+            await primary.publish(application.clicks, [Click("ann")] * 3)
+            await asyncio.wait_for(lost.wait(), 60)
+            monkeypatch.undo()
+        shards = await standby.enter_async_context(ShardClient(client.endpoint))
         assert await count(client, application) == 6
         await shards.stat("lost-reply-000", await client.publish(application.clicks, Click("ann")))
         assert_each_total_once([t async for t in client.read(application.totals)], {"ann": 7})

@@ -2,6 +2,10 @@
 
 import asyncio
 import contextlib
+import json
+import subprocess
+import sys
+from types import SimpleNamespace
 
 import pytest
 from pyspark.errors import StreamingQueryException
@@ -19,6 +23,7 @@ from tests.spark.journals import store
 from tests.spark.test_formats import ORDER, Order, Pair, declare
 from tests.spark.test_ranges import TANGLED, daily, day, row
 from tests.support.brokers import BrokerCluster, BrokerProcess
+from tests.support.consumers import running
 from tests.support.dev import in_process_dev
 from tests.support.waiting import eventually
 
@@ -117,7 +122,7 @@ async def test_no_reader_sees_an_abort_while_the_primary_broker_is_killed(spark,
     [journal] = numbers.journal_names()
     async with (
         in_process_dev(tmp_path) as etcd_host,
-        BrokerCluster(etcd_host.etcd_endpoint, tmp_path) as cluster,
+        BrokerCluster(etcd_host.etcd_endpoint, tmp_path, default_replication=1) as cluster,
     ):
         doomed = BrokerProcess(etcd_host.etcd_endpoint, tmp_path, prefix=cluster.prefix)
         with contextlib.ExitStack() as stack:
@@ -147,12 +152,43 @@ async def test_no_reader_sees_an_abort_while_the_primary_broker_is_killed(spark,
                         last_ack = publisher.ack_intents()[journal]
                         committed += rows
                     await client.append(journal, last_ack)
+                end = gazette.Position({journal: await client.head(journal)})
 
         async with gazette.AsyncClient(broker) as client:
             assert [message async for message in client.read(numbers)] == committed
         frame = spark.read.format("gazette").schema("n long")
         frame = frame.load(broker=broker, topic="numbers", tasks=2, fileRoot=str(tmp_path))
         assert [each.asDict() for each in await asyncio.to_thread(frame.collect)] == committed
+
+        streamed = []
+        stream = spark.readStream.format("gazette").schema("n long")
+        stream = stream.load(broker=broker, topic="numbers")
+        writer = stream.writeStream.foreachBatch(lambda rows, _: streamed.extend(rows.collect()))
+        writer = writer.option("checkpointLocation", str(tmp_path / "checkpoint"))
+        await asyncio.to_thread(
+            lambda: writer.trigger(availableNow=True).start().awaitTermination()
+        )
+        assert [each.asDict() for each in streamed] == committed
+
+        command = [sys.executable, "-m", "gazette.cli.gazctl", "journals", "read", "--committed"]
+        command += ["-l", "topic=numbers", f"--broker.address={broker}"]
+        lines = (await asyncio.to_thread(subprocess.check_output, command)).splitlines()
+        assert [{"n": json.loads(line)["n"]} for line in lines] == committed
+
+        class Collector(gazette.Application):
+            name, sources = "collector", (numbers,)
+
+            def consume(self, txn, message):
+                txn.store.state.setdefault("seen", []).append(message)
+
+            @gazette.query
+            def seen(self, store) -> list[dict]:
+                return store.state["seen"]
+
+        async with running(
+            Collector, SimpleNamespace(broker=broker, etcd=etcd_host.etcd_endpoint)
+        ) as client:
+            assert await client.query(Collector.seen, after=end) == [committed]
 
 
 async def primary_is(client, journal, broker_id):

@@ -96,22 +96,26 @@ class Body:
     async def _receive_in_time(self) -> Content | None:
         if self._receive is None:
             return None
+        chunk = await (self._on_credit(self._receive) if self._min_rate else self._receive())
+        if chunk is None:
+            self._receive = None
+        else:
+            self.chunks += 1
+            self.size += len(chunk)
+        return chunk
+
+    async def _on_credit(self, receive: Receive) -> Content | None:
         now = asyncio.get_running_loop().time
         deadline = now() + self._credit
         try:
-            async with asyncio.timeout_at(deadline if self._min_rate else None):
-                chunk = await self._receive()
+            async with asyncio.timeout_at(deadline):
+                chunk = await receive()
         except TimeoutError:
             raise Unavailable(
                 f"journal {self._journal}: the append was rolled back, as its content fell "
                 f"{self._patience:g} s behind {self._min_rate} bytes a second; "
                 "gather the content before sending it"
             ) from None
-        if chunk is None:
-            self._receive = None
-        else:
-            self.chunks += 1
-            self.size += len(chunk)
-            earned = len(chunk) / (self._min_rate or 1)
-            self._credit = min(deadline - now() + earned, self._patience)
+        earned = len(chunk or b"") / self._min_rate
+        self._credit = min(deadline - now() + earned, self._patience)
         return chunk

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 import grpc
@@ -21,11 +22,12 @@ from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import extension_pb2
 from gazette.protocol.validation import validate
 from gazette.rpc.channels import code_of
+from gazette.rpc.link import server as links
 from gazette.rpc.tokens import Capability, Claims
 
 log = logging.getLogger(__name__)
 
-Context = grpc.aio.ServicerContext[bytes, bytes]
+Context = grpc.aio.ServicerContext[bytes, bytes] | links.Context
 _Response = (
     pb.ApplyResponse | pb.AppendResponse | pb.FragmentsResponse | pb.FragmentStoreHealthResponse
 )
@@ -68,6 +70,21 @@ class GrpcApi:
                 grpc.method_handlers_generic_handler("gazettepy.v1.BrokerExtension", extension),
             ]
         )
+
+    def register_links(self, server: links.LinkServer) -> None:
+        """The calls that carry content take this shorter way too."""
+        read = self._guarded("Read", Capability.READ, self._read)
+
+        async def read_first_message(context: links.Context) -> bytes | None:
+            return await read(await context.read() or b"", context)
+
+        server.handlers |= {
+            "Read": read_first_message,
+            "Append": partial(self._guarded("Append", Capability.APPEND, self._append), b""),
+            "Replicate": partial(
+                self._guarded("Replicate", Capability.REPLICATE, self._replicate), b""
+            ),
+        }
 
     def _guarded(
         self, name: str, capability: Capability, method: Method
@@ -135,7 +152,9 @@ class GrpcApi:
             return None
 
         config = self._config
-        body = Body(request.journal, receive, config.append_patience, config.min_append_rate)
+        cannot_stall = isinstance(context, links.Context) and context.is_all_here
+        min_rate = 0 if cannot_stall else config.min_append_rate
+        body = Body(request.journal, receive, config.append_patience, min_rate)
         return await append(self._resolver, request, body, claims)
 
     async def _replicate(self, _: object, context: Context, claims: Claims) -> pb.Status.ValueType:

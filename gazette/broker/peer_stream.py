@@ -3,28 +3,31 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from typing import TypeAlias
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from gazette.errors import Unavailable
 from gazette.protocol import broker_pb2 as pb
-from gazette.protocol.broker_pb2_grpc import JournalStub
-from gazette.rpc.channels import describe_rpc_error
+from gazette.rpc.channels import ChannelPool, describe_rpc_error
+from gazette.rpc.link.client import Call, Metadata
 
 MAX_QUEUED_BYTES = 4 << 20
 
-Metadata = tuple[tuple[str, str], ...]
+_Call: TypeAlias = "Call | grpc.aio.StreamStreamCall[bytes, bytes]"
 OnResponse = Callable[[pb.ReplicateResponse], None]
 
 
 class PeerStream:
     """Sending only queues, so that a cancelled append cannot leave peers with different halves."""
 
-    def __init__(self, channel: grpc.aio.Channel, name: str, metadata: Metadata) -> None:
+    def __init__(self, channels: ChannelPool, endpoint: str, name: str, metadata: Metadata) -> None:
         self._metadata = metadata
-        self.name = name
-        self._channel = channel
-        self._outbox: asyncio.Queue[tuple[pb.ReplicateRequest, int] | None] = asyncio.Queue()
+        self.name = f"{name} ({endpoint})"
+        self._channels = channels
+        self._endpoint = endpoint
+        self._outbox: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._queued_bytes = 0
         self._room = asyncio.Event()
         self._room.set()
@@ -38,13 +41,11 @@ class PeerStream:
     async def room(self) -> None:
         await self._room.wait()
 
-    def send(
-        self, request: pb.ReplicateRequest, size: int = 0, on_response: OnResponse | None = None
-    ) -> None:
+    def send(self, request: bytes, on_response: OnResponse | None = None) -> None:
         if on_response is not None:
             self._expected.append(on_response)
-        self._outbox.put_nowait((request, size))
-        self._queued_bytes += size
+        self._outbox.put_nowait(request)
+        self._queued_bytes += len(request)
         if self._queued_bytes > MAX_QUEUED_BYTES:
             self._room.clear()
 
@@ -56,29 +57,39 @@ class PeerStream:
 
     async def run(self) -> None:
         """Returns once the peer has answered everything up to finish(); else raises Unavailable."""
-        call = JournalStub(self._channel).Replicate(metadata=self._metadata)
+        try:
+            await self._converse(await self._open())
+        finally:
+            self._room.set()
+
+    async def _open(self) -> "_Call":
+        if link := await self._channels.dialler(self._endpoint).link():
+            return link.call("Replicate", self._metadata)
+        channel = self._channels.get(self._endpoint)
+        return channel.stream_stream("/protocol.Journal/Replicate")(metadata=self._metadata)
+
+    async def _converse(self, call: "_Call") -> None:
         sending = asyncio.create_task(self._send_all(call))
         try:
-            while isinstance(response := await call.read(), pb.ReplicateResponse):
+            while isinstance(response := await call.read(), bytes):
                 if not self._expected:
                     raise Unavailable(f"broker {self.name} sent a response that nobody asked for")
-                self._expected.popleft()(response)
+                self._expected.popleft()(pb.ReplicateResponse.FromString(response))
             if self._expected or not self._is_finishing:
                 raise Unavailable(f"broker {self.name} ended its replication stream")
         except grpc.RpcError as error:
             raise Unavailable(f"broker {self.name}: {describe_rpc_error(error)}") from None
+        except DecodeError as error:
+            raise Unavailable(f"broker {self.name} sent a damaged response: {error}") from None
         finally:
-            self._room.set()
             sending.cancel()
             call.cancel()
 
-    async def _send_all(
-        self, call: "grpc.aio.StreamStreamCall[pb.ReplicateRequest, pb.ReplicateResponse]"
-    ) -> None:
+    async def _send_all(self, call: "_Call") -> None:
         try:
-            while (entry := await self._outbox.get()) is not None:
-                await call.write(entry[0])
-                self._queued_bytes -= entry[1]
+            while (request := await self._outbox.get()) is not None:
+                await call.write(request)
+                self._queued_bytes -= len(request)
                 if self._queued_bytes <= MAX_QUEUED_BYTES:
                     self._room.set()
             await call.done_writing()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from gazette.broker import rules
+from gazette.broker import rules, wire
 from gazette.broker.access import peer_metadata
 from gazette.broker.config import BrokerConfig
 from gazette.broker.peer_stream import PeerStream
@@ -57,7 +57,7 @@ class Pipeline:
         self._patience = config.peer_patience
         token = peer_metadata(config.security, Capability.REPLICATE, replica.journal)
         self._peers = [
-            (member, PeerStream(channels.get(endpoint), f"{member.suffix} ({endpoint})", token))
+            (member, PeerStream(channels, endpoint, member.suffix, token))
             for member, endpoint in zip(self.route.members, self.route.endpoints, strict=True)
             if member != header.process_id
         ]
@@ -85,17 +85,17 @@ class Pipeline:
         """Needs no answer: a peer that differs ends its stream."""
         self._apply(proposal, self._spool.registers)
         for _, peer in self._peers:
-            peer.send(_request(proposal, self._spool.registers))
+            peer.send(_request(proposal, self._spool.registers).SerializeToString())
 
     async def send(self, content: Content, also: Callable[[Content], None] | None) -> None:
         delta = self._spool.pending
         await self._replica.add(self, content, delta, also)
         self.check_open()
         for start in range(0, len(content) if self._peers else 0, PEER_CHUNK_SIZE):
-            piece = bytes(content[start : start + PEER_CHUNK_SIZE])
-            request = pb.ReplicateRequest(content=piece, content_delta=delta + start)
+            piece = memoryview(content)[start : start + PEER_CHUNK_SIZE]
+            request = wire.replicate_request(delta + start, piece)
             for _, peer in self._peers:
-                peer.send(request, len(piece))
+                peer.send(request)
         for _, peer in self._peers:
             if not peer.has_room:
                 watchdog = self._watchdog()
@@ -163,13 +163,14 @@ class Pipeline:
         self._barriers.append(barrier)
         if not self._peers:
             self._replica.confirm(proposal.end)
-        for member, peer in self._peers:
+        else:
             request = _request(proposal, registers, acknowledge=True)
-            if opens:
-                request.deprecated_journal = proposal.journal
-                request.header.CopyFrom(self._header)
-                request.header.process_id.CopyFrom(member)
-            peer.send(request, on_response=partial(self._on_response, barrier, peer))
+            for member, peer in self._peers:
+                if opens:
+                    request.deprecated_journal = proposal.journal
+                    request.header.CopyFrom(self._header)
+                    request.header.process_id.CopyFrom(member)
+                peer.send(request.SerializeToString(), partial(self._on_response, barrier, peer))
         if syncing := self._replica.files.syncing():
             syncing.add_done_callback(lambda _: self._count(barrier))
         else:

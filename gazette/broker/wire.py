@@ -5,6 +5,8 @@ from gazette.errors import InvalidInput
 from gazette.protocol import broker_pb2 as pb
 
 _APPEND_CONTENT_TAG = b"\x22"
+_REPLICATE_DELTA_TAG = b"\x28"
+_REPLICATE_CONTENT_TAG = b"\x22"
 _READ_OFFSET_TAG = b"\x18"
 _READ_CONTENT_TAG = b"\x3a"
 
@@ -24,6 +26,12 @@ def append_content(raw: bytes) -> Content:
         if field.name not in ("content", "min_etcd_revision"):
             raise InvalidInput(f"only the first message of an append may set {field.name}")
     return request.content
+
+
+def replicate_request(delta: int, content: Content) -> bytes:
+    """A ReplicateRequest with just these two fields."""
+    head = _REPLICATE_DELTA_TAG + _varint(delta) + _REPLICATE_CONTENT_TAG + _varint(len(content))
+    return head + content
 
 
 def read_response(offset: int, content: bytes) -> bytes:

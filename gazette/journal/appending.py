@@ -5,12 +5,14 @@ import contextlib
 import os
 import secrets
 import tempfile
-from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, Iterator
 
 from gazette.errors import GazetteError, InvalidInput
 from gazette.journal.peer import Peer
+from gazette.journal.retries import Setback
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.validation import validate, validate_journal_name
+from gazette.rpc.link.client import Call
 from gazette.rpc.tokens import Capability
 
 CHUNK_BYTES = 1 << 20
@@ -58,7 +60,7 @@ class Staged:
                 held = bytearray()
         await asyncio.to_thread(self._write, held)
 
-    async def encode(self, parameters: bytes, chunk_bytes: int) -> AsyncIterator[bytes]:
+    async def encode(self, parameters: bytes, chunk_bytes: int) -> AsyncGenerator[bytes, None]:
         yield parameters
         for begin in range(0, self.size, CHUNK_BYTES):
             block = await asyncio.to_thread(self._read, begin)
@@ -81,7 +83,7 @@ class Staged:
                 raise OSError("it was cut short")
         except OSError as error:
             self.failure = _staging_error(error)  # gRPC only cancels the call.
-            raise
+            raise self.failure from None
         return block
 
 
@@ -104,16 +106,42 @@ async def append_once(
     peer: Peer, request: pb.AppendRequest, content: bytes | Staged, chunk_bytes: int, what: str
 ) -> pb.AppendResponse:
     parameters = request.SerializeToString()  # Now, as a retry changes the request.
-    messages: Iterator[bytes] | AsyncIterator[bytes]
+    messages: Iterator[bytes] | AsyncGenerator[bytes, None]
     if not isinstance(content, Staged):
         messages = encode_append(parameters, content, chunk_bytes)
     elif content.failure is not None:
         raise content.failure
     else:
         messages = content.encode(parameters, chunk_bytes)
-    call = peer.append_encoded(messages, metadata=peer.token(Capability.APPEND, request.journal))
-    with peer.guard(call, what, retry_unknown=True):
+    token = peer.token(Capability.APPEND, request.journal)
+    if link := await peer.link():
+        with peer.guard(linked := link.call("Append", token), what, retry_unknown=True):
+            return await _append_linked(linked, messages)
+    with peer.guard(
+        call := peer.append_encoded(messages, metadata=token), what, retry_unknown=True
+    ):
         return await call
+
+
+async def _append_linked(
+    call: Call, messages: Iterator[bytes] | AsyncGenerator[bytes, None]
+) -> pb.AppendResponse:
+    # The broker may answer before it has read everything.
+    if isinstance(messages, Iterator):
+        for message in messages:
+            await call.write(message)
+            if call.is_over:
+                break
+    else:
+        async with contextlib.aclosing(messages):
+            async for message in messages:
+                await call.write(message)
+                if call.is_over:
+                    break
+    await call.done_writing()
+    if (response := await call.read()) is None:
+        raise Setback("the broker ended the append without an answer")
+    return pb.AppendResponse.FromString(response)
 
 
 def encode_append(parameters: bytes, content: bytes, chunk_bytes: int) -> Iterator[bytes]:

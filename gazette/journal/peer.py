@@ -14,6 +14,8 @@ from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import broker_pb2_grpc, extension_pb2, extension_pb2_grpc
 from gazette.protocol.validation import strip_meta
 from gazette.rpc.channels import describe_rpc_error, from_rpc_error, never_connected, open_channel
+from gazette.rpc.link.client import Call, Dialler, Link
+from gazette.rpc.link.connection import LinkError
 from gazette.rpc.security import Security
 from gazette.rpc.tokens import Capability
 
@@ -33,6 +35,7 @@ class Peer:
 
     Instead, while calls wait and nothing is heard, we ask the broker a trivial question. Any
     answer will do, a refusal too. HTTP/2 pings would be simpler, but Go brokers hang up on them.
+    A link, which carries appends and reads if the broker is one of ours, watches over itself.
     """
 
     def __init__(self, endpoint: str, security: Security) -> None:
@@ -40,6 +43,7 @@ class Peer:
         self.security = security
         self.closed = False
         self._channel = open_channel(endpoint, security, pings=False)
+        self.dialler = Dialler(endpoint, security, QUIET_SECONDS + PROBE_SECONDS)
         self.journals = broker_pb2_grpc.JournalStub(self._channel)
         self.extension = extension_pb2_grpc.BrokerExtensionStub(self._channel)
         # Takes requests that are serialised already, which spares a copy of their content.
@@ -48,29 +52,57 @@ class Peer:
                 "/protocol.Journal/Append", response_deserializer=pb.AppendResponse.FromString
             )
         )
+        self._read_encoded: grpc.aio.UnaryStreamMultiCallable[bytes, bytes] = (
+            self._channel.unary_stream("/protocol.Journal/Read")
+        )
         self._calls: set[Any] = set()
         self._quiet_since = time.monotonic()
         self._watchdog: asyncio.Task[None] | None = None
 
     @property
     def busy(self) -> bool:
-        return bool(self._calls)
+        return bool(self._calls) or self.dialler.busy
 
     def token(self, capability: Capability, journal: str = "") -> tuple[tuple[str, str], ...]:
         """Metadata that allows one kind of call, on one journal if that is given."""
         narrow = journal and self.security.auth_keys
         return self.security.metadata(capability, naming(journal) if narrow else None)
 
-    def heard(self) -> None:
-        self._quiet_since = time.monotonic()
+    def heard(self, call: object = None) -> None:
+        if not isinstance(call, Call):  # A link that works says nothing of the channel.
+            self._quiet_since = time.monotonic()
 
-    @contextlib.contextmanager
-    def guard(self, call: Any, what: str, *, retry_unknown: bool = False) -> Iterator[None]:
+    async def read(
+        self, request: pb.ReadRequest
+    ) -> "Call | grpc.aio.UnaryStreamCall[bytes, bytes]":
+        """Begin a Read, whose responses come encoded."""
+        token = self.token(Capability.READ, request.journal)
+        if link := await self.link():
+            call = link.call("Read", token)
+            call.write_at_once(request.SerializeToString())
+            return call
+        return self._read_encoded(request.SerializeToString(), metadata=token)
+
+    async def link(self) -> Link | None:
+        link = await self.dialler.link()
+        if self.closed:  # Meanwhile, and the channel with it.
+            raise Setback(f"the connection to {self.endpoint} was closed")
+        return link
+
+    def guard(
+        self, call: Any, what: str, *, retry_unknown: bool = False
+    ) -> contextlib.AbstractContextManager[None]:
         """Watch over a call, cancel it on leaving, and translate its failure.
 
         Go brokers report a rolled-back append or a broken read as UNKNOWN, but an invalid request
         too. A caller that has validated its request can therefore `retry_unknown`.
         """
+        if isinstance(call, Call):
+            return _LinkGuard(self.endpoint, call, what, retry_unknown)
+        return self._guard_rpc(call, what, retry_unknown)
+
+    @contextlib.contextmanager
+    def _guard_rpc(self, call: Any, what: str, retry_unknown: bool) -> Iterator[None]:
         if not self._calls:
             self._quiet_since = time.monotonic()
         self._calls.add(call)
@@ -80,13 +112,10 @@ class Peer:
             yield
             self.heard()
         except grpc.RpcError as error:
-            failure = from_rpc_error(error, what)
-            unknown = error.code() == grpc.StatusCode.UNKNOWN
-            if isinstance(failure, Unavailable) or (unknown and retry_unknown):
-                away = never_connected(error)
-                silence = self._silence() if away else 0.0
-                raise Setback(describe_rpc_error(error), silence, unanswered=away) from error
-            raise failure from error
+            if never_connected(error):
+                cause = describe_rpc_error(error)
+                raise Setback(cause, self._silence(), unanswered=True) from error
+            raise _translated(error, what, retry_unknown) from error
         except asyncio.CancelledError:
             # gRPC raises this for a cancelled call as well as for a cancelled task.
             task = asyncio.current_task()
@@ -113,6 +142,7 @@ class Peer:
         for call in list(self._calls):
             call.cancel()
         await self._channel.close()
+        await self.dialler.close()
 
     async def _watch(self) -> None:
         while self._calls:
@@ -140,3 +170,29 @@ class Peer:
         finally:
             answered.cancel()
             probe.cancel()
+
+
+class _LinkGuard:
+    def __init__(self, endpoint: str, call: Call, what: str, retry_unknown: bool) -> None:
+        self._endpoint = endpoint
+        self._call = call
+        self._what = what
+        self._retry_unknown = retry_unknown
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._call.cancel()
+        if not isinstance(error, LinkError):
+            return
+        if error.silence:
+            raise Setback(f"{self._endpoint} does not answer", error.silence, unanswered=True)
+        raise _translated(error, self._what, self._retry_unknown) from error
+
+
+def _translated(error: grpc.RpcError, what: str, retry_unknown: bool) -> Exception:
+    failure = from_rpc_error(error, what)
+    is_unknown = error.code() == grpc.StatusCode.UNKNOWN
+    may_pass = isinstance(failure, Unavailable) or (is_unknown and retry_unknown)
+    return Setback(describe_rpc_error(error)) if may_pass else failure

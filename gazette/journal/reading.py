@@ -13,7 +13,6 @@ from gazette.journal.retries import Retries, Setback
 from gazette.journal.routing import Router
 from gazette.journal.statuses import raise_for_status
 from gazette.protocol import broker_pb2 as pb
-from gazette.rpc.tokens import Capability
 
 RECHECK_SECONDS = 15.0
 _SUSPENDED_POLL_SECONDS = 1.0
@@ -119,13 +118,14 @@ class Reader:
             metadata_only=only_ask,
             begin_mod_time=self._begin_mod_time,
         )
-        call = peer.journals.Read(request, metadata=peer.token(Capability.READ, self._journal))
+        call = await peer.read(request)
         silence = _Silence(call.cancel) if block else None
         refusal: pb.ReadResponse | None = None
         try:
             with peer.guard(call, self._what, retry_unknown=True):
-                async for response in call:
-                    peer.heard()
+                while isinstance(encoded := await call.read(), bytes):
+                    response = pb.ReadResponse.FromString(encoded)
+                    peer.heard(call)
                     if silence is not None:
                         silence.broken = True
                     if data := response.content:

@@ -14,10 +14,11 @@ from gazette.errors import (
     Unauthorized,
     Unavailable,
 )
+from gazette.rpc.link.client import DEFAULT_PORTS, MAX_RESPONSE_BYTES, Dialler
 from gazette.rpc.security import Security
 from gazette.rpc.tls import read_pem
 
-MAX_RESPONSE_BYTES = 64 << 20
+_LINK_PATIENCE_SECONDS = 20.0  # As the pings below.
 
 _OPTIONS = [
     ("grpc.enable_http_proxy", 0),
@@ -37,7 +38,6 @@ _PING_OPTIONS = [
     ("grpc.http2.ping_timeout_ms", 10_000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
-_DEFAULT_PORTS = {"http": 80, "https": 443}
 _ERROR_TYPES: dict[grpc.StatusCode, type[GazetteError]] = {
     grpc.StatusCode.UNAVAILABLE: Unavailable,
     grpc.StatusCode.DEADLINE_EXCEEDED: Unavailable,
@@ -112,27 +112,36 @@ def grpc_target(endpoint_url: str) -> str:
         url = urlsplit(endpoint_url)
         if url.scheme == "unix" and url.path:
             return f"unix:{url.path}"
-        if url.scheme in _DEFAULT_PORTS and url.hostname:
+        if url.scheme in DEFAULT_PORTS and url.hostname:
             host = f"[{url.hostname}]" if ":" in url.hostname else url.hostname
-            return f"dns:///{host}:{_DEFAULT_PORTS[url.scheme] if url.port is None else url.port}"
+            return f"dns:///{host}:{DEFAULT_PORTS[url.scheme] if url.port is None else url.port}"
     except ValueError:
         pass
     raise InvalidInput(f"{endpoint_url!r} is not an address; write it like http://localhost:8080")
 
 
 class ChannelPool:
-    """One channel for each endpoint, opened when first asked for."""
+    """One channel and one link for each endpoint, opened when first asked for."""
 
     def __init__(self, security: Security = Security()) -> None:
         self._security = security
         self._channels: dict[str, grpc.aio.Channel] = {}
+        self._diallers: dict[str, Dialler] = {}
 
     def get(self, endpoint_url: str) -> grpc.aio.Channel:
         if endpoint_url not in self._channels:
             self._channels[endpoint_url] = open_channel(endpoint_url, self._security)
         return self._channels[endpoint_url]
 
+    def dialler(self, endpoint_url: str) -> Dialler:
+        if endpoint_url not in self._diallers:
+            dialler = Dialler(endpoint_url, self._security, _LINK_PATIENCE_SECONDS)
+            self._diallers[endpoint_url] = dialler
+        return self._diallers[endpoint_url]
+
     async def close(self) -> None:
+        while self._diallers:
+            await self._diallers.popitem()[1].close()
         while self._channels:
             await self._channels.popitem()[1].close()
 

@@ -1,9 +1,11 @@
-"""Sorts a port's connections by their first bytes: HTTP/2 goes to gRPC, the rest to HTTP/1."""
+"""Sorts a port's connections by their first bytes: gRPC's HTTP/2, our links, and HTTP/1."""
 
 import asyncio
 import logging
 from collections.abc import Callable
 from typing import cast
+
+from gazette.rpc.link.frames import GREETING
 
 _log = logging.getLogger(__name__)
 
@@ -14,9 +16,15 @@ _FLUSH_SECONDS = 0.5
 
 
 class FrontDoor:
-    """Owns each connection until it closes or is handed to the HTTP/1 server."""
+    """Owns each connection until it closes or is handed to the HTTP/1 or link server."""
 
-    def __init__(self, grpc_path: str, http_protocol: Callable[[], asyncio.Protocol]) -> None:
+    def __init__(
+        self,
+        grpc_path: str,
+        http_protocol: Callable[[], asyncio.Protocol],
+        link_protocol: Callable[[], asyncio.Protocol] | None = None,
+    ) -> None:
+        self.link_protocol = link_protocol
         self.grpc_path = grpc_path
         self.http_protocol = http_protocol
         self.visitors: set[_Visitor] = set()
@@ -90,8 +98,11 @@ class _Visitor(_RelayEnd):
             super().data_received(data)
             return
         self._first_bytes += data
-        if not _HTTP2_PREFACE.startswith(self._first_bytes[: len(_HTTP2_PREFACE)]):
-            self._hand_to_http()
+        if self._door.link_protocol and GREETING.startswith(self._first_bytes[: len(GREETING)]):
+            if len(self._first_bytes) >= len(GREETING):
+                self._hand_to(self._door.link_protocol(), self._first_bytes[len(GREETING) :])
+        elif not _HTTP2_PREFACE.startswith(self._first_bytes[: len(_HTTP2_PREFACE)]):
+            self._hand_to(self._door.http_protocol(), self._first_bytes)
         elif len(self._first_bytes) >= len(_HTTP2_PREFACE) and self.dialling is None:
             self._silence.cancel()
             self.transport.pause_reading()
@@ -108,12 +119,11 @@ class _Visitor(_RelayEnd):
         self._door.visitors.discard(self)
         self.gone.set_result(None)
 
-    def _hand_to_http(self) -> None:
+    def _hand_to(self, protocol: asyncio.Protocol, received: bytes) -> None:
         self._leave()
-        protocol = self._door.http_protocol()
         self.transport.set_protocol(protocol)
         protocol.connection_made(self.transport)
-        protocol.data_received(self._first_bytes)
+        protocol.data_received(received)
 
     async def _relay_to_grpc(self) -> None:
         try:

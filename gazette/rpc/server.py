@@ -1,4 +1,4 @@
-"""One port that serves both gRPC and HTTP/1, as Go Gazette's clients expect."""
+"""One port that serves both gRPC and HTTP/1, as Go Gazette's clients expect, and our links."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,7 @@ import prometheus_client
 from aiohttp import web
 
 from gazette.rpc.front_door import FrontDoor
+from gazette.rpc.link.server import LinkServer
 from gazette.rpc.listening import endpoint_of, listen
 from gazette.rpc.private_socket import PrivateSocket
 from gazette.rpc.security import Security
@@ -33,7 +34,7 @@ _GRPC_OPTIONS = [
 
 
 class Server:
-    """Binds its port at once. Register handlers on `grpc` and `http`, then call `start()`.
+    """Binds its port at once. Register handlers on `grpc`, `links` and `http`, then `start()`.
 
     Build it on the event loop that will run it. An HTTP handler is cancelled if its caller leaves.
     """
@@ -54,6 +55,7 @@ class Server:
         self.grpc = grpc.aio.server(
             options=[*_GRPC_OPTIONS, ("grpc.max_receive_message_length", max_message_size)]
         )
+        self.links = LinkServer(max_message_size)
         self.http = web.Application(client_max_size=max_message_size)
         self.http.router.add_get("/debug/ready", self._answer_ready)
         self.http.router.add_get("/debug/metrics", _answer_metrics)
@@ -75,7 +77,8 @@ class Server:
         await self.grpc.start()
         await self._runner.setup()
         assert self._runner.server is not None
-        self._door = FrontDoor(self._private.path, self._runner.server)
+        links = self.links.accept if self.links.handlers else None
+        self._door = FrontDoor(self._private.path, self._runner.server, links)
         if self._tls is not None:
             self._tls_door = TlsDoor(self._sockets, self._tls, self._door.accept)
             self._sockets = []
@@ -104,7 +107,9 @@ class Server:
                 await self._tls_door.close()
             if self._door is not None:
                 self._door.dismiss_undecided()
-            await asyncio.gather(self.grpc.stop(grace), self._stop_http(grace))
+            await asyncio.gather(
+                self.grpc.stop(grace), self.links.stop(grace), self._stop_http(grace)
+            )
             if self._door is not None:
                 await self._door.close()
         finally:

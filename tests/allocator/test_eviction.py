@@ -11,11 +11,14 @@ import signal
 import psutil
 import pytest
 
-from gazette.allocator import membership, witness
+from gazette.allocator import membership, tripwire, witness
 from gazette.allocator.standing import Standing, with_standing
+from gazette.etcd.operations import Delete
+from gazette.rpc.server import Server
 from tests.allocator.test_keeper import WORKER, connected_keeper, worker
 from tests.allocator.toy import READY, ToyMember, ToyScheme, process
 from tests.support.ports import free_port
+from tests.support.tls import Certificates
 from tests.support.waiting import eventually
 
 LEASE = 600
@@ -174,7 +177,7 @@ async def test_a_question_to_one_incarnation_does_not_evict_the_next_on_its_port
     send = b.view.etcd.txn
 
     async def restart_just_before_the_verdict(checks, ops, otherwise=()):
-        is_verdict = ops == [witness.Delete(view.member_key("z", "a"))]
+        is_verdict = ops == [Delete(view.member_key("z", "a"))]
         if is_verdict:
             await view.etcd.revoke(old)
             await door.open()
@@ -208,6 +211,32 @@ async def test_a_go_member_is_not_dialled_nor_one_questioned_that_was_never_reac
         await eventually(lambda: ("z", "dead") not in view.members)
         assert not go.callers and ("z", "go") in view.members
         assert view.members["z", "walled"].standing == Standing.WATCHED
+
+
+async def test_a_tripwire_troubles_no_tls_server_and_trips_when_it_goes(
+    tmp_path, caplog, monkeypatch
+):
+    monkeypatch.setattr(tripwire, "_RENEW_SECONDS", 0.01)
+    server = Server("127.0.0.1", 0, security=Certificates(tmp_path).server())
+    connect, connections = asyncio.open_connection, []
+
+    async def hold_the_third_connection(*address):
+        connections.append(await connect(*address))
+        if len(connections) == 3:
+            monkeypatch.setattr(tripwire, "_RENEW_SECONDS", LEASE)
+        return connections[-1]
+
+    monkeypatch.setattr(asyncio, "open_connection", hold_the_third_connection)
+    await server.start()
+    try:
+        wire = asyncio.create_task(tripwire.tripped("localhost", server.port))
+        await eventually(lambda: len(connections) == 3)
+        assert not wire.done()
+    finally:
+        await server.stop(0)
+    await eventually(wire.done)
+    assert wire.result() is None
+    assert not [record for record in caplog.records if record.name.startswith("gazette")]
 
 
 async def test_of_two_that_hold_an_items_only_replicas_one_stays(endpoint, view, new_door, logged):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import signal
 
 import pytest
 
@@ -42,13 +41,14 @@ async def primary_zones(load):
 
 
 async def test_killing_one_of_two_zones_loses_no_acknowledged_byte(brokers, spawn, tmp_path):
-    doomed = await asyncio.gather(spawn("a"), spawn("a"))  # One of them leads the allocation.
+    # One of them leads the allocation. Their leases outlast the test: they have to be evicted.
+    doomed = await asyncio.gather(*(spawn("a", "--etcd.lease=10m") for _ in range(2)))
     survivors = [await brokers.start("b"), await brokers.start("b")]
     async with Load.on(survivors[0].endpoint, 4, replication=2) as load:
         assert "a" in await primary_zones(load)
         await load.progress()
         for process in doomed:
-            process.process.send_signal(signal.SIGKILL)
+            process.kill(machine=True)
         await load.progress()
         assert await primary_zones(load) == {"b"}
     await load.check_served(survivors[1].endpoint)

@@ -4,6 +4,8 @@ import contextlib
 import threading
 from collections import Counter
 
+import psutil
+
 import gazette
 from tests.support import apps
 from tests.support.apps import Click
@@ -77,9 +79,12 @@ def two_consumers(dev, tmp_path, application, *flags):
 
 
 def test_killed_primary_is_replaced_and_nothing_is_lost_or_doubled(dev, tmp_path):
-    with two_consumers(dev, tmp_path, "Killed") as (primary, standby):
+    with two_consumers(dev, tmp_path, "Killed", "--etcd.lease=10m") as (primary, standby):
         with Traffic(dev, apps.Killed) as traffic:
             traffic.wait_counted_by(primary)
+            primary.freeze()  # Or it would start another keeper.
+            for keeper in psutil.Process(primary.process.pid).children():
+                keeper.kill()  # So only the standby can end the lease.
             primary.kill()
             traffic.wait_counted_by(standby)
         traffic.assert_exact_at(standby)

@@ -145,6 +145,23 @@ async def test_losing_either_kind_under_load_loses_no_acknowledged_byte(start, l
         await load.assert_intact(client)
 
 
+async def test_ours_is_evicted_over_tls_while_a_go_broker_leads(start, certificates):
+    flags = [*certificates.server_flags("broker"), "--etcd.lease=10m"]
+    leader, victim = [await start(kind, *flags, secure=True) for kind in ("go", "ours")]
+    async with JournalClient(
+        leader.endpoint, security=certificates.client(), patience=60
+    ) as client:
+        await create_journals_led_by_each(client, [leader, victim])
+        witness, load = await start("ours", *flags, secure=True), Load(client)
+        async with running(load.run()):
+            await load.advance()
+            victim.kill(machine=True)
+            await primaries_once_held_by(client, [leader, witness])
+            await load.advance()
+        await load.assert_intact(client)
+    assert "evicted" in witness.output() and "decod" not in leader.output()
+
+
 @pytest.mark.parametrize("store", ["file", "s3"])
 @pytest.mark.parametrize(("writer", "reader"), BOTH_WAYS)
 async def test_each_kind_reads_the_others_fragments_in_every_codec(

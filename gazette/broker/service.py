@@ -76,7 +76,9 @@ class Broker:
         status = StatusPage(BrokerSite(config.id, self._view, self._own_client), config.security)
         for server in self._servers:
             status.add_to(server.http)  # Before the journals, whose route matches any path.
-        GrpcApi(self._resolver, self._reader, self._storage).register(self._server.grpc)
+        calls = GrpcApi(self._resolver, self._reader, self._storage)
+        calls.register(self._server.grpc)
+        calls.register_links(self._server.links)
         JsonApi(self._resolver, self._reader).register(self._server.http)
         HttpApi(self._resolver, self._reader).register(self._server.http)
         if config.debug_private:

@@ -1,0 +1,1 @@
+"""Appends of 100 bytes, each awaited, 64 at once."""

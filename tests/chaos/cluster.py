@@ -117,6 +117,14 @@ class Cluster:
             ),
         ]
 
+    @property
+    def has_primaries(self):
+        return all(
+            any(a.value.code == ReplicaStatus.PRIMARY for a in view.assignments_of(shard))
+            for view in self.shard_views.values()
+            for shard in view.items
+        )
+
     def holders(self, item):
         """The names of the members that hold a journal or a shard, the primary first."""
         views = (self.journal_view, *self.shard_views.values())

@@ -8,19 +8,16 @@ import contextlib
 import functools
 import importlib
 import json
-import mmap
 import os
 import selectors
 import signal
-import struct
 import sys
-import time
 import traceback
 
 import psutil
 
-CLOCK_OFFSET = struct.Struct("d")
-_HINT_SECONDS = 1.0  # Pruning trails the hints, which no flag hurries.
+from tests.chaos.adaptations import adapt
+
 _PRELOADED = [
     "boto3",
     "scipy.sparse.csgraph",
@@ -90,13 +87,12 @@ def _report(**news):
 def _become(order, output):
     status = 70
     try:
-        os.setsid()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.closerange(3, 4096)
         os.environ.update(order["environment"])
-        _adapt(**order["adaptations"])
+        adapt(**order["adaptations"])
         command, *arguments = order["command"]
         importlib.import_module(f"gazette.cli.{command}").main(arguments, prog_name=command)
     except SystemExit as ending:
@@ -109,32 +105,8 @@ def _become(order, output):
         os._exit(status)
 
 
-def _adapt(advertised_port=None, clock_file=None, bug=None):
-    import gazette.consumer.config as config
-    import gazette.rpc.server as server
-
-    config.ConsumerConfig = functools.partial(config.ConsumerConfig, hint_interval=_HINT_SECONDS)
-    if advertised_port:
-        endpoint_of = server.endpoint_of
-        server.endpoint_of = lambda host, _, scheme: endpoint_of(host, advertised_port, scheme)
-    if clock_file:
-        _follow_clock_file(clock_file)
-    if bug:
-        from tests.chaos.bugs import BUGS
-
-        BUGS[bug].plant()
-
-
-def _follow_clock_file(path):
-    """From now on, Python's wall clock is off by the seconds that the file holds."""
-    with open(path, "rb") as file:
-        shared = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    true_nanos = time.time_ns
-    time.time_ns = lambda: true_nanos() + int(CLOCK_OFFSET.unpack(shared)[0] * 1e9)
-    time.time = lambda: time.time_ns() / 1e9
-
-
 def main():
+    os.setpgid(0, 0)  # It must outlive a Ctrl-C to clean up.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Threads do not survive a fork.
     for module in _PRELOADED:
         importlib.import_module(module)

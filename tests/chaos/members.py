@@ -5,7 +5,7 @@ import contextlib
 import resource
 import signal
 
-from tests.chaos.launcher import CLOCK_OFFSET
+from tests.chaos.adaptations import CLOCK_OFFSET
 from tests.support.ports import free_port
 
 
@@ -114,6 +114,6 @@ class Member:
         history.record("exited", member=self.name, status=status)
         if not self._vanished:
             self.door.close(gently=True)
-        is_expected = self._was_told == signal.SIGKILL or (self._was_told and status == 0)
+        is_expected = status == 0 if self._was_told == signal.SIGTERM else self._was_told
         if self._has_joined and not is_expected:
             history.raise_alarm("crashed", member=self.name, status=status)

@@ -50,7 +50,6 @@ class Processes:
             env=inherited | self._environment,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            start_new_session=True,  # It must outlive a Ctrl-C to clean up.
         )
         self._listening = asyncio.create_task(self._listen())
         return self

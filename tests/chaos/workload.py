@@ -34,6 +34,7 @@ class Workload:
         self._cluster, self._history = cluster, cluster.history
         self._random = random.Random(seed)
         self._ids, self._event_ids = itertools.count(), itertools.count()
+        self._puts = itertools.count()
         self._latest = {}  # By key: an acknowledged event, and its position.
         self._is_writing = True
 
@@ -137,7 +138,7 @@ class Workload:
 
     async def _put(self, journal):
         """In two pieces, through any broker, once. Some are broken off in the middle."""
-        abandoned = self._random.random() < 0.15
+        abandoned = next(self._puts) % 7 == 0
         number, content, began = self._begin_append(journal, retried=False, abandoned=abandoned)
         middle = len(content) // 2
         head = f"PUT /{journal} HTTP/1.1\r\nHost: chaos\r\nContent-Length: {len(content)}\r\n\r\n"

@@ -1,0 +1,183 @@
+"""Bugs to plant in every member of a cluster, each with a schedule that brings it out."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gazette.broker import http_api, spool_files
+from gazette.broker.pipeline import Pipeline
+from gazette.broker.replica import Replica as JournalReplica
+from gazette.consumer import query_desk, tenure
+from gazette.consumer.replica import Replica as ShardReplica
+from gazette.consumer.transaction_loop import TransactionLoop
+from gazette.journal.appender import Appender
+from gazette.message import publisher
+from gazette.recoverylog import pruning, writer
+from gazette.store import SQLiteStore
+from tests.chaos.cluster import BROKERS, JOURNALS
+from tests.chaos.schedule import Episode, Fault
+
+_TALLY, _LEDGER, _BROKER = ("tally-000#0",), ("ledger-000#0",), ("raw/a#0",)
+_BROKERS, _LOG_BROKER = tuple(BROKERS), (f"{JOURNALS[-4]}#0",)
+
+
+def _episode(*faults, outlasted=False):
+    return (Episode(faults, outlasted),)
+
+
+SCHEDULES = {
+    "calm": _episode(),
+    "a deposed primary works on": _episode(Fault("depose", _TALLY, awaits_successor=True)),
+    "a primary is killed": _episode(Fault("kill", _LEDGER), outlasted=True),
+    "a primary dies before its ACKs": _episode(Fault("crash-before-ack", _TALLY)),
+    "a primary cannot commit, and dies": _episode(
+        Fault("one-way", _TALLY, _BROKERS, awaits_successor=True, seconds=3),
+        Fault("kill", _TALLY, start=2.5),
+        outlasted=True,
+    ),
+    "a primary gets no input": _episode(Fault("cut", _TALLY, _BROKERS, seconds=4)),
+    "a primary's clock jumps back": _episode(Fault("skew", _TALLY, seconds=2, amount=-90)),
+    "a broker is cut off, and dies": _episode(
+        Fault("cut", _BROKER, _BROKERS), Fault("kill", _BROKER, start=2), outlasted=True
+    ),
+    "a broker's disk fills": _episode(Fault("full-disk", _BROKER, seconds=2)),
+    "a shard recovers from the store": (
+        Episode((Fault("kill", _LOG_BROKER, start=4),)),
+        Episode(tuple(Fault("kill", (f"tally-000#{slot}",), start=5) for slot in range(2))),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Bug:
+    plant: Callable
+    schedule: str
+    rule: str  # The one that must catch it. Others may too.
+
+
+BUGS = {}
+
+
+def _bug(schedule, rule):
+    def register(plant):
+        BUGS[plant.__name__.replace("_", "-")] = Bug(plant, schedule, rule)
+
+    return register
+
+
+def _replace(owner, name):
+    """The replacement gets the original first. A name that has gone is an error."""
+
+    def install(replacement):
+        original = getattr(owner, name)
+        setattr(owner, name, lambda *args, **kwargs: replacement(original, *args, **kwargs))
+
+    return install
+
+
+@_bug("a deposed primary works on", "counted-twice")
+def no_fence():
+    _replace(writer, "held_by")(lambda *_: None)
+
+
+@_bug("a deposed primary works on", "counted-twice")
+def ack_before_commit():
+    @_replace(Appender, "append")
+    def _(append, self, journal, *args, after=(), **options):
+        after = after if journal.startswith("recovery/") else ()
+        return append(self, journal, *args, after=after, **options)
+
+
+@_bug("a primary is killed", "counted-twice")
+def checkpoint_outside_transaction():
+    """The state commits by itself, and its checkpoint is saved only with the next."""
+
+    @_replace(SQLiteStore, "commit")
+    def _(commit, self, checkpoint):
+        earlier, self.unsaved = getattr(self, "unsaved", type(checkpoint)()), checkpoint
+        commit(self, earlier)
+
+
+@_bug("a primary dies before its ACKs", "not-counted")
+def acks_not_repeated():
+    _replace(tenure, "repeat_acks")(lambda *_: asyncio.sleep(0))
+
+
+@_bug("a primary cannot commit, and dies", "undone-answer")
+def answer_before_commit():
+    @_replace(TransactionLoop, "_step")
+    async def _(step, self):
+        at_once = asyncio.ensure_future(asyncio.sleep(0))
+        await self.queries.answer_due(self._processor, self._thread, at_once)
+        await step(self)
+
+
+@_bug("a primary gets no input", "stale-answer")
+def query_ignores_position():
+    _replace(query_desk, "has_reached")(lambda *_: True)
+
+
+@_bug("a primary's clock jumps back", "not-counted")
+def uuid_clock_goes_back():
+    @_replace(publisher.Publisher, "update_clock")
+    def _(_, self, unix_nanos):
+        self.clock = publisher.clock_at(unix_nanos)
+
+
+@_bug("a primary is killed", "no-progress")
+def standby_not_promoted():
+    @_replace(ShardReplica, "update")
+    def _(update, self, spec, assignment):
+        is_standby = self._assignment.slot > 0 or getattr(self, "stays_standby", False)
+        update(self, spec, assignment)
+        if is_standby and self._runtime.view.members and _has_served(self):
+            self.stays_standby = True
+            self._promoted.clear()
+
+
+def _has_served(replica):
+    """Only after the start, when shards have been placed and have run for a while."""
+    player = replica._monitor.player
+    return player is not None and player.offset > 100_000
+
+
+@_bug("a shard recovers from the store", "failed")
+def prune_live_segment():
+    _replace(pruning, "is_needed")(lambda *_: False)
+    _replace(pruning, "_check_all_persisted")(lambda *_: asyncio.sleep(0))
+
+
+@_bug("a broker is cut off, and dies", "lost-append")
+def acknowledge_before_replicas():
+    @_replace(Pipeline, "settled")
+    async def _(settled, self, barrier):
+        if barrier.mismatches is not None:  # A synchronisation, not an append.
+            await settled(self, barrier)
+
+
+@_bug("a broker is cut off, and dies", "two-contents")
+def read_before_replicas():
+    @_replace(JournalReplica, "committed")
+    def _(committed, self, fragment, registers):
+        committed(self, fragment, registers)
+        self.reveal(fragment.end)
+
+
+@_bug("a broker's disk fills", "lost-append")
+def spool_error_ignored():
+    @_replace(spool_files, "write_all")
+    def _(write_all, *args):
+        with contextlib.suppress(OSError):
+            write_all(*args)
+
+
+@_bug("calm", "partial-append")
+def broken_append_commits():
+    @_replace(http_api, "Body")
+    def _(body, journal, receive, *args):
+        async def receive_or_end():
+            with contextlib.suppress(BaseException):
+                return await receive()
+
+        return body(journal, receive_or_end, *args)

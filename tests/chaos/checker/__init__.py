@@ -1,0 +1,62 @@
+"""Judges a recorded history. It shares no code with the product, and reads raw bytes itself.
+
+A history is JSON lines, each with a `type` and a time `at`. Bytes are Latin-1 text.
+
+    setup      stages: [{name, inputs, outputs}], trail, bound, streams
+    append     id, journal, content, retried, abandoned     an attempt begins
+    appended   id, begin, end                               and is acknowledged
+    publish    ids                                          likewise for events
+    published  ids, position
+    read       journal, offset, data, via                   bytes that anyone was shown
+    answer     stage, key, count, trail, after, final       a query's answer
+    delivered  id, digest                                   from a committed read of the last output
+    expect     after                                        every stream must now make progress
+    progress   stream, began
+    head       journal, offset                              where a journal ended, after the run
+    crashed, failed, error, stuck                           what no fault accounts for
+    end        complete                                     whether the run was drained and read
+"""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from .appends import check_appends
+from .counting import check_chain
+from .journals import assemble
+from .progress import check_progress
+
+
+@dataclass
+class Verdict:
+    anomalies: list = field(default_factory=list)  # Of (rule, what happened).
+    operations: int = 0
+    recoveries: list = field(default_factory=list)  # Seconds until every stream made progress.
+
+    def flag(self, rule, text):
+        self.anomalies.append((rule, text))
+
+    @property
+    def rules(self):
+        return sorted({rule for rule, _ in self.anomalies})
+
+
+def check(history):
+    events = defaultdict(list)
+    for event in history:
+        events[event["type"]].append(event)
+    verdict = Verdict()
+    (setup,), (end,) = events["setup"], events["end"]
+    verdict.operations = sum(
+        len(events[kind]) for kind in ("append", "publish", "read", "answer", "delivered")
+    )
+    journals = assemble(events, verdict)
+    check_appends(events, journals, verdict)
+    check_chain(events, setup, end["complete"], journals, verdict)
+    check_progress(events, setup, end, verdict)
+    return verdict
+
+
+def check_file(path):
+    with open(path, encoding="utf-8") as lines:
+        return check(map(json.loads, lines))

@@ -1,0 +1,152 @@
+"""Each kind of fault, as a context that injects it and, on leaving, mends it."""
+
+import asyncio
+import contextlib
+import signal
+
+from gazette.errors import GazetteError
+from tests.chaos.adaptations import CRASH_AFTER_COMMIT
+from tests.chaos.cluster import ETCD_NODES
+from tests.chaos.network import CLIENT, Spoiler
+from tests.support.waiting import eventually
+
+
+class Injector:
+    def __init__(self, cluster):
+        self._cluster, self._network = cluster, cluster.network
+
+    def resolve(self, names):
+        def holder(item, _, slot):
+            return self._cluster.holders(item)[int(slot)] if slot else item
+
+        return [holder(*name.partition("#")) for name in names]
+
+    def inject(self, fault, names, others):
+        """The context gives the spoilers of links, if any."""
+        return getattr(self, f"_{fault.kind.replace('-', '_')}")(names, others, fault.amount)
+
+    def _kill(self, names, *_):
+        """The process alone, so its keeper gives up the lease."""
+        return self._cluster.members[names[0]].ended_by(signal.SIGKILL)
+
+    def _crash_before_ack(self, names, *_):
+        return self._cluster.members[names[0]].ended_by(CRASH_AFTER_COMMIT)
+
+    def _lose_machine(self, names, *_):
+        """The keeper dies too, and the address refuses connections."""
+        return self._cluster.members[names[0]].ended_by(signal.SIGKILL, whole_machine=True)
+
+    @contextlib.asynccontextmanager
+    async def _lose_zone(self, names, *_):
+        """Its machines vanish without a word, as in a loss of power."""
+        async with contextlib.AsyncExitStack() as stack:
+            await stack.enter_async_context(self._cut(names, [*self._network.doors, CLIENT]))
+            for name in names:
+                member = self._cluster.members[name]
+                ending = member.ended_by(signal.SIGKILL, whole_machine=True, silently=True)
+                await stack.enter_async_context(ending)
+            yield
+            for name in names:
+                self._network.doors[name].close()
+
+    @contextlib.asynccontextmanager
+    async def _freeze(self, names, *_):
+        member = self._cluster.members[names[0]]
+        await eventually(lambda: member.is_running)
+        process = member.process
+        process.signal(signal.SIGSTOP)
+        try:
+            yield
+            # Past the lease, however long etcd takes to end it.
+            await eventually(lambda: not member.registration, f"{member.name} to lose its lease")
+        finally:
+            process.signal(signal.SIGCONT)
+
+    @contextlib.asynccontextmanager
+    async def _depose(self, names, *_):
+        """Its lease is revoked while it cannot hear etcd, so it works on beside its successor."""
+        async with self._cut(names, ETCD_NODES) as spoilers:
+            while member := self._cluster.members[names[0]].registration:
+                with contextlib.suppress(GazetteError):
+                    await self._cluster.etcd.revoke(member.lease)
+                await asyncio.sleep(0.05)
+            yield spoilers
+
+    @contextlib.asynccontextmanager
+    async def _refuse(self, names, *_):
+        """It looks dead but is not: a firewall rejects its callers, and it cannot reach etcd."""
+        door = self._network.doors[names[0]]
+        async with self._cut(names, ETCD_NODES) as spoilers:
+            door.close()
+            yield spoilers
+            await door.open()
+
+    @contextlib.asynccontextmanager
+    async def _restart(self, names, *_):
+        """One after another, each once the last is back."""
+
+        async def roll():
+            for member in map(self._cluster.members.get, names):
+                while not member.registration:
+                    await asyncio.sleep(0.05)
+                async with member.ended_by(signal.SIGTERM):
+                    pass
+                while not member.registration:
+                    await asyncio.sleep(0.05)
+
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(roll())
+            yield
+
+    @contextlib.asynccontextmanager
+    async def _lose_etcd_leader(self, *_):
+        def leader():
+            return next((n for n, node in nodes.items() if node.is_leader()), None)
+
+        nodes = self._cluster.etcd_nodes
+        name = await eventually(lambda: asyncio.to_thread(leader), "etcd to have a leader")
+        self._network.doors[name].close(gently=True)
+        nodes[name].kill()
+        try:
+            yield
+        finally:
+            nodes[name].launch()
+        await self._network.doors[name].open()
+        await asyncio.to_thread(nodes[name].wait_healthy)
+
+    @contextlib.asynccontextmanager
+    async def _lose_store(self, names, *_):
+        door = self._network.doors[names[0]]
+        door.close()
+        yield
+        await door.open()
+
+    def _cut(self, names, others, *_):
+        ends = frozenset(names), frozenset(others)
+        return self._spoil(Spoiler(*ends), Spoiler(*reversed(ends)))
+
+    def _one_way(self, names, others, *_):
+        return self._spoil(Spoiler(frozenset(names), frozenset(others)))
+
+    def _drop_replies(self, names, others, *_):
+        """Requests between the two arrive, whichever of them asks."""
+        ends = frozenset(names), frozenset(others)
+        return self._spoil(*(Spoiler(*way, loses_replies=True) for way in (ends, ends[::-1])))
+
+    @contextlib.asynccontextmanager
+    async def _spoil(self, *spoilers):
+        with self._network.spoiling(*spoilers):
+            yield spoilers
+
+    @contextlib.asynccontextmanager
+    async def _full_disk(self, names, *_):
+        self._cluster.members[names[0]].fill_disk(True)
+        yield
+        self._cluster.members[names[0]].fill_disk(False)
+
+    @contextlib.asynccontextmanager
+    async def _skew(self, names, _, seconds):
+        """The clock jumps, and jumps back."""
+        self._cluster.members[names[0]].skew_clock(seconds)
+        yield
+        self._cluster.members[names[0]].skew_clock(0)

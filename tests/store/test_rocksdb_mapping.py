@@ -107,6 +107,7 @@ def test_reserved_keys_are_invisible(store):
         ("_gazette/format", 1, "reserved"),
         (b"_gazettes", 1, "reserved"),
         (7, 1, "must be str or bytes"),
+        (["a"], "x", "must be str or bytes"),
         ("\ud800", 1, "not valid Unicode"),
         ("a", 2**64, "cannot be encoded"),
         ("a", object(), "cannot be encoded"),
@@ -182,7 +183,8 @@ def test_a_scan_orders_many_uncommitted_keys(store):
 def test_the_cache_keeps_to_its_budget():
     cache = Cache(10_000)
     for n in range(1000):
-        cache.put(str(n), bytes(n))
+        cache.add(str(n), bytes(n // 2))
+        cache.update({str(n): bytes(n)})
         assert str(n) in cache.cells
         assert sum(map(len, cache.cells.values())) <= 10_000
 

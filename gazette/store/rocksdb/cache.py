@@ -1,5 +1,6 @@
-"""Recently used cells, within a budget of bytes."""
+"""Recently used cells as they were last committed, within a budget of bytes."""
 
+from collections.abc import Mapping
 from itertools import islice
 from weakref import WeakSet
 
@@ -20,38 +21,49 @@ class Cache:
 
     def __init__(self, max_bytes: int) -> None:
         self.cells: dict[Key, Cell] = {}
-        """Always the same dict. Callers may put a number in place of any cell."""
+        """Always the same dict."""
         self._wanted_bytes = self._max_bytes = max_bytes
-        self._bytes = 0  # May overestimate, until the next eviction counts again.
+        self._bytes = 0
         _open.add(self)
         self.trim()
 
-    def put(self, name: Key, cell: Cell) -> None:
-        if name in self.cells:
-            self._bytes -= _weight(name, self.cells[name])
+    def add(self, name: Key, cell: Cell) -> None:
+        """Only for a name that is not cached."""
         self.cells[name] = cell
-        self._bytes += _weight(name, cell)
-        while self._bytes > self._max_bytes:
-            self._keep_newer_half()
+        self._bytes += _ENTRY_OVERHEAD + len(name) + (len(cell) if type(cell) is bytes else 0)
+        if self._bytes > self._max_bytes:
+            self._shrink()
+
+    def update(self, newer: Mapping[Key, Cell]) -> None:
+        cells, size = self.cells, self._bytes
+        for name, cell in newer.items():
+            if name not in cells:
+                size += _ENTRY_OVERHEAD + len(name)
+            elif type(before := cells[name]) is bytes:
+                size -= len(before)
+            if type(cell) is bytes:
+                size += len(cell)
+            cells[name] = cell
+        self._bytes = size
+        self._shrink()
 
     def trim(self) -> None:
         """Adjust to the number of caches that are open now."""
         # Whoever asks for more than the whole process's share means it.
         if self._wanted_bytes <= PROCESS_BYTES:
             self._max_bytes = min(self._wanted_bytes, PROCESS_BYTES // max(1, len(_open)))
-        while self._bytes > self._max_bytes:
-            self._keep_newer_half()
+        self._shrink()
 
     def close(self) -> None:
         self.cells.clear()
+        self._bytes = 0
         _open.discard(self)
 
-    def _keep_newer_half(self) -> None:
-        kept = dict(islice(self.cells.items(), (len(self.cells) + 1) // 2, None))
-        self.cells.clear()
-        self.cells.update(kept)
-        self._bytes = sum(map(_weight, kept, kept.values()))
-
-
-def _weight(name: Key, cell: Cell) -> int:
-    return _ENTRY_OVERHEAD + len(name) + (len(cell) if type(cell) is bytes else 0)
+    def _shrink(self) -> None:
+        """Drop the older half, as often as it takes to fit."""
+        while self._bytes > self._max_bytes:
+            kept = dict(islice(self.cells.items(), (len(self.cells) + 1) // 2, None))
+            self.cells.clear()
+            self.cells.update(kept)
+            self._bytes = _ENTRY_OVERHEAD * len(kept) + sum(map(len, kept))
+            self._bytes += sum([len(cell) for cell in kept.values() if type(cell) is bytes])

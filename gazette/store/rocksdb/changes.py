@@ -30,7 +30,6 @@ class Changes:
         """Into the batch's default family."""
         put = batch.put
         for name, cell in self.cells.items():
-            # The shortcut for counters keeps a key as it was given, which may be an enum member.
             key = name.encode() if type(name) is str else encode_key(name)
             if cell is None:
                 batch.delete(key)

@@ -21,7 +21,8 @@ from gazette.store.rocksdb.values import (
 )
 from gazette.store.undo import UndoLog
 
-_MISSING = object()
+_MISSING: Any = object()
+_RESERVED_TEXT = RESERVED.decode()
 _type_of = type
 
 
@@ -43,27 +44,32 @@ class Family(MutableMapping[Key, Any]):
         self._cache = Cache(cache_bytes)
         self._scans: WeakSet[Scan] = WeakSet()
         self._write_refusal = ""
-        # Shortcuts for the two calls that run once a message. A cached cell is always current,
-        # and its key is known to be valid. `_writable` is the cache, or empty to check writes.
-        self._changed = self._changes.cells
-        self._cached = self._writable = self._cache.cells
+        # Shortcuts for the two calls that run once a message. A change hides the cached cell, and
+        # keys in either are known to be valid. `_rewritable` is the changes, or empty to check all.
+        self._changed = self._rewritable = self._changes.cells
+        self._cached = self._cache.cells
 
     # `type` is not keyword-only because that makes every call markedly slower.
     def get(self, key: Key, default: Any = None, type: Any = None) -> Any:
         """The value of a key, decoded as `type` if that is given, or else `default`."""
-        cell = self._cached.get(key)
+        cell = self._changed.get(key, _MISSING)
+        if cell is _MISSING and (cell := self._cached.get(key, _MISSING)) is _MISSING:
+            cell = self._load(key)
         if _type_of(cell) is int and type is None:
             return cell
-        if cell is None:
-            cell = self._load(key)
         return default if cell is None else value_of(key, cell, type)
 
     def __setitem__(self, key: Key, value: Any) -> None:
         # Larger integers take the long way, which checks that msgpack can hold them.
-        if type(value) is int and -0x3FFFFFFF <= value <= 0x3FFFFFFF and key in self._writable:
-            self._changed[key] = self._cached[key] = value
-        else:
-            self._change(self._name_for_write(key), cell_of_value(key, value))
+        if type(value) is not int or not -0x3FFFFFFF <= value <= 0x3FFFFFFF:
+            value = cell_of_value(key, value)
+        try:
+            if key in self._rewritable:
+                self._changed[key] = value
+                return
+        except TypeError:  # It cannot be hashed, which the long way explains.
+            pass
+        self._change(key, value)
 
     def __getitem__(self, key: Key) -> Any:
         if (value := self.get(key, _MISSING)) is _MISSING:
@@ -80,24 +86,22 @@ class Family(MutableMapping[Key, Any]):
 
     def discard(self, key: Key) -> None:
         """Delete a key if it exists, without the read that `del` needs."""
-        self._change(self._name_for_write(key), None)
+        self._change(key, None)
 
     def get_many(self, keys: Iterable[Key], default: Any = None, *, type: Any = None) -> list[Any]:
         """As `get` for each key, but with one call to RocksDB for all that are not cached."""
         if isinstance(keys, str | bytes):
             raise InvalidInput(f"get_many takes a list of keys, not the single key {keys!r}")
         keys = list(keys)
-        cells = list(map(self._cached.get, keys))
-        wanted: dict[int, bytes] = {}
-        for index, cell in enumerate(cells):
-            if cell is None and not (encoded := encode_key(keys[index])).startswith(RESERVED):
-                known, cells[index] = self._recall(name_of(encoded))
-                if not known:
-                    wanted[index] = encoded
+        names = [key if _type_of(key) is str else name_of(encode_key(key)) for key in keys]
+        changed, cached = self._changed, self._cached
+        cells = [changed[name] if name in changed else cached.get(name, _MISSING) for name in names]
+        wanted = {n: encode_key(n) for n, c in zip(names, cells, strict=True) if c is _MISSING}
+        wanted = {name: key for name, key in wanted.items() if not key.startswith(RESERVED)}
         found: Any = self._db.get([*wanted.values()])
-        for (index, encoded), stored in zip(wanted.items(), found, strict=True):
-            cells[index] = cell_of_stored(stored)
-            self._cache.put(name_of(encoded), cells[index])
+        loaded = dict(zip(wanted, map(cell_of_stored, found), strict=True))
+        self._cache.update(loaded)
+        cells = [loaded.get(n) if c is _MISSING else c for n, c in zip(names, cells, strict=True)]
         return [
             default if cell is None else value_of(key, cell, type)
             for key, cell in zip(keys, cells, strict=True)
@@ -112,7 +116,7 @@ class Family(MutableMapping[Key, Any]):
         """Store bytes as they are. Read them with `get_raw` or `scan(raw=True)`."""
         if not isinstance(data, bytes | bytearray | memoryview):
             raise InvalidInput(f"set_raw needs bytes for {key!r}, not {type(data).__name__}")
-        self._change(self._name_for_write(key), bytes(data))
+        self._change(key, bytes(data))
 
     def scan(
         self,
@@ -160,33 +164,24 @@ class Family(MutableMapping[Key, Any]):
         if encoded.startswith(RESERVED):
             return None
         name = key if type(key) is str else name_of(encoded)
+        if name in self._changed:
+            return self._changed[name]
         if name in self._cached:
             return self._cached[name]
-        changed = self._changed
-        cell = changed[name] if name in changed else cell_of_stored(self._db.get(encoded))
-        self._cache.put(name, cell)
+        cell = cell_of_stored(self._db.get(encoded))
+        self._cache.add(name, cell)
         return cell
 
-    def _recall(self, name: Key) -> tuple[bool, Cell]:
-        cells = self._changed if name in self._changed else self._cached
-        return name in cells, cells.get(name)
-
-    def _name_for_write(self, key: Key) -> Key:
+    def _change(self, key: Key, cell: Cell) -> None:
         if self._write_refusal:
             raise InvalidInput(f"cannot write store key {key!r}: {self._write_refusal}")
-        encoded = encode_key(key)
-        if encoded.startswith(RESERVED):
-            raise InvalidInput(f"store key {key!r} starts with '_gazette', which is reserved")
-        return key if type(key) is str else name_of(encoded)
-
-    def _change(self, name: Key, cell: Cell) -> None:
+        if type(key) is not str or not key.isascii() or key.startswith(_RESERVED_TEXT):
+            key = _name_for_write(key)
         if self._undo.active:
-            self._undo.add(partial(self._revert, name, self._changed.get(name, _MISSING)))
-        self._changed[name] = cell
-        self._cache.put(name, cell)
+            self._undo.add(partial(self._revert, key, self._changed.get(key, _MISSING)))
+        self._changed[key] = cell
 
     def _revert(self, name: Key, before: Any) -> None:
-        self._cached.pop(name, None)
         if before is _MISSING:
             self._changes.forget_newest()
         else:
@@ -196,10 +191,11 @@ class Family(MutableMapping[Key, Any]):
 
     def _restrict(self, refusal: str) -> None:
         self._write_refusal = refusal
-        self._writable = {} if refusal or self._undo.active else self._cached
+        self._rewritable = {} if refusal or self._undo.active else self._changed
 
     def _move_changes_to(self, batch: WriteBatch) -> None:
         self._changes.add_to(batch)
+        self._cache.update(self._changed)
         self._changes.clear()
 
     def _release(self) -> None:
@@ -208,3 +204,10 @@ class Family(MutableMapping[Key, Any]):
         self._cache.close()
         for scan in self._scans:
             scan.close()
+
+
+def _name_for_write(key: Key) -> Key:
+    encoded = encode_key(key)
+    if encoded.startswith(RESERVED):
+        raise InvalidInput(f"store key {key!r} starts with '_gazette', which is reserved")
+    return name_of(encoded)

@@ -11,7 +11,7 @@ from gazette.errors import InvalidInput
 from gazette.store.sizes import Sizes
 
 _NEVER_SECONDS = 100 * 365 * 24 * 3600
-_SHARED_BLOCK_CACHE_BYTES = 64 << 20
+SHARED_BLOCK_CACHE_BYTES = 64 << 20
 
 _REFUSED = {
     name: reason
@@ -96,7 +96,7 @@ def rocksdb_options(
 
 @cache
 def _shared_block_cache() -> Cache:
-    return Cache(_SHARED_BLOCK_CACHE_BYTES)
+    return Cache(SHARED_BLOCK_CACHE_BYTES)
 
 
 def _choose(options: Options, given: str, value: object) -> None:

@@ -1,1 +1,0 @@
-"""The memory of one process that runs 100 shards."""

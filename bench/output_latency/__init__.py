@@ -1,0 +1,1 @@
+"""How long a message takes to become a committed output."""

@@ -1,0 +1,132 @@
+"""Runs each kind of work at one size and at ten times that, and reads the larger run's memory."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+
+import gazette
+from bench import ballast, brokers, harness, report
+from bench.keyed_count.gazette_app import topic
+from bench.keyed_count.workload import Event
+from bench.scaling import apps
+from gazette.store import Tuning
+from gazette.store.rocksdb.cache import PROCESS_BYTES
+from gazette.store.rocksdb.tuning import SHARED_BLOCK_CACHE_BYTES
+
+_TENTH = "Gazette at a tenth"
+_MOST_GROWTH = 12
+_MOST_MEGABYTES = 300  # Beyond the caches.
+
+_BLOCKS_PER_SHARD = 20
+_ROWS_PER_BLOCK = 100
+
+
+class _Outcome(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def main(repeats: int) -> None:
+    messages, keys = harness.scaled(300_000), harness.scaled(100_000)
+    one_shard = Tuning().cache_bytes + SHARED_BLOCK_CACHE_BYTES
+    _compare(
+        repeats,
+        f"{10 * messages:,} messages on {messages // 10:,} keys",
+        lambda times: _count(times * messages, messages // 10),
+        one_shard,
+    )
+    _compare(
+        repeats,
+        f"{10 * keys:,} keys in {20 * keys:,} messages",
+        lambda times: _count(20 * keys, times * keys),
+        one_shard,
+    )
+    for store, caches in {"RocksDB": PROCESS_BYTES + SHARED_BLOCK_CACHE_BYTES, "SQLite": 0}.items():
+        _compare(repeats, f"100 {store} shards", functools.partial(_fill, store), caches)
+
+
+def _compare(repeats: int, work: str, run: Callable[[int], _Outcome], cache_bytes: int) -> None:
+    runs = report.in_turn(repeats, {_TENTH: lambda: run(1), report.OURS: lambda: run(10)})
+    growth = report.at_most(_MOST_GROWTH, of=_TENTH)
+    report.record(f"Time for {work}", "s", runs, growth, pick=lambda outcome: outcome.seconds)
+    caches = round(cache_bytes / 1e6)
+    report.record(
+        f"Peak memory for {work}",
+        "MB",
+        runs,
+        report.at_most(_MOST_MEGABYTES + caches),
+        pick=lambda outcome: outcome.megabytes,
+        note=f"Resident, lease keeper included. The bound allows {caches} MB for caches",
+    )
+
+
+def _count(messages: int, keys: int) -> _Outcome:
+    """Every key comes up once in each round, in a scrambled order, which defeats any cache."""
+    rounds = messages // keys
+    ranks = np.random.default_rng(1).permutation(keys).tolist()
+    events = [Event(f"user-{rank:07}", 1, f"/catalog/item/{rank % 9973:06}") for rank in ranks]
+    with _cluster() as cluster:
+        with gazette.Client(cluster.broker) as client:
+            position = client.publish(topic, events * rounds)
+        with _consuming(cluster, "bench.scaling.apps:LargeCount") as (client, consumer):
+            [began] = client.query(apps.LargeCount.started, after=position, _timeout=900)
+            outcome = _Outcome(time.time() - began, _peak_megabytes(consumer))
+            [tally] = client.query(apps.LargeCount.tally, _timeout=900)
+    if dict(tally) != {rounds: keys}:
+        raise harness.WrongResult(f"{keys} keys should each count {rounds}, but there are {tally}")
+    return outcome
+
+
+def _fill(store: str, times: int) -> _Outcome:
+    """Writes about 2 MB to each shard. The time includes starting the shards."""
+    source, application = {
+        1: (apps.tenth_blocks, f"bench.scaling.apps:TenthIn{store}"),
+        10: (ballast.spread_blocks, f"bench.ballast:SpreadIn{store}"),
+    }[times]
+    count, rows = source.partitions * _BLOCKS_PER_SHARD, harness.scaled(_ROWS_PER_BLOCK)
+    with _cluster() as cluster:
+        with gazette.Client(cluster.broker) as client:
+            position = client.publish(source, [ballast.Block(n * rows, rows) for n in range(count)])
+        with _consuming(cluster, application) as (client, consumer):
+            began = time.perf_counter()
+            ballast.check_written(client, position, count * rows)
+            return _Outcome(time.perf_counter() - began, _peak_megabytes(consumer))
+
+
+@contextlib.contextmanager
+def _cluster() -> Iterator[harness.Cluster]:
+    with (
+        brokers.site() as site,
+        site.broker("--broker.default-store=file:///", "--broker.default-replication=1") as broker,
+    ):
+        try:
+            yield site.cluster(broker)
+        finally:
+            broker.process.kill()  # It would spend seconds persisting what nobody will read.
+
+
+@contextlib.contextmanager
+def _consuming(
+    cluster: harness.Cluster, application: str
+) -> Iterator[tuple[gazette.Client, harness.Served]]:
+    with (
+        harness.consumer(cluster, application) as consumer,
+        gazette.Client(cluster.broker, consumer=consumer.address) as client,
+    ):
+        yield client, consumer
+
+
+def _peak_megabytes(consumer: harness.Served) -> float:
+    worker = psutil.Process(consumer.process.pid)
+    return sum(_peak_bytes(each.pid) for each in [worker, *worker.children()]) / 1e6
+
+
+def _peak_bytes(pid: int) -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024

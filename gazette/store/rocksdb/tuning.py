@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
 
-from rocksdict import BlockBasedOptions, Cache, DBCompactionStyle, DBCompressionType, Options
+from rocksdict import (
+    BlockBasedOptions,
+    Cache,
+    DBCompactionStyle,
+    DBCompressionType,
+    DBRecoveryMode,
+    Options,
+)
 
 from gazette.errors import InvalidInput
 from gazette.store.sizes import Sizes
@@ -69,6 +76,9 @@ def rocksdb_options(
         options.set_error_if_exists(create)
         # Obsolete WALs then move to archive/, where capture finds them, and none is recycled.
         options.set_wal_ttl_seconds(_NEVER_SECONDS)
+        # A crash between slices tears a WAL's last record. If that is also the first to replay,
+        # RocksDB's default mode drops the later WALs, and with them the next primary's commits.
+        options.set_wal_recovery_mode(DBRecoveryMode.tolerate_corrupted_tail_records())
 
     # A take-over replays the WAL while it holds the GIL.
     options.set_write_buffer_size(tuning.wal_bytes)

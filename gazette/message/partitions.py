@@ -27,6 +27,8 @@ class Partitions(Generic[M]):
         self.framing = topic.framing
         self._classes = topic.shape.classes
         self._mapping = (Rendezvous if topic.mapping == "rendezvous" else Modulo)(self.journals)
+        self._key_of = topic.key_of
+        self._only = self.journals[0] if len(self.journals) == 1 else None
         self._cache: dict[object, int] = {}
 
     def index_for_key(self, key_value: object) -> int:
@@ -50,19 +52,22 @@ class Partitions(Generic[M]):
             keys = list(map(str.encode, key_values))
         except (TypeError, UnicodeEncodeError):
             keys = list(map(key_bytes, key_values))
-        return self._mapping.indexes(keys)
+        return [0] * len(keys) if self._only else self._mapping.indexes(keys)
 
     def journal_for(self, message: M) -> str:
         """Raises InvalidInput for a message of another type, or with an unusable key."""
         if not isinstance(message, self._classes):
             raise self._wrong_type(message)
-        key_of = self.topic.key_of
+        key_of = self._key_of
         if key_of is None:
             return self.journals[int(_random.random() * len(self.journals))]
         try:
-            return self.journals[self.index_for_key(key_of(message))]
+            key = key_of(message)
         except KeyError as error:
             raise self._no_key(error) from error
+        if self._only and type(key) is str and key.isascii():
+            return self._only
+        return self.journals[self.index_for_key(key)]
 
     def check_types(self, messages: Sequence[object]) -> None:
         if not all(issubclass(kind, self._classes) for kind in set(map(type, messages))):
@@ -71,8 +76,11 @@ class Partitions(Generic[M]):
     def encode_all(self, messages: Sequence[M]) -> dict[str, bytes]:
         """Each journal's frames, in order, without UUIDs."""
         self.check_types(messages)
+        indexes = self._indexes_for(messages)  # Which checks the keys, even for one journal.
+        if self._only and messages:
+            return {self._only: self.framing.encode_all(messages)}
         groups: list[list[M]] = [[] for _ in self.journals]
-        for index, message in zip(self._indexes_for(messages), messages, strict=True):
+        for index, message in zip(indexes, messages, strict=True):
             groups[index].append(message)
         return {
             journal: self.framing.encode_all(group)

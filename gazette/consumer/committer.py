@@ -34,17 +34,17 @@ class Commit:
         # The shard's loop raises the failure; after its end, nobody is left to.
         self.complete.add_done_callback(lambda future: future.cancelled() or future.exception())
 
-    def time_phases(self, fqn: str) -> None:
+    def time_phases(self, meters: metrics.Meters) -> None:
         since = self.started_at
 
-        def end(phase: tuple[str, str]) -> None:
+        def end(phase: metrics.Phase) -> None:
             nonlocal since
             began, since = since, time.monotonic()
-            metrics.add_phase(fqn, phase, since - began)
+            phase.add(since - began)
 
-        metrics.TRANSACTIONS.labels(fqn).inc()
-        self.durable.add_done_callback(lambda _: end(metrics.COMMITTING))
-        self.complete.add_done_callback(lambda _: end(metrics.ACKNOWLEDGING))
+        meters.transactions.inc()
+        self.durable.add_done_callback(lambda _: end(meters.committing))
+        self.complete.add_done_callback(lambda _: end(meters.acknowledging))
 
     @classmethod
     def finished(cls) -> "Commit":
@@ -68,8 +68,8 @@ class Committer:
         # Outputs first: once the checkpoint is durable, nobody will publish them again.
         if self._log is None or processor.store.external:
             await asyncio.shield(asyncio.gather(*outputs))
-        elif outputs:
-            self._log.barrier(after=outputs)
+        else:
+            self._log.hold_until(outputs)
         await self._thread.run(lambda: processor.store.commit(checkpoint))
         durable = _already_done() if self._log is None else self._log.barrier()
 

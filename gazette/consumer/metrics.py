@@ -1,8 +1,6 @@
 """A consumer's Prometheus metrics. Names are Go Gazette's where they mean the same."""
 
-import contextlib
 import time
-from collections.abc import Iterator
 
 from prometheus_client import Counter, Gauge
 
@@ -21,26 +19,35 @@ _PHASES = Counter(
     "gazette_shard_phase_seconds", "Time in each phase of transactions.", ["shard", "phase", "type"]
 )
 
-# Go's names for the phases, each with whether the next transaction runs beside it.
-IDLE = ("10-not-running", "sync")
-CONSUMING = ("20-consuming", "sync")
-STALLED = ("30-stalled", "sync")
-PREPARING = ("40-preparing", "sync")
-COMMITTING = ("50-committing", "async")
-ACKNOWLEDGING = ("60-acknowledging", "async")
+
+class Phase:
+    """The seconds that a shard spends in one phase. As a context it times its block."""
+
+    def __init__(self, shard: str, name: str, kind: str) -> None:
+        self.add = _PHASES.labels(shard, name, kind).inc
+        self._began = 0.0
+
+    def __enter__(self) -> None:
+        self._began = time.monotonic()
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.add(time.monotonic() - self._began)
 
 
-def add_phase(shard: str, phase: tuple[str, str], seconds: float) -> None:
-    _PHASES.labels(shard, *phase).inc(seconds)
+class Meters:
+    """A primary's counters, looked up once and not at every step of a transaction."""
 
-
-@contextlib.contextmanager
-def timing(shard: str, phase: tuple[str, str]) -> Iterator[None]:
-    began = time.monotonic()
-    try:
-        yield
-    finally:
-        add_phase(shard, phase, time.monotonic() - began)
+    def __init__(self, shard: str) -> None:
+        self.transactions = TRANSACTIONS.labels(shard)
+        self.messages = MESSAGES.labels(shard)
+        self.bytes = BYTES.labels(shard)
+        # Go's names for the phases, each with whether the next transaction runs beside it.
+        self.idle = Phase(shard, "10-not-running", "sync")
+        self.consuming = Phase(shard, "20-consuming", "sync")
+        self.stalled = Phase(shard, "30-stalled", "sync")
+        self.preparing = Phase(shard, "40-preparing", "sync")
+        self.committing = Phase(shard, "50-committing", "async")
+        self.acknowledging = Phase(shard, "60-acknowledging", "async")
 
 
 def forget(shard: str, *gauges: Gauge) -> None:

@@ -25,6 +25,8 @@ from gazette.recoverylog.writer import LogWriter
 _LONG_WAIT_SECONDS = 5.0
 # Application code that is stuck must not keep its process from exiting.
 _CLOSE_SECONDS = 10.0
+# Asking the loop whether the output queues have room costs the shard's thread a wait.
+_BYTES_BETWEEN_CHECKS = 2 << 20
 
 
 class Tenure:
@@ -63,6 +65,7 @@ class Tenure:
         fqn = runtime.view.item_key(spec().id)
         self._shard = Shard(spec().id, fqn, tuple(self._min_offsets), directory, self._recorder)
         self._processor: Processor | None = None
+        self._sent_unchecked = 0
         self.transactions: TransactionLoop | None = None
 
     async def run(self, on_started: Callable[[], None]) -> None:
@@ -150,10 +153,13 @@ class Tenure:
             self._processor.store.close()
 
     def _send(self, batches: dict[str, bytes]) -> None:
-        async def queue() -> None:
+        def queue() -> None:
             for journal, data in batches.items():
                 self._appender.append(journal, data)
-            for journal in batches:
-                await self._appender.room(journal)
 
-        asyncio.run_coroutine_threadsafe(queue(), self._loop).result()
+        # Callbacks run in order, so these are queued before the loop hears that this call ended.
+        self._loop.call_soon_threadsafe(queue)
+        self._sent_unchecked += sum(map(len, batches.values()))
+        if self._sent_unchecked >= _BYTES_BETWEEN_CHECKS:
+            self._sent_unchecked = 0
+            asyncio.run_coroutine_threadsafe(self._appender.room(), self._loop).result()

@@ -1,14 +1,13 @@
 """Runs blocking application code off the event loop, serially for each shard."""
 
 import asyncio
-import contextlib
 import queue
 import sys
 import sysconfig
 import threading
 import time
 import traceback
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -23,20 +22,23 @@ class Turns:
     """Keeps few shards busy at once, as each busy thread delays the loop's share of the GIL."""
 
     def __init__(self) -> None:
-        self._busy = 0
+        self._busy = self._waiting = 0
         self._line = asyncio.Lock()
         self._freed = asyncio.Event()
 
-    @contextlib.asynccontextmanager
-    async def take(self) -> AsyncIterator[None]:
-        async with self._line:
-            await self._wait_for_room()
-            self._busy += 1
-        try:
-            yield
-        finally:
-            self._busy -= 1
-            self._freed.set()
+    async def take(self) -> None:
+        if self._busy >= _BUSY_SHARDS or self._waiting:
+            self._waiting += 1
+            try:
+                async with self._line:
+                    await self._wait_for_room()
+            finally:
+                self._waiting -= 1
+        self._busy += 1
+
+    def give_back(self) -> None:
+        self._busy -= 1
+        self._freed.set()
 
     async def _wait_for_room(self) -> None:
         # The limit is soft: shards that block on I/O, or never return, must not starve the rest.
@@ -66,10 +68,13 @@ class ShardThread:
         self._thread.start()
 
     async def run(self, call: Callable[[], T]) -> T:
-        async with self._turns.take():
+        await self._turns.take()
+        try:
             future: Future[T] = Future()
             self._calls.put((future, call))
             return await asyncio.wrap_future(future)
+        finally:
+            self._turns.give_back()
 
     def close(self) -> None:
         self._calls.put(None)

@@ -1,7 +1,6 @@
 """A primary's loop: consume, commit, and answer queries in between."""
 
 import asyncio
-import contextlib
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -20,6 +19,7 @@ from gazette.protocol.durations import to_seconds
 
 # A store's background threads change its files even while no input arrives.
 _IDLE_MAINTENANCE_SECONDS = 1.0
+_BUSY_MAINTENANCE_SECONDS = 0.02
 _UNFINISHED_SECONDS = 2.0
 _LAST_MAINTENANCE_SECONDS = 10.0
 
@@ -37,7 +37,7 @@ class TransactionLoop:
         committer: Committer,
         until: Mapping[str, int] | None = None,
     ) -> None:
-        self._fqn = fqn
+        self._meters = metrics.Meters(fqn)
         self._spec = spec
         self._thread = thread
         self._processor = processor
@@ -46,7 +46,7 @@ class TransactionLoop:
         self._inbox = Inbox(client, self._wake.set, until)
         # A source whose backlog is still at the broker must not pass for an idle one.
         processor.heads = self._inbox.heads
-        self._maintain_at = 0.0
+        self._maintained_at = -math.inf  # When the store last said that it had no more to do.
         self.queries = QueryDesk(spec().id, self._wake.set)
         self.last_commit = Commit.finished()
         self.progress = Progress(processor.sequencer.read_through())
@@ -89,7 +89,7 @@ class TransactionLoop:
             case Step.COMMIT:
                 await self._commit(txn.age)
             case Step.WAIT:
-                with metrics.timing(self._fqn, metrics.STALLED):
+                with self._meters.stalled:
                     await self._sleep(txn.next_deadline)
 
     async def _between_transactions(self) -> None:
@@ -98,8 +98,8 @@ class TransactionLoop:
             await self._consume()
             return
         self._note_idleness()
-        if (pause := self._maintain_at - time.monotonic()) > 0:
-            with metrics.timing(self._fqn, metrics.IDLE):
+        if (pause := self._until_maintenance(_IDLE_MAINTENANCE_SECONDS)) > 0:
+            with self._meters.idle:
                 await self._sleep(min(pause, self._until_timer))
         else:
             await self._maintain(0.0)
@@ -121,27 +121,28 @@ class TransactionLoop:
 
     async def _consume(self) -> None:
         processor = self._processor
-        with metrics.timing(self._fqn, metrics.CONSUMING):
+        with self._meters.consuming:
             if processor.replay is not None:
                 chunk = await self._inbox.read_again(processor.replay)
                 await self._thread.run(lambda: processor.give_replay(chunk.offset, chunk.data))
             elif processor.starved:
                 for journal, offset, data in self._inbox.take():
                     processor.give(journal, offset, data)
-                    metrics.BYTES.labels(self._fqn).inc(len(data))
+                    self._meters.bytes.inc(len(data))
                     self._input_at, self.unfinished_input = time.monotonic(), ""
             delivered = processor.delivered
             await self._thread.run(processor.consume)
-            metrics.MESSAGES.labels(self._fqn).inc(processor.delivered - delivered)
+            self._meters.messages.inc(processor.delivered - delivered)
 
     async def _commit(self, age: float) -> None:
-        with metrics.timing(self._fqn, metrics.PREPARING):
+        with self._meters.preparing:
             commit = self.last_commit = await self._committer.commit(self._processor)
-        commit.time_phases(self._fqn)
+        commit.time_phases(self._meters)
         commit.complete.add_done_callback(lambda _: self._wake.set())
         commit.complete.add_done_callback(lambda _: self._note_complete(commit))
         # A busy shard is never idle, so upkeep gets a share of its time.
-        await self._maintain(age / 2)
+        if self._until_maintenance(_BUSY_MAINTENANCE_SECONDS) <= 0:
+            await self._maintain(age / 2)
 
     def _note_complete(self, commit: Commit) -> None:
         if not commit.complete.cancelled() and commit.complete.exception() is None:
@@ -158,12 +159,20 @@ class TransactionLoop:
             return more
 
         more = await self._thread.run(slices)
-        self._maintain_at = 0.0 if more else time.monotonic() + _IDLE_MAINTENANCE_SECONDS
+        self._maintained_at = -math.inf if more else time.monotonic()
+
+    def _until_maintenance(self, interval: float) -> float:
+        return self._maintained_at + interval - time.monotonic()
 
     async def _sleep(self, seconds: float | None) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._wake.wait()
+        if seconds is None:
+            await self._wake.wait()
+            return
+        alarm = asyncio.get_running_loop().call_later(seconds, self._wake.set)
+        try:
+            await self._wake.wait()
+        finally:
+            alarm.cancel()
 
     @property
     def _finished(self) -> bool:

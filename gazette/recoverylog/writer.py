@@ -34,6 +34,8 @@ class LogWriter:
         self._fence = held_by(author)
         self._max_unfinished = max_unfinished_bytes
         self._loop = asyncio.get_running_loop()
+        self._awaited: list[asyncio.Future[Any]] = []  # By whatever is queued next.
+        self._last: asyncio.Future[int] | None = None
         self._changed = threading.Condition()  # Guards the three below.
         self._handed_over: list[bytes] = []
         self._unfinished = 0
@@ -51,13 +53,22 @@ class LogWriter:
             if len(self._handed_over) == 1:
                 self._loop.call_soon_threadsafe(self._queue_handed_over)
 
-    def barrier(self, after: Iterable[asyncio.Future[Any]] = ()) -> asyncio.Future[int]:
-        """Resolve once all earlier operations are durable. Later ones also wait for `after`."""
+    def hold_until(self, futures: Iterable[asyncio.Future[Any]]) -> None:
+        """Later operations and barriers wait for all of these, and fail if one does."""
+        self._queue_handed_over()
+        self._awaited += futures
+
+    def barrier(self) -> asyncio.Future[int]:
+        """Resolve once all earlier operations are durable."""
         # The loop may not have run the callback of an append that has already returned.
         self._queue_handed_over()
         if self._failure is None:
+            # An unfinished append proves as much as an empty one behind it, a round trip sooner.
+            last = self._last
+            if last is None or last.done() or self._awaited:
+                last = self._queue(b"")
             # Shielded, as a query that gives up must not cancel the append that it shares.
-            passed = asyncio.shield(self._queue(b"", after))
+            passed = asyncio.shield(last)
         else:
             passed = self._loop.create_future()
             passed.set_exception(self._failure)
@@ -75,12 +86,15 @@ class LogWriter:
         try:
             for group in groups:
                 if self._failure is None:
-                    self._queue(group, ())
+                    self._queue(group)
         except Exception as error:  # A group is missing, so no later barrier may pass.
             self._fail(error)
 
-    def _queue(self, data: bytes, after: Iterable[asyncio.Future[Any]]) -> asyncio.Future[int]:
-        future = self._appender.append(self._log, data, after=after, check_registers=self._fence)
+    def _queue(self, data: bytes) -> asyncio.Future[int]:
+        future = self._last = self._appender.append(
+            self._log, data, after=self._awaited, check_registers=self._fence
+        )
+        self._awaited = []
         future.add_done_callback(partial(self._on_finished, len(data)))
         return future
 

@@ -48,9 +48,9 @@ class Table(Protocol):
 class Store(ABC):
     """Keeps an application's state together with the checkpoint that it reflects.
 
-    Methods block, and every call comes from the shard's one thread. The runtime queues a barrier
-    on the transaction's outputs before `commit`, and awaits a second one after it. So a store
-    must record nothing of a transaction before `commit`: it could outlive lost outputs.
+    Methods block, and every call comes from the shard's one thread. What is recorded from
+    `commit` onwards waits for the transaction's outputs. So a store must record nothing of a
+    transaction before `commit`: it could outlive lost outputs.
     """
 
     external: ClassVar[bool] = False

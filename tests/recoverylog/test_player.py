@@ -190,11 +190,12 @@ async def test_hints_lead_past_a_large_dead_range(shard):
     assert files_in(new.directory) == {"/keep": b"1", "/churn": b"2"}
 
 
-async def test_a_barrier_holds_later_operations_and_a_full_queue_blocks(shard):
+async def test_later_operations_can_be_held_and_a_full_queue_blocks(shard):
     primary = await shard.take_over(max_unfinished_bytes=100)
     head = await shard.client.head(shard.log)
     outputs = asyncio.get_running_loop().create_future()
-    primary.writer.barrier([outputs]).cancel()  # Giving up on a barrier withdraws nothing.
+    primary.writer.hold_until([outputs])
+    primary.writer.barrier().cancel()  # Giving up on a barrier withdraws nothing.
     await asyncio.to_thread(put, primary.recorder, "/a", bytes(100))
     blocked = asyncio.create_task(primary.commit("/b", b"2"))
     await eventually(lambda: primary.recorder.size("/b"))
@@ -205,12 +206,13 @@ async def test_a_barrier_holds_later_operations_and_a_full_queue_blocks(shard):
     assert await shard.files() == {"/a": bytes(100), "/b": b"2"}
 
 
-async def test_a_barrier_follows_an_append_that_the_loop_has_not_seen_yet(shard):
+async def test_a_hold_follows_an_append_that_the_loop_has_not_seen_yet(shard):
     primary = await shard.take_over()
     begin = primary.writer.offset_floor
     outputs = asyncio.get_running_loop().create_future()
     primary.recorder.create("/a")
-    held = primary.writer.barrier([outputs])
+    primary.writer.hold_until([outputs])
+    held = primary.writer.barrier()
     await eventually(lambda: primary.writer.offset_floor > begin)
     primary.recorder.create("/b")
     outputs.set_exception(Unavailable("the outputs were lost"))
@@ -220,9 +222,30 @@ async def test_a_barrier_follows_an_append_that_the_loop_has_not_seen_yet(shard)
     assert await shard.files() == {"/a": b""}
 
 
+async def test_a_barrier_shares_an_unfinished_append_and_its_fate(shard, monkeypatch):
+    primary = await shard.take_over()
+    append, sent = shard.client.append, []
+
+    async def note(journal, *content, **options):
+        sent.append(journal)
+        return await append(journal, *content, **options)
+
+    monkeypatch.setattr(shard.client, "append", note)
+    primary.recorder.create("/a")
+    while not sent:
+        await asyncio.sleep(0)
+    assert await primary.writer.barrier() == await shard.client.head(shard.log)
+    assert len(sent) == 1
+
+    await shard.take_over()
+    primary.recorder.create("/b")
+    with pytest.raises(Fenced):
+        await primary.writer.barrier()
+
+
 async def test_closing_releases_a_blocked_thread(shard):
     primary = await shard.take_over(max_unfinished_bytes=1)
-    primary.writer.barrier([asyncio.get_running_loop().create_future()])
+    primary.writer.hold_until([asyncio.get_running_loop().create_future()])
     primary.recorder.create("/a")
     blocked = asyncio.create_task(primary.commit("/b", b"2"))
     await eventually(lambda: primary.recorder.size("/b"))

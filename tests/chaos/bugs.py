@@ -7,19 +7,19 @@ from dataclasses import dataclass
 
 from gazette.broker import http_api, spool_files
 from gazette.broker.pipeline import Pipeline
-from gazette.broker.replica import Replica as JournalReplica
+from gazette.broker.replica import Replica
 from gazette.consumer import query_desk, tenure
-from gazette.consumer.replica import Replica as ShardReplica
+from gazette.consumer.replicas import Replicas
 from gazette.consumer.transaction_loop import TransactionLoop
 from gazette.journal.appender import Appender
 from gazette.message import publisher
 from gazette.recoverylog import pruning, writer
 from gazette.store import SQLiteStore
-from tests.chaos.cluster import BROKERS, JOURNALS
+from tests.chaos.cluster import BROKERS, LOGS
 from tests.chaos.schedule import Episode, Fault
 
 _TALLY, _LEDGER, _BROKER = ("tally-000#0",), ("ledger-000#0",), ("raw/a#0",)
-_BROKERS, _LOG_BROKER = tuple(BROKERS), (f"{JOURNALS[-4]}#0",)
+_BROKERS, _LOG_BROKER = tuple(BROKERS), (f"{LOGS[0]}#0",)
 
 
 def _episode(*faults, outlasted=False):
@@ -127,19 +127,13 @@ def uuid_clock_goes_back():
 
 @_bug("a primary is killed", "no-progress")
 def standby_not_promoted():
-    @_replace(ShardReplica, "update")
-    def _(update, self, spec, assignment):
-        is_standby = self._assignment.slot > 0 or getattr(self, "stays_standby", False)
-        update(self, spec, assignment)
-        if is_standby and self._runtime.view.members and _has_served(self):
-            self.stays_standby = True
-            self._promoted.clear()
+    sizes = set()
 
-
-def _has_served(replica):
-    """Only after the start, when shards have been placed and have run for a while."""
-    player = replica._monitor.player
-    return player is not None and player.offset > 100_000
+    @_replace(Replicas, "_reconcile")
+    def _(reconcile, self, shard_ids):
+        sizes.add(members := len(self._runtime.view.members))
+        if members == max(sizes):  # Deaf for as long as a member is missing.
+            reconcile(self, shard_ids)
 
 
 @_bug("a shard recovers from the store", "failed")
@@ -158,7 +152,7 @@ def acknowledge_before_replicas():
 
 @_bug("a broker is cut off, and dies", "two-contents")
 def read_before_replicas():
-    @_replace(JournalReplica, "committed")
+    @_replace(Replica, "committed")
     def _(committed, self, fragment, registers):
         committed(self, fragment, registers)
         self.reveal(fragment.end)

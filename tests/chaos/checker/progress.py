@@ -9,7 +9,7 @@ def check_progress(events, setup, end, verdict):
         since = expectation["at"]
         waits = dict.fromkeys(setup["streams"], math.inf)
         for progress in events["progress"]:
-            if progress["began"] >= since:
+            if progress["began"] >= since and progress["stream"] in waits:
                 waits[progress["stream"]] = min(waits[progress["stream"]], progress["at"] - since)
         if not (late := [stream for stream, wait in waits.items() if wait > bound]):
             verdict.recoveries.append(max(waits.values()))

@@ -1,92 +1,100 @@
-"""Four brokers in two zones take appends to eight journals. One zone's brokers are killed."""
+"""Four brokers in two zones take appends to eight journals. One zone's brokers are lost.
+
+The clock stops when the last journal takes an append again. Every byte is then read back.
+"""
 
 import asyncio
 import contextlib
-import itertools
-import signal
+import os
 import time
-from collections.abc import Sequence
-from enum import Enum
+import zlib
+from collections.abc import Callable, Sequence
+from functools import partial
 
-import psutil
-
-from bench import brokers, harness
+from bench import brokers, go, harness, losses, report
+from bench.losses import Loss
+from gazette.errors import Unavailable
 from gazette.journal.client import JournalClient
 from gazette.protocol import broker_pb2 as pb
-from gazette.protocol.broker_pb2_grpc import JournalStub
-from gazette.rpc.channels import open_channel
 
-LEASE_SECONDS = 5
 JOURNALS = [f"bench/journal-{number}" for number in range(8)]
-
-
-class Loss(Enum):
-    PROCESS = "brokers killed"
-    MACHINE = "lease keepers killed too"
-    SILENCE = "frozen, connections left open"
+_BLOCK_BYTES = 1_000_000
 
 
 def main(repeats: int) -> None:
-    print(
-        f"Seconds from the loss until every journal takes appends; a lease of {LEASE_SECONDS} s;"
-        f" median (range) of {repeats}"
+    def systems(loss: Loss, blocks: int) -> dict[str, Callable[[], float]]:
+        return {name: partial(_outage, name, loss, blocks) for name in (report.OURS, go.NAME)}
+
+    blocks = harness.scaled(1000 // len(JOURNALS))
+    losses.record(
+        "Half the brokers of 8 journals with 1 GB",
+        report.in_turn(repeats, systems(Loss.KILLED, blocks)),
+        report.in_turn(repeats, systems(Loss.STOPPED, blocks)),
+        losses.all_at_once(repeats, systems(Loss.FROZEN, 0)),
+        "Until every journal has acknowledged an append. Default leases: 20 s on both sides.",
     )
-    for loss in Loss:
-        seconds = [_lose_zone(loss) for _ in range(repeats)]
-        print(f"{loss.value:32}{harness.spread(seconds, '.2f')}", flush=True)
 
 
-def _lose_zone(loss: Loss) -> float:
+def _outage(system: str, loss: Loss, blocks: int) -> float:
     with brokers.site() as site, contextlib.ExitStack() as stack:
+        broker = partial(go.broker, site) if system == go.NAME else site.broker
         # The zone that is lost starts first, and so leads the allocation.
-        flags = [(f"--broker.zone={zone}", f"--etcd.lease={LEASE_SECONDS}s") for zone in "aabb"]
-        served = [stack.enter_context(site.broker(*each)) for each in flags]
-        for doomed in served[:2]:
-            stack.callback(doomed.process.kill)
-        return asyncio.run(_write_through(served[:2], served[2].address, loss))
+        served = [stack.enter_context(broker(f"--broker.zone={zone}")) for zone in "aabb"]
+        for each in served:
+            stack.callback(each.process.kill)  # Nobody needs what a graceful exit would persist.
+        # Our client's growing pauses count against our brokers, but must not against Go's.
+        client = JournalClient(served[2].address, patience=0 if system == go.NAME else 60)
+        return asyncio.run(_write_through(loss, served[:2], client, blocks))
 
 
-async def _write_through(doomed: Sequence[harness.Served], address: str, loss: Loss) -> float:
-    killed = asyncio.Event()
-
-    async def write(journal: str) -> float:
-        """Returns when an append that began after the kill was acknowledged."""
-        for number in itertools.count():
-            is_after_kill, line = killed.is_set(), b"%0100d\n" % number
-            acknowledged[journal].append(((await client.append(journal, line)).commit, line))
-            if is_after_kill:
-                break
-            await asyncio.sleep(0.01)
-        return time.monotonic()
-
-    acknowledged: dict[str, list[tuple[pb.Fragment, bytes]]] = {name: [] for name in JOURNALS}
-    async with JournalClient(address, patience=60) as client, asyncio.TaskGroup() as tasks:
-        await client.apply([brokers.creation(name, 2) for name in JOURNALS])
-        writers = [tasks.create_task(write(name)) for name in JOURNALS]
-        while min(map(len, acknowledged.values())) < 100:
-            await asyncio.sleep(0.05)
-        killed_at = _kill(doomed, loss)
-        killed.set()
-    await _verify(address, acknowledged)
-    return max(writer.result() for writer in writers) - killed_at
+async def _write_through(
+    loss: Loss, doomed: Sequence[harness.Served], client: JournalClient, blocks: int
+) -> float:
+    async with client, JournalClient(client.address, patience=60) as patient:
+        await patient.apply([brokers.creation(name, 2) for name in JOURNALS])
+        writers = [_Writer(client, name) for name in JOURNALS]
+        await asyncio.gather(*(writer.fill(blocks) for writer in writers))
+        async with asyncio.TaskGroup() as tasks:
+            trickles = [tasks.create_task(writer.trickle()) for writer in writers]
+            outage = await losses.inflict(loss, doomed, [writer.timeline for writer in writers])
+            for trickle in trickles:
+                trickle.cancel()
+        async with asyncio.timeout(300):
+            for writer in writers:
+                await writer.check(patient)
+    return outage
 
 
-def _kill(doomed: Sequence[harness.Served], loss: Loss) -> float:
-    keepers = [child for each in doomed for child in psutil.Process(each.process.pid).children()]
-    killed_at = time.monotonic()
-    for broker in doomed:
-        broker.process.send_signal(signal.SIGSTOP)  # So that it starts no other keeper.
-    for keeper in keepers if loss is Loss.MACHINE else ():
-        keeper.kill()
-    for broker in () if loss is Loss.SILENCE else doomed:
-        broker.process.kill()
-    return killed_at
+class _Writer:
+    def __init__(self, client: JournalClient, journal: str) -> None:
+        self._client = client
+        self._journal = journal
+        self._acknowledged: list[tuple[pb.Fragment, int]] = []  # With the content's checksum.
+        self.timeline = losses.Timeline()
 
+    async def fill(self, blocks: int) -> None:
+        for _ in range(blocks):
+            await self._append(os.urandom(_BLOCK_BYTES))
 
-async def _verify(address: str, acknowledged: dict[str, list[tuple[pb.Fragment, bytes]]]) -> None:
-    async with open_channel(address) as channel, asyncio.timeout(60):
-        for journal, lines in acknowledged.items():
-            request = pb.ReadRequest(journal=journal, block=True, end_offset=lines[-1][0].end)
-            content = b"".join([each.content async for each in JournalStub(channel).Read(request)])
-            if any(content[commit.begin : commit.end] != line for commit, line in lines):
-                raise harness.WrongResult(f"journal {journal} lost an acknowledged append")
+    async def trickle(self) -> None:
+        while True:
+            self.timeline.begun.append(time.monotonic())
+            await self._append(b"%099d\n" % len(self.timeline.begun))
+            self.timeline.committed.append(time.monotonic())
+            await asyncio.sleep(2 * losses.TICK_SECONDS)
+
+    async def check(self, client: JournalClient) -> None:
+        content, end = bytearray(), self._acknowledged[-1][0].end
+        async for chunk in client.read(self._journal, block=True, end_offset=end):
+            content += chunk.data
+        view = memoryview(content)
+        if any(zlib.crc32(view[at.begin : at.end]) != crc for at, crc in self._acknowledged):
+            raise harness.WrongResult(f"journal {self._journal} lost an acknowledged append")
+
+    async def _append(self, content: bytes) -> None:
+        async with asyncio.timeout(300):
+            while True:
+                with contextlib.suppress(Unavailable):
+                    commit = (await self._client.append(self._journal, content)).commit
+                    return self._acknowledged.append((commit, zlib.crc32(content)))
+                await asyncio.sleep(0.1)

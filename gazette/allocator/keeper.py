@@ -7,6 +7,7 @@ It also speaks for a worker that a witness takes for dead, however busy the work
 
 import asyncio
 import contextlib
+import logging
 import os
 import signal
 import struct
@@ -154,6 +155,7 @@ def _main() -> None:
     # A service manager signals every process, and the worker needs its lease to exit gracefully.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
+    logging.disable(logging.WARNING)  # The worker meets the same trouble, and reports it.
     os.set_blocking(_OUTPUT, False)
     if line := sys.stdin.buffer.readline():
         orders = msgspec.json.decode(line, type=Orders, dec_hook=lambda kind, text: kind(text))

@@ -50,7 +50,8 @@ class Retries:
         self._what = what
         self._on_stall = on_stall
         self._patience = patience
-        self._backoff = Backoff()
+        # Slow growth: a journal moves within a second, and a long pause would double the wait.
+        self._backoff = Backoff(growth=1.25)
         self._failing_since: float | None = None
         self._warn_after = _FIRST_WARNING_SECONDS
 

@@ -13,6 +13,7 @@ from gazette.allocator.leader import Leader
 from gazette.allocator.lease import Lease
 from gazette.allocator.standing import Standing, with_standing
 from gazette.allocator.state import Assignment, Member, S, V, check_name_part
+from gazette.allocator.succession import prepare_to_lead
 from gazette.allocator.view import ClusterView, Observer
 from gazette.allocator.witness import Witness
 from gazette.errors import InvalidInput, NotFound, Unavailable
@@ -124,8 +125,9 @@ class Membership(Generic[S, V]):
                 group.create_task(self._bear_witness(lease)),
                 group.create_task(self._keep_standing(lease)),
             ]
+            preparing = group.create_task(prepare_to_lead(self._view, self._id))
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            for task in tasks:
+            for task in (*tasks, preparing):
                 task.cancel()
         if lease.why_lost:
             log.warning("%s lost its lease and drops its work: %s", self._key, lease.why_lost)

@@ -29,10 +29,10 @@ def watched_by(witness: MemberId, members: Iterable[Member]) -> list[Member]:
     if at is None:
         return []
     watched, hosts, zones = [], set[str](), set[str]()  # Of those between it and the witness.
-    own_host = _host_of(ring[at])
+    own_host = host_of(ring[at])
     for distance in range(1, len(ring)):
         member = ring[at - distance]
-        host = _host_of(member)
+        host = host_of(member)
         is_ours = (
             distance <= 2
             or (host != own_host and hosts <= {host})
@@ -70,6 +70,6 @@ def survivors(
     return list(chosen.values())
 
 
-def _host_of(member: Member) -> str:
+def host_of(member: Member) -> str:
     address = address_of(member)
     return address[0] if address else ""

@@ -4,9 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gazette.allocator.standing import Standing, standing_of, with_standing
-from gazette.allocator.state import Member
+from gazette.allocator.state import ClusterState, Member
+from gazette.allocator.succession import may_have_to_solve
 from gazette.allocator.suspicion import watched_by
+from gazette.etcd.operations import KeyValue
 from gazette.protocol import broker_pb2 as pb
+from tests.allocator.toy import ToyScheme
 
 
 def member(number, zone, host, standing=Standing.WATCHED):
@@ -61,3 +64,16 @@ def test_a_standing_changes_nothing_that_go_reads(limit, exiting, standings):
         read = pb.BrokerSpec.FromString(value)
         read.DiscardUnknownFields()
         assert read == spec
+
+
+def test_only_likely_heirs_with_a_choice_to_make_load_the_solver():
+    def heirs(zones, replication):
+        state = ClusterState("", ToyScheme())
+        state.apply({"/items/x": KeyValue("/items/x", b"%d" % replication, 1, 1)})
+        for age, zone in enumerate(zones):
+            state.members[zone, str(age)] = replace(member(age, zone, 1), create_revision=age)
+        return [int(each[1]) for each in state.members if may_have_to_solve(state, each)]
+
+    assert heirs("aaabbbcc", 2) == [1, 3]
+    assert heirs("aabb", 2) == [1]
+    assert heirs("abcd", 3) == heirs("ab", 1) == heirs("a", 1) == []

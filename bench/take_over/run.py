@@ -116,6 +116,7 @@ class _Shard:
 
     async def _start_consumer(self) -> harness.Served:
         zone = f"zone-{next(self._zones)}"
+        server: contextlib.AbstractContextManager[harness.Served]
         if self._kind == go.NAME:
             flags = ["--count.store=rocksdb", "--count.output=totals/part-000"]
             server = go.consumer(self._cluster, f"--consumer.zone={zone}", *flags)

@@ -1,70 +1,68 @@
-"""Runs Gazette and Bytewax in turn on the same lines, and compares their rates."""
+"""Runs Gazette and every peer in turn on the same lines, and compares their rates."""
 
-import contextlib
-import json
-import subprocess
-import sys
-import time
-from collections import Counter
-from collections.abc import Mapping
+import tempfile
+from functools import partial
+from pathlib import Path
 
-import gazette
-from bench import harness
-from bench.keyed_count import workload
-from bench.keyed_count.gazette_app import KeyedCount, topic
+from bench import report
+from bench.keyed_count import job as jobs
+from bench.keyed_count.on_brokers import ours, theirs
+from bench.keyed_count.programs import Programs
+from bench.report import OURS, at_least
 
-_PUBLISH_BATCH = 1000
+GO_ROCKSDB, GO_JSON = "Go Gazette, RocksDB", "Go Gazette, JSON file"
+SQLITE = f"{OURS}, SQLite"
+
+BY_MESSAGE = "Keyed count, per message"
+BATCHED = "Keyed count, batched"
+PUBLISHING = "Keyed count, publishing each total"
+
+TARGETS = {
+    BY_MESSAGE: [
+        at_least(3.5, of="Bytewax"),
+        at_least(15, of="Quix Streams"),
+        at_least(1.5, of=GO_ROCKSDB),
+        at_least(1.5, of=GO_JSON),
+    ],
+    BATCHED: [
+        at_least(2.5, of="Bytewax"),
+        at_least(2.5, of="Spark"),
+        at_least(0.6, of="Python ceiling"),
+        at_least(0.5, system=SQLITE, of=OURS),
+    ],
+    PUBLISHING: [at_least(1, of=GO_ROCKSDB), at_least(1, of=GO_JSON)],
+}
 
 
 def main(repeats: int) -> None:
-    events = workload.events()
-    expected = Counter(event.key for event in events)
-    ours, theirs = [], []
-    for _ in range(repeats):
-        with harness.dev_cluster() as cluster:
-            position = _publish(cluster, events)
-            ours.append(len(events) / _run_gazette(cluster, position, expected))
-            theirs.append(len(events) / _run_bytewax(cluster, expected))
-    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
-    print(f"{len(events):,} messages on {len(expected):,} keys; median (range) of {repeats} runs")
-    print(f"Gazette, per message   {harness.spread(ours)} messages/s")
-    print(f"Bytewax, per message   {harness.spread(theirs)} messages/s")
-    print(f"Gazette / Bytewax      {harness.spread(ratios, '.2f')}")
+    with tempfile.TemporaryDirectory(prefix="gazette-bench-") as folder:
+        job = jobs.prepare(Path(folder))
+        note = f"{job.messages:,} messages on {len(job.expected):,} keys"
+        for work, targets in TARGETS.items():
+            with Programs(job) as programs:
+                runs = report.in_turn(repeats, _systems(job, programs)[work])
+            report.record(work, "messages/s", runs, *targets, note=note)
 
 
-def _publish(cluster: harness.Cluster, events: list[workload.Event]) -> gazette.Position:
-    with contextlib.ExitStack() as stack:
-        clients = [
-            stack.enter_context(gazette.Client(cluster.broker)) for _ in range(workload.PRODUCERS)
-        ]
-        for turn, start in enumerate(range(0, len(events), _PUBLISH_BATCH)):
-            batch = events[start : start + _PUBLISH_BATCH]
-            position = clients[turn % len(clients)].publish(topic, batch)
-    return position
-
-
-def _run_gazette(
-    cluster: harness.Cluster, position: gazette.Position, expected: Mapping[str, int]
-) -> float:
-    """Seconds from opening the store until the last message's commit is durable."""
-    with (
-        harness.consumer(cluster, "bench.keyed_count.gazette_app:KeyedCount") as consumer,
-        gazette.Client(cluster.broker, consumer=consumer.address) as client,
-    ):
-        [began] = client.query(KeyedCount.started, after=position)
-        seconds = time.time() - began
-        if client.query(KeyedCount.counts) != [expected]:
-            raise harness.WrongResult("Gazette's counts are wrong")
-    return float(seconds)
-
-
-def _run_bytewax(cluster: harness.Cluster, expected: Mapping[str, int]) -> float:
-    lines, recovery = cluster.directory / "events.jsonl", cluster.directory / "bytewax"
-    recovery.mkdir()
-    with harness.DIRECT.open(f"{cluster.broker}/events/part-000") as journal:
-        lines.write_bytes(journal.read())
-    command = [sys.executable, "-m", "bench.keyed_count.bytewax_flow", str(lines), str(recovery)]
-    result = json.loads(subprocess.check_output(command, cwd=harness.ROOT))
-    if result["counts"] != expected:
-        raise harness.WrongResult("Bytewax's counts are wrong")
-    return float(result["seconds"])
+def _systems(job: jobs.Job, programs: Programs) -> dict[str, dict[str, partial[float]]]:
+    return {
+        BY_MESSAGE: {
+            OURS: partial(ours, job, "KeyedCount"),
+            GO_ROCKSDB: partial(theirs, job, "rocksdb"),
+            GO_JSON: partial(theirs, job, "json"),
+            "Bytewax": partial(programs.bytewax),
+            "Quix Streams": partial(programs.quix),
+        },
+        BATCHED: {
+            OURS: partial(ours, job, "BatchedCount"),
+            SQLITE: partial(ours, job, "SQLiteCount"),
+            "Python ceiling": partial(programs.ceiling),
+            "Bytewax": partial(programs.bytewax, "batched"),
+            "Spark": partial(programs.spark),
+        },
+        PUBLISHING: {
+            OURS: partial(ours, job, "PublishingCount"),
+            GO_ROCKSDB: partial(theirs, job, "rocksdb", publishing=True),
+            GO_JSON: partial(theirs, job, "json", publishing=True),
+        },
+    }

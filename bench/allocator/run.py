@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter
 
-from bench import harness
+from bench import harness, report
 from gazette.allocator.problem import Placement, Problem
 from gazette.allocator.solver import solve
 
@@ -12,24 +12,22 @@ JOURNALS, REPLICATION, MEMBERS, LIMIT = 10_000, 3, 30, 2048
 
 
 def main(repeats: int) -> None:
-    print(
-        f"{JOURNALS:,} journals x {REPLICATION} on {MEMBERS} brokers; median (range) of {repeats}"
-    )
-    nothing: Placement = [[] for _ in range(JOURNALS)]
-    placed = _measure("place", nothing, [LIMIT] * MEMBERS, JOURNALS * REPLICATION, repeats)
+    journals = max(MEMBERS, harness.scaled(JOURNALS))
+    nothing: Placement = [[] for _ in range(journals)]
+    placed = _measure("placing", nothing, [LIMIT] * MEMBERS, journals * REPLICATION, repeats)
     # A newcomer must take what puts others over their even share, and a leaver give up all.
-    share = math.ceil(JOURNALS * REPLICATION / (MEMBERS + 1))
-    excess = JOURNALS * REPLICATION - MEMBERS * share
-    _measure("join", placed, [LIMIT] * (MEMBERS + 1), excess, repeats)
+    share = math.ceil(journals * REPLICATION / (MEMBERS + 1))
+    excess = max(1, journals * REPLICATION - MEMBERS * share)
+    _measure("a join", placed, [LIMIT] * (MEMBERS + 1), excess, repeats)
     held = sum(MEMBERS - 1 in members for members in placed)
-    _measure("exit", placed, [LIMIT] * (MEMBERS - 1) + [0], held, repeats)
+    _measure("an exit", placed, [LIMIT] * (MEMBERS - 1) + [0], held, repeats)
 
 
 def _measure(
     what: str, current: Placement, limits: list[int], least: int, repeats: int
 ) -> Placement:
     zones = ["abc"[member % 3] for member in range(len(limits))]
-    problem, seconds = Problem([REPLICATION] * JOURNALS, current, zones, limits), []
+    problem, seconds = Problem([REPLICATION] * len(current), current, zones, limits), []
     for _ in range(repeats):
         began = time.process_time()
         placed = solve(problem)
@@ -40,8 +38,12 @@ def _measure(
     if set(loads) != {member for member, limit in enumerate(limits) if limit}:
         raise harness.WrongResult(f"{what}: the wrong brokers hold replicas")
     moved = sum(len(set(new) - set(old)) for new, old in zip(placed, current, strict=True))
-    print(
-        f"{what:6}{harness.spread(seconds, '.2f')} s of CPU; {moved:,} replicas added, "
-        f"{moved / least:.2f}x the least; {min(loads.values())} to {max(loads.values())} a broker"
+    note = f"{len(current):,} journals; {min(loads.values())} to {max(loads.values())} a broker"
+    report.record(
+        f"Allocator, {what}", "s of CPU", {report.OURS: seconds}, report.at_most(1), note=note
     )
+    if any(current):
+        moves = {report.OURS: [moved], "The least possible": [least]}
+        target = report.at_most(1.2, of="The least possible")
+        report.record(f"Replicas moved by {what}", "replicas", moves, target)
     return placed

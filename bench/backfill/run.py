@@ -10,7 +10,7 @@ from collections import Counter
 
 import gazette
 import gazette.spark
-from bench import harness
+from bench import harness, report
 from bench.backfill.apps import Backfilled, Live, topic
 from bench.keyed_count import workload
 from examples.word_count.demo.local_spark import start_spark
@@ -35,12 +35,11 @@ def main(repeats: int) -> None:
             start, seconds = _run_backfill(cluster, count, expected)
             starts.append(start)
             backfilled.append(count / seconds)
-    ratios = [a / b for a, b in zip(backfilled, live, strict=True)]
-    print(f"{count:,} messages in {topic.partitions} shards; median (range) of {repeats} runs")
-    print(f"One live worker        {harness.spread(live)} messages/s")
-    print(f"Backfill, two cores    {harness.spread(backfilled)} messages/s")
-    print(f"Backfill / live        {harness.spread(ratios, '.2f')}")
-    print(f"Starting Spark, apart  {harness.spread(starts, '.1f')} s")
+    rates = {"Backfill, two cores": backfilled, "One live worker": live}
+    target = report.at_least(1.5, system="Backfill, two cores", of="One live worker")
+    note = f"{count:,} messages in {topic.partitions} shards"
+    report.record("Counting history", "messages/s", rates, target, note=note)
+    report.record("Starting Spark, which a backfill's rate leaves out", "s", {"Spark": starts})
 
 
 def _publish(cluster: harness.Cluster, events: list[workload.Event]) -> gazette.Position:

@@ -3,12 +3,11 @@
 import asyncio
 import hashlib
 import os
-import time
 from collections.abc import Awaitable, Iterator, Sequence
 
 import psutil
 
-from bench import brokers, harness
+from bench import brokers, harness, report
 from gazette.fragment.names import Fragment
 from gazette.journal.client import JournalClient
 from gazette.protocol import broker_pb2 as pb
@@ -20,25 +19,24 @@ APPEND_MEBIBYTES = 1024
 
 
 def main(repeats: int) -> None:
-    print(f"Peak resident MB of a broker and its lease keeper; median (range) of {repeats}")
-    peaks = []
-    for _ in range(repeats):
-        with brokers.site() as site, site.broker() as broker:
-            peaks.append(asyncio.run(_peak([broker], _use_journals(broker.address))))
-    print(f"{JOURNALS:,} journals, each written and read: {harness.spread(peaks)}", flush=True)
-
-    idle, peaks, seconds = [], [], []
-    for _ in range(repeats):
-        with brokers.site() as site, site.broker() as one, site.broker() as other:
-            primary = asyncio.run(_create_large(one.address))
-            idle.append(max(map(_megabytes, (one, other))))
-            began = time.monotonic()
-            peaks.append(asyncio.run(_peak([one, other], _append_large(primary))))
-            seconds.append(time.monotonic() - began)
-    print(
-        f"one append of 1 GiB to two replicas: {harness.spread(peaks)}, "
-        f"from {harness.spread(idle)} before it, in {harness.spread(seconds, '.1f')} s"
+    journals, mebibytes = harness.scaled(JOURNALS), harness.scaled(APPEND_MEBIBYTES)
+    runs = report.in_turn(repeats, {report.OURS: lambda: _with_journals(journals)})
+    report.record(f"Broker's peak memory, {journals:,} journals", "MB", runs, report.at_most(300))
+    runs = report.in_turn(repeats, {report.OURS: lambda: _with_large_append(mebibytes)})
+    report.record(
+        f"Broker's peak memory, one append of {mebibytes:,} MiB, two replicas", "MB", runs
     )
+
+
+def _with_journals(journals: int) -> float:
+    with brokers.site() as site, site.broker() as broker:
+        return asyncio.run(_peak([broker], _use_journals(broker.address, journals)))
+
+
+def _with_large_append(mebibytes: int) -> float:
+    with brokers.site() as site, site.broker() as one, site.broker() as other:
+        primary = asyncio.run(_create_large(one.address))
+        return asyncio.run(_peak([one, other], _append_large(primary, mebibytes)))
 
 
 def _megabytes(broker: harness.Served) -> float:
@@ -55,7 +53,7 @@ async def _peak(served: Sequence[harness.Served], work: Awaitable[None]) -> floa
     return peak
 
 
-async def _use_journals(address: str) -> None:
+async def _use_journals(address: str, journals: int) -> None:
     async def use(name: str) -> None:
         content = name.encode() * 100
         for _ in range(2):
@@ -66,8 +64,8 @@ async def _use_journals(address: str) -> None:
 
     async with JournalClient(address, patience=60) as client, open_channel(address) as channel:
         stub = JournalStub(channel)
-        for start in range(0, JOURNALS, 100):
-            names = [f"bench/journal-{number:04}" for number in range(start, start + 100)]
+        for start in range(0, journals, 100):
+            names = [f"bench/journal-{number:04}" for number in range(journals)[start:][:100]]
             await client.apply([brokers.creation(name, 1) for name in names])
             await asyncio.gather(*map(use, names))
 
@@ -79,17 +77,17 @@ async def _create_large(address: str) -> str:
     return route.endpoints[route.primary]
 
 
-async def _append_large(address: str) -> None:
+async def _append_large(address: str, mebibytes: int) -> None:
     chunk, digest = os.urandom(1 << 20), hashlib.sha1()
 
     def requests() -> Iterator[pb.AppendRequest]:
         yield pb.AppendRequest(journal="bench/large")
-        for _ in range(APPEND_MEBIBYTES):
+        for _ in range(mebibytes):
             digest.update(chunk)
             yield pb.AppendRequest(content=chunk)
         yield pb.AppendRequest()
 
     async with open_channel(address) as channel:
         commit = Fragment.from_proto((await JournalStub(channel).Append(requests())).commit)
-    if (commit.length, commit.sum) != (APPEND_MEBIBYTES << 20, digest.digest()):
+    if (commit.length, commit.sum) != (mebibytes << 20, digest.digest()):
         raise harness.WrongResult(f"the append was committed as {commit}")

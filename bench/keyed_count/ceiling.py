@@ -19,14 +19,14 @@ _READ_BYTES = 1 << 20
 _UUID = np.dtype([("low", ">u4"), ("middle", ">u2"), ("high", ">u2"), ("tail", ">u8")])
 
 
-class _Event(msgspec.Struct, gc=False):
+class Event(msgspec.Struct, gc=False):
     uuid: str
     key: str
     n: int
     page: str
 
 
-def without_duplicates(events: list[_Event], clocks: dict[int, int]) -> list[_Event]:
+def without_duplicates(events: list[Event], clocks: dict[int, int]) -> list[Event]:
     """Those whose clock is past every earlier one of their producer. Advances `clocks`."""
     digits = "".join([event.uuid for event in events]).replace("-", "")
     uuids = np.frombuffer(bytes.fromhex(digits), _UUID)
@@ -44,7 +44,7 @@ def without_duplicates(events: list[_Event], clocks: dict[int, int]) -> list[_Ev
 
 
 def main(lines: Path, folder: Path) -> None:
-    decode = msgspec.json.Decoder(_Event).decode_lines
+    decode = msgspec.json.Decoder(Event).decode_lines
     clocks: dict[int, int] = {}
     sums: dict[str, int] = defaultdict(int)
     totals: dict[str, int] = defaultdict(int)

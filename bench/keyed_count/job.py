@@ -11,6 +11,8 @@ from bench import brokers, harness
 from bench.keyed_count import workload
 from bench.keyed_count.gazette_app import Total, topic
 
+BROKER_FLAGS = "--broker.default-store=file:///", "--broker.default-replication=1"
+
 _PUBLISH_BATCH = 1000
 
 
@@ -42,7 +44,11 @@ class Job:
 def prepare(folder: Path) -> Job:
     """Publishes the workload from several producers, and keeps the journal's bytes."""
     events, lines = workload.events(), folder / "events.jsonl"
-    with brokers.site() as site, site.broker() as broker, contextlib.ExitStack() as stack:
+    with (
+        brokers.site() as site,
+        site.broker(*BROKER_FLAGS) as broker,
+        contextlib.ExitStack() as stack,
+    ):
         clients = [
             stack.enter_context(gazette.Client(broker.address)) for _ in range(workload.PRODUCERS)
         ]

@@ -7,7 +7,7 @@ import gazette
 from bench import brokers, go, harness
 from bench.keyed_count import gazette_app
 from bench.keyed_count.gazette_app import KeyedCount, topic, totals
-from bench.keyed_count.job import Job
+from bench.keyed_count.job import BROKER_FLAGS, Job
 from gazette.journal.client import JournalClient
 
 [_EVENTS], [_TOTALS] = topic.journal_names(), totals.journal_names()
@@ -15,7 +15,7 @@ from gazette.journal.client import JournalClient
 
 def ours(job: Job, application: str) -> float:
     """Timed from opening the store until the last message's commit is durable."""
-    with brokers.site() as site, site.broker() as broker:
+    with brokers.site() as site, site.broker(*BROKER_FLAGS) as broker:
         with gazette.Client(broker.address) as client:
             client.publish(topic, [])  # Creates the journal, with the default spec.
         position = asyncio.run(_append(job, broker.address))

@@ -67,7 +67,10 @@ class Programs(contextlib.ExitStack):
 
 
 def _output(*command: str | Path) -> bytes:
-    return subprocess.check_output(command, cwd=harness.ROOT)
+    done = subprocess.run(command, cwd=harness.ROOT, capture_output=True)
+    if done.returncode:
+        raise RuntimeError(f"{command} failed: {done.stderr.decode()}")
+    return done.stdout
 
 
 def _ask(spark: subprocess.Popen[bytes]) -> bytes:

@@ -5,6 +5,9 @@ Run as a file by Quix's own Python, which has nothing else of this project:
     quix_app.py KAFKA count MESSAGES FOLDER    prints the seconds and counts as JSON
 """
 
+# Quix is not in our environment.
+# mypy: disable-error-code="import-not-found"
+
 import json
 import sys
 import time

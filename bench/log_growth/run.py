@@ -2,9 +2,10 @@
 
 import asyncio
 import time
+from functools import partial
 
 import gazette
-from bench import ballast, harness
+from bench import ballast, harness, report
 from gazette.consumer.config import ConsumerConfig
 from gazette.consumer.shard_client import ShardClient
 from gazette.journal.client import JournalClient
@@ -15,15 +16,20 @@ _PRUNE_SECONDS = 2
 
 
 def main(repeats: int) -> None:
-    print("One run each. Recovery runs from the process being ready until its first answer.")
+    """Pruning takes long to settle, and sizes hardly vary, so each runs once."""
     for store in ("RocksDB", "SQLite"):
-        for rounds in (5, 50):
-            written, stored, seconds = _run(f"bench.ballast:In{store}", rounds)
-            print(
-                f"{store:8}{rounds * _ROWS:10,} updates: {written / 1e6:5.0f} MB logged, "
-                f"{stored / 1e6:4.0f} MB kept, recovery {seconds:.2f} s",
-                flush=True,
-            )
+        systems = {
+            f"{rounds * _ROWS:,} updates": partial(_run, f"bench.ballast:In{store}", rounds)
+            for rounds in (harness.scaled(5), 10 * harness.scaled(5))
+        }
+        runs, (few, many) = report.in_turn(1, systems), systems
+        growth = report.ratio(system=many, of=few)
+        report.record(f"Recovery log written, {store}", "MB", runs, pick=lambda run: run[0] / 1e6)
+        report.record(
+            f"Recovery log kept, {store}", "MB", runs, growth, pick=lambda run: run[1] / 1e6
+        )
+        note = "from the process being ready until its first answer"
+        report.record(f"Recovery, {store}", "s", runs, growth, pick=lambda run: run[2], note=note)
 
 
 def _run(application: str, rounds: int) -> tuple[int, int, float]:

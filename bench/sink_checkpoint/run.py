@@ -5,7 +5,7 @@ import uuid
 import pyarrow as pa
 
 import gazette
-from bench import harness
+from bench import harness, report
 from gazette.message.frames import Frames
 from gazette.message.sequencer import Sequencer
 from gazette.spark.connection import Connection
@@ -19,14 +19,15 @@ ROWS = 10
 
 def main(repeats: int) -> None:
     """Sizes do not vary, so it runs once."""
-    print(
-        f"{BATCHES} batches of {TASKS} tasks into one journal; the largest checkpoint of a reader"
-    )
     with harness.dev_cluster() as cluster:
-        for retire in ("true", "false"):
-            journal = _write(cluster, retire)
-            size, producers = _largest_checkpoint(cluster, journal)
-            print(f"retireProducers={retire:5}  {size:7,} bytes, {producers:5,} producers")
+        runs = {
+            f"retireProducers={retire}": [_largest_checkpoint(cluster, _write(cluster, retire))]
+            for retire in ("true", "false")
+        }
+    work = "A reader's largest checkpoint, behind the Spark sink"
+    note = f"{harness.scaled(BATCHES)} batches of {TASKS} tasks into one journal"
+    report.record(work, "bytes", runs, pick=lambda run: run[0], note=note)
+    report.record("Producers in that checkpoint", "producers", runs, pick=lambda run: run[1])
 
 
 def _write(cluster: harness.Cluster, retire: str) -> str:
@@ -35,7 +36,7 @@ def _write(cluster: harness.Cluster, retire: str) -> str:
     with Connection(options.target) as connection:
         [journal] = connection.journals(create=True)
     sink, rows = Sink(options, [journal]), pa.record_batch({"n": range(ROWS)})
-    for batch in range(BATCHES):
+    for batch in range(harness.scaled(BATCHES)):
         sink.commit([sink.append_rows([rows], query) for _ in range(TASKS)], batch)
     return journal
 
@@ -53,6 +54,6 @@ def _largest_checkpoint(cluster: harness.Cluster, journal: str) -> tuple[int, in
             delivered += len(frames)
         checkpoint = sequencer.checkpoint()
         largest = max(largest, (checkpoint.ByteSize(), len(checkpoint.sources[journal].producers)))
-    if delivered != BATCHES * TASKS * ROWS:
+    if delivered != harness.scaled(BATCHES) * TASKS * ROWS:
         raise harness.WrongResult(f"{delivered:,} rows were delivered")
     return largest

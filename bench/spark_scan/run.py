@@ -13,10 +13,11 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 import gazette.spark
-from bench import harness
-from bench.spark_scan.workload import Layout, store
+from bench import harness, report
+from bench.spark_scan.workload import FRAGMENT_ROWS, Layout, store
 
-ROWS = 2_000_000
+ROWS = 4 * FRAGMENT_ROWS * harness.scaled(4)  # 2,000,000, in whole fragments of four journals.
+NATIVE = "spark.read.json"
 LAYOUTS = [
     Layout("4 journals, short transactions", ROWS, 4, False),
     Layout("4 journals, one transaction", ROWS, 4, True),
@@ -28,19 +29,25 @@ LONG = Layout("1 journal, one transaction", 10 * ROWS, 1, True)
 
 def main(repeats: int) -> None:
     with harness.dev_cluster() as cluster, _start_spark(cluster.directory) as spark:
-        print(f"{ROWS:,} rows; median (range) of {repeats} runs, after one to warm up")
         for layout in LAYOUTS:
             ours, native = _scans(spark, cluster, layout)
-            times = [(ours(), native()) for _ in range(repeats + 1)][1:]
-            print(layout.title)
-            print(f"  Gazette           {harness.spread([ROWS / a for a, _ in times])} rows/s")
-            print(f"  spark.read.json   {harness.spread([ROWS / b for _, b in times])} rows/s")
-            print(f"  Gazette / native  {harness.spread([b / a for a, b in times], '.2f')}")
+            scans = {report.OURS: ours, NATIVE: native}
+            report.in_turn(1, scans)  # To warm up.
+            report.record(
+                f"Spark scan, {layout.title}",
+                "rows/s",
+                report.in_turn(repeats, scans),
+                report.at_least(0.7, of=NATIVE),
+                pick=lambda seconds: ROWS / seconds,
+                note=f"{ROWS:,} rows",
+            )
 
-        print(f"Peak resident memory, {LONG.title}")
-        for rows, scan in ((ROWS, ours), (LONG.rows, _scans(spark, cluster, LONG)[0])):
-            worker, java = _peak_memory(scan)
-            print(f"  {rows:>10,} rows   a Python worker {worker >> 20} MiB, JVM {java >> 20} MiB")
+        few, many = f"{ROWS:,} rows", f"{LONG.rows:,} rows"
+        peaks = {few: [_peak_memory(ours)], many: [_peak_memory(_scans(spark, cluster, LONG)[0])]}
+    growth = report.ratio(system=many, of=few)
+    work = "Peak memory of a Spark scan"
+    report.record(f"{work}, a Python worker", "MiB", peaks, growth, pick=lambda peak: peak[0] >> 20)
+    report.record(f"{work}, the JVM", "MiB", peaks, growth, pick=lambda peak: peak[1] >> 20)
 
 
 def _start_spark(folder: Path) -> SparkSession:

@@ -11,13 +11,14 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
 
 import gazette
-from bench.harness import WrongResult, spread
+from bench import harness, report
 from gazette.consumer.processor import Processor
 from gazette.store import RocksDBStore, SQLiteStore
 from gazette.testing.journals import wire_in_memory
@@ -92,7 +93,9 @@ def measure(store: str, directory: str, pending: int) -> tuple[float, float]:
     left = len(driver.processor.store.table("timers").scan(b"t", b"u"))
     driver.processor.store.close()
     if (driver.application.fired, left) != (TRANSACTIONS, pending):
-        raise WrongResult(f"{driver.application.fired} timers fired, and {left} are pending")
+        raise harness.WrongResult(
+            f"{driver.application.fired} timers fired, and {left} are pending"
+        )
     return statistics.median(times) * 1e6, resident / (1 << 20)
 
 
@@ -103,14 +106,14 @@ def in_fresh_process(function: Callable[..., T], *arguments: object) -> T:
 
 def main(repeats: int) -> None:
     for store in STORES:
-        for pending in PENDING:
-            with tempfile.TemporaryDirectory(prefix="gazette-bench-") as directory:
-                in_fresh_process(fill, store, directory, pending)
-                runs = [
-                    in_fresh_process(measure, store, directory, pending) for _ in range(repeats)
-                ]
-            micros, mebibytes = zip(*runs, strict=True)
-            print(
-                f"{store}, {pending:,} timers pending: {spread(micros)} µs of CPU a transaction, "
-                f"{spread(mebibytes)} MiB resident"
-            )
+        with tempfile.TemporaryDirectory(prefix="gazette-bench-") as folder:
+            systems = {}
+            for pending in map(harness.scaled, PENDING):
+                place = store, tempfile.mkdtemp(dir=folder), pending
+                in_fresh_process(fill, *place)
+                systems[f"{pending:,} pending"] = partial(in_fresh_process, measure, *place)
+            runs, (few, many) = report.in_turn(repeats, systems), systems
+        growth = report.ratio(system=many, of=few)
+        work = f"A transaction with timers, {store}"
+        report.record(work, "µs of CPU", runs, growth, pick=lambda run: run[0])
+        report.record(f"Memory with timers, {store}", "MiB", runs, growth, pick=lambda run: run[1])

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import socket
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -104,11 +103,6 @@ def consumer(
         f"--consumer.dir={cluster.directory}",
         *flags,
     )
-
-
-def spread(values: Sequence[float], form: str = ",.0f") -> str:
-    """The median, then the range."""
-    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def _is_ready(address: str) -> bool:

@@ -22,6 +22,10 @@ from gazette.store.rocksdb.tuning import SHARED_BLOCK_CACHE_BYTES
 _TENTH = "Gazette at a tenth"
 _MOST_GROWTH = 12
 _MOST_MEGABYTES = 300  # Beyond the caches.
+_CACHES_OF_100_SHARDS = {
+    "RocksDB": PROCESS_BYTES + SHARED_BLOCK_CACHE_BYTES,
+    "SQLite": 100 * (2000 << 10),  # Its default `cache_size`.
+}
 
 _BLOCKS_PER_SHARD = 20
 _ROWS_PER_BLOCK = 100
@@ -47,7 +51,7 @@ def main(repeats: int) -> None:
         lambda times: _count(20 * keys, times * keys),
         one_shard,
     )
-    for store, caches in {"RocksDB": PROCESS_BYTES + SHARED_BLOCK_CACHE_BYTES, "SQLite": 0}.items():
+    for store, caches in _CACHES_OF_100_SHARDS.items():
         _compare(repeats, f"100 {store} shards", functools.partial(_fill, store), caches)
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import gc
+import platform
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from gazette.rpc.security import Security
 
 _DEV_PRUNE_SECONDS = 15.0
+_M_ARENA_MAX = -8  # From malloc.h.
 
 _EXAMPLES = """\b
 Examples:
@@ -180,3 +183,6 @@ def _tune_interpreter() -> None:
     # Each decoded batch would otherwise set off collections that walk every loaded module.
     gc.freeze()
     gc.set_threshold(50_000)
+    # glibc gives threads heaps of their own, and each keeps what its shards have freed.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)

@@ -62,7 +62,7 @@ class Committer:
 
     async def commit(self, processor: Processor) -> Commit:
         """Only once the previous commit is complete."""
-        checkpoint = await self._thread.run(processor.prepare)
+        checkpoint = await self._thread.run(processor.prepare, frees_memory=True)
         outputs = self._appender.outstanding(excluding=self._log_name)
 
         # Outputs first: once the checkpoint is durable, nobody will publish them again.
@@ -70,7 +70,7 @@ class Committer:
             await asyncio.shield(asyncio.gather(*outputs))
         else:
             self._log.hold_until(outputs)
-        await self._thread.run(lambda: processor.store.commit(checkpoint))
+        await self._thread.run(lambda: processor.store.commit(checkpoint), frees_memory=True)
         durable = _already_done() if self._log is None else self._log.barrier()
 
         # ACKs wait for the commit but queue now: an ACK would discard messages that overtook it.

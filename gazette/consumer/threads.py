@@ -1,6 +1,7 @@
 """Runs blocking application code off the event loop, serially for each shard."""
 
 import asyncio
+import contextlib
 import queue
 import sys
 import sysconfig
@@ -24,13 +25,15 @@ class Turns:
     def __init__(self) -> None:
         self._busy = self._waiting = 0
         self._line = asyncio.Lock()
+        self._outer_line = asyncio.Lock()  # Lets one at a time into the other.
         self._freed = asyncio.Event()
 
-    async def take(self) -> None:
+    async def take(self, *, ahead: bool) -> None:
+        """A shard that goes `ahead` waits behind at most one that does not."""
         if self._busy >= _BUSY_SHARDS or self._waiting:
             self._waiting += 1
             try:
-                async with self._line:
+                async with contextlib.nullcontext() if ahead else self._outer_line, self._line:
                     await self._wait_for_room()
             finally:
                 self._waiting -= 1
@@ -67,8 +70,9 @@ class ShardThread:
         self._busy_since: float | None = None
         self._thread.start()
 
-    async def run(self, call: Callable[[], T]) -> T:
-        await self._turns.take()
+    async def run(self, call: Callable[[], T], *, frees_memory: bool = False) -> T:
+        """What frees memory goes first, or all shards would fill theirs before any did."""
+        await self._turns.take(ahead=frees_memory)
         try:
             future: Future[T] = Future()
             self._calls.put((future, call))

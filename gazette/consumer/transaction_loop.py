@@ -158,7 +158,7 @@ class TransactionLoop:
                 pass
             return more
 
-        more = await self._thread.run(slices)
+        more = await self._thread.run(slices, frees_memory=True)
         self._maintained_at = -math.inf if more else time.monotonic()
 
     def _until_maintenance(self, interval: float) -> float:

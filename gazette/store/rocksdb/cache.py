@@ -16,6 +16,11 @@ PROCESS_BYTES = 128 << 20
 _open: "WeakSet[Cache]" = WeakSet()
 
 
+def share_of(process_bytes: int) -> int:
+    """What is due to each family that is open in this process."""
+    return process_bytes // max(1, len(_open))
+
+
 class Cache:
     """A hit costs nothing beyond the look-up, so the oldest entries go first, used or not."""
 
@@ -51,7 +56,7 @@ class Cache:
         """Adjust to the number of caches that are open now."""
         # Whoever asks for more than the whole process's share means it.
         if self._wanted_bytes <= PROCESS_BYTES:
-            self._max_bytes = min(self._wanted_bytes, PROCESS_BYTES // max(1, len(_open)))
+            self._max_bytes = min(self._wanted_bytes, share_of(PROCESS_BYTES))
         self._shrink()
 
     def close(self) -> None:

@@ -8,10 +8,11 @@ from weakref import WeakSet
 from rocksdict import Rdict, WriteBatch
 
 from gazette.errors import InvalidInput
-from gazette.store.rocksdb.cache import Cache
+from gazette.store.rocksdb.cache import Cache, share_of
 from gazette.store.rocksdb.changes import Changes
 from gazette.store.rocksdb.keys import RESERVED, Key, encode_key, name_of, visible_ranges
 from gazette.store.rocksdb.scanning import Scan
+from gazette.store.rocksdb.tuning import SHARED_WRITE_BUFFER_BYTES
 from gazette.store.rocksdb.values import (
     Cell,
     cell_of_stored,
@@ -197,6 +198,15 @@ class Family(MutableMapping[Key, Any]):
         self._changes.add_to(batch)
         self._cache.update(self._changed)
         self._changes.clear()
+
+    def _keep_to_shares(self, write_buffer_bytes: int) -> None:
+        self._cache.trim()
+        # RocksDB's own shared limit flushes whichever database writes, so idle ones keep theirs.
+        share = share_of(SHARED_WRITE_BUFFER_BYTES)
+        if share < write_buffer_bytes <= SHARED_WRITE_BUFFER_BYTES:
+            buffered = self._db.property_int_value("rocksdb.cur-size-active-mem-table") or 0
+            if buffered > share:
+                self._db.flush(wait=False)
 
     def _release(self) -> None:
         self._write_refusal = "the store is closed"

@@ -58,6 +58,7 @@ class RocksDBStore(Family, Store):
         self._capture: Capture | None = None
         self._tables: dict[str, tuple[HeadCache, RocksTable]] = {}
         self._families: dict[str, Family] = {}
+        self._write_buffer_bytes = tuning.wal_bytes
         self._closed = False
         check_kind(self._where, shard, CURRENT)
         allow_many_files()
@@ -131,7 +132,7 @@ class RocksDBStore(Family, Store):
 
     def maintain(self) -> bool:
         for family in (self, *self._families.values()):
-            family._cache.trim()
+            family._keep_to_shares(self._write_buffer_bytes)
         return self._capture is not None and self._capture.advance()
 
     @contextmanager

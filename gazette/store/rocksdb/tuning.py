@@ -19,6 +19,7 @@ from gazette.store.sizes import Sizes
 
 _NEVER_SECONDS = 100 * 365 * 24 * 3600
 SHARED_BLOCK_CACHE_BYTES = 64 << 20
+SHARED_WRITE_BUFFER_BYTES = 64 << 20
 
 _REFUSED = {
     name: reason
@@ -92,6 +93,8 @@ def rocksdb_options(
     # These two spare a take-over from opening every table.
     options.set_max_open_files(256)
     options.set_skip_stats_update_on_db_open(True)
+    # Each open WAL keeps a buffer that grows to this.
+    options.set_writable_file_max_buffer_size(128 << 10)
     options.set_keep_log_file_num(2)
     options.set_max_log_file_size(1 << 20)
 

@@ -15,7 +15,7 @@ _VALUE = rf"[{PATH_CHARACTERS}]*"
 _TERM = re.compile(
     rf" ?(?:(?P<absent>!) ?)?{_KEY}"
     rf"(?(absent)|(?: ?(?P<operator>!=|==|=) ?(?P<value>{_VALUE})"
-    rf"| (?P<membership>in|notin|not in) ?\((?P<values>[^()]+)\))?)"
+    rf"| (?P<membership>in|notin|not in) ?\((?P<values>[^()\ud800-\udfff]+)\))?)"
     r" ?(?:,|\Z)"
 )
 

@@ -25,6 +25,8 @@ class LiveFile:
     size: int = 0
     segments: list[Segment] = field(default_factory=list)
     """Cover every operation on this file."""
+    written: int = 0
+    """The bytes of all its writes. Where `size` is more, the file has holes."""
 
 
 class FSM:
@@ -68,6 +70,11 @@ class FSM:
                 for path, content in sorted(self.properties.items())
             ],
         )
+
+    def unwritten(self) -> dict[str, int]:
+        """By path, how many bytes of each file at least were never written."""
+        files = ((path, self.files[fnode]) for path, fnode in self.links.items())
+        return {path: max(0, file.size - file.written) for path, file in files}
 
     def _expect_hinted_segment(self) -> None:
         if self.unread_segments:
@@ -146,4 +153,5 @@ class FSM:
         file = self.files.get(write.fnode)
         if file and write.length:
             file.size = max(file.size, write.offset + write.length)
+            file.written += write.length
         return file

@@ -63,6 +63,10 @@ class Recorder:
         fnode = self._fsm.links.get(path)
         return None if fnode is None else self._fsm.files[fnode].size
 
+    def unwritten(self) -> dict[str, int]:
+        """How many bytes of each live file at least are holes, by path."""
+        return self._fsm.unwritten()
+
     def ages(self) -> dict[str, int]:
         """By how many bytes the log has grown since each live file was created, by path."""
         head, ages = self.offset, {}

@@ -1,11 +1,13 @@
 """Applies playback to a directory."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 from gazette.errors import DataError
+from gazette.protocol.validation.fields import shown
 from gazette.recoverylog.fsm import FSM
 from gazette.recoverylog.paths import STAGING, is_recordable
 from gazette.recoverylog.playback import CreateFile, Effect, WriteFile
@@ -75,8 +77,8 @@ class StagedFiles:
     def _place(self, log: str, path: str) -> Path:
         if not is_recordable(path):
             raise DataError(
-                f"recovery log {log!r} names the file {path!r}, "
-                "which is not a clean path inside the shard's directory"
+                f"recovery log {log!r} names the file {shown(path)}, "
+                "which is too long, or not a clean path inside the shard's directory"
             )
         place = self._directory / path[1:]
         place.parent.mkdir(parents=True, exist_ok=True)
@@ -85,5 +87,13 @@ class StagedFiles:
 
 def _write_all(descriptor: int, offset: int, data: memoryview) -> None:
     while data:
-        written = os.pwrite(descriptor, data, offset)
+        try:
+            written = os.pwrite(descriptor, data, offset)
+        except OSError as error:
+            if error.errno != errno.EFBIG:
+                raise
+            raise DataError(
+                f"the recovery log writes at position {offset} of a file, beyond the largest that "
+                "this disk allows; restore the log's fragments, or raise the limit on file size"
+            ) from error
         offset, data = offset + written, data[written:]

@@ -8,7 +8,7 @@ import msgspec
 
 from gazette.errors import DataError, InvalidInput
 from gazette.protocol import consumer_pb2 as cpb
-from gazette.store.checks import check_kind
+from gazette.store.checks import check_holes, check_kind
 from gazette.store.contract import Shard, Store, Table
 from gazette.store.jsonfile.layout import decode_file, encode_file
 from gazette.store.jsonfile.tables import MemoryTables
@@ -41,6 +41,8 @@ class JSONFileStore(Store):
         # Go records its first commit's file before it gives it its name.
         if shard.recorder is None or shard.recorder.size(_NEXT) is None:
             check_kind(self._where, shard, _STATE)
+        else:
+            check_holes(self._where, shard.recorder.unwritten())
         encoded = self._encode_checked()
         try:
             if (path := shard.directory / _STATE[1:]).exists():

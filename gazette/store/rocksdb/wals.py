@@ -1,17 +1,19 @@
 """Follows RocksDB's write-ahead logs. None may be missed, however short its life."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from gazette.recoverylog.recorder import Recorder
 from gazette.store.rocksdb.pinned import PinnedFile
 
+_WAL = re.compile(r"/?([0-9]{1,19})\.log")
+
 
 def wal_numbers(names: Iterable[str]) -> dict[int, str]:
     """The WALs among file names or recorded paths, by number."""
-    stems = ((name.removeprefix("/").removesuffix(".log"), name) for name in names)
-    return {int(stem): name for stem, name in stems if name.endswith(".log") and stem.isdecimal()}
+    return {int(found[1]): name for name in names if (found := _WAL.fullmatch(name))}
 
 
 class WalTails:

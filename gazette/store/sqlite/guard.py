@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn, Self
 
-from gazette.errors import InvalidInput
+from gazette.errors import DataError, InvalidInput
 
 RESERVED = "_gazette"
 
@@ -94,6 +94,13 @@ class GuardedConnection(sqlite3.Connection):
         self._trusted = True
         try:
             return sqlite3.Cursor(self).execute(f"{sql} -- {self._mark}", parameters).fetchall()
+        except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_CORRUPT:
+                raise
+            raise DataError(
+                f"the shard's SQLite database is damaged ({error}); "
+                "rename the application to start afresh"
+            ) from error
         finally:
             self._trusted = False
 

@@ -37,10 +37,14 @@ class Pages:
         if frames == self.frames:
             return []
         self.page_bytes, self.count = 65536 if page_bytes == 1 else page_bytes, count
+        if self._frame_at(frames) > os.fstat(self._wal.fileno()).st_size:
+            raise InvariantError(f"{self._wal.name} lacks some of its {frames} committed frames")
         changed = {
             int.from_bytes(os.pread(self._wal.fileno(), 4, self._frame_at(frame))) - 1: frame
             for frame in range(self.frames, frames)
         }
+        if -1 in changed:
+            raise InvariantError(f"frame {changed[-1]} of {self._wal.name} names no page")
         self.frames = frames
         self.in_wal.update(changed)
         return sorted(page for page in changed if page < count)
@@ -70,6 +74,6 @@ class Pages:
     def _read_index(self) -> tuple[int, int, int, bytes]:
         for _ in range(_MOST_HEADER_READS):
             both = os.pread(self._index.fileno(), 2 * _INDEX.size, 0)
-            if both[: _INDEX.size] == both[_INDEX.size :]:
+            if both and both[: _INDEX.size] == both[_INDEX.size :]:
                 return _INDEX.unpack_from(both)
         raise InvariantError(f"the two headers of {self._index.name} never agreed")

@@ -1,0 +1,28 @@
+"""Inputs that once failed, by target."""
+
+FINDINGS = {
+    "selectors": {
+        "a listed value that is not UTF-8": b"tier in (hot,\xd1arm)",
+    },
+    "log-operations": {
+        "a name too long": b"create /" + b"n" * 256,
+        "a path too deep": b"create " + b"/d" * 1900,
+        "an offset beyond the file system": b"create /a\nwrite 1 9223372036854775000 1 x",
+    },
+    "sqlite-wal": {
+        "a frame of page 0": b"put 35 \x00",
+        "a log that is cut": b"cut 600",
+        "billions of frames": b"\nindex\nput 19 \xff",
+        "an empty index": b"\nindex\ncut 0",
+    },
+    "sqlite-files": {
+        "a header that reserves part of each page": b"write 0 20 x",
+    },
+    "rocksdb-files": {
+        "a damaged WAL hid later commits": b"write 0 20 x",
+        "other digits hid later WALs": "write /\u0669\u0669.log 0 x".encode(),
+    },
+    "json-files": {
+        "a state of a terabyte": b"write /state.json 1000000000000 x",
+    },
+}

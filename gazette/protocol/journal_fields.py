@@ -17,6 +17,13 @@ def _enum(choices: Mapping[str, int]) -> Field:
     return Field(lambda value: value.choice(choices), lambda number: names.get(number, number))
 
 
+def _read_retention(value: Value) -> int:
+    """Elsewhere a bare number is nanoseconds, as in Go. Here that would have everything pruned."""
+    if (nanos := value.nanoseconds()) and not value.text()[-1].isalpha():
+        raise value.error("needs a unit; write it like 3600s, 12h or 7d")
+    return nanos
+
+
 # In the order of output.
 SPEC_FIELDS = {
     "replication": Field(lambda value: value.integer(32)),
@@ -28,7 +35,7 @@ FRAGMENT_FIELDS = {
     "compression_codec": _enum(_CODECS),
     "stores": Field(lambda value: [item.text() for item in value.items()], list, list),
     "refresh_interval": DURATION,
-    "retention": DURATION,
+    "retention": DURATION._replace(from_yaml=_read_retention),
     "flush_interval": DURATION,
     "path_postfix_template": Field(Value.text),
 }

@@ -83,6 +83,11 @@ def _read_entry(fields: dict[str, Value], parent: _Entry) -> _Entry:
             if value or value == [] or (group, name) not in entry.settings:
                 entry.settings[group, name] = value
                 entry.places[given[name].field] = given[name]
+            elif name == "retention" and entry.settings[group, name]:
+                raise given[name].error(
+                    "0 would inherit the directory's retention, and not keep everything; "
+                    "move the retention from the directory to the journals that want it"
+                )
     if "labels" in fields:
         entry.settings |= read_labels(fields["labels"])
     return entry

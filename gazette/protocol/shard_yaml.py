@@ -85,6 +85,14 @@ def changes_from_yaml(content: bytes | str, source: str) -> list[cpb.ApplyReques
         if shard in lines:
             raise fields["id"].error(f"{shard} is already listed on line {lines[shard]}")
         lines[shard] = fields["id"].line
+        if (
+            inherited.get(("", "disable"))
+            and "disable" in fields
+            and not fields["disable"].boolean()
+        ):
+            raise fields["disable"].error(
+                "false would inherit true; move `disable` from common to the shards that want it"
+            )
         changes[shard] = _change_of(fields, inherited | _read_settings(fields))
         _check(changes[shard], shard, common | fields)
     if not changes:

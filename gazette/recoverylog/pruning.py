@@ -68,7 +68,7 @@ async def prune_log(
         stored = await asyncio.to_thread(_list, stores, spec)
     except (GazetteError, OSError) as error:
         return PruneReport(log, f"one of its stores is unhealthy: {error}")
-    stored = await _without_nested(client, log, stored)
+    stored = await without_nested(client, log, stored)
     kept = tuple(f for f in stored if is_needed(f.begin, f.end, needed))
     pruned = tuple(f for f in stored if not is_needed(f.begin, f.end, needed))
     if pruned:
@@ -90,9 +90,7 @@ def _list(stores: Stores, spec: pb.JournalSpec) -> list[Fragment]:
     )
 
 
-async def _without_nested(
-    client: JournalClient, log: str, stored: list[Fragment]
-) -> list[Fragment]:
+async def without_nested(client: JournalClient, log: str, stored: list[Fragment]) -> list[Fragment]:
     """Listing the folder of journal a/b also finds the fragments of journal a/b/c."""
     if not any(fragment.postfix for fragment in stored):
         return stored

@@ -31,7 +31,7 @@ def main() -> None:
     \b
     gazctl journals list --primary
     gazctl journals read -l topic=totals --committed --block
-    gazctl shards list --consumer.address http://localhost:8081 --lag
+    gazctl shards list --lag
     """
 
 
@@ -65,6 +65,6 @@ def shards() -> None:
     """Manage the shards of the application at --consumer.address.
 
     \b
-    gazctl shards list --consumer.address http://localhost:8081 --lag --why
+    gazctl shards list --consumer.address http://totals:8081 --lag --why
     gazctl shards unassign -l id --failed
     """

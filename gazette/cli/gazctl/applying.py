@@ -4,14 +4,14 @@ import os
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 import click
 
 from gazette.cli.gazctl.terminal import counted, progress, report
-from gazette.errors import GazetteError, InvalidInput
+from gazette.errors import Conflict, GazetteError, InvalidInput
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.protocol.yaml_source import MAX_BYTES
@@ -20,6 +20,7 @@ Change = TypeVar("Change", pb.ApplyRequest.Change, cpb.ApplyRequest.Change)
 
 _ADVICE = "# Save to apply. Leave unchanged, or empty, to cancel. To delete, add `delete: true`."
 _PROBLEM = b"# Not applied: "
+_STALE_SHOWN = 10
 
 
 def read_specs(path: str) -> tuple[bytes, str]:
@@ -50,6 +51,40 @@ async def apply_in_batches(
                 raise
             advance(len(batch))
     report(f"Applied {counted(len(changes), 'change')} at revision {revision}.")
+
+
+def _stale_entries(changes: Sequence[Change], revisions: Mapping[str, int]) -> str:
+    """Which changes do not expect the current revision, as an error's lines. Empty if none."""
+    lines = []
+    for change in changes:
+        name, expected = _name(change), change.expect_mod_revision
+        if expected not in (-1, current := revisions.get(name, 0)):
+            found = f"is at revision {current}" if current else "does not exist"
+            given = f"revision {expected}" if expected else "no revision, which creates it"
+            lines.append(f"\n  {name} {found}, but its entry has {given}")
+    more = len(lines) - _STALE_SHOWN
+    return "".join(lines[:_STALE_SHOWN]) + (f"\n  and {more:,} more" if more > 0 else "")
+
+
+def apply_or_rehearse(
+    request: object,
+    changes: Sequence[Change],
+    apply: Callable[[], None],
+    revisions: Callable[[], Mapping[str, int]],
+    dry_run: bool,
+) -> None:
+    """A server says only that some revision was wrong, and a dry run would not even learn that."""
+    if not dry_run:
+        try:
+            return apply()
+        except Conflict as error:
+            raise Conflict(f"{error}{_stale_entries(changes, revisions())}") from None
+    click.echo(str(request), nl=False)
+    try:
+        if stale := _stale_entries(changes, revisions()):
+            click.echo(f"Warning: this would be refused:{stale}", err=True)
+    except GazetteError as error:  # Checking a file needs no cluster.
+        click.echo(f"Warning: the revisions were not checked: {error}", err=True)
 
 
 def edit(

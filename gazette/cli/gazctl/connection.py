@@ -25,6 +25,7 @@ Command = Callable[..., None]
 _PATIENCE_SECONDS = 2.0
 # Once a broker has answered, longer work sits out a fail-over, which takes a lease to begin.
 FAIL_OVER_SECONDS = 45.0
+_DEFAULT_PORTS = {"broker": 8080, "consumer": 8081}  # Those of `gazette dev` and `gazette run`.
 _SHARED_FLAGS = ("--broker.", "--consumer.", "--log.", "--zone")
 
 
@@ -131,7 +132,7 @@ def _server_options(group: str, cache_help: str) -> Callable[[Command], Command]
     decorators: list[Callable[[Command], Command]] = [
         flag(
             f"--{group}.address",
-            default="http://localhost:8080",
+            default=f"http://localhost:{_DEFAULT_PORTS[group]}",
             metavar="URL",
             help=f"Any {group}.",
         ),

@@ -64,10 +64,13 @@ def edit_journals(
 def _apply(
     broker: BrokerConnection, changes: list["pb.ApplyRequest.Change"], dry_run: bool, size: int
 ) -> None:
-    from gazette.cli.gazctl.applying import apply_in_batches
+    from gazette.cli.gazctl.applying import apply_in_batches, apply_or_rehearse
     from gazette.protocol import broker_pb2 as pb
 
-    if dry_run:
-        click.echo(str(pb.ApplyRequest(changes=changes)), nl=False)
-    else:
-        broker.run(lambda client: apply_in_batches(client.apply, changes, size))
+    apply_or_rehearse(
+        pb.ApplyRequest(changes=changes),
+        changes,
+        lambda: broker.run(lambda client: apply_in_batches(client.apply, changes, size)),
+        lambda: {j.spec.name: j.mod_revision for j in broker.run(lambda client: client.list(""))},
+        dry_run,
+    )

@@ -106,6 +106,7 @@ def prune_journals(
     from gazette.fragment.names import Fragment
     from gazette.fragment.retention import expired
     from gazette.fragment.stores import Stores
+    from gazette.recoverylog.pruning import without_nested
 
     specs = [j.spec for j in select_journals(broker, selector) if has_content(j.spec)]
     stores, verb = Stores(file_root), "would delete" if dry_run else "deleted"
@@ -122,6 +123,7 @@ def prune_journals(
 
     async def prune(client: "JournalClient", spec: "pb.JournalSpec") -> None:
         listed = [Fragment.from_proto(each.spec) for each in await client.fragments(spec.name)]
+        listed = await without_nested(client, spec.name, listed)  # A Go broker lists them too.
         # Oldest first, so that a run that is cut short leaves no hole.
         old = sorted(expired(spec, listed, time.time()))
         missing = 0

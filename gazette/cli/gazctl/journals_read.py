@@ -62,6 +62,8 @@ def read_journals(
             "--committed cannot save offsets: a read from them would miss the start of any"
             " transaction that was open"
         )
+    if Path(output).resolve() in (path.resolve() for path in (offsets, offsets_out) if path):
+        raise click.UsageError("--output would overwrite the offsets; name another file")
     if offsets_out and not offsets_out.parent.is_dir():
         raise InvalidInput(f"--offsets-out: there is no folder {offsets_out.parent}")
     resuming = bool(offsets and offsets_out and offsets.resolve() == offsets_out.resolve())

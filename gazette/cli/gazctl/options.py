@@ -26,7 +26,14 @@ def duration(text: str) -> float:
 def selector(help: str, *, required: bool = True) -> Decorator:
     if not required:
         return click.option("-l", "--selector", default="", help=help)
-    return click.option("-l", "--selector", required=True, help=help)
+    return click.option("-l", "--selector", required=True, callback=_not_empty, help=help)
+
+
+def _not_empty(context: click.Context, parameter: click.Parameter, selector: str) -> str:
+    """An unset shell variable must not select everything."""
+    if not selector.strip():
+        raise click.BadParameter("is empty; `-l name` selects every journal, `-l id` every shard")
+    return selector
 
 
 def choice(*names: str, among: list[str], help: str) -> Decorator:

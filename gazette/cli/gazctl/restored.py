@@ -29,7 +29,7 @@ def describe(directory: Path) -> str:
 
 
 def _describe_rocksdb(directory: Path) -> str:
-    from rocksdict import AccessType, Options, Rdict
+    from rocksdict import AccessType, DBRecoveryMode, Options, Rdict
 
     from gazette.store.rocksdb.keys import RESERVED
 
@@ -37,6 +37,8 @@ def _describe_rocksdb(directory: Path) -> str:
     options = Options(raw_mode=True)
     options.create_if_missing(False)
     options.set_max_open_files(256)
+    # As the store does. The default would take damage in a WAL for its end.
+    options.set_wal_recovery_mode(DBRecoveryMode.tolerate_corrupted_tail_records())
     keys = 0
     try:
         families = dict.fromkeys(Rdict.list_cf(str(directory), options), options)

@@ -85,7 +85,7 @@ def edit_shards(
 def _apply(
     consumer: ConsumerConnection, changes: list["cpb.ApplyRequest.Change"], dry_run: bool, size: int
 ) -> None:
-    from gazette.cli.gazctl.applying import apply_in_batches
+    from gazette.cli.gazctl.applying import apply_in_batches, apply_or_rehearse
     from gazette.protocol import consumer_pb2 as cpb
 
     async def apply_all(client: "ShardClient") -> None:
@@ -94,10 +94,11 @@ def _apply(
 
         await apply_in_batches(apply, changes, size)
 
-    if dry_run:
-        click.echo(str(cpb.ApplyRequest(changes=changes)), nl=False)
-    else:
-        consumer.run(apply_all)
+    def revisions() -> dict[str, int]:
+        return {s.spec.id: s.mod_revision for s in consumer.run(lambda c: c.list()).shards}
+
+    request = cpb.ApplyRequest(changes=changes)
+    apply_or_rehearse(request, changes, lambda: consumer.run(apply_all), revisions, dry_run)
 
 
 def _check_journals(

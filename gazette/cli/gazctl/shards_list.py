@@ -43,7 +43,7 @@ def list_shards(
     """List an application's shards. The status is the worst of a shard's replicas.
 
     \b
-    gazctl shards list --consumer.address http://localhost:8081 --primary --lag --why
+    gazctl shards list --primary --lag --why
     gazctl shards list -l id=totals-000 -o yaml
     """
     from gazette.cli.gazctl.output import NONE, format_columns, format_json, label_column
@@ -71,6 +71,20 @@ def list_shards(
             (why, ("Why", _why)),
         ]
         click.echo(format_columns([column for wanted, column in optional if wanted], shards))
+        if not why:
+            _point_to_failures(shards)
+
+
+def _point_to_failures(shards: list["cpb.ListResponse.Shard"]) -> None:
+    """On stderr, so that the table keeps its columns for scripts."""
+    from gazette.protocol.consumer_pb2 import ReplicaStatus
+
+    if failed := [s for s in shards if any(r.code == ReplicaStatus.FAILED for r in s.status)]:
+        click.echo(
+            f"\n{failed[0].spec.id} failed: {_why(failed[0])}\n"
+            "--why shows every cause. After a fix: gazctl shards unassign -l id --failed",
+            err=True,
+        )
 
 
 def _name(code: int) -> str:

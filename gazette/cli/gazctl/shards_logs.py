@@ -44,6 +44,7 @@ def prune_shards(
 
     \b
     gazctl shards prune -l id --dry-run
+    gazctl shards prune -l id --file-root .gazette/fragments
     """
     from gazette.cli.gazctl.output import format_size
     from gazette.cli.gazctl.selection import for_each, raise_failures, select_shards
@@ -58,9 +59,12 @@ def prune_shards(
     async def prune(client: "JournalClient", log: str) -> None:
         done = await prune_log(client, stores, log, hints.get(log, []), dry_run=dry_run)
         sizes.extend(fragment.length for fragment in done.pruned)
+        if "no file root" in done.skipped:
+            raise InvalidInput(f"{log} has a file:/// store; add --file-root")
+        if "unhealthy" in done.skipped:  # Unlike hints that are yet to come, this will not pass.
+            raise GazetteError(f"{log}: left alone, as {done.skipped}")
         if done.skipped:
-            advice = "; add --file-root" if "no file root" in done.skipped else ""
-            report(f"{log}: left alone, as {done.skipped}{advice}")
+            report(f"{log}: left alone, as {done.skipped}")
         else:
             report(f"{log}: {verb} {counted(len(done.pruned), 'fragment')}, kept {len(done.kept)}")
 
@@ -143,6 +147,7 @@ async def _play(client: "JournalClient", hints: "FSMHints", directory: Path) -> 
     import asyncio
 
     from gazette.recoverylog.player import Player
+    from gazette.store.checks import check_holes
 
     player, shown = Player(client, hints, directory), 0
     with progress("Restoring", await client.head(hints.log), in_bytes=True) as advance:
@@ -152,6 +157,9 @@ async def _play(client: "JournalClient", hints: "FSMHints", directory: Path) -> 
                 await asyncio.wait([playing], timeout=0.2)
                 advance(player.offset - shown)
                 shown = player.offset
+    # The one file that is then read into memory whole.
+    holes = playing.result().unwritten().get("/state.json", 0)
+    check_holes("the JSON store", {"/state.json": holes})
 
 
 async def _hints_of(client: "ShardClient", shard: str) -> _Hints:

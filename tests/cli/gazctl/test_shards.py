@@ -78,6 +78,9 @@ def test_a_listing_shows_replicas_lag_and_why_a_shard_failed(cluster):
         assert re.search(
             r"FAILED +<none> .*ValueError: an \[31m", gazctl("shards list --lag --why")
         )
+        plain = gazctl.result("shards list")
+        assert plain.stdout.split() == ["ID", "Status", "shown-000", "FAILED"]
+        assert "shown-000 failed: ValueError: an [31m" in plain.stderr and "--why" in plain.stderr
         statuses = json.loads(gazctl("shards list -o json"))["shards"][0]["status"]
         assert any("Traceback" in error for status in statuses for error in status["errors"])
 
@@ -98,6 +101,7 @@ def test_specs_are_listed_edited_and_applied(cluster, monkeypatch):
 
         error = gazctl("shards apply --max-txn-size 1", stdin=listed, status=1)
         assert "applied 1 of 2 changes, through specs-000" in error
+        assert "specs-001 is at revision" in gazctl("shards apply", stdin=listed, status=1)
         gazctl("shards apply", stdin="shards: [{id: specs-001, delete: true, revision: -1}]")
         assert [row[0] for row in gazctl.rows("shards list")] == ["specs-000"]
 
@@ -211,7 +215,7 @@ def test_prune_heeds_an_unselected_fork_and_the_pruned_log_restores(cluster):
         wait_until(
             lambda: re.search("Would delete [1-9]", gazctl.result(prune, "--dry-run").stdout)
         )
-        assert "add --file-root" in gazctl("shards prune -l id")
+        assert "add --file-root" in gazctl("shards prune -l id", status=1)
         first = min(folder.iterdir())
         assert first.name.startswith("0" * 16)
         with forked_from_the_start(cluster, gazctl, "recovery/pruned/pruned-000"):

@@ -5,7 +5,10 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.support.brokers import BrokerProcess
+from tests.support.consumers import http_get
 from tests.support.waiting import DEADLINE, wait_until
 
 
@@ -49,6 +52,27 @@ class GoBroker(OurBroker):
         super().__init__(etcd, file_root, *flags, env=environment(file_root), **options)
         self.command[: self.command.index("serve")] = [program("gazette")]
         self.command.append("--log.level=info")
+
+
+class GoConsumer(OurBroker):
+    """The keyed count of bench/go_driver, which is run and killed as a broker is."""
+
+    def __init__(self, etcd, broker, home, *flags, prefix):
+        if not Path(driver := program("bench-driver")).exists():
+            pytest.skip("GO_GAZETTE_BIN holds no bench-driver")
+        super().__init__(etcd, home, env=environment(home) | {"TMPDIR": str(home)})
+        self.id = f"consumer-{self.port}"
+        self.command = [driver, "serve", "--consumer.host=127.0.0.1", f"--consumer.id={self.id}"]
+        self.command += [f"--consumer.port={self.port}", f"--broker.address={broker}"]
+        self.command += [f"--etcd.address={etcd}", f"--etcd.prefix={prefix}", *flags]
+
+    def start(self):
+        BrokerProcess.start(self)
+
+    def counts(self):
+        """None unless it is the primary."""
+        status, body = http_get(f"{self.endpoint}/count/counts")
+        return json.loads(body) if status == 200 else None
 
 
 class Gazctl:

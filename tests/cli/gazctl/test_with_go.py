@@ -1,7 +1,7 @@
 """Our gazctl beside Go's, on Go's servers, from the folder that GO_GAZETTE_BIN names.
 
-They need etcd 3.5 or later on PATH. The shards need a Go consumer in that folder, named `tally`,
-whose JSON-file store counts the `key` of each JSON message, and which fails on the key "poison".
+They need etcd 3.5 or later on PATH. The shards also need `bench-driver` in that folder: the Go
+consumer in bench/go_driver.
 """
 
 import json
@@ -17,7 +17,6 @@ from gazette.protocol.labels import RECOVERY_LOG
 from tests.cli.gazctl.harness import Gazctl, settled
 from tests.interop import go
 from tests.support.etcd import RealEtcd
-from tests.support.ports import free_port
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.skipif(
@@ -107,40 +106,30 @@ def test_we_know_every_key_of_gos_ini_file(name, tmp_path):
 
 
 def test_shards_of_a_go_consumer_are_managed(ours, servers, tmp_path):
-    if not Path(go.program("tally")).exists():
-        pytest.skip("GO_GAZETTE_BIN holds no consumer named tally")
     etcd, broker, root = servers
-    port = free_port()
-    ours.env["CONSUMER_ADDRESS"] = address = f"http://127.0.0.1:{port}"
+    consumer = go.GoConsumer(etcd, broker, tmp_path, prefix="/tally")
+    ours.env["CONSUMER_ADDRESS"] = address = consumer.endpoint
     theirs = go.Gazctl(
         tmp_path, "shards", f"--consumer.address={address}", f"--broker.address={broker}"
     )
     ours.create("keys", "a", "b")
     ours.create("logs", "tally-0", "tally-1", content_type=RECOVERY_LOG)
-    command = [go.program("tally"), "serve", "--consumer.host=127.0.0.1", f"--consumer.port={port}"]
-    command += [f"--broker.address={broker}", f"--etcd.address={etcd}", "--etcd.prefix=/tally"]
-    with subprocess.Popen(
-        command, env=go.environment(tmp_path) | {"TMPDIR": str(tmp_path)}
-    ) as process:
-        try:
-            wait_until(lambda: ours.result("shards list").exit_code == 0, "Go's consumer")
-            ours("shards apply", stdin=SHARDS)
-            settled(ours, "PRIMARY")
-            for form in ("yaml", "json"):
-                assert ours(f"shards list -o {form}") == theirs("list", "-o", form).decode()
-            theirs("apply", input=ours("shards list -o yaml"))
+    with consumer:
+        ours("shards apply", stdin=SHARDS)
+        settled(ours, "PRIMARY")
+        for form in ("yaml", "json"):
+            assert ours(f"shards list -o {form}") == theirs("list", "-o", form).decode()
+        theirs("apply", input=ours("shards list -o yaml"))
 
-            ours("journals append -l name=keys/a", stdin='{"key":"x"}\n{"key":"y"}\n')
-            wait_until(lambda: "keys/a:0" in ours("shards list --lag"))
-            assert "holds 2 keys" in ours("shards recover --id tally-0 -d ours")
-            theirs("recover", "--id=tally-0", "--dir=theirs")
-            assert Path("ours/state.json").read_text() == Path("theirs/state.json").read_text()
-            assert "left alone" in ours("shards prune -l id --file-root", root)
+        ours("journals append -l name=keys/a", stdin='{"key":"x","n":1}\n{"key":"y","n":2}\n')
+        wait_until(lambda: "keys/a:0" in ours("shards list --lag"))
+        assert "holds 2 keys" in ours("shards recover --id tally-0 -d ours")
+        theirs("recover", "--id=tally-0", "--dir=theirs")
+        assert Path("ours/state.json").read_text() == Path("theirs/state.json").read_text()
+        assert "left alone" in ours("shards prune -l id --file-root", root)
 
-            ours("journals append -l name=keys/b", stdin='{"key":"poison"}\n')
-            wait_until(lambda: "poisoned" in ours("shards list --why"))
-            shards = json.loads(ours("shards list -o json"))["shards"]
-            assert shards == theirs.listed()
-            assert ours("shards unassign -l id --failed") == "tally-1\nUnassigned 1 shard.\n"
-        finally:
-            process.kill()
+        ours("journals append -l name=keys/b", stdin='{"key":"poison"}\n')
+        wait_until(lambda: "poisoned" in ours("shards list --why"))
+        shards = json.loads(ours("shards list -o json"))["shards"]
+        assert shards == theirs.listed()
+        assert ours("shards unassign -l id --failed") == "tally-1\nUnassigned 1 shard.\n"

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import ssl
-import time
 from urllib.parse import urlsplit
 
 import grpc
@@ -17,7 +16,6 @@ _log = logging.getLogger(__name__)
 
 MAX_RESPONSE_BYTES = 64 << 20
 DEFAULT_PORTS = {"http": 80, "https": 443}
-WAIT_SECONDS = 0.5  # For a link that is being dialled. Later calls go by gRPC meanwhile.
 DIAL_SECONDS = 5.0
 DECLINED_SECONDS = 60.0  # Before we ask again: another program may have the port by then.
 
@@ -110,7 +108,8 @@ class Link(Connection[Call]):
 class Dialler:
     """Keeps a link to one endpoint, if that takes links. Why it cannot is for gRPC to explain.
 
-    Calls fail once the server has been silent for `patience` seconds.
+    Calls fail once the server has been silent for `patience` seconds. They wait a tenth of that
+    for a link that is being dialled, and then go by gRPC meanwhile.
     """
 
     def __init__(self, endpoint: str, security: Security, patience: float) -> None:
@@ -120,6 +119,7 @@ class Dialler:
         self._links: list[Link] = []  # The last is current; others are finishing their calls.
         self._dialling: asyncio.Task[None] | None = None
         self._dialled_at = 0.0
+        self._rest = 0.0  # After the latest attempt.
         self._resting_until = 0.0 if self._url.scheme in DEFAULT_PORTS else float("inf")
 
     @property
@@ -130,12 +130,12 @@ class Dialler:
         """An open link, or None if the call must go by gRPC."""
         if self._links and self._links[-1].is_open:
             return self._links[-1]
-        now = time.monotonic()
+        now = asyncio.get_running_loop().time()
         if now < self._resting_until:
             return None
         if self._dialling is None or self._dialling.done():
             self._dialling, self._dialled_at = asyncio.create_task(self._dial()), now
-        if (left := self._dialled_at + WAIT_SECONDS - now) > 0:
+        if (left := self._dialled_at + self._patience / 10 - now) > 0:
             await asyncio.wait([self._dialling], timeout=left)
         return self._links[-1] if self._links and self._links[-1].is_open else None
 
@@ -149,10 +149,11 @@ class Dialler:
             await asyncio.wait(ending)
 
     async def _dial(self) -> None:
-        url, link = self._url, None
+        loop, url, link = asyncio.get_running_loop(), self._url, None
+        rest = min(max(2 * self._rest, 1.0), DECLINED_SECONDS)  # Where it is unclear why it failed.
         try:
             async with asyncio.timeout(DIAL_SECONDS):
-                _, link = await asyncio.get_running_loop().create_connection(
+                _, link = await loop.create_connection(
                     lambda: Link(self._patience),
                     url.hostname or "",
                     url.port or DEFAULT_PORTS[url.scheme],
@@ -160,15 +161,15 @@ class Dialler:
                 )
                 self._links = [each for each in self._links if not each.gone.done()] + [link]
                 await link.answered.wait()
-            is_declined = link.is_declined
+            rest = 0 if link.is_open else DECLINED_SECONDS if link.is_declined else rest
+        except ConnectionRefusedError:
+            rest = 0  # It may be restarting, and callers pace themselves.
         except (OSError, UnicodeError) as error:
             _log.debug("no link to %s: %r", url.netloc, error)
-            is_declined = isinstance(error, ssl.SSLError)
         finally:
             if link is not None and not link.is_open:
                 link.hang_up("the server takes no links")
-        if is_declined:
-            self._resting_until = max(self._resting_until, time.monotonic() + DECLINED_SECONDS)
+        self._rest, self._resting_until = rest, max(self._resting_until, loop.time() + rest)
 
     def _tls(self) -> ssl.SSLContext:
         return self._security.client_ssl() or tls.client_context(None, None, None)

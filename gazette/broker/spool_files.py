@@ -14,6 +14,7 @@ from gazette.broker.spool import Content
 from gazette.errors import DataError
 from gazette.fragment.codecs import CHUNK_SIZE
 from gazette.fragment.names import Fragment
+from gazette.fragment.streams import FILE_WRITE_BYTES
 from gazette.protocol import broker_pb2 as pb
 
 INLINE_BYTES = 128 << 10  # Reading or writing this much costs less than a hop to a thread.
@@ -90,5 +91,5 @@ def on_disk_thread(work: Callable[..., _Result], *arguments: object) -> asyncio.
 
 
 def write_all(descriptor: int, position: int, content: Content) -> None:
-    while (written := os.pwrite(descriptor, content, position)) < len(content):
-        position, content = position + written, content[written:]
+    while (written := os.pwrite(descriptor, content[:FILE_WRITE_BYTES], position)) < len(content):
+        position, content = position + written, memoryview(content)[written:]

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from gazette.errors import NotFound, Unavailable
 from gazette.fragment.blobs import Blob, StoreRefused
+from gazette.fragment.streams import for_files
 from gazette.fragment.urls import StoreUrl
 
 _PARTIAL = ".partial-"
@@ -51,7 +52,7 @@ class FolderStore:
             partial = target.with_name(f"{_PARTIAL}{target.name}{secrets.token_hex(4)}")
             try:
                 with partial.open("xb") as file:
-                    file.writelines(chunks)
+                    file.writelines(for_files(chunks))
                     file.flush()
                     os.fsync(file.fileno())
                 partial.replace(target)

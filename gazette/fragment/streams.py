@@ -4,6 +4,10 @@ import io
 from collections.abc import Generator, Iterable, Iterator
 from typing import IO, Any
 
+# Linux gives a larger write one run of pages. A virtual machine has often handed such runs back
+# to its host, and then the write takes ten times as long.
+FILE_WRITE_BYTES = 128 << 10
+
 
 def as_file(chunks: Generator[bytes, None, None]) -> IO[bytes]:
     """Takes the first chunk at once, so that a download that cannot start fails here."""
@@ -19,6 +23,12 @@ def in_parts(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
             yield bytes(memoryview(held)[:size])
             del held[:size]
     yield bytes(held)
+
+
+def for_files(chunks: Iterable[bytes]) -> Iterator[memoryview]:
+    for view in map(memoryview, chunks):
+        for begin in range(0, len(view), FILE_WRITE_BYTES):
+            yield view[begin : begin + FILE_WRITE_BYTES]
 
 
 class _ChunkFile(io.RawIOBase):

@@ -11,6 +11,8 @@ import uvloop
 
 from gazette.errors import InvalidInput
 
+_RECYCLED_BYTES = 4 << 20
+
 T = TypeVar("T")
 
 
@@ -20,6 +22,9 @@ def run(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
+    # Until it has freed a block this large, glibc hands each chunk's memory back to the kernel,
+    # and the page faults of taking it again cost more than the chunk's transfer.
+    bytes(_RECYCLED_BYTES)
     return uvloop.new_event_loop()
 
 

@@ -25,7 +25,7 @@ _Part = TypeVar("_Part")
 
 
 def may_reach(claims: Claims, spec: pb.JournalSpec) -> bool:
-    if not (claims.selector.include.labels or claims.selector.exclude.labels):
+    if claims.covers_all:
         return True
     return claims.allows(labels.with_label(spec.labels, "name", spec.name))
 
@@ -45,9 +45,10 @@ def check(request: pb.ListRequest | pb.AppendRequest | pb.ApplyRequest) -> None:
     if isinstance(request, pb.ListRequest):
         _check_count("the selector", request.selector.include, request.selector.exclude)
     elif isinstance(request, pb.AppendRequest):
-        selector = request.check_registers
-        _check_count("check_registers", selector.include, selector.exclude)
-        _check_count("the change of registers", request.union_registers, request.subtract_registers)
+        if request.ByteSize() > MAX_SELECTOR_LABELS:  # A label takes more than a byte.
+            selector, added = request.check_registers, request.union_registers
+            _check_count("check_registers", selector.include, selector.exclude)
+            _check_count("the change of registers", added, request.subtract_registers)
     elif len(request.changes) > MAX_CHANGES:
         raise InvalidInput(f"{len(request.changes)} changes at once; the limit is {MAX_CHANGES}")
     else:

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import time
-from contextlib import closing
 
 from gazette.broker import metrics, proxy, rules, suspension
 from gazette.broker.access import UNRESTRICTED
@@ -25,13 +24,14 @@ THROTTLE_TICK_SECONDS = 0.1
 async def append(
     resolver: Resolver, request: pb.AppendRequest, body: Body, claims: Claims = UNRESTRICTED
 ) -> pb.AppendResponse:
-    with closing(body):
-        try:
-            return await _route(resolver, request, body, claims)
-        except Refusal as refusal:
-            return refusal.response
-        except OSError as error:
-            raise Unavailable(f"journal {request.journal}: cannot spool: {error}") from error
+    try:
+        return await _route(resolver, request, body, claims)
+    except Refusal as refusal:
+        return refusal.response
+    except OSError as error:
+        raise Unavailable(f"journal {request.journal}: cannot spool: {error}") from error
+    finally:
+        body.close()
 
 
 async def _route(
@@ -89,9 +89,11 @@ async def _append_here(
 def _check_route(found: Resolution, request: pb.AppendRequest) -> None:
     if found.status != pb.OK:
         raise Refusal(found, found.status)
+    if found.is_primary:
+        return
     if found.header.route.primary < 0:
         raise Refusal(found, pb.NO_JOURNAL_PRIMARY_BROKER)
-    if not found.is_primary and request.do_not_proxy:
+    if request.do_not_proxy:
         raise Refusal(found, pb.NOT_JOURNAL_PRIMARY_BROKER)
 
 
@@ -159,12 +161,11 @@ async def _stream(
     total = spool.fragment.sum if is_whole_spool else (digest or hashlib.sha1()).digest()
     commit = Fragment(replica.journal, begin, barrier.end, total, spool.fragment.codec)
     response = pb.AppendResponse(
-        header=found.header,
-        commit=commit.to_proto(),
-        registers=spool.registers,
-        total_chunks=body.chunks + 1,
-        delayed_chunks=min(delayed, body.chunks),
+        total_chunks=body.chunks + 1, delayed_chunks=min(delayed, body.chunks)
     )
+    response.header.CopyFrom(found.header)
+    response.registers.CopyFrom(spool.registers)
+    commit.fill(response.commit)
     return response, barrier
 
 

@@ -158,14 +158,8 @@ class GrpcApi:
         return await append(self._resolver, request, body, claims)
 
     async def _replicate(self, _: object, context: Context, claims: Claims) -> pb.Status.ValueType:
-        async def receive() -> pb.ReplicateRequest | None:
-            raw = await _next_message(context)
-            return None if raw is None else pb.ReplicateRequest.FromString(raw)
-
-        async def send(response: pb.ReplicateResponse) -> None:
-            await context.write(response.SerializeToString())
-
-        await replicate.follow(self._resolver, claims, receive, send)
+        receive = partial(_next_message, context)
+        await replicate.follow(self._resolver, claims, receive, context.write)
         return pb.OK
 
     async def _list_fragments(self, raw: bytes, _: Context, claims: Claims) -> pb.FragmentsResponse:

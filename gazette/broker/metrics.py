@@ -1,5 +1,6 @@
 """Prometheus metrics. Those that mean the same as Go Gazette's have its names."""
 
+import functools
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import urlsplit
@@ -23,7 +24,7 @@ SPOOLS_COMPLETED = Counter("gazette_spool_completed", "Spools ready to be persis
 SPOOLS_PERSISTED = Counter("gazette_spool_persisted", "Spools known to be in their store.")
 HEALTH_CHECKS = Counter("gazette_store_health_check", "Checks of stores.", ["store", "status"])
 
-_STATUSES = frozenset(pb.Status.values())
+_STATUS_NAMES = {status: name for name, status in pb.Status.items()}
 _STATE = {
     "gazette_allocator_items": ("Journals in the cluster.", []),
     "gazette_allocator_members": ("Brokers in the cluster.", []),
@@ -47,18 +48,23 @@ class Call:
         self.status = "OK"
 
     def __enter__(self) -> "Call":
-        _STARTED.labels(self._operation).inc()
+        _series(_STARTED, self._operation).inc()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         has_failed = kind is not None and issubclass(kind, Exception)  # Not if the caller left.
         status = "<error>" if has_failed else "ok" if self.status == "OK" else self.status
-        _COMPLETED.labels(self._operation, status).inc()
+        _series(_COMPLETED, self._operation, status).inc()
+
+
+@functools.lru_cache(maxsize=256)
+def _series(gauge: Gauge, *labels: str) -> Gauge:
+    return gauge.labels(*labels)
 
 
 def status_name(status: pb.Status.ValueType) -> str:
     """A newer peer may have given a status that we do not know."""
-    return pb.Status.Name(status) if status in _STATUSES else str(status)
+    return _STATUS_NAMES.get(status) or str(status)
 
 
 def store_label(url: str) -> str:

@@ -33,6 +33,7 @@ class PeerStream:
         self._room.set()
         self._expected: deque[OnResponse] = deque()
         self._is_finishing = False
+        self._linked: Call | None = None
 
     @property
     def has_room(self) -> bool:
@@ -44,6 +45,8 @@ class PeerStream:
     def send(self, request: bytes, on_response: OnResponse | None = None) -> None:
         if on_response is not None:
             self._expected.append(on_response)
+        if self._linked and self._linked.has_room and not self._queued_bytes:
+            return self._linked.write_at_once(request)
         self._outbox.put_nowait(request)
         self._queued_bytes += len(request)
         if self._queued_bytes > MAX_QUEUED_BYTES:
@@ -64,7 +67,8 @@ class PeerStream:
 
     async def _open(self) -> "_Call":
         if link := await self._channels.dialler(self._endpoint).link():
-            return link.call("Replicate", self._metadata)
+            self._linked = link.call("Replicate", self._metadata)
+            return self._linked
         channel = self._channels.get(self._endpoint)
         return channel.stream_stream("/protocol.Journal/Replicate")(metadata=self._metadata)
 

@@ -37,9 +37,16 @@ class Barrier:
 
     end: int
     missing: int
-    answered: asyncio.Event
+    proposed_at: float
     mismatches: list[pb.ReplicateResponse] | None  # A list while mismatches are to be expected.
+    is_answered: bool = False
     error: Exception | None = None
+    waiter: asyncio.Future[None] | None = None
+
+    def answer(self, error: Exception | None = None) -> None:
+        self.is_answered, self.error = True, error
+        if self.waiter and not self.waiter.done():
+            self.waiter.set_result(None)
 
 
 class Pipeline:
@@ -61,7 +68,10 @@ class Pipeline:
             for member, endpoint in zip(self.route.members, self.route.endpoints, strict=True)
             if member != header.process_id
         ]
+        self._loop = asyncio.get_running_loop()
         self._barriers: deque[Barrier] = deque()
+        self._barrier_watch: asyncio.TimerHandle | None = None
+        self._peers_have_pending = False
         self._error = Unavailable(f"journal {replica.journal} changed its route during the append")
         self._streams = [asyncio.create_task(self._run(peer)) for _, peer in self._peers]
 
@@ -88,17 +98,19 @@ class Pipeline:
             peer.send(_request(proposal, self._spool.registers).SerializeToString())
 
     async def send(self, content: Content, also: Callable[[Content], None] | None) -> None:
-        delta = self._spool.pending
-        await self._replica.add(self, content, delta, also)
+        """The peers get it first, so that all replicas spool it at the same time."""
         self.check_open()
+        delta, self._peers_have_pending = self._spool.pending, True
         for start in range(0, len(content) if self._peers else 0, PEER_CHUNK_SIZE):
             piece = memoryview(content)[start : start + PEER_CHUNK_SIZE]
             request = wire.replicate_request(delta + start, piece)
             for _, peer in self._peers:
                 peer.send(request)
+        await self._replica.add(self, content, delta, also)
+        self.check_open()
         for _, peer in self._peers:
             if not peer.has_room:
-                watchdog = self._watchdog()
+                watchdog = self._loop.call_later(self._patience, self._give_up)
                 try:
                     await peer.room()
                 finally:
@@ -108,18 +120,14 @@ class Pipeline:
         return self._propose(self._spool.extended(), registers)
 
     def roll_back(self) -> None:
-        if self.is_open and self._spool.pending:
+        if self._peers_have_pending and self.is_open:
             self.roll(self._spool.fragment)
 
     async def settled(self, barrier: Barrier) -> None:
         """Wait until every replica holds the proposal."""
-        if not barrier.answered.is_set():
-            watchdog = self._watchdog() if self._peers else None
-            try:
-                await barrier.answered.wait()
-            finally:
-                if watchdog:
-                    watchdog.cancel()
+        if not barrier.is_answered:
+            barrier.waiter = self._loop.create_future()
+            await barrier.waiter
         if barrier.error:
             raise barrier.error
 
@@ -145,10 +153,10 @@ class Pipeline:
                 self._error = error
         for stream in self._streams:
             stream.cancel()
+        if self._barrier_watch:
+            self._barrier_watch.cancel()
         while self._barriers:
-            barrier = self._barriers.popleft()
-            barrier.error = error
-            barrier.answered.set()
+            self._barriers.popleft().answer(error)
 
     def _propose(
         self,
@@ -159,11 +167,13 @@ class Pipeline:
         opens: bool = False,
     ) -> Barrier:
         self._apply(proposal, registers)
-        barrier = Barrier(proposal.end, len(self._peers) + 1, asyncio.Event(), mismatches)
+        barrier = Barrier(proposal.end, len(self._peers) + 1, self._loop.time(), mismatches)
         self._barriers.append(barrier)
         if not self._peers:
             self._replica.confirm(proposal.end)
         else:
+            if not self._barrier_watch:
+                self._watch_barriers()
             request = _request(proposal, registers, acknowledge=True)
             for member, peer in self._peers:
                 if opens:
@@ -181,6 +191,7 @@ class Pipeline:
         self.check_open()
         if not self._spool.propose(proposal, registers):
             raise InvariantError(f"the primary's {self._spool.fragment} refused {proposal}")
+        self._peers_have_pending = False
 
     def _on_response(
         self, barrier: Barrier, peer: PeerStream, response: pb.ReplicateResponse
@@ -207,7 +218,7 @@ class Pipeline:
             # Only now may readers see it: until now, a fail-over could have reused the offsets.
             if not done.mismatches:
                 self._replica.reveal(done.end)
-            done.answered.set()
+            done.answer()
 
     async def _run(self, peer: PeerStream) -> None:
         try:
@@ -215,12 +226,19 @@ class Pipeline:
         except Unavailable as error:
             self.abort(Unavailable(f"cannot replicate journal {self._replica.journal}: {error}"))
 
-    def _watchdog(self) -> asyncio.TimerHandle:
-        def give_up() -> None:
-            names = " or ".join(peer.name for _, peer in self._peers)
-            self.abort(Unavailable(f"journal {self._replica.journal}: broker {names} is stalled"))
+    def _watch_barriers(self) -> None:
+        """One timer serves them all, as they are answered in order."""
+        self._barrier_watch = None
+        if not self._barriers:
+            return
+        if (left := self._barriers[0].proposed_at + self._patience - self._loop.time()) > 0:
+            self._barrier_watch = self._loop.call_later(left, self._watch_barriers)
+        else:
+            self._give_up()
 
-        return asyncio.get_running_loop().call_later(self._patience, give_up)
+    def _give_up(self) -> None:
+        names = " or ".join(peer.name for _, peer in self._peers)
+        self.abort(Unavailable(f"journal {self._replica.journal}: broker {names} is stalled"))
 
     def check_open(self) -> None:
         if not self.is_open:
@@ -230,6 +248,7 @@ class Pipeline:
 def _request(
     proposal: Fragment, registers: pb.LabelSet, *, acknowledge: bool = False
 ) -> pb.ReplicateRequest:
-    return pb.ReplicateRequest(
-        proposal=proposal.to_proto(), registers=registers, acknowledge=acknowledge
-    )
+    request = pb.ReplicateRequest(acknowledge=acknowledge)
+    request.registers.CopyFrom(registers)
+    proposal.fill(request.proposal)
+    return request

@@ -27,6 +27,8 @@ async def prepare(resolver: Resolver, local: LocalJournal) -> tuple[Resolution, 
     replica = local.replica
     while True:
         found, pipeline = resolver.look_up(replica.journal), local.pipeline
+        if found is local.prepared and pipeline and pipeline.is_open:
+            return found, pipeline
         route = found.header.route
         if found.local is not local or not found.is_primary or found.status != pb.OK:
             raise StaleRoute(0)
@@ -39,6 +41,7 @@ async def prepare(resolver: Resolver, local: LocalJournal) -> tuple[Resolution, 
         elif len(route.members) < found.wanted_replicas:
             raise Refusal(found, pb.INSUFFICIENT_JOURNAL_BROKERS)
         elif replica.is_listed:
+            local.prepared = found
             return found, pipeline
         elif replica.listing_error:
             raise Refusal(found, pb.FRAGMENT_STORE_UNHEALTHY, replica.listing_error)
@@ -68,6 +71,7 @@ def due_roll(replica: Replica, spec: pb.JournalSpec) -> Fragment | None:
 
 
 async def _rebuild_pipeline(resolver: Resolver, local: LocalJournal, found: Resolution) -> None:
+    local.prepared = None
     if old := local.pipeline:
         local.pipeline = None
         await old.close()

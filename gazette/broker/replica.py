@@ -99,12 +99,11 @@ class Replica:
 
         def write() -> None:
             file.write(position, content)
-            digest.update(content)
             if also:
                 also(content)
 
         self._writing = on_disk_thread(write)
-        await asyncio.shield(self._writing)
+        await asyncio.gather(asyncio.shield(self._writing), on_disk_thread(digest.update, content))
         if self.is_held_by(writer):
             self.spool.added(len(content), digest)
 

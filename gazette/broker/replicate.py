@@ -2,8 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 
+from gazette.broker import wire
 from gazette.broker.replica import Replica
-from gazette.broker.resolver import Resolver
+from gazette.broker.resolver import Resolution, Resolver
 from gazette.errors import InvalidInput, Unavailable
 from gazette.fragment.names import Fragment
 from gazette.protocol import broker_pb2 as pb
@@ -18,39 +19,46 @@ PEER_PERSIST_DELAY_SECONDS = 120.0
 async def follow(
     resolver: Resolver,
     claims: Claims,
-    receive: Callable[[], Awaitable[pb.ReplicateRequest | None]],
-    send: Callable[[pb.ReplicateResponse], Awaitable[None]],
+    receive: Callable[[], Awaitable[bytes | None]],
+    send: Callable[[bytes], Awaitable[None]],
 ) -> None:
-    if (request := await receive()) is None:
+    """Requests and responses are encoded."""
+    if (raw := await receive()) is None:
         return
-    validate(request)
+    validate(request := pb.ReplicateRequest.FromString(raw))
     if not (request.HasField("header") and request.HasField("proposal")):
         raise InvalidInput("a Replicate stream must open with a header and a proposal")
     await resolver.accept(request.header)
     found = resolver.look_up(request.proposal.journal, claims)
     if found.local is None:
         status = found.status or pb.NOT_JOURNAL_BROKER
-        return await send(pb.ReplicateResponse(status=status, header=found.header))
+        return await send(_refusal(status, found))
     if found.is_primary or not routes_equivalent(request.header.route, found.header.route):
-        return await send(pb.ReplicateResponse(status=pb.WRONG_ROUTE, header=found.header))
+        return await send(_refusal(pb.WRONG_ROUTE, found))
 
     replica, stream = found.local.replica, object()
     replica.claim(stream)
     try:
-        while request is not None:
+        while raw is not None:
             if not replica.is_held_by(stream):
                 raise Unavailable(f"journal {replica.journal} has changed its route")
-            if not request.HasField("proposal"):
-                await replica.add(stream, request.content, request.content_delta, None)
-            elif response := _apply(replica, request):
-                if request.HasField("header"):
+            if isinstance(step := wire.replicated(raw), tuple):
+                await replica.add(stream, step[1], step[0], None)
+            elif not step.HasField("proposal"):
+                await replica.add(stream, step.content, step.content_delta, None)
+            elif response := _apply(replica, step):
+                if step.HasField("header"):
                     response.header.CopyFrom(found.header)
-                await send(response)
-            request = await receive()
+                await send(response.SerializeToString())
+            raw = await receive()
     except OSError as error:
         raise Unavailable(f"journal {replica.journal}: cannot spool: {error}") from error
     finally:
         replica.release(stream)
+
+
+def _refusal(status: pb.Status.ValueType, found: Resolution) -> bytes:
+    return pb.ReplicateResponse(status=status, header=found.header).SerializeToString()
 
 
 def _apply(replica: Replica, request: pb.ReplicateRequest) -> pb.ReplicateResponse | None:

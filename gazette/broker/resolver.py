@@ -28,6 +28,7 @@ class LocalJournal:
     replica: Replica
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # Appends take turns to send.
     pipeline: Pipeline | None = None
+    prepared: "Resolution | None" = None  # The last on which that pipeline was ready for appends.
     rate_limit: RateLimit = field(default_factory=RateLimit)
     attempts: Attempts = field(default_factory=Attempts)
     suspending: "Resolution | None" = None  # What a suspension that may yet land was based on.
@@ -169,4 +170,4 @@ class Resolver:
 
 
 def _is_unassigned(found: Resolution) -> bool:
-    return found.status == pb.OK and found.header.route.primary < 0
+    return not found.is_primary and found.status == pb.OK and found.header.route.primary < 0

@@ -55,17 +55,17 @@ class Fragment(NamedTuple):
         return "/".join(part for part in (self.journal, self.postfix, self.name) if part)
 
     def to_proto(self) -> pb.Fragment:
-        part1, part2, part3 = _SUM_PARTS.unpack(self.sum)
-        return pb.Fragment(
-            journal=self.journal,
-            begin=self.begin,
-            end=self.end,
-            sum=pb.SHA1Sum(part1=part1, part2=part2, part3=part3),
-            compression_codec=self.codec,
-            backing_store=self.store,
-            mod_time=self.mod_time,
-            path_postfix=self.postfix,
-        )
+        self.fill(message := pb.Fragment())
+        return message
+
+    def fill(self, message: pb.Fragment) -> None:
+        """Describe it in an empty message, such as a field of another, which spares a copy."""
+        message.journal, message.begin, message.end = self.journal, self.begin, self.end
+        message.compression_codec, parts = self.codec, message.sum
+        parts.part1, parts.part2, parts.part3 = _SUM_PARTS.unpack(self.sum)
+        if self.store or self.mod_time or self.postfix:
+            message.backing_store, message.mod_time = self.store, self.mod_time
+            message.path_postfix = self.postfix
 
     @staticmethod
     def from_proto(message: pb.Fragment) -> "Fragment":

@@ -27,9 +27,11 @@ def preferred_member(
 
     Each `turn` goes on to the next best.
     """
-    members = [index for index, each in enumerate(route.endpoints) if _may_dial(each, address)]
     if writing:
-        return route.primary if route.primary in members else None
+        primary, endpoints = route.primary, route.endpoints
+        is_known = 0 <= primary < len(endpoints) and _may_dial(endpoints[primary], address)
+        return primary if is_known else None
+    members = [index for index, each in enumerate(route.endpoints) if _may_dial(each, address)]
     members.sort(
         key=lambda index: (
             route.members[index].zone != zone,
@@ -92,7 +94,10 @@ class Router:
 
     def learn(self, journal: str, header: pb.Header) -> None:
         route, self._seeking = header.route, False
-        self._headers.pop(journal, None)
+        kept = self._headers.pop(journal, None)
+        if kept is not None and kept.route == route and kept.etcd == header.etcd:
+            self._headers[journal] = kept
+            return
         if self._max_routes > 0 and route.members and len(route.endpoints) == len(route.members):
             if len(self._headers) >= self._max_routes:
                 del self._headers[next(iter(self._headers))]

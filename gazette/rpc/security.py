@@ -97,14 +97,14 @@ class Security:
     def verify(self, authorization: str | None, capability: Capability) -> Claims:
         """The caller's claims, or Unauthorized. Without keys, anyone may do anything."""
         if not self.auth_keys:
-            return Claims(capability)
+            return _unchecked(capability)
         keys = tokens.parse_keys(self.auth_keys)
         return tokens.verify(keys, authorization, capability, time.time())
 
     def verify_call(self, context: Any, capability: Capability) -> Claims:
         """As verify(), for the context of a gRPC handler."""
         if not self.auth_keys:
-            return Claims(capability)
+            return _unchecked(capability)
         given = (v for key, v in context.invocation_metadata() or () if key == "authorization")
         return self.verify(next(given, None), capability)
 
@@ -121,6 +121,11 @@ class Security:
         return tls.server_context(
             self.server_cert_file, self.server_cert_key_file, self.server_ca_file
         )
+
+
+@functools.cache
+def _unchecked(capability: Capability) -> Claims:
+    return Claims(capability)
 
 
 @functools.lru_cache(maxsize=4096)

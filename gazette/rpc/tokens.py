@@ -39,6 +39,10 @@ class Claims:
     selector: pb.LabelSelector = field(default_factory=pb.LabelSelector)
     expires_at: float = math.inf
 
+    @functools.cached_property
+    def covers_all(self) -> bool:
+        return not (self.selector.include.labels or self.selector.exclude.labels)
+
     def allows(self, labels: pb.LabelSet) -> bool:
         """`labels` must include the meta-label: a journal's `name`, or a shard's `id`."""
         return matches(self.selector, labels)

@@ -1,5 +1,6 @@
 """Checks of single values. Each takes `at`, the path of the field, for its error."""
 
+import functools
 import re
 from collections.abc import Container, Iterable
 from urllib.parse import SplitResult, urlsplit
@@ -72,6 +73,7 @@ def is_clean_path(text: str) -> bool:
     return not _NOT_PATH.search(text) and _has_clean_segments(text)
 
 
+@functools.lru_cache(maxsize=4096)  # Every append asks, at both ends.
 def check_journal_name(name: str, at: str) -> None:
     """Check a journal as requests name it, with an optional `;meta` suffix."""
     bare, separator, meta = name.partition(";")

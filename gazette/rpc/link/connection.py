@@ -82,7 +82,7 @@ class Stream:
         """Wait for room, and send. Once the call is over it does nothing, and read() says why."""
         link = self._link
         while not self.is_over:
-            if self._sent < WINDOW and not link.is_full:
+            if self.has_room:
                 return self.write_at_once(message)
             self._room = link.loop.create_future()
             link.blocked[self] = None
@@ -91,8 +91,12 @@ class Stream:
             finally:
                 del link.blocked[self]
 
+    @property
+    def has_room(self) -> bool:
+        return self._sent < WINDOW and not (self._link.is_full or self.is_over)
+
     def write_at_once(self, message: bytes) -> None:
-        """For a call's first message, which its window always admits."""
+        """Only if it `has_room`, or for its first message."""
         self._sent += len(message) + MESSAGE_COST
         self._link.send(MESSAGE, self.number, message)
 

@@ -56,8 +56,8 @@ class Workload:
                 self._writers.append(self._spawn(self._append(client, journal)))
                 self._writers.append(self._spawn(self._every(0.3, self._put, journal)))
                 self._spawn(self._tail(client, journal))
-            for number, url in enumerate(brokers):
-                self._spawn(self._tail_at(url, RAW_JOURNALS[number % 2]))
+            for url in brokers:
+                self._spawn(self._tail_at(url, RAW_JOURNALS[0]))
             for stage in STAGES:
                 self._spawn(self._every(0.2, self._query_anyone, stage))
             self._spawn(self._read_ledger(typed[0]))

@@ -29,7 +29,12 @@ class Changes:
     def add_to(self, batch: WriteBatch) -> None:
         """Into the batch's default family."""
         put = batch.put
-        for name, cell in self.cells.items():
+        # RocksDB inserts keys in order twice as fast, sorting included. Any order is correct.
+        try:
+            names = sorted(self.cells)
+        except TypeError:  # Some are bytes.
+            names = list(self.cells)
+        for name, cell in zip(names, map(self.cells.__getitem__, names), strict=True):
             key = name.encode() if type(name) is str else encode_key(name)
             if cell is None:
                 batch.delete(key)

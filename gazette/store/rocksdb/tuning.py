@@ -89,6 +89,9 @@ def rocksdb_options(
     options.set_max_bytes_for_level_base(4 * tuning.table_bytes)
     options.set_max_manifest_file_size(tuning.manifest_bytes)
     options.set_manifest_preallocation_size(tuning.manifest_bytes)
+    # Most reads that reach RocksDB are of keys that the write buffer does not hold.
+    options.set_memtable_prefix_bloom_ratio(0.03)
+    options.set_memtable_whole_key_filtering(True)
     options.set_compression_type(DBCompressionType.lz4())
     # These two spare a take-over from opening every table.
     options.set_max_open_files(256)

@@ -94,15 +94,24 @@ class Family(MutableMapping[Key, Any]):
         if isinstance(keys, str | bytes):
             raise InvalidInput(f"get_many takes a list of keys, not the single key {keys!r}")
         keys = list(keys)
-        names = [key if _type_of(key) is str else name_of(encode_key(key)) for key in keys]
         changed, cached = self._changed, self._cached
-        cells = [changed[name] if name in changed else cached.get(name, _MISSING) for name in names]
-        wanted = {n: encode_key(n) for n, c in zip(names, cells, strict=True) if c is _MISSING}
-        wanted = {name: key for name, key in wanted.items() if not key.startswith(RESERVED)}
+        cells = [changed[key] if key in changed else cached.get(key, _MISSING) for key in keys]
+        wanted: dict[int, bytes] = {}
+        for index in [index for index, cell in enumerate(cells) if cell is _MISSING]:
+            key = keys[index]
+            if (encoded := encode_key(key)).startswith(RESERVED):
+                cells[index] = None
+            elif _type_of(key) is not str and ((name := name_of(encoded)) in changed or name in cached):
+                cells[index] = self._load(name)
+            else:
+                wanted[index] = encoded
         found: Any = self._db.get([*wanted.values()])
-        loaded = dict(zip(wanted, map(cell_of_stored, found), strict=True))
+        loaded = {}
+        for index, stored in zip(wanted, found, strict=True):
+            if stored is not None:
+                stored = loaded[name_of(wanted[index])] = cell_of_stored(stored)
+            cells[index] = stored
         self._cache.update(loaded)
-        cells = [loaded.get(n) if c is _MISSING else c for n, c in zip(names, cells, strict=True)]
         return [
             default if cell is None else value_of(key, cell, type)
             for key, cell in zip(keys, cells, strict=True)

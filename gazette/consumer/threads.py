@@ -9,8 +9,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -58,12 +57,37 @@ class Turns:
                     return
 
 
+class _Reply(Generic[T]):
+    """What a thread needs of a `concurrent.futures.Future`, at a fraction of its cost."""
+
+    def __init__(self) -> None:
+        self.future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+
+    def set_running_or_notify_cancel(self) -> bool:
+        return not self.future.cancelled()
+
+    def set_result(self, result: T) -> None:
+        self._send(self.future.set_result, result)
+
+    def set_exception(self, error: BaseException) -> None:
+        self._send(self.future.set_exception, error)
+
+    def _send(self, setter: Callable[[Any], None], outcome: object) -> None:
+        def deliver() -> None:
+            if not self.future.cancelled():
+                setter(outcome)
+
+        loop = self.future.get_loop()
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(deliver)
+
+
 class ShardThread:
     """One thread, whose calls run in order. A call that has begun outlives a cancelled caller."""
 
     def __init__(self, name: str, turns: Turns) -> None:
         self._turns = turns
-        self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
+        self._calls: queue.SimpleQueue[tuple[_Reply[Any], Callable[[], Any]] | None]
         self._calls = queue.SimpleQueue()
         # A daemon, unlike an executor's thread: stuck application code cannot block the exit.
         self._thread = threading.Thread(target=self._serve, name=f"shard {name}", daemon=True)
@@ -74,9 +98,9 @@ class ShardThread:
         """What frees memory goes first, or all shards would fill theirs before any did."""
         await self._turns.take(ahead=frees_memory)
         try:
-            future: Future[T] = Future()
-            self._calls.put((future, call))
-            return await asyncio.wrap_future(future)
+            reply: _Reply[T] = _Reply()
+            self._calls.put((reply, call))
+            return await reply.future
         finally:
             self._turns.give_back()
 
@@ -105,7 +129,7 @@ def is_standard(filename: str) -> bool:
     return filename.startswith(sysconfig.get_path("stdlib")) and "-packages" not in filename
 
 
-def _settle(future: Future[T], call: Callable[[], T]) -> None:
+def _settle(future: _Reply[T], call: Callable[[], T]) -> None:
     if not future.set_running_or_notify_cancel():
         return
     try:

@@ -76,6 +76,25 @@ def test_a_key_has_one_partition_however_it_is_given(mapping):
             partitions.indexes_for_keys([1] * 30 + [key])
 
 
+any_key = st.text(st.characters(), max_size=3) | st.sampled_from(["\ud800", b"a", 7, True, None])
+
+
+@given(st.lists(any_key, min_size=1, max_size=3), st.sampled_from([1, 30]))
+def test_one_partition_takes_the_same_keys_and_gives_the_same_frames_as_two(keys, copies):
+    messages = [Click("ann", index) for index in range(len(keys))] * copies
+
+    def frames(partitions, in_bulk):
+        topic = bound("clicks", Click, partitions=partitions, key=lambda click: keys[click.n])
+        publisher = Publisher(transactional=False)
+        try:
+            publisher.add_all(topic, messages if in_bulk else iter(messages))
+        except InvalidInput as error:
+            return str(error)
+        return sorted(json.loads(line)["n"] for line in b"".join(publisher.take().values()).split())
+
+    assert frames(1, True) == frames(1, False) == frames(2, True) == frames(2, False)
+
+
 def test_messages_without_a_key_reach_every_partition():
     partitions = bound("clicks", Click, partitions=3)
     assert len(partitions.encode_all([Click("a")] * 300)) == 3

@@ -11,7 +11,7 @@ from rocksdict import DBCompactionStyle, DBCompressionType
 from gazette.errors import InvalidInput
 from gazette.store import RocksDBStore, Tuning
 from gazette.store.head import HeadCache
-from gazette.store.rocksdb import cache, watching
+from gazette.store.rocksdb import cache, family, watching
 from gazette.store.undo import UndoLog
 from tests.store.helpers import Primaries, Shard, checkpoint
 
@@ -99,6 +99,24 @@ def test_stores_share_one_inotify_instance_and_one_cache_budget(tmp_path, monkey
         assert sum(len(store._cached) for store in stores) * 1000 < 100_000
         opened = [os.readlink(path) for path in Path("/proc/self/fd").iterdir() if path.exists()]
         assert opened.count("anon_inode:inotify") == 1
+
+
+@pytest.mark.parametrize("crowded", [False, True])
+def test_an_idle_store_empties_a_write_buffer_that_is_over_its_share(
+    tmp_path, monkeypatch, crowded
+):
+    monkeypatch.setattr(family, "SHARED_WRITE_BUFFER_BYTES", Tuning().wal_bytes)
+    monkeypatch.setattr(cache, "_open", set())
+    for _ in range(19 if crowded else 0):
+        cache.Cache(1)
+    rows = {f"{key:03}": os.urandom(1000) for key in range(400)}
+    with Primaries(tmp_path, RocksDBStore) as primaries:
+        store = primaries.next()
+        store.update(rows)
+        store.commit(checkpoint(1))
+        store.maintain()
+        assert bool(store._db.property_int_value("rocksdb.num-entries-active-mem-table")) != crowded
+        assert dict(primaries.next()) == rows
 
 
 def test_watches_see_only_their_own_directory_and_fall_back_to_listing(tmp_path, monkeypatch):

@@ -131,6 +131,7 @@ actions = st.one_of(
     st.tuples(st.just("set"), keys, values),
     st.tuples(st.just("set"), keys, st.integers(0, 3)),
     st.tuples(st.sampled_from(["get", "delete", "commit"]), keys),
+    st.tuples(st.just("set and undo"), keys, values),
     st.tuples(st.just("get_many"), st.lists(keys, max_size=4)),
     st.tuples(st.just("scan"), bounds, bounds, bounds, st.booleans()),
 )
@@ -153,6 +154,11 @@ def test_behaves_as_a_sorted_dict_of_encoded_values(shared_store, actions):
             case ("set", key, value):
                 store[key] = value
                 model[encoded(key)] = msgspec.msgpack.encode(value)
+            case ("set and undo", key, value):
+                with pytest.raises(ZeroDivisionError), store.savepoint():
+                    store[key] = value
+                    store.get_many([key])
+                    raise ZeroDivisionError
             case ("get", key):  # By repr, as 1, 1.0 and True are equal.
                 assert repr(store.get(key, "absent")) == repr(expected(key))
                 assert store.get_raw(key) == model.get(encoded(key))
@@ -187,6 +193,21 @@ def test_the_cache_keeps_to_its_budget():
         cache.update({str(n): bytes(n)})
         assert str(n) in cache.cells
         assert sum(map(len, cache.cells.values())) <= 10_000
+
+
+cells = st.none() | st.integers() | st.binary(max_size=200)
+
+
+@given(st.lists(st.dictionaries(st.sampled_from(["a", "bb", b"\xff", "d"]), cells), max_size=6))
+def test_the_cache_weighs_updates_as_it_would_the_same_cells_added(updates):
+    updated, added = Cache(700), Cache(700)
+    for update in updates:
+        updated.update(update)
+    for name, cell in updated.cells.items():
+        added.add(name, cell)
+    assert (updated.cells, updated._bytes) == (added.cells, added._bytes)
+    updated.close()
+    added.close()
 
 
 def test_closing_releases_the_database_from_an_unfinished_scan(tmp_path):

@@ -101,7 +101,9 @@ class Family(MutableMapping[Key, Any]):
             key = keys[index]
             if (encoded := encode_key(key)).startswith(RESERVED):
                 cells[index] = None
-            elif _type_of(key) is not str and ((name := name_of(encoded)) in changed or name in cached):
+            elif _type_of(key) is not str and (
+                (name := name_of(encoded)) in changed or name in cached
+            ):
                 cells[index] = self._load(name)
             else:
                 wanted[index] = encoded
@@ -213,8 +215,10 @@ class Family(MutableMapping[Key, Any]):
         # RocksDB's own shared limit flushes whichever database writes, so idle ones keep theirs.
         share = share_of(SHARED_WRITE_BUFFER_BYTES)
         if share < write_buffer_bytes <= SHARED_WRITE_BUFFER_BYTES:
-            buffered = self._db.property_int_value("rocksdb.cur-size-active-mem-table") or 0
-            if buffered > share:
+            read = self._db.property_int_value
+            buffered = read("rocksdb.cur-size-active-mem-table") or 0
+            # Asking during another flush would wait for that one.
+            if buffered > share and not read("rocksdb.num-immutable-mem-table"):
                 self._db.flush(wait=False)
 
     def _release(self) -> None:

@@ -206,7 +206,7 @@ async def test_a_server_without_links_is_asked_once():
     assert greetings == [frames.GREETING]
 
 
-async def test_a_link_needs_the_certificates_that_grpc_needs(tmp_path):
+async def test_a_link_needs_the_certificates_that_grpc_needs(tmp_path, caplog):
     ours = Certificates(tmp_path / "ours")
     misnamed = Certificates(tmp_path / "misnamed", names=["elsewhere.invalid"])
 
@@ -226,3 +226,22 @@ async def test_a_link_needs_the_certificates_that_grpc_needs(tmp_path):
         assert not await connects(service, misnamed.client())
     async with serving() as service:
         assert not await connects(service, ours.client())
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
+
+
+async def test_writers_take_turns_on_a_full_connection(link):
+    order = []
+
+    async def write(name):
+        call = link.call("Hold", ())
+        for _ in range(3):
+            await call.write(b"x")
+            order.append(name)
+            link.pause_writing()
+
+    link.pause_writing()
+    writers = asyncio.gather(*map(write, "abc"))
+    while not writers.done():
+        await asyncio.sleep(0)
+        link.resume_writing()
+    assert "".join(order) == "abc" * 3

@@ -80,16 +80,19 @@ class Stream:
 
     async def write(self, message: bytes) -> None:
         """Wait for room, and send. Once the call is over it does nothing, and read() says why."""
-        link = self._link
-        while not self.is_over:
-            if self.has_room:
-                return self.write_at_once(message)
-            self._room = link.loop.create_future()
-            link.blocked[self] = None
-            try:
+        if self.has_room:
+            return self.write_at_once(message)
+        self._link.blocked[self] = (
+            None  # Once, so that it keeps its place if another gets in first.
+        )
+        try:
+            while not (self.has_room or self.is_over):
+                self._room = self._link.loop.create_future()
                 await self._room
-            finally:
-                del link.blocked[self]
+        finally:
+            del self._link.blocked[self]
+        if not self.is_over:
+            self.write_at_once(message)
 
     @property
     def has_room(self) -> bool:
@@ -141,6 +144,7 @@ class Connection(asyncio.Protocol, Generic[S]):
         self._decoder = frames.Decoder(max_message_size)
         self._patience = patience
         self._batch: list[bytes] = []
+        self._ticker: asyncio.TimerHandle | None = None
         self._quiet_ticks = 0
         self._reassured_at = 0.0
 
@@ -150,6 +154,8 @@ class Connection(asyncio.Protocol, Generic[S]):
         self._ticker = self.loop.call_later(self._patience / _TICKS, self._tick)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if self._ticker is None:
+            return  # Its TLS handshake failed.
         self._ticker.cancel()
         self.hang_up("the connection was closed" if exc is None else f"connection lost: {exc}")
         self.gone.set_result(None)

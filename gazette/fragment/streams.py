@@ -26,9 +26,9 @@ def in_parts(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
 
 
 def for_files(chunks: Iterable[bytes]) -> Iterator[memoryview]:
-    for view in map(memoryview, chunks):
-        for begin in range(0, len(view), FILE_WRITE_BYTES):
-            yield view[begin : begin + FILE_WRITE_BYTES]
+    for chunk in chunks:
+        for begin in range(0, len(chunk), FILE_WRITE_BYTES):
+            yield memoryview(chunk)[begin : begin + FILE_WRITE_BYTES]
 
 
 class _ChunkFile(io.RawIOBase):

@@ -173,7 +173,7 @@ def _succeeded(future: asyncio.Future[Any]) -> bool:
 
 
 async def _await_dependencies(futures: set[asyncio.Future[Any]], journal: str) -> None:
-    pending = futures
+    pending = {future for future in futures if not _succeeded(future)}
     while pending:
         done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
         for future in done:

@@ -1,5 +1,7 @@
 """Rules for the requests that a broker accepts."""
 
+import functools
+
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.protocol.durations import to_seconds
@@ -19,6 +21,7 @@ from gazette.protocol.validation.labels import check_label_set, check_selector
 from gazette.protocol.validation.members import check_header
 
 _SUSPEND_MODES = frozenset(pb.AppendRequest.Suspend.values())
+_REMEMBERED_BYTES = 256
 
 
 def check_read_request(request: pb.ReadRequest, at: str) -> None:
@@ -39,11 +42,20 @@ def check_append_request(request: pb.AppendRequest, at: str) -> None:
     check_range(request.offset, f"{at}.offset", 0)
     check_enum(request.suspend, f"{at}.suspend", _SUSPEND_MODES)
     if request.HasField("check_registers"):
-        check_selector(request.check_registers, f"{at}.check_registers")
+        if len(encoded := request.check_registers.SerializeToString()) <= _REMEMBERED_BYTES:
+            _check_fence(encoded, at)
+        else:
+            check_selector(request.check_registers, f"{at}.check_registers")
     if request.HasField("union_registers"):
         check_label_set(request.union_registers, f"{at}.union_registers")
     if request.HasField("subtract_registers"):
         check_label_set(request.subtract_registers, f"{at}.subtract_registers")
+
+
+@functools.lru_cache(maxsize=4096)
+def _check_fence(encoded: bytes, at: str) -> None:
+    """Every append to a recovery log repeats the same one."""
+    check_selector(pb.LabelSelector.FromString(encoded), f"{at}.check_registers")
 
 
 def check_replicate_request(request: pb.ReplicateRequest, at: str) -> None:

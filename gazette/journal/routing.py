@@ -153,7 +153,8 @@ class Router:
             _log.info("calls to %s go through %s: %s", endpoint, self._forwarder, error)
             return
         same_cluster = answer.etcd.cluster_id == known.etcd.cluster_id
-        if same_cluster and answer.process_id == known.route.members[member]:
+        # Any broker can stand in, be it one that has restarted under a new id since we heard of it.
+        if same_cluster and (self._seeking or answer.process_id == known.route.members[member]):
             self._introduced.add(peer)
 
     async def _drop_unused_peers(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from gazette.allocator.membership import Membership
 from gazette.allocator.view import ClusterView
+from gazette.consumer.acquaintance import keep_acquainted
 from gazette.consumer.application import check_application
 from gazette.consumer.config import ConsumerConfig
 from gazette.consumer.deleted_outputs import absent_outputs, resume_outputs
@@ -117,5 +118,6 @@ class Consumer:
             await stop.wait()
             membership.exit()
 
-        async with running(replicas.run(), announce(), exit_on_stop()):
+        acquainting = keep_acquainted(runtime.client, runtime.wiring.sources[0].journals[0])
+        async with running(acquainting, replicas.run(), announce(), exit_on_stop()):
             await membership.run()

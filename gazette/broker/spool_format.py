@@ -13,6 +13,8 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
+from google.protobuf.message import DecodeError
+
 from gazette.broker.rules import MAX_REGISTERS_SIZE
 from gazette.broker.spool_files import SpoolFile, write_all
 from gazette.errors import DataError
@@ -60,7 +62,7 @@ class DurableFile(SpoolFile):
     def recover(self) -> Record | None:
         """Cut the file back to its last whole commit. None if it never had one. Blocks."""
         slots = [os.pread(self.descriptor, SLOT_SIZE, start) for start in (0, SLOT_SIZE)]
-        decoded = sorted(filter(None, map(self._decode, slots)), key=lambda slot: -slot[0])
+        decoded = sorted(filter(None, map(self._decode, (0, 1), slots)), key=lambda slot: -slot[0])
         for sequence, record in decoded:
             if self._holds(record.fragment):
                 self._sequence = sequence + 1
@@ -71,16 +73,13 @@ class DurableFile(SpoolFile):
                 return record
             log.warning("%s: dropping a commit whose content is incomplete", self.path)
         if any(slots[1]):
-            raise DataError(
-                f"spool file {self.path} is damaged: no commit record matches its content; "
-                "restore it, or delete it to give up its bytes"
-            )
+            raise self._damaged("no commit record matches its content")
         return None
 
     def discard(self) -> None:
         self.path.unlink(missing_ok=True)
 
-    def _decode(self, slot: bytes) -> tuple[int, Record] | None:
+    def _decode(self, index: int, slot: bytes) -> tuple[int, Record] | None:
         if len(slot) < _FRAME.size or not slot.startswith(_MAGIC):
             return None
         _, version, length, checksum = _FRAME.unpack_from(slot)
@@ -94,8 +93,20 @@ class DurableFile(SpoolFile):
             return None
         sequence, created, fragment_length = _BODY.unpack_from(body)
         split = _BODY.size + fragment_length
-        fragment = Fragment.from_proto(pb.Fragment.FromString(body[_BODY.size : split]))
-        return sequence, Record(created, fragment, pb.LabelSet.FromString(body[split:]))
+        try:
+            fragment = Fragment.from_proto(pb.Fragment.FromString(body[_BODY.size : split]))
+            registers = pb.LabelSet.FromString(body[split:])
+        except DecodeError as error:
+            raise self._damaged("a commit record cannot be decoded") from error
+        if sequence % 2 != index or sequence >= 2**63 or fragment.length < 0:
+            raise self._damaged("a commit record holds impossible numbers")
+        return sequence, Record(created, fragment, registers)
+
+    def _damaged(self, how: str) -> DataError:
+        return DataError(
+            f"spool file {self.path} is damaged: {how}; "
+            "restore it, or delete it to give up its bytes"
+        )
 
     def _holds(self, fragment: Fragment) -> bool:
         digest = hashlib.sha1()

@@ -38,6 +38,8 @@ from gazette.message.uuids import (
     parse_stamps,
 )
 
+# Each value becomes a frame, which takes hundreds of bytes however short the value is.
+MAX_VALUES_PER_LINE = 1 << 18
 UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _NEWLINE, _RETURN, _OPEN, _CLOSE, _QUOTE = b'\n\r{}"'
 _PADDING = re.compile(rb"(?:[ \t\r\n]|\xef\xbb\xbf)*+")  # Byte order marks count as padding.
@@ -215,15 +217,15 @@ class JsonSplitter:
                 stop = len(line)
             else:
                 text = text or line.decode("latin-1")  # Keeps positions, and cannot fail.
-                stop = self._end_of_value(line, text, start)
+                stop = self._end_of_value(line, text, start, len(found) >= MAX_VALUES_PER_LINE)
             frame = line[start:stop]
             stamp = self._finder.in_frame(frame)
             found.append((frame, (offset + start, offset + stop, stop - start, *stamp)))
             start = stop
         return found
 
-    def _end_of_value(self, line: bytes, text: str, start: int) -> int:
-        if text[start] in "{[":
+    def _end_of_value(self, line: bytes, text: str, start: int, is_junk: bool) -> int:
+        if text[start] in "{[" and not is_junk:
             try:
                 return _skip(_SPACE, line, _SCANNER.raw_decode(text, start)[1])
             except (ValueError, RecursionError):

@@ -9,6 +9,11 @@ FINDINGS = {
         "a path too deep": b"create " + b"/d" * 1900,
         "an offset beyond the file system": b"create /a\nwrite 1 9223372036854775000 1 x",
     },
+    "spool-files": {
+        "a record that is not protobuf": b"put 8 \x01\nreseal",
+        "a record in the other slot's turn": b"put 23 \x03\nreseal",
+        "the last sequence number": b"put 32784 " + b"\xff" * 8 + b"\nreseal",
+    },
     "sqlite-wal": {
         "a frame of page 0": b"put 35 \x00",
         "a log that is cut": b"cut 600",

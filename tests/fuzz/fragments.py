@@ -91,7 +91,7 @@ def spool_seeds():
     places = (4, 11, 20, 35, 50, SLOT_SIZE + 11, SLOT_SIZE + 20, SLOT_SIZE + 50, CONTENT_START + 50)
     yield from (b"put %d \x01" % place for place in places)
     yield from (b"cut %d" % length for length in (0, 40, SLOT_SIZE + 30, CONTENT_START + 20))
-    yield b"put %d \x01\nreseal" % (SLOT_SIZE + 30)
+    yield from (b"put %d \x01\nreseal" % (SLOT_SIZE + place) for place in (23, 30, 40))
 
 
 TARGETS = [

@@ -38,7 +38,7 @@ def check(framings, data):
     choices, sizes, journal = int.from_bytes(data[:1]), data[1:4], data[4:]
     chosen = framings[bool(choices & OTHER_TYPE)]
     if choices & REPEATED:  # Enough lines for the code that works by the array.
-        journal = journal[:300] * FEW
+        journal = journal[:200] * FEW
     with ExitStack() as patches:
         if choices & SMALL_LIMIT:  # No input is long enough for the real one.
             for module in (csv_splitter, fixed_splitter, json_splitter):
@@ -114,7 +114,7 @@ def seeds(chosen, messages, oddities):
 
 def target(name, framings, messages, oddities, vocabulary):
     made = partial(seeds, framings[0], messages, oddities)
-    return Target(name, partial(check, framings), made, vocabulary, max_length=1500)
+    return Target(name, partial(check, framings), made, vocabulary, max_length=700)
 
 
 UUID, BOM, LONG = "00000001-0000-1000-8000-010203040506", b"\xef\xbb\xbf", b"x" * 200

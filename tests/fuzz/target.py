@@ -3,7 +3,7 @@
 import itertools
 import tempfile
 from collections.abc import Callable, Iterable
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,10 +65,12 @@ def script_of(data):
 
 
 def number(field, bits=64):
-    """A signed integer of that width, and 0 for what is not a number."""
-    with suppress(ValueError):
-        return (int(field) + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
-    return 0
+    """A signed integer of that width. Bytes other than digits count too, so mutations tell."""
+    try:
+        value = int(field)
+    except ValueError:
+        value = int.from_bytes(field)
+    return (value + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
 
 
 @contextmanager

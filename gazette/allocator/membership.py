@@ -11,21 +11,19 @@ from gazette.allocator.handover import Handover, awaited_handover
 from gazette.allocator.keeper import REVOKE_SECONDS
 from gazette.allocator.leader import Leader
 from gazette.allocator.lease import Lease
-from gazette.allocator.standing import Standing, with_standing
+from gazette.allocator.presence import Presence
 from gazette.allocator.state import Assignment, Member, S, V, check_name_part
 from gazette.allocator.succession import prepare_to_lead
 from gazette.allocator.view import ClusterView, Observer
 from gazette.allocator.witness import Witness
 from gazette.errors import InvalidInput, NotFound, Unavailable
-from gazette.etcd.operations import CreateRevisionIs, Get, ModRevisionIs, Op, Put
+from gazette.etcd.operations import CreateRevisionIs, Get, Op, Put
 from gazette.protocol import broker_pb2 as pb
 
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 0.25
 REMINDER_SECONDS = 10.0
-# For how many leases a member that was evicted alive is left alone, so that it cannot flap.
-EXEMPT_LEASES = 30
 
 
 class Membership(Generic[S, V]):
@@ -54,12 +52,10 @@ class Membership(Generic[S, V]):
         self._view = view
         self._id = (process.id.zone, process.id.suffix)
         self._key = view.member_key(*self._id)
-        self._value = view.scheme.encode_member(process, limit, False)
-        self._exiting_value = view.scheme.encode_member(process, limit, True)
+        self._presence = Presence(view, process, limit)
         self._lease_seconds = lease_seconds
         self._keeper_process = keeper_process
         self._lives_in_replicas = lives_in_replicas
-        self._exempt_until = 0.0
         self._lease: Lease | None = None
         self._abandoned_lease = 0  # The last one that we gave up and failed to revoke.
         self._joined = asyncio.Event()
@@ -123,7 +119,7 @@ class Membership(Generic[S, V]):
                 group.create_task(self._take_part(lease)),
                 group.create_task(self._hand_over(lease)),
                 group.create_task(self._bear_witness(lease)),
-                group.create_task(self._keep_standing(lease)),
+                group.create_task(self._presence.keep(lambda: self._own_member(lease))),
             ]
             preparing = group.create_task(prepare_to_lead(self._view, self._id))
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -132,7 +128,7 @@ class Membership(Generic[S, V]):
         if lease.why_lost:
             log.warning("%s lost its lease and drops its work: %s", self._key, lease.why_lost)
         if lease.was_cut_short:
-            self._exempt_until = time.monotonic() + EXEMPT_LEASES * lease.seconds
+            self._presence.exempt(lease.seconds)
 
     async def _give_up(self, lease: Lease) -> None:
         self._lease = None
@@ -167,8 +163,7 @@ class Membership(Generic[S, V]):
     async def _announce(self, lease: Lease) -> int:
         """Create our key, and return its revision."""
         etcd, key, remind_at = self._view.etcd, self._key, 0.0
-        value = with_standing(self._value, self._standing())
-        create: list[Op] = [Put(key, value, lease.id), Get(key)]
+        create: list[Op] = [Put(key, self._presence.value(exiting=False), lease.id), Get(key)]
         while True:
             try:
                 (found,) = (await etcd.txn([CreateRevisionIs(key, 0)], create, [Get(key)])).values
@@ -190,29 +185,6 @@ class Membership(Generic[S, V]):
         while not (member := self._own_member(lease)):
             await self._view.next_change()
         await Witness(self._view, member, self._lives_in_replicas).run()
-
-    def _standing(self) -> Standing:
-        return Standing.EXEMPT if time.monotonic() < self._exempt_until else Standing.WATCHED
-
-    async def _keep_standing(self, lease: Lease) -> None:
-        """Answer a witness's question, and end an exemption that has run its time."""
-        while True:
-            member, standing = self._own_member(lease), self._standing()
-            if member is None or member.standing == standing:
-                left = self._exempt_until - time.monotonic()
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(left if standing == Standing.EXEMPT else None):
-                        await self._view.next_change()
-                continue
-            value = with_standing(self._exiting_value if member.exiting else self._value, standing)
-            unchanged = ModRevisionIs(member.key, member.mod_revision)
-            try:
-                answer = Put(member.key, value, keep_lease=True)
-                await self._view.wait_for(
-                    (await self._view.etcd.txn([unchanged], [answer])).revision
-                )
-            except Unavailable:
-                await asyncio.sleep(RETRY_SECONDS)
 
     async def _hand_over(self, lease: Lease) -> None:
         await self._exiting.wait()
@@ -237,9 +209,7 @@ class Membership(Generic[S, V]):
 
     async def _mark_exiting(self, member: Member) -> None:
         ours = CreateRevisionIs(member.key, member.create_revision)
-        mark = Put(
-            member.key, with_standing(self._exiting_value, self._standing()), keep_lease=True
-        )
+        mark = Put(member.key, self._presence.value(exiting=True), keep_lease=True)
         try:
             await self._view.wait_for((await self._view.etcd.txn([ours], [mark])).revision)
         except Unavailable as error:

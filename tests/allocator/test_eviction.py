@@ -11,7 +11,7 @@ import signal
 import psutil
 import pytest
 
-from gazette.allocator import membership, tripwire, witness
+from gazette.allocator import presence, tripwire, witness
 from gazette.allocator.standing import Standing, with_standing
 from gazette.etcd.operations import Delete
 from gazette.rpc.server import Server
@@ -155,7 +155,7 @@ async def test_silence_or_a_reset_alone_is_no_evidence_and_a_wrong_guess_is_not_
 
 
 async def test_an_exemption_ends(endpoint, view, door, monkeypatch):
-    monkeypatch.setattr(membership, "EXEMPT_LEASES", 0.5 / LEASE)
+    monkeypatch.setattr(presence, "EXEMPT_LEASES", 0.5 / LEASE)
     a, b = (
         ToyMember(endpoint, view.root, n, lease=LEASE, url=u)
         for n, u in [("a", door.url), ("b", None)]

@@ -16,7 +16,7 @@ import psutil
 from bench import go, harness, report
 
 TICK_SECONDS = 0.005  # Between the small writes that flow throughout.
-_STEADY_WRITES = 100
+_STEADY_WRITES = 50
 _PATIENCE_SECONDS = 600
 
 Runs = Mapping[str, list[float] | harness.Absent]

@@ -19,6 +19,7 @@ from gazette.protocol import broker_pb2 as pb
 
 JOURNALS = [f"bench/journal-{number}" for number in range(8)]
 _BLOCK_BYTES = 1_000_000
+_GO_FROZEN_SECONDS = 45  # Its survivors may go on waiting for a frozen peer after its lease.
 
 
 def main(repeats: int) -> None:
@@ -42,21 +43,34 @@ def _outage(system: str, loss: Loss, blocks: int) -> float:
         served = [stack.enter_context(broker(f"--broker.zone={zone}")) for zone in "aabb"]
         for each in served:
             stack.callback(each.process.kill)  # Nobody needs what a graceful exit would persist.
-        # Our client's growing pauses count against our brokers, but must not against Go's.
-        client = JournalClient(served[2].address, patience=0 if system == go.NAME else 60)
-        return asyncio.run(_write_through(loss, served[:2], client, blocks))
+        run = _write_through(system, loss, served, blocks)
+        if system != go.NAME or loss is not Loss.FROZEN:
+            return asyncio.run(run)
+        try:
+            return asyncio.run(asyncio.wait_for(run, _GO_FROZEN_SECONDS))
+        except TimeoutError:
+            raise harness.Absent(
+                f"it had not recovered {_GO_FROZEN_SECONDS} s into the run"
+            ) from None
 
 
 async def _write_through(
-    loss: Loss, doomed: Sequence[harness.Served], client: JournalClient, blocks: int
+    system: str, loss: Loss, served: Sequence[harness.Served], blocks: int
 ) -> float:
+    # Our client's own retries count against our brokers. Go's get prompt ones. A call to a frozen
+    # one would hang, so those are cut short, and always go through a survivor.
+    address, attempt_seconds = served[2].address, None
+    if system == go.NAME and loss is Loss.FROZEN:
+        client, attempt_seconds = JournalClient(address, patience=0, max_routes=0), 1
+    else:
+        client = JournalClient(address, patience=0 if system == go.NAME else 60)
     async with client, JournalClient(client.address, patience=60) as patient:
         await patient.apply([brokers.creation(name, 2) for name in JOURNALS])
-        writers = [_Writer(client, name) for name in JOURNALS]
+        writers = [_Writer(client, name, attempt_seconds) for name in JOURNALS]
         await asyncio.gather(*(writer.fill(blocks) for writer in writers))
         async with asyncio.TaskGroup() as tasks:
             trickles = [tasks.create_task(writer.trickle()) for writer in writers]
-            outage = await losses.inflict(loss, doomed, [writer.timeline for writer in writers])
+            outage = await losses.inflict(loss, served[:2], [each.timeline for each in writers])
             for trickle in trickles:
                 trickle.cancel()
         async with asyncio.timeout(300):
@@ -66,8 +80,9 @@ async def _write_through(
 
 
 class _Writer:
-    def __init__(self, client: JournalClient, journal: str) -> None:
+    def __init__(self, client: JournalClient, journal: str, attempt_seconds: float | None) -> None:
         self._client = client
+        self._attempt_seconds = attempt_seconds
         self._journal = journal
         self._acknowledged: list[tuple[pb.Fragment, int]] = []  # With the content's checksum.
         self.timeline = losses.Timeline()
@@ -94,7 +109,8 @@ class _Writer:
     async def _append(self, content: bytes) -> None:
         async with asyncio.timeout(300):
             while True:
-                with contextlib.suppress(Unavailable):
-                    commit = (await self._client.append(self._journal, content)).commit
+                with contextlib.suppress(Unavailable, TimeoutError):
+                    async with asyncio.timeout(self._attempt_seconds):
+                        commit = (await self._client.append(self._journal, content)).commit
                     return self._acknowledged.append((commit, zlib.crc32(content)))
                 await asyncio.sleep(0.1)

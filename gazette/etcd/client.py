@@ -142,6 +142,9 @@ class EtcdClient:
                     if commit.revision > after:
                         yield commit
         except grpc.aio.AioRpcError as cause:
+            # A watch that is behind gets up to 1,000 revisions in one message, whatever their size.
+            if "larger than max" in (cause.details() or ""):
+                raise HistoryLost(f"{self._members} has too much news for one message") from None
             raise self._members.failed(endpoint, cause) from None
         finally:
             call.cancel()

@@ -1,6 +1,7 @@
 """Chooses which member of an etcd cluster to call, and when to call another."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
@@ -14,6 +15,15 @@ from gazette.rpc.security import Security
 
 # A member cut off from its leader then refuses calls and ends watches, rather than falling silent.
 REQUIRE_LEADER = (("hasleader", "true"),)
+# etcd's own words for its limits do not say what to do about them.
+_REMEDIES = {
+    "too many operations": "make fewer changes at once (gazctl's --max-txn-size), "
+    "or raise etcd's --max-txn-ops",
+    "request is too large|(grpc: r|SERVER: R)eceived message larger": "send less, "
+    "or raise etcd's --max-request-bytes",
+    "database space exceeded": "etcd takes no writes until you compact it, defragment it and "
+    "run `etcdctl alarm disarm`; --auto-compaction-retention prevents this",
+}
 
 
 class HistoryLost(Conflict):
@@ -93,6 +103,9 @@ class Endpoints:
     def failed(self, endpoint: Endpoint, cause: grpc.aio.AioRpcError) -> GazetteError:
         """Translate the error, and turn to the next member if this one may be at fault."""
         text = f"{self}: {describe_rpc_error(cause)}"
+        text += "".join(
+            f"; {remedy}" for words, remedy in _REMEDIES.items() if re.search(words, text)
+        )
         match cause.code():
             case grpc.StatusCode.OUT_OF_RANGE:
                 return HistoryLost(text)

@@ -5,6 +5,8 @@ import pytest
 from gazette.errors import InvalidInput, Unavailable
 from gazette.etcd.client import EtcdClient
 from gazette.etcd.operations import CreateRevisionIs, Put
+from gazette.etcd.stubs import rpc
+from gazette.rpc.channels import open_channel
 from tests.support.etcd import Relay
 
 
@@ -57,3 +59,31 @@ async def test_a_frozen_server_fails_calls_and_watches(real_etcd, p):
         finally:
             real_etcd.resume()
     assert [type(outcome) for outcome in outcomes] == [Unavailable, Unavailable]
+
+
+async def test_a_refusal_over_a_limit_names_its_remedy(etcd, p):
+    with pytest.raises(InvalidInput, match="--max-txn-ops"):
+        await etcd.txn([], [Put(f"{p}{n}", b"") for n in range(129)])
+    for size in (1600 << 10, 3 << 20):  # etcd refuses the first, and its gRPC server the second.
+        with pytest.raises(InvalidInput, match="--max-request-bytes"):
+            await etcd.put(p, bytes(size))
+
+
+async def test_a_full_etcd_says_how_to_free_it_and_keeps_leases_alive(real_etcd, p):
+    async with (
+        EtcdClient([real_etcd.endpoint]) as etcd,
+        open_channel(real_etcd.endpoint) as channel,
+    ):
+        lease, _ = await etcd.grant(60)
+        await etcd.put(p, b"kept", lease)
+        alarm = rpc.MaintenanceStub(channel).Alarm
+        await alarm(rpc.AlarmRequest(action="ACTIVATE", memberID=1, alarm="NOSPACE"))
+        try:
+            for write in (etcd.put(p, b""), etcd.grant(60)):
+                with pytest.raises(Unavailable, match="etcdctl alarm disarm"):
+                    await write
+            assert await etcd.renew(lease) > 0
+            assert (await etcd.get(p)).value == b"kept"
+        finally:
+            await alarm(rpc.AlarmRequest(action="DEACTIVATE", memberID=1, alarm="NOSPACE"))
+        await etcd.put(p, b"")

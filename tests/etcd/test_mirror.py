@@ -8,6 +8,7 @@ from gazette.etcd.embedded.server import EmbeddedEtcd
 from gazette.etcd.mirror import Mirror
 from gazette.etcd.operations import Delete, Put
 from gazette.etcd.stubs import mvcc, rpc
+from gazette.rpc import channels
 from tests.support.etcd import RealEtcd, Relay, running
 
 
@@ -44,6 +45,18 @@ async def test_a_watch_cut_inside_a_transaction_shows_it_whole_and_once(endpoint
         await etcd.txn([], [Put(f"{p}{i}", bytes(1000)) for i in range(100)])
         await assert_equals_a_fresh_read(mirror, etcd, p)
         assert (link.cuts, list(map(len, changes))) == (1, [1, 100])
+
+
+async def test_a_watch_too_far_behind_for_one_message_reads_afresh(endpoint, etcd, p, monkeypatch):
+    limit = "grpc.max_receive_message_length"
+    monkeypatch.setattr(channels, "_OPTIONS", [*{**dict(channels._OPTIONS), limit: 50_000}.items()])
+    async with EtcdClient([endpoint]) as limited:
+        mirror = Mirror(limited, p, lambda changes: None)
+        await mirror.load()
+        for version in range(10):
+            await etcd.put(p + "k", bytes([version]) * 10_000)
+        async with running(mirror.watch()):
+            await assert_equals_a_fresh_read(mirror, etcd, p)
 
 
 async def test_a_compacted_watch_reports_the_difference(endpoint, etcd, p):

@@ -16,6 +16,8 @@ from gazette.fragment.urls import StoreUrl
 
 log = logging.getLogger(__name__)
 
+# S3 takes 10,000 parts, but an append has no limit. Some look-alikes want parts of one size.
+_EQUAL_PARTS, _PARTS_PER_DOUBLING = 5000, 500
 _UPLOAD_OPTIONS = {
     "acl": "ACL",
     "storageclass": "StorageClass",
@@ -99,7 +101,7 @@ class S3Store(cloud.CloudStore):
         target["UploadId"] = self._client.create_multipart_upload(**target, **settings)["UploadId"]
         try:
             sent = []
-            for number, part in enumerate(filter(None, itertools.chain([first], parts)), 1):
+            for number, part in enumerate(_growing(itertools.chain([first], parts)), 1):
                 reply = self._client.upload_part(**target, PartNumber=number, **_body(part))
                 sent.append({"PartNumber": number, "ETag": reply["ETag"]})
             self._client.complete_multipart_upload(**target, MultipartUpload={"Parts": sent})
@@ -130,6 +132,15 @@ class S3Store(cloud.CloudStore):
 
     def _is_absent(self, error: Exception) -> bool:
         return _reply(error).get("Error", {}).get("Code") in ("NoSuchKey", "404")
+
+
+def _growing(parts: Iterator[bytes]) -> Iterator[bytes]:
+    for count in itertools.count():
+        doublings = max(0, 1 + (count - _EQUAL_PARTS) // _PARTS_PER_DOUBLING)
+        joined = 2 ** min(doublings, 9)  # 4 GiB, and S3 takes 5.
+        if not (part := b"".join(itertools.islice(parts, joined))):
+            return
+        yield part
 
 
 def _body(data: bytes) -> dict[str, Any]:

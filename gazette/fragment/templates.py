@@ -9,6 +9,7 @@ from gazette.fragment.go_time import MONTHS, WEEKDAYS, format_time
 from gazette.fragment.names import Fragment
 from gazette.fragment.template_functions import FUNCTIONS, Named, text_of
 from gazette.fragment.template_syntax import Choice, Name, Node, Pipeline, Term, parse
+from gazette.fragment.urls import MAX_KEY_BYTES
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.labels import value_of
 from gazette.protocol.validation.fields import check_clean_path, shown
@@ -49,7 +50,12 @@ def postfix_for(
         lambda name: value_of(spec.labels, name),
         lambda name: value_of(registers, name),
     )
-    return _postfix(spec.fragment.path_postfix_template, names, every_branch=False)
+    postfix = _postfix(spec.fragment.path_postfix_template, names, every_branch=False)
+    # A store's whole URL is longer than what it adds to a path.
+    longest_url = max((len(url.encode()) for url in spec.fragment.stores), default=0)
+    if longest_url + len(fragment._replace(postfix=postfix).path.encode()) > MAX_KEY_BYTES:
+        raise InvalidInput(f"with it, the fragment's key could exceed {MAX_KEY_BYTES} bytes")
+    return postfix
 
 
 def _names(

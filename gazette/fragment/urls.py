@@ -6,6 +6,10 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from gazette.errors import InvalidInput
 
+MAX_KEY_BYTES = 1024  # In S3, and no more in the other clouds.
+# The rest of a key holds the longest name of a journal, and of a fragment.
+MAX_PREFIX_BYTES = 400
+
 _USER = re.compile(r"(?<=://)\S*@")
 _QUERY = re.compile(r"\?\S*")
 
@@ -44,7 +48,9 @@ class StoreUrl:
             raise self.invalid(f"it has no option {name!r}, only {', '.join(known)}")
         if not parts.path.endswith("/"):
             raise self.invalid("its path must end in '/'")
-        self._check(self.prefix + self.options.get("replace", ""))
+        added = self._check(self.prefix + self.options.get("replace", ""))
+        if len(added.encode(errors="replace")) > MAX_PREFIX_BYTES:
+            raise self.invalid(f"its path and `replace` may take {MAX_PREFIX_BYTES} bytes in all")
 
     def invalid(self, problem: str) -> InvalidInput:
         return InvalidInput(f"store {self.shown}: {problem}")

@@ -1,14 +1,19 @@
 """What is particular to S3, and how store URLs are refused."""
 
+import os
 import sys
 import traceback
+from types import SimpleNamespace
 
 import pytest
 
 from gazette.errors import InvalidInput, Unavailable
 from gazette.fragment import cloud, health
 from gazette.fragment.blobs import StoreRefused
+from gazette.fragment.names import Fragment
 from gazette.fragment.stores import Stores
+from gazette.fragment.templates import postfix_for
+from gazette.protocol import broker_pb2 as pb
 from tests.support.s3 import ACCESS_KEY, BUCKET, SECRET_KEY
 
 
@@ -30,6 +35,41 @@ def test_a_failed_upload_leaves_no_parts_behind(s3_server):
         Stores().get(s3_server.store_url()).put("doomed", failing())
 
     assert not open_uploads()
+
+
+@pytest.mark.parametrize("size", [5000, 5001, 50_000])
+def test_an_object_of_any_size_stays_within_s3s_count_of_parts(monkeypatch, size):
+    def upload_part(Body, **_):
+        parts.append(Body)
+        return {"ETag": ""}
+
+    monkeypatch.setattr(cloud, "PART_BYTES", 1)
+    store, content, parts = (
+        Stores().get("s3://b/?endpoint=http://127.0.0.1:1"),
+        os.urandom(size),
+        [],
+    )
+    store._connection = SimpleNamespace(
+        create_multipart_upload=lambda **_: {"UploadId": ""},
+        upload_part=upload_part,
+        complete_multipart_upload=lambda **_: None,
+    )
+    store.put("large", [content])
+    assert b"".join(parts) == content
+    assert len(parts) <= 10_000
+
+
+def test_no_key_outgrows_what_s3_allows():
+    url = f"s3://bucket/{'p' * 399}/?endpoint=http://127.0.0.1:1"
+    fragment = Fragment("j" * 512, 0, 1, codec=pb.ZSTANDARD)
+    assert len(Stores().get(url)._location.key(fragment.path)) <= 1024
+    with pytest.raises(InvalidInput, match="400 bytes"):
+        Stores().get(url + "&find=j&replace=k")
+
+    spec = pb.JournalSpec(fragment={"stores": [url], "path_postfix_template": "t" * 40})
+    assert postfix_for(spec, Fragment("short", 0, 1, codec=pb.NONE), 0, pb.LabelSet())
+    with pytest.raises(InvalidInput, match="1024 bytes"):  # The broker then does without it.
+        postfix_for(spec, fragment, 0, pb.LabelSet())
 
 
 @pytest.mark.parametrize("size", [1, cloud.PART_BYTES])

@@ -1,14 +1,15 @@
 """Keeps a primary's recovery log short: fresh hints, and pruning of what none of them needs."""
 
 import asyncio
+import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 
 from gazette.consumer.runtime import Runtime
 from gazette.consumer.scheme import ShardAssignment
 from gazette.consumer.stored_hints import StoredHints
-from gazette.errors import GazetteError, Unavailable
+from gazette.errors import GazetteError, InvalidInput, Unavailable
 from gazette.protocol.recoverylog_pb2 import FSMHints
 from gazette.recoverylog.pruning import prune_log
 
@@ -54,15 +55,22 @@ class LogKeeper:
         interval = self._runtime.config.hint_interval
         backup_at = 0.0
         while True:
-            try:
-                if time.monotonic() >= backup_at:
+            if time.monotonic() >= backup_at:
+                with self._tolerating_refusal("backup hints"):
                     # Backups that stayed as of the start would pin the log from there on.
                     await self._stored.push_backup(self._written or handed_over, self._owner)
                     backup_at = time.monotonic() + _WRITES_PER_BACKUP * interval
+            with self._tolerating_refusal("hints"):
                 await self.write_hints()
-            except Unavailable as error:
-                _log.warning("cannot store the hints of shard %s: %s", self._owner.item_id, error)
             await asyncio.sleep(interval)
+
+    @contextlib.contextmanager
+    def _tolerating_refusal(self, what: str) -> Iterator[None]:
+        """etcd may be away, or find them too large. Older hints stay good, if slower to play."""
+        try:
+            yield
+        except (Unavailable, InvalidInput) as error:
+            _log.warning("cannot store the %s of shard %s: %s", what, self._owner.item_id, error)
 
     async def _keep_pruning(self, seconds: float) -> None:
         client, stores, log = self._runtime.client, self._runtime.blob_stores, self._stored.log

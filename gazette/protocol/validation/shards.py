@@ -43,7 +43,8 @@ def check_source(source: cpb.ShardSpec.Source, at: str) -> None:
 
 
 def _check_recovery(spec: cpb.ShardSpec, at: str) -> None:
-    check_range(spec.hint_backups, f"{at}.hint_backups", 0)
+    # They are read with the primary hints, in one etcd transaction of at most 128 operations.
+    check_range(spec.hint_backups, f"{at}.hint_backups", 0, 127)
     hints = spec.hint_prefix
     if not spec.recovery_log_prefix:
         if hints:

@@ -86,6 +86,13 @@ async def test_a_message_over_the_limit_is_refused(echo):
     assert isinstance(from_rpc_error(raised.value, "echo"), InvalidInput)
 
 
+async def test_a_burst_of_calls_is_not_shed(echo):
+    async with open_channel(echo.server.endpoint) as channel:
+        call = channel.unary_unary("/test/Echo")
+        await call(b"connect")
+        assert set(await asyncio.gather(*(call(b"x") for _ in range(2500)))) == {b"x"}
+
+
 async def test_readiness_outranks_a_catch_all_route(echo):
     async with aiohttp.ClientSession(echo.server.endpoint) as session:
         for ready, status in [(False, 503), (True, 200)]:

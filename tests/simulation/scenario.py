@@ -1,0 +1,88 @@
+"""One run: start a cluster, strike it, let it heal, and see that all came out right."""
+
+import logging
+from typing import NamedTuple
+
+from gazette.broker import body
+from tests.simulation import environment, planted, probes
+from tests.simulation.cluster import BROKERS, CONSUMERS, Cluster
+from tests.simulation.faults import Fault, Faults
+from tests.simulation.history import History
+from tests.simulation.network import Network
+from tests.simulation.workload import Workload
+from tests.simulation.world import World
+
+HEALING_SECONDS = 30  # From the end of the last fault until all input has come out.
+
+
+class Scenario(NamedTuple):
+    seed: int
+    replication: int
+    faults: list[Fault]
+    bug: str = ""
+
+
+def simulate(scenario, folder, *, verbose=False):
+    """Leaves this process fit for nothing else."""
+    world, blob_store = World(scenario.seed), environment.BlobStore()
+    network, history = Network(world, has_links=scenario.seed % 4 != 3), History(world)
+    network.on_event = print if verbose else None
+    environment.install(world, network, blob_store, folder)
+    logging.root.handlers, logging.root.level = [_Log(world, verbose)], logging.INFO
+    if scenario.seed % 2 == 0:
+        body.READ_AHEAD_CHUNKS = 1  # Our small appends then take the path of large ones.
+    if scenario.bug:
+        planted.BUGS[scenario.bug]()
+    cluster = Cluster(network, scenario.replication)
+    workload = Workload(cluster, history)
+    probes.watch_brokers(cluster, history)
+    probes.watch_consumers(world, history, workload.start_asking)
+    probes.watch_store(blob_store, history)
+
+    def expect(what, condition, seconds=HEALING_SECONDS):
+        if not world.run(seconds, condition) and not world.anomalies:
+            world.anomaly("no progress", f"{what}: {workload.describe()}")
+
+    for host in BROKERS:
+        cluster.boot(host)
+    world.run(0.2)
+    workload.start()
+    expect("creating journals", lambda: workload.journals)
+    for host in CONSUMERS:
+        cluster.boot(host)
+    expect("starting", lambda: any(topic == "seconds" for topic, _ in history.outputs))
+
+    faults = Faults(cluster, blob_store, history)
+    for fault in scenario.faults:
+        world.after(fault.start_ms / 1000, faults.inject, fault)
+    world.run(1 + max((f.start_ms + f.length_ms for f in scenario.faults), default=0) / 1000)
+    workload.is_stopping = True
+    if not world.run(12, lambda: workload.is_drained):  # Every old spool is stored by now.
+        workload.follow_manual()
+    expect("healing", lambda: workload.is_drained)
+
+    if not world.anomalies:
+        first_reading = workload.read_again()
+        expect("reading again", lambda: workload.is_drained)
+        if not world.anomalies and history.outputs != first_reading:
+            world.anomaly("output undone", "a second reader saw other outputs")
+        history.check_answers()
+        history.reached["outputs rolled back"] = history.count_rolled_back_outputs()
+    history.reached.update({"broken calls": network.broken, "messages": network.messages})
+    return {
+        "anomalies": world.anomalies[:1],
+        "reached": history.reached,
+        "seconds": world.now,
+        "trace": network.digest.hexdigest(),
+    }
+
+
+class _Log(logging.Handler):
+    def __init__(self, world, verbose):
+        super().__init__()
+        self._world, self._verbose = world, verbose
+
+    def emit(self, record):
+        if self._verbose:
+            host = self._world.current.name if self._world.current else ""
+            print(f"{self._world.now:.6f} {host} {record.levelname} {self.format(record)}")

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,27 +36,31 @@ class _Outcome(NamedTuple):
     megabytes: float
 
 
+_Runs = list[_Outcome] | harness.Absent
+
+
 def main(repeats: int) -> None:
-    messages, keys = harness.scaled(300_000), harness.scaled(100_000)
-    one_shard = Tuning().cache_bytes + SHARED_BLOCK_CACHE_BYTES
-    _compare(
-        repeats,
-        f"{10 * messages:,} messages on {messages // 10:,} keys",
-        lambda times: _count(times * messages, messages // 10),
-        one_shard,
-    )
-    _compare(
-        repeats,
-        f"{10 * keys:,} keys in {20 * keys:,} messages",
-        lambda times: _count(20 * keys, times * keys),
-        one_shard,
-    )
+    # The value cache holds about 230,000 of these keys.
+    keys = harness.scaled(50_000)
+    messages = 3 * keys
+    sizes = {
+        "small": functools.partial(_count, messages, keys),
+        "long": functools.partial(_count, 10 * messages, keys),
+        "wide": functools.partial(_count, 10 * messages, 10 * keys),
+    }
+    runs = report.in_turn(repeats, sizes)
+    caches = Tuning().cache_bytes + SHARED_BLOCK_CACHE_BYTES
+    _record(f"{10 * messages:,} messages on {keys:,} keys", runs["small"], runs["long"], caches)
+    _record(f"{10 * keys:,} keys in {10 * messages:,} messages", runs["long"], runs["wide"], caches)
+
     for store, caches in _CACHES_OF_100_SHARDS.items():
-        _compare(repeats, f"100 {store} shards", functools.partial(_fill, store), caches)
+        sizes = {str(shards): functools.partial(_fill, store, shards) for shards in (10, 100)}
+        runs = report.in_turn(repeats, sizes)
+        _record(f"100 {store} shards", runs["10"], runs["100"], caches)
 
 
-def _compare(repeats: int, work: str, run: Callable[[int], _Outcome], cache_bytes: int) -> None:
-    runs = report.in_turn(repeats, {_TENTH: lambda: run(1), report.OURS: lambda: run(10)})
+def _record(work: str, tenth: _Runs, whole: _Runs, cache_bytes: int) -> None:
+    runs = {_TENTH: tenth, report.OURS: whole}
     growth = report.at_most(_MOST_GROWTH, of=_TENTH)
     report.record(f"Time for {work}", "s", runs, growth, pick=lambda outcome: outcome.seconds)
     caches = round(cache_bytes / 1e6)
@@ -87,13 +91,13 @@ def _count(messages: int, keys: int) -> _Outcome:
     return outcome
 
 
-def _fill(store: str, times: int) -> _Outcome:
+def _fill(store: str, shards: int) -> _Outcome:
     """Writes about 2 MB to each shard. The time includes starting the shards."""
     source, application = {
-        1: (apps.tenth_blocks, f"bench.scaling.apps:TenthIn{store}"),
-        10: (ballast.spread_blocks, f"bench.ballast:SpreadIn{store}"),
-    }[times]
-    count, rows = source.partitions * _BLOCKS_PER_SHARD, harness.scaled(_ROWS_PER_BLOCK)
+        10: (apps.tenth_blocks, f"bench.scaling.apps:TenthIn{store}"),
+        100: (ballast.spread_blocks, f"bench.ballast:SpreadIn{store}"),
+    }[shards]
+    count, rows = shards * _BLOCKS_PER_SHARD, harness.scaled(_ROWS_PER_BLOCK)
     with _cluster() as cluster:
         with gazette.Client(cluster.broker) as client:
             position = client.publish(source, [ballast.Block(n * rows, rows) for n in range(count)])
@@ -124,6 +128,7 @@ def _consuming(
         gazette.Client(cluster.broker, consumer=consumer.address) as client,
     ):
         yield client, consumer
+        consumer.process.kill()
 
 
 def _peak_megabytes(consumer: harness.Served) -> float:

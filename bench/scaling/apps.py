@@ -8,6 +8,12 @@ from gazette.store import RocksDBStore
 tenth_blocks = gazette.Topic("tenth-blocks", ballast.Block, partitions=10, key="first")
 
 
+class PaddedBlock(ballast.Block):
+    """Gives a shard a backlog to read. The applications see a plain block."""
+
+    padding: str
+
+
 class LargeCount(KeyedCount):
     @gazette.query
     def tally(self, store: RocksDBStore) -> list[tuple[int, int]]:

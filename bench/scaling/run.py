@@ -92,15 +92,17 @@ def _count(messages: int, keys: int) -> _Outcome:
 
 
 def _fill(store: str, shards: int) -> _Outcome:
-    """Writes about 2 MB to each shard. The time includes starting the shards."""
+    """Each shard reads about 4 MB and writes 2 MB. The time includes starting the shards."""
     source, application = {
         10: (apps.tenth_blocks, f"bench.scaling.apps:TenthIn{store}"),
         100: (ballast.spread_blocks, f"bench.ballast:SpreadIn{store}"),
     }[shards]
     count, rows = shards * _BLOCKS_PER_SHARD, harness.scaled(_ROWS_PER_BLOCK)
+    padding = "x" * (2000 * rows)
+    blocks = [apps.PaddedBlock(n * rows, rows, padding) for n in range(count)]
     with _cluster() as cluster:
         with gazette.Client(cluster.broker) as client:
-            position = client.publish(source, [ballast.Block(n * rows, rows) for n in range(count)])
+            position = client.publish(source, blocks)
         with _consuming(cluster, application) as (client, consumer):
             began = time.perf_counter()
             ballast.check_written(client, position, count * rows)

@@ -1,7 +1,6 @@
 """Reads a shard's source journals ahead of its transactions, up to a bound."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import AsyncGenerator, Callable, Mapping
 
@@ -13,9 +12,14 @@ from gazette.message.sequencer import Replay
 _log = logging.getLogger(__name__)
 
 _MAX_BYTES = 1 << 20
+_PROCESS_BYTES = 16 << 20
 
 
 class Inbox:
+    """The inboxes of one process share a budget. Each may go over by a chunk for each source."""
+
+    _reads = 0  # In the whole process.
+
     def __init__(
         self,
         client: JournalClient,
@@ -77,7 +81,8 @@ class Inbox:
 
     async def _read(self, journal: str, offset: int, end: int) -> None:
         chunks = self._client.read(journal, offset, block=True, end_offset=end)
-        async with contextlib.aclosing(chunks):
+        Inbox._reads += 1
+        try:
             async for chunk in chunks:
                 if chunk.offset != offset:
                     if offset:
@@ -85,9 +90,12 @@ class Inbox:
                     _log.warning("%s now begins at %d; starting there", journal, chunk.offset)
                 offset = chunk.offset + len(chunk.data)
                 self._put(journal, chunk)
-                while self._bytes >= _MAX_BYTES:
+                while self._bytes >= self._share:
                     self._room.clear()
                     await self._room.wait()
+        finally:
+            Inbox._reads -= 1
+            await chunks.aclose()
 
     async def read_again(self, replay: Replay) -> Chunk:
         """The first bytes of the range. Asking next for the rest of it reuses the stream."""
@@ -112,6 +120,10 @@ class Inbox:
         if self._replaying is not None:
             (_, stream), self._replaying = self._replaying, None
             await stream.aclose()
+
+    @property
+    def _share(self) -> int:
+        return min(_MAX_BYTES, _PROCESS_BYTES // max(1, Inbox._reads))
 
     def _put(self, journal: str, chunk: Chunk) -> None:
         self._chunks.append((journal, chunk.offset, chunk.data))

@@ -21,19 +21,20 @@ from gazette.consumer.scheme import ShardScheme
 from gazette.etcd.client import EtcdClient
 from gazette.protocol.consumer_pb2 import ReplicaStatus
 
+BLOCKS_IN_1_GB = 10_000
 _ROWS_PER_BLOCK = 100
 _KEY = "written"
 
 
 def main(repeats: int) -> None:
-    large, small = harness.scaled(10_000), harness.scaled(100)  # In blocks: 1 GB and 10 MB.
+    large = harness.scaled(BLOCKS_IN_1_GB)
     # A gigabyte is written once for each system, which then loses one primary after another.
     rounds = [Loss.KILLED, Loss.STOPPED] * repeats
     series = report.in_turn(
         1,
         {
-            report.OURS: partial(_outages, "RocksDB", large, rounds),
-            go.NAME: partial(_outages, go.NAME, large, rounds),
+            report.OURS: partial(outages, "RocksDB", large, rounds),
+            go.NAME: partial(outages, go.NAME, large, rounds),
         },
     )
     killed, stopped = (
@@ -43,25 +44,27 @@ def main(repeats: int) -> None:
     frozen = losses.all_at_once(
         repeats,
         {
-            report.OURS: lambda: _outages("RocksDB", 0, [Loss.FROZEN])[0],
-            go.NAME: lambda: _outages(go.NAME, 0, [Loss.FROZEN])[0],
+            report.OURS: lambda: outages("RocksDB", 0, [Loss.FROZEN])[0],
+            go.NAME: lambda: outages(go.NAME, 0, [Loss.FROZEN])[0],
         },
     )
     note = "Until the standby's first commit is read. Default leases: ours 10 s, Go's 20 s."
     losses.record("A shard with 1 GB in RocksDB", killed, stopped, frozen, note)
 
-    kills = [Loss.KILLED] * repeats
-    sizes = {
-        "RocksDB, 1 GB": killed[report.OURS],
-        "RocksDB, 10 MB": _outages("RocksDB", small, kills),
-        "SQLite, 1 GB": _outages("SQLite", large, kills),
-        "SQLite, 10 MB": _outages("SQLite", small, kills),
-    }
-    flat = [report.at_most(2, system=f"{s}, 1 GB", of=f"{s}, 10 MB") for s in ("RocksDB", "SQLite")]
-    report.record("A shard's take-over after SIGKILL, by its size", "s", sizes, *flat)
+    record_by_size("RocksDB", killed[report.OURS], repeats)
 
 
-def _outages(kind: str, blocks: int, rounds: Sequence[Loss]) -> list[float]:
+def record_by_size(store: str, large: list[float] | harness.Absent, repeats: int) -> None:
+    small = outages(store, harness.scaled(BLOCKS_IN_1_GB // 100), [Loss.KILLED] * repeats)
+    report.record(
+        f"A shard in {store}: SIGKILL of every process, by its size",
+        "s",
+        {"1 GB": large, "10 MB": small},
+        report.at_most(2, system="1 GB", of="10 MB"),
+    )
+
+
+def outages(kind: str, blocks: int, rounds: Sequence[Loss]) -> list[float]:
     with contextlib.ExitStack() as stack:
         site = stack.enter_context(brokers.site())
         if kind == go.NAME:
@@ -85,7 +88,7 @@ class _Shard:
         self._view = ClusterView(EtcdClient([cluster.etcd]), root, ShardScheme())
 
     async def lose(self, blocks: int, rounds: Sequence[Loss]) -> list[float]:
-        client, outages = gazette.AsyncClient(self._cluster.broker), []
+        client, seconds = gazette.AsyncClient(self._cluster.broker), []
         async with client, self._view.etcd, asyncio.TaskGroup() as tasks:
             await client.publish(totals, [])
             await client.publish(additions, [])
@@ -105,14 +108,14 @@ class _Shard:
                     await self._start_consumer()
                 await losses.until(self._primary_with_standby)
                 primary = self._consumers.pop(self._primary_with_standby())
-                outages.append(await losses.inflict(loss, [primary], [self._timeline]))
+                seconds.append(await losses.inflict(loss, [primary], [self._timeline]))
             for duty in duties:
                 duty.cancel()
         if self._kind != go.NAME:
             await self._check_ballast(rows)
         for served in self._consumers.values():
             served.process.terminate()  # All at once, so that none waits to hand over.
-        return outages
+        return seconds
 
     async def _start_consumer(self) -> harness.Served:
         zone = f"zone-{next(self._zones)}"

@@ -1,0 +1,1 @@
+"""As `take_over`, for a shard in SQLite."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 import time
 
 from gazette.errors import GazetteError, InvalidInput
@@ -18,6 +19,7 @@ MAX_ROUTES = 10_000
 _MAX_KNOWN_BROKERS = 16
 _REINTRODUCE_SECONDS = 10.0
 _SEEK_SECONDS = 1.0
+_FAILURES_PER_FORWARDER = 4
 
 
 def preferred_member(
@@ -52,7 +54,8 @@ class Router:
 
     So each is introduced in the background, and used only once it has answered as the member that
     the route names. Meanwhile the broker at `address` forwards our calls. If that one stops
-    answering, another that we have heard of stands in, until it fails in turn.
+    answering, another that we have heard of stands in, until it fails in turn. So it does if calls
+    keep failing there: a broker that is cut off from etcd answers, but forwards by stale routes.
     """
 
     def __init__(
@@ -68,6 +71,8 @@ class Router:
         self._headers: dict[str, pb.Header] = {}
         self._known: dict[str, tuple[str, pb.Header, int]] = {}  # What introduces each endpoint.
         self._seeking = False  # Whether we want a stand-in for the address.
+        self._failures = 0  # Of calls through the forwarder.
+        self._is_address_away = False
         self._peers: dict[str, Peer] = {}
         self._introduced: set[Peer] = set()
         self._introduced_at: dict[str, float] = {}
@@ -114,10 +119,18 @@ class Router:
         """Have the journal's calls forwarded again, until a reply shows where it is now."""
         self._headers.pop(journal, None)
         self._introduced.discard(peer)
-        if setback.unanswered and peer.endpoint == self._forwarder and not self._closed:
+        if peer.endpoint != self._forwarder or self._closed:
+            return
+        if peer.endpoint == self._address:
+            self._is_address_away = setback.unanswered
+        self._failures += 1
+        if setback.unanswered:
             self._forwarder, self._seeking = self._address, peer.endpoint == self._address
-            for known in self._known.values() if self._seeking else ():
-                self._start_introduction(*known, _SEEK_SECONDS)
+            self._failures = 0
+        elif self._failures >= _FAILURES_PER_FORWARDER:
+            self._try_another_forwarder()
+        for known in self._known.values() if self._wants_stand_in else ():
+            self._start_introduction(*known, _SEEK_SECONDS)
 
     async def close(self) -> None:
         self._closed = True
@@ -126,6 +139,17 @@ class Router:
         await asyncio.gather(*self._introductions, return_exceptions=True)
         while self._peers:
             await self._peers.popitem()[1].close()
+
+    @property
+    def _wants_stand_in(self) -> bool:
+        return self._seeking or self._failures >= _FAILURES_PER_FORWARDER
+
+    def _try_another_forwarder(self) -> None:
+        others = {peer.endpoint for peer in self._introduced if not peer.closed}
+        if not self._is_address_away or not others:
+            others.add(self._address)
+        if others := others - {self._forwarder}:
+            self._forwarder, self._failures = random.choice(sorted(others)), 0
 
     def _peer(self, endpoint: str) -> Peer:
         if self._closed:
@@ -154,7 +178,8 @@ class Router:
             return
         same_cluster = answer.etcd.cluster_id == known.etcd.cluster_id
         # Any broker can stand in, be it one that has restarted under a new id since we heard of it.
-        if same_cluster and (self._seeking or answer.process_id == known.route.members[member]):
+        is_expected = answer.process_id == known.route.members[member]
+        if same_cluster and (is_expected or self._wants_stand_in):
             self._introduced.add(peer)
 
     async def _drop_unused_peers(self) -> None:

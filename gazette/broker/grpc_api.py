@@ -124,7 +124,7 @@ class GrpcApi:
         async with aclosing(self._reader.read(request, claims)) as parts:
             async for part in parts:
                 if isinstance(part, Chunk):
-                    await context.write(wire.read_response(*part))
+                    await _write_content(context, part)
                 else:
                     status = part.status
                     await context.write(part.SerializeToString())
@@ -186,6 +186,13 @@ class GrpcApi:
         return extension_pb2.DefaultsResponse(
             stores=self._config.default_stores, replication=self._config.default_replication
         ).SerializeToString()
+
+
+async def _write_content(context: Context, chunk: Chunk) -> None:
+    content = memoryview(chunk.content)
+    step = context.window // 2 if isinstance(context, links.Context) else len(content) or 1
+    for begin in range(0, len(content), step):
+        await context.write(wire.read_response(chunk.offset + begin, content[begin : begin + step]))
 
 
 async def _next_message(context: Context) -> bytes | None:

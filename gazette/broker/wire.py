@@ -37,7 +37,7 @@ def replicated(raw: bytes) -> pb.ReplicateRequest | tuple[int, Content]:
     return pb.ReplicateRequest.FromString(raw)
 
 
-def read_response(offset: int, content: bytes) -> bytes:
+def read_response(offset: int, content: Content) -> bytes:
     """A ReadResponse with just these two fields."""
     head = _READ_OFFSET_TAG + _varint(offset) + _READ_CONTENT_TAG + _varint(len(content))
     return head + content

@@ -129,7 +129,9 @@ class Reader:
                     if silence is not None:
                         silence.broken = True
                     if data := response.content:
-                        yield self._accept(response.offset, data)
+                        offset = response.offset
+                        del encoded, response  # Two more copies, held while our reader is busy.
+                        yield self._accept(offset, data)
                         continue
                     if response.HasField("header"):
                         self._router.learn(self._journal, response.header)

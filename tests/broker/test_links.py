@@ -17,6 +17,7 @@ from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.labels import label_set
 from gazette.protocol.selectors import parse_selector
 from gazette.rpc.channels import ChannelPool
+from gazette.rpc.link.frames import LEAST_WINDOW
 from gazette.rpc.loops import LoopThread
 from gazette.rpc.security import Security
 from gazette.rpc.tokens import Capability
@@ -179,6 +180,25 @@ async def test_our_client_and_our_replicas_take_links(brokers):
             )
             await client.append("some/journal", b"two")
             assert (await waiting).data == b"two"
+
+
+async def test_readers_that_crowd_a_link_get_the_same_bytes_in_smaller_chunks(cluster, calls, name):
+    await calls.create(name, stores=())
+    await calls.append(name, NOISE)
+    async with JournalClient(cluster.broker_endpoint, patience=DEADLINE) as client:
+        idle = [client.read(name, len(NOISE), block=True) for _ in range(64)]
+        waiting = [asyncio.ensure_future(anext(each)) for each in idle]
+
+        async def is_read_in_small_chunks():
+            chunks = [chunk async for chunk in client.read(name, 5)]
+            assert b"".join(chunk.data for chunk in chunks) == NOISE[5:]
+            assert all(NOISE.startswith(chunk.data, chunk.offset) for chunk in chunks)
+            return max(len(chunk.data) for chunk in chunks) == LEAST_WINDOW // 2
+
+        await eventually(is_read_in_small_chunks)
+        for each in waiting:
+            each.cancel()
+        await asyncio.wait(waiting)
 
 
 async def test_content_that_only_the_peers_could_spool_is_rolled_back(brokers, monkeypatch):

@@ -9,7 +9,7 @@ import grpc
 from gazette.rpc.link import frames
 from gazette.rpc.link.frames import COUNT, HEAD, MESSAGE, MESSAGE_COST, WINDOW
 
-_CREDIT_AFTER = WINDOW // 4
+_CREDIT_AFTER = frames.LEAST_WINDOW // 2
 _WRITE_BUFFER_BYTES = 1 << 20
 _JOINED_BYTES = 16 << 10  # Larger payloads reach the socket without a copy.
 # Sending a long batch in parts lets the other end start on it.
@@ -95,8 +95,12 @@ class Stream:
             self.write_at_once(message)
 
     @property
+    def window(self) -> int:
+        return WINDOW
+
+    @property
     def has_room(self) -> bool:
-        return self._sent < WINDOW and not (self._link.is_full or self.is_over)
+        return self._sent < self.window and not (self._link.is_full or self.is_over)
 
     def write_at_once(self, message: bytes) -> None:
         """Only if it `has_room`, or for its first message."""

@@ -16,6 +16,7 @@ PATIENCE_SECONDS = 120.0
 MAX_CALLS = 1 << 16
 # Messages wait for room, so only a client that asks on and never reads gets this far.
 MAX_UNSENT_BYTES = 128 << 20
+_SHARED_WINDOW = 16 << 20
 _FLUSH_SECONDS = 0.5
 _STOPPING = "the server is stopping"
 
@@ -25,6 +26,12 @@ class Context(Stream):
 
     authorization = ""
     task: asyncio.Task[None]
+
+    @property
+    def window(self) -> int:
+        """Smaller on a crowded link, or a consumer would hold a whole one for each shard."""
+        share = _SHARED_WINDOW // (len(self._link.calls) or 1)
+        return min(max(share, frames.LEAST_WINDOW), frames.WINDOW)
 
     def invocation_metadata(self) -> tuple[tuple[str, str], ...]:
         return (("authorization", self.authorization),)

@@ -12,12 +12,12 @@ JOURNALS, REPLICATION, MEMBERS, LIMIT = 10_000, 3, 30, 2048
 
 
 def main(repeats: int) -> None:
-    journals = max(MEMBERS, harness.scaled(JOURNALS))
+    journals = max(500, harness.scaled(JOURNALS))  # With far fewer, a newcomer is owed nothing.
     nothing: Placement = [[] for _ in range(journals)]
     placed = _measure("placing", nothing, [LIMIT] * MEMBERS, journals * REPLICATION, repeats)
     # A newcomer must take what puts others over their even share, and a leaver give up all.
     share = math.ceil(journals * REPLICATION / (MEMBERS + 1))
-    excess = max(1, journals * REPLICATION - MEMBERS * share)
+    excess = journals * REPLICATION - MEMBERS * share
     _measure("a join", placed, [LIMIT] * (MEMBERS + 1), excess, repeats)
     held = sum(MEMBERS - 1 in members for members in placed)
     _measure("an exit", placed, [LIMIT] * (MEMBERS - 1) + [0], held, repeats)

@@ -1,7 +1,5 @@
 """Short texts: selectors, fragment names, path templates, durations and positions."""
 
-import re
-
 from gazette.fragment.names import Fragment, parse_path
 from gazette.fragment.templates import check_template, postfix_for
 from gazette.message.position import Position
@@ -26,15 +24,15 @@ def round_trips(parse, format):
     return check
 
 
-def selector_of(text):
-    selector = parse_selector(text)
-    matches(selector, LABELS)
-    return selector
-
-
-def selector_text(selector):
-    """Go prints the value "=a" of a key as key==a, which it reads as "a". We print as Go does."""
-    return re.sub(r"(?:^|(?<=,))([^=,!() ]+)==", r"\1===", format_selector(selector))
+def check_selector(data):
+    with Refusal() as refused:
+        selector = parse_selector(text_of(data))
+    if not refused:
+        matches(selector, LABELS)
+        # We print as Go does, and Go prints the value "=a" as key==a, which reads as "a".
+        if not any(label.value.startswith("=") for label in selector.include.labels):
+            assert parse_selector(format_selector(selector)) == selector
+    return not refused
 
 
 def fragment_of(path):
@@ -65,7 +63,7 @@ def seeds(*texts):
 TARGETS = [
     Target(
         "selectors",
-        round_trips(selector_of, selector_text),
+        check_selector,
         seeds("team=ads, tier in (hot,warm), !retired", "name:prefix != a/, é1 not in (b, c,)"),
         (*words(":prefix == != ! , ( ) é"), b" in (", b" notin ("),
     ),

@@ -91,9 +91,12 @@ class GuardedConnection(sqlite3.Connection):
 
     def run_own(self, sql: str, parameters: Any = ()) -> list[Any]:
         """Run a statement unchecked, and return plain rows whatever the user's factories are."""
+        # Not Cursor(self): only cursor() sweeps the connection's references to dead cursors.
+        cursor = super().cursor()
+        cursor.row_factory = None
         self._trusted = True
         try:
-            return sqlite3.Cursor(self).execute(f"{sql} -- {self._mark}", parameters).fetchall()
+            return cursor.execute(f"{sql} -- {self._mark}", parameters).fetchall()
         except sqlite3.DatabaseError as error:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_CORRUPT:
                 raise

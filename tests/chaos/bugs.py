@@ -11,6 +11,7 @@ from gazette.broker.replica import Replica
 from gazette.consumer import query_desk, tenure
 from gazette.consumer.replicas import Replicas
 from gazette.consumer.transaction_loop import TransactionLoop
+from gazette.errors import DataError
 from gazette.journal.appender import Appender
 from gazette.message import publisher
 from gazette.recoverylog import pruning, writer
@@ -158,8 +159,16 @@ def read_before_replicas():
         self.reveal(fragment.end)
 
 
-@_bug("a broker's disk fills", "lost-append")
+@_bug("a broker's disk fills", "two-contents")
 def spool_error_ignored():
+    """Bytes that could not be written read back as zeros."""
+
+    @_replace(spool_files.SpoolFile, "read")
+    def _(read, self, position, size):
+        with contextlib.suppress(DataError):
+            return read(self, position, size)
+        return bytes(size)
+
     @_replace(spool_files, "write_all")
     def _(write_all, *args):
         with contextlib.suppress(OSError):

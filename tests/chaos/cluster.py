@@ -51,7 +51,7 @@ class Services:
 async def services():
     async with contextlib.AsyncExitStack() as stack:
         s3 = S3Server(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gazette-s3-"))))
-        processes = await stack.enter_async_context(Processes(s3.environment))
+        processes = await stack.enter_async_context(Processes(s3.environment))  # Loads meanwhile.
         nodes = stack.enter_context(etcd_cluster())
         yield Services(nodes, stack.enter_context(s3), processes)
 

@@ -25,6 +25,13 @@ class Injector:
         """The context gives the spoilers of links, if any."""
         return getattr(self, f"_{fault.kind.replace('-', '_')}")(names, others, fault.amount)
 
+    def turned_out_as(self, fault, names):
+        """A consumer that had nothing to commit has died at some other moment."""
+        if fault.kind == "crash-before-ack":
+            is_missed = self._cluster.members[names[0]].process.status != -signal.SIGKILL
+            return "kill" if is_missed else fault.kind
+        return fault.kind
+
     def _kill(self, names, *_):
         """The process alone, so its keeper gives up the lease."""
         return self._cluster.members[names[0]].ended_by(signal.SIGKILL)
@@ -78,8 +85,10 @@ class Injector:
         door = self._network.doors[names[0]]
         async with self._cut(names, ETCD_NODES) as spoilers:
             door.close()
-            yield spoilers
-            await door.open()
+            try:
+                yield spoilers
+            finally:
+                await door.open()
 
     @contextlib.asynccontextmanager
     async def _restart(self, names, *_):
@@ -118,8 +127,10 @@ class Injector:
     async def _lose_store(self, names, *_):
         door = self._network.doors[names[0]]
         door.close()
-        yield
-        await door.open()
+        try:
+            yield
+        finally:
+            await door.open()
 
     def _cut(self, names, others, *_):
         ends = frozenset(names), frozenset(others)
@@ -141,8 +152,10 @@ class Injector:
     @contextlib.asynccontextmanager
     async def _full_disk(self, names, *_):
         self._cluster.members[names[0]].fill_disk(True)
-        yield
-        self._cluster.members[names[0]].fill_disk(False)
+        try:
+            yield
+        finally:
+            self._cluster.members[names[0]].fill_disk(False)
 
     @contextlib.asynccontextmanager
     async def _skew(self, names, _, seconds):

@@ -105,13 +105,14 @@ class _Run:
                 "fault", kind=fault.kind, names=names, others=others, clock=time.strftime("%X")
             )
             injected.append(fault)
+            kind = self._injector.turned_out_as(fault, names)
             while fault.awaits_successor and not self._cluster.has_primaries:
                 await asyncio.sleep(0.05)
             await asyncio.sleep(fault.seconds)
             await may_mend.wait()
         # A link on which nothing was sent meanwhile does not count as a fault.
         is_felt = not spoilers or any(spoiler.bytes_hit for spoiler in spoilers)
-        self._outcome.faults[fault.kind] += is_felt
+        self._outcome.faults[kind] += is_felt
         self._history.record("mended", kind=fault.kind, names=names, felt=is_felt)
 
     async def _expect_progress(self, after):

@@ -1,4 +1,4 @@
-"""The broker that a client or consumer was given goes away, and it has been idle."""
+"""The broker that a client or consumer was given goes away, or is cut off from etcd."""
 
 from types import SimpleNamespace
 
@@ -10,7 +10,7 @@ from gazette.message.catalog import resolve_topic
 from tests.support.apps import Click, counter
 from tests.support.brokers import BrokerCluster
 from tests.support.consumers import running, settled
-from tests.support.etcd import RealEtcd
+from tests.support.etcd import RealEtcd, Relay
 
 
 @pytest.fixture
@@ -49,3 +49,16 @@ async def test_a_broker_stands_in_though_it_has_restarted_under_a_new_id(cluster
             await cluster.start("west", port=broker.broker.port)
         await east.stop()
         assert (await client.append(journal, b"after\n")).commit.begin == len(b"before\n")
+
+
+async def test_a_client_leaves_a_broker_that_forwards_by_stale_routes(cluster):
+    async with Relay(cluster.etcd) as link:
+        stale = await cluster.start("north", etcd=[link.endpoint], limit=0)
+        async with JournalClient(stale.endpoint, patience=30) as client:
+            (journal,) = (await resolve_topic(client, counter("stale").clicks)).journals
+            route = (await client.append(journal, b"before\n")).header.route
+            link.refusing = True
+            link.cut()
+            primary = route.members[route.primary].suffix
+            await next(broker for broker in cluster.brokers if broker.id == primary).stop()
+            assert (await client.append(journal, b"after\n")).commit.begin == len(b"before\n")

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from gazette.broker import metrics
 from gazette.broker.known_specs import KnownSpecs
+from gazette.broker.lull import Lull
 from gazette.broker.scheme import JournalView
 from gazette.broker.spool_files import SpoolFile, on_disk_thread
 from gazette.broker.storage import Storage
@@ -50,6 +51,7 @@ class Persister:
         self._due_bytes: Counter[str] = Counter()
         self._is_draining = False
         self._specs = KnownSpecs(view)
+        self._lull = Lull(view)
 
     def add(self, spool: CompletedSpool, delay: float = 0) -> None:
         metrics.SPOOLS_COMPLETED.inc()
@@ -113,6 +115,7 @@ class Persister:
             await asyncio.shield(spool.syncing)
         if delay:
             await self._pause(spool, delay)
+        await self._lull.before_upload(spool.fragment.length)
         spec = self._specs.get(spool.fragment.journal, spool.created)
         bucket = service_of(spec.fragment.stores[0]) if spec and spec.fragment.stores else ""
         self._due_spools[bucket] += 1

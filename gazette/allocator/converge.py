@@ -57,11 +57,12 @@ class Planner(Generic[S, V]):
         if kept and kept[0].slot != 0:
             heir = min(kept, key=lambda a: (a.key not in consistent, self._as_primary(a.member_id)))
             self._move(step, heir, 0)
-        elif not step.ops and wanted is not None:
+        # Tidying waits, or it would fail the transactions by which replicas become consistent.
+        elif not step.ops and wanted is not None and len(consistent) == len(kept):
             misplaced = next(((a, slot) for slot, a in enumerate(kept) if a.slot > slot), None)
             if misplaced:
                 self._move(step, *misplaced)
-            elif len(consistent) == len(kept) > 1 and {a.member_id for a in kept} == set(wanted):
+            elif len(kept) > 1 and {a.member_id for a in kept} == set(wanted):
                 self._even_out_primaries(step, kept[0], kept[1:])
         return step
 

@@ -1,6 +1,8 @@
 """SQLiteStore's guard and schema, beyond the contract."""
 
+import gc
 import sqlite3
+import weakref
 from contextlib import closing, suppress
 
 import pytest
@@ -177,3 +179,13 @@ def test_a_cursor_that_keeps_the_wal_from_emptying_is_reported(primaries, store,
     write_much(3)
     assert "keep none across commits" in caplog.text
     assert kept.fetchall() == recovered(primaries) == [(1,), (2,)]
+
+
+def test_commits_without_statements_of_the_user_leak_nothing(store):
+    def references():
+        return sum(type(each) is weakref.ref for each in gc.get_objects())
+
+    before = references()
+    for offset in range(2, 302):
+        store.commit(checkpoint(offset))
+    assert references() < before + 600  # A connection keeps up to 200.

@@ -14,6 +14,9 @@ class History:
         self.ousted = set()  # The brokers whose membership has ever ended.
         self.held = Counter()  # The greatest end that each (host, journal) has committed.
         self.commits = []  # Of (journal, end, the processes of its route), until stored.
+        self.holders = defaultdict(list)  # The processes that committed each (journal, end).
+        self.skipped_to = set()  # Each (journal, end) that a replica reached without the bytes.
+        self.acknowledged_ends = set()  # Of appends with content.
         self.takeovers = defaultdict(list)  # The offsets at which each log changed hands.
         self.on_commit = {}  # What to do, by host.
         self.published = defaultdict(list)  # The numbers of each key, once sent.
@@ -72,6 +75,15 @@ class History:
             commit
             for commit in self.commits
             if not (commit[0] == journal and fragment.begin < commit[1] <= fragment.end)
+        ]
+
+    def holes(self):
+        """Appends that were never acknowledged, that peers moved past, and whose holders died."""
+        return [
+            (journal, end)
+            for journal, end, _ in self.commits
+            if (journal, end) in self.skipped_to - self.acknowledged_ends
+            and all(process.dead for process in self.holders[journal, end])
         ]
 
     def hold_last_copy(self, victims):

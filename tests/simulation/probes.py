@@ -5,6 +5,7 @@ from contextlib import aclosing
 from gazette.allocator.lease import Lease
 from gazette.broker import append, rules
 from gazette.broker.pipeline import Pipeline
+from gazette.broker.replica import Replica
 from gazette.broker.spool import Spool
 from gazette.consumer.committer import Committer
 from gazette.consumer.query_desk import QueryDesk
@@ -36,6 +37,17 @@ def watch_brokers(cluster, history):
         reached["replicas that differed"] += not matches
         return matches
 
+    @around(Replica, "committed")
+    def _(committed, replica, fragment, *arguments):
+        history.holders[replica.journal, fragment.end].append(world.current)
+        committed(replica, fragment, *arguments)
+
+    @around(Replica, "rolled")
+    def _(rolled, replica, completed, opened, *arguments):
+        if opened.begin > completed.end:
+            history.skipped_to.add((replica.journal, opened.begin))
+        rolled(replica, completed, opened, *arguments)
+
     @around(Spool, "roll_back")
     def _(roll_back, spool):
         reached["appends rolled back"] += bool(spool.pending)
@@ -54,6 +66,8 @@ def watch_brokers(cluster, history):
         response = await append_here(*arguments)
         hosts = [member.suffix for member in response.header.route.members]
         commit = response.commit
+        if commit.begin < commit.end:
+            history.acknowledged_ends.add((commit.journal, commit.end))
         history.acknowledged(commit.journal, commit.end, hosts, cluster.replication)
         return response
 

@@ -41,6 +41,8 @@ def simulate(scenario, folder, *, verbose=False):
 
     def expect(what, condition, seconds=HEALING_SECONDS):
         if not world.run(seconds, condition) and not world.anomalies:
+            if holes := history.holes():
+                world.anomaly("hole", holes)
             world.anomaly("no progress", f"{what}: {workload.describe()}")
 
     for host in BROKERS:

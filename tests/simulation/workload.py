@@ -134,7 +134,8 @@ class Workload:
         client, judged = JournalClient(address(host), zone=zone_of(host), patience=None), 0
         async for chunk in client.read(RAW, block=True):
             if chunk.offset != len(content):
-                self._world.anomaly("bytes lost", f"{RAW} from {len(content)} to {chunk.offset}")
+                kind = "hole" if (RAW, chunk.offset) in self._history.holes() else "bytes lost"
+                self._world.anomaly(kind, f"{RAW} from {len(content)} to {chunk.offset}")
             content += chunk.data
             while record := _RECORD.match(content, judged):
                 judged = record.end()

@@ -1,0 +1,36 @@
+import json
+
+from tests.docs.pages import blocks
+from tests.docs.terminal import Terminal
+from tests.support.waiting import wait_until
+
+TUTORIAL = "docs/tutorial.md"
+
+
+def section(heading):
+    found = [b for b in blocks(TUTORIAL) if b.heading == heading and b.language != "python"]
+    return [block.code for block in found]
+
+
+def test_the_tutorial_does_what_it_says(tmp_path):
+    with Terminal(tmp_path) as terminal:
+        terminal.save_files(TUTORIAL)
+        (start,) = section("Run it")
+        dev = terminal.start(start, port=8081)
+
+        *transcripts, read_totals = section("Feed it and query it")
+        for transcript in [*transcripts, *section("Test it")]:
+            terminal.replay(transcript)
+        lines = terminal.run(read_totals).splitlines()
+        assert sorted(json.loads(line)["total"] for line in lines) == [1, 2, 7, 11]
+
+        dev.kill()
+        dev.wait()
+        terminal.start(start, port=8081)
+        terminal.replay(*section("Kill it"))
+
+        start_second, list_shards, after_its_death = section("Add a standby")
+        second = terminal.start(start_second, port=8082)
+        wait_until(lambda: terminal.run(list_shards).count("STANDBY") == 4, "four standbys")
+        second.kill()
+        terminal.replay(after_its_death)

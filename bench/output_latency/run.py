@@ -1,13 +1,14 @@
 """Times each message from its publication until a reader has the committed output that it caused.
 
-Messages leave on a fixed schedule, whether or not the earlier ones have arrived. All count up one
-key, so each total tells which message it answers.
+Messages leave on a fixed schedule, through each system's own publisher, which waits for none of
+them. All count up one key, so each total tells which message it answers.
 """
 
 import asyncio
 import contextlib
 import functools
 import time
+from collections.abc import AsyncIterator
 
 import numpy as np
 
@@ -54,13 +55,13 @@ async def _exchange(broker: str, count: int) -> list[float]:
     sent_at: list[float] = []
     milliseconds = []
 
-    async def send(tasks: asyncio.TaskGroup) -> None:
+    async def schedule() -> AsyncIterator[Event]:
         began = time.perf_counter()
         for index in range(count):
             if (early := began + index / _RATE - time.perf_counter()) > 0:
                 await asyncio.sleep(max(early, 0.001))  # The loop would spin for less.
             sent_at.append(time.perf_counter())
-            tasks.create_task(writer.publish(topic, _EVENT))
+            yield _EVENT
 
     async def receive(total: int) -> None:
         if (found := await anext(outputs)) != Total(_EVENT.key, total):
@@ -75,7 +76,7 @@ async def _exchange(broker: str, count: int) -> list[float]:
     ):
         await writer.publish(topic, _EVENT)
         await receive(1)
-        tasks.create_task(send(tasks))
+        tasks.create_task(writer.publish(topic, schedule()))
         for index in range(count):
             await receive(index + 2)
             milliseconds.append((time.perf_counter() - sent_at[index]) * 1000)

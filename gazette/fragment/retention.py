@@ -19,7 +19,12 @@ def expired(spec: pb.JournalSpec, fragments: Iterable[F], now: float) -> list[F]
     retention = to_seconds(spec.fragment.retention)
     if retention <= 0 or value_of(spec.labels, CONTENT_TYPE) == RECOVERY_LOG:
         return []
-    return [f for f in fragments if _is_persisted(f) and now - f.mod_time >= retention]
+    stored = [f for f in fragments if _is_persisted(f)]
+    end = max((f.end for f in stored), default=0)
+    # Brokers that start afresh learn the journal's end from its last fragment or its suspension.
+    # With neither, they would give its offsets to other bytes.
+    spare = stored if spec.suspend.offset >= end else [f for f in stored if f.end < end]
+    return [f for f in spare if now - f.mod_time >= retention]
 
 
 def _is_persisted(fragment: Fragment | pb.Fragment) -> bool:

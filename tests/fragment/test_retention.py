@@ -6,7 +6,8 @@ from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.labels import CONTENT_TYPE, JSON_LINES, RECOVERY_LOG, label_set
 
 OLD = Fragment("a/bc", 0, 1, store="file:///", mod_time=900)
-FRAGMENTS = [OLD, OLD._replace(mod_time=901), Fragment("a/bc", 1, 2)]
+LAST = OLD._replace(begin=1, end=2)
+FRAGMENTS = [OLD, OLD._replace(mod_time=901), LAST, Fragment("a/bc", 2, 3)]
 
 
 def spec(seconds, content_type=JSON_LINES):
@@ -17,6 +18,13 @@ def spec(seconds, content_type=JSON_LINES):
 def test_only_persisted_fragments_of_the_full_age_expire():
     assert expired(spec(100), FRAGMENTS, 1000) == [OLD]
     assert expired(spec(100), [f.to_proto() for f in FRAGMENTS], 1000) == [OLD.to_proto()]
+
+
+@pytest.mark.parametrize(("offset", "gone"), [(1, [OLD]), (2, [OLD, LAST]), (3, [OLD, LAST])])
+def test_the_last_stored_fragment_expires_only_once_the_spec_records_its_end(offset, gone):
+    suspended = spec(100)
+    suspended.suspend.offset = offset
+    assert expired(suspended, FRAGMENTS, 1000) == gone
 
 
 @pytest.mark.parametrize("kept", [spec(0), spec(-1), spec(100, RECOVERY_LOG)])

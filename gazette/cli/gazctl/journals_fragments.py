@@ -92,7 +92,8 @@ def prune_journals(
     """Delete the fragments that are older than their journal's retention.
 
     It uses your own credentials for the store. Journals without a retention are kept whole, and
-    so are recovery logs: see `gazctl shards prune`.
+    so are recovery logs: see `gazctl shards prune`. A journal's last stored fragment marks its
+    end, and stays until the journal is suspended.
 
     \b
     gazctl journals prune -l topic=clicks --dry-run

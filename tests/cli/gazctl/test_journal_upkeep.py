@@ -56,11 +56,14 @@ def test_a_fragment_as_json_is_what_go_prints():
 def test_prune_deletes_what_has_expired_but_not_in_a_dry_run(gazctl, cluster):
     folder = filled(gazctl, cluster, "expired", ", retention: 1ns")
     command = "journals prune -l prefix=expired/"
-    assert gazctl(command, "--dry-run").endswith("Would delete 2 fragments, 21 KiB.\n")
+    assert gazctl(command, "--dry-run").endswith("Would delete 1 fragment, 1.5 KiB.\n")
     assert "add --file-root" in gazctl(command, status=1)
-    assert "0 fragments before offset 21536; 2 not in" in gazctl(command, "--file-root", ".")
+    assert "0 fragments before offset 1536; 1 not in" in gazctl(command, "--file-root", ".")
     assert len(list(folder.iterdir())) == 2
-    assert "Deleted 2 fragments" in gazctl(command, "--file-root", cluster.file_root)
+
+    gazctl("journals suspend -l prefix=expired/ --force")  # Frees the last fragment too.
+    cluster.stored("expired/a", 3)
+    assert "Deleted 3 fragments" in gazctl(command, "--file-root", cluster.file_root)
     assert list(folder.iterdir()) == []
 
 
@@ -118,6 +121,21 @@ def test_reset_head_lets_appends_go_on_after_every_broker_was_lost(cluster, tmp_
         assert gazctl("journals reset-head -l team") == "lost/a: goes on from offset 1536\n"
         gazctl("journals append -l team", stdin="new")
         assert gazctl("journals read -l team") == PARTS[0].decode() + "new"
+
+
+def test_pruning_never_lets_a_journal_begin_again_at_zero(cluster, tmp_path):
+    with cluster.enter(BrokerCluster(cluster.etcd, tmp_path)) as brokers:
+        lost = cluster.loop.call(brokers.start())
+        gazctl = Gazctl(BROKER_ADDRESS=lost.endpoint)
+        gazctl.create("aged", "a", fragment="length: 1024, retention: 1ns")
+        for part in PARTS[0], PARTS[2]:
+            gazctl("journals append -l team", stdin=part)
+        wait_until(lambda: "signed_url" in gazctl("journals fragments -o json --url-ttl 1h"))
+        gazctl("journals prune -l team --file-root", tmp_path)
+        cluster.loop.call(lost.crash())
+
+        gazctl = Gazctl(BROKER_ADDRESS=cluster.loop.call(brokers.start()).endpoint)
+        assert gazctl("journals reset-head -l team") == "aged/a: goes on from offset 1536\n"
 
 
 def test_store_health_gives_the_verdict_of_a_broker(gazctl, cluster):

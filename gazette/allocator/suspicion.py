@@ -59,9 +59,11 @@ def survivors(
         if item is None or not lives_in_replicas(item.spec):
             continue
         others = {
-            a.member_id: state.members[a.member_id]
+            member.id: member
             for a in state.assignments_of(item_id)
-            if a.raw and a is not held and a.member_id in state.members
+            if a.raw and a is not held
+            # A restart has none of what its earlier life held.
+            if (member := state.members.get(a.member_id)) and member.lease == a.lease
         }
         if not others:
             return None

@@ -17,7 +17,7 @@ from gazette.allocator.state import Member, S, V
 from gazette.allocator.suspicion import address_of, survivors, watched_by
 from gazette.allocator.tripwire import tripped
 from gazette.allocator.view import ClusterView
-from gazette.errors import GazetteError
+from gazette.errors import GazetteError, Unavailable
 from gazette.etcd.operations import MAX_TXN_OPS, Check, CreateRevisionIs, Delete, Get, ModRevisionIs
 from gazette.rpc.backoff import Backoff
 
@@ -66,14 +66,22 @@ class Witness(Generic[S, V]):
     async def _try(self, suspect: Member) -> None:
         try:
             began = time.monotonic()
-            if question := await self._question(suspect):
-                await self._view.wait_for(question)
-                allowed = ANSWER_SECONDS + ANSWER_ROUND_TRIPS * (time.monotonic() - began)
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(allowed):
-                        while self._is_open(suspect, question):
-                            await self._view.next_change()
+            if not (question := await self._question(suspect)):
+                return
+            await self._view.wait_for(question)
+            allowed = ANSWER_SECONDS + ANSWER_ROUND_TRIPS * (time.monotonic() - began)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(allowed):
+                    await self._closed(suspect, question)
+            # Never sent again: while etcd is away, a live member cannot answer.
+            with contextlib.suppress(Unavailable):
                 await self._evict_if_silent(suspect, question)
+            await self._closed(suspect, question)
+            if (now := self._view.members.get(suspect.id)) and now.lease == suspect.lease:
+                log.info("%s answered in etcd, but %s refuses us", suspect.key, suspect.endpoint)
+            else:
+                # Which deletes its assignments. Whoever deleted its key may not have got this far.
+                await self._view.etcd.revoke(suspect.lease)
         except GazetteError as error:
             log.warning("%s seems gone, but its lease has to run out: %s", suspect.key, error)
 
@@ -96,6 +104,10 @@ class Witness(Generic[S, V]):
         now = self._view.members.get(suspect.id)
         return now is not None and now.mod_revision == question
 
+    async def _closed(self, suspect: Member, question: int) -> None:
+        while self._is_open(suspect, question):
+            await self._view.next_change()
+
     async def _evict_if_silent(self, suspect: Member, question: int) -> None:
         view = self._view
         while self._is_open(suspect, question):
@@ -108,8 +120,5 @@ class Witness(Generic[S, V]):
             checks += [CreateRevisionIs(m.key, m.create_revision) for m in {self._member, *kept}]
             if (await view.etcd.txn(checks, [Delete(suspect.key)])).succeeded:
                 log.warning("evicted %s: its port closed, and it did not answer", suspect.key)
-                await view.etcd.revoke(suspect.lease)  # Which deletes its assignments.
                 return
             await view.wait_for(planned_at + 1)
-        if (now := view.members.get(suspect.id)) and now.lease == suspect.lease:
-            log.info("%s answered in etcd, but %s refuses us", suspect.key, suspect.endpoint)

@@ -13,6 +13,7 @@ import pytest
 
 from gazette.allocator import presence, tripwire, witness
 from gazette.allocator.standing import Standing, with_standing
+from gazette.errors import Unavailable
 from gazette.etcd.operations import Delete
 from gazette.rpc.server import Server
 from tests.allocator.test_keeper import WORKER, connected_keeper, worker
@@ -194,6 +195,26 @@ async def test_a_question_to_one_incarnation_does_not_evict_the_next_on_its_port
         assert (await view.etcd.get(view.member_key("z", "a"))).lease == lease
         await door.watched()
         assert not logged("evicted")
+
+
+async def test_an_eviction_whose_reply_is_lost_still_frees_the_assignments(
+    endpoint, view, door, monkeypatch
+):
+    await plant(view, "a", door.url, holding=[("w", 0)])
+    b = ToyMember(endpoint, view.root, "b")
+    send = b.view.etcd.txn
+
+    async def lose_the_reply_to_the_verdict(checks, ops, otherwise=()):
+        result = await send(checks, ops, otherwise)
+        if ops == [Delete(view.member_key("z", "a"))]:
+            raise Unavailable("the reply was lost")
+        return result
+
+    monkeypatch.setattr(b.view.etcd, "txn", lose_the_reply_to_the_verdict)
+    async with b.running():
+        await door.watched()
+        door.reject()
+        await eventually(lambda: b.slots().get("w") == 0, "b to take over")
 
 
 async def test_a_go_member_is_not_dialled_nor_one_questioned_that_was_never_reached(

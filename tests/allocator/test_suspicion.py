@@ -1,15 +1,16 @@
 from dataclasses import replace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gazette.allocator.standing import Standing, standing_of, with_standing
 from gazette.allocator.state import ClusterState, Member
 from gazette.allocator.succession import may_have_to_solve
-from gazette.allocator.suspicion import watched_by
+from gazette.allocator.suspicion import survivors, watched_by
 from gazette.etcd.operations import KeyValue
 from gazette.protocol import broker_pb2 as pb
-from tests.allocator.toy import ToyScheme
+from tests.allocator.toy import READY, ToyScheme
 
 
 def member(number, zone, host, standing=Standing.WATCHED):
@@ -45,6 +46,21 @@ def test_a_loss_takes_no_surviving_witness_off_a_member(members, data):
     before = witnesses(members)
     for watched, found in witnesses(left).items():
         assert found >= before[watched] & set(left)
+
+
+@pytest.mark.parametrize(
+    ("value", "lease", "survives"), [(READY, 1, True), (b"", 1, False), (READY, 2, False)]
+)
+def test_a_survivor_has_synchronised_the_item_in_its_present_life(value, lease, survives):
+    state, (suspect, other) = ClusterState("", ToyScheme()), (member(n, "a", 1) for n in (0, 1))
+    state.members = {suspect.id: suspect, other.id: other}
+    keys = [
+        KeyValue("/items/x", b"2", 1, 1),
+        KeyValue("/assign/x#a#0#0", READY, 1, 1, 1),
+        KeyValue("/assign/x#a#1#1", value, 1, 1, lease),
+    ]
+    state.apply({kv.key: kv for kv in keys})
+    assert survivors(state, suspect, lambda spec: True) == ([other] if survives else None)
 
 
 def test_an_endpoint_without_a_tcp_port_is_not_watched():

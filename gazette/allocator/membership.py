@@ -11,19 +11,15 @@ from gazette.allocator.handover import Handover, awaited_handover
 from gazette.allocator.keeper import REVOKE_SECONDS
 from gazette.allocator.leader import Leader
 from gazette.allocator.lease import Lease
-from gazette.allocator.presence import Presence
+from gazette.allocator.presence import REMINDER_SECONDS, RETRY_SECONDS, Presence
 from gazette.allocator.state import Assignment, Member, S, V, check_name_part
 from gazette.allocator.succession import prepare_to_lead
 from gazette.allocator.view import ClusterView, Observer
 from gazette.allocator.witness import Witness
 from gazette.errors import InvalidInput, NotFound, Unavailable
-from gazette.etcd.operations import CreateRevisionIs, Get, Op, Put
 from gazette.protocol import broker_pb2 as pb
 
 log = logging.getLogger(__name__)
-
-RETRY_SECONDS = 0.25
-REMINDER_SECONDS = 10.0
 
 
 class Membership(Generic[S, V]):
@@ -51,13 +47,12 @@ class Membership(Generic[S, V]):
             raise InvalidInput(f"the etcd lease must be longer than zero, not {lease_seconds:g} s")
         self._view = view
         self._id = (process.id.zone, process.id.suffix)
-        self._key = view.member_key(*self._id)
         self._presence = Presence(view, process, limit)
+        self._key = self._presence.key
         self._lease_seconds = lease_seconds
         self._keeper_process = keeper_process
         self._lives_in_replicas = lives_in_replicas
         self._lease: Lease | None = None
-        self._abandoned_lease = 0  # The last one that we gave up and failed to revoke.
         self._joined = asyncio.Event()
         self._exiting = asyncio.Event()
         self._observers: list[Observer] = []
@@ -142,12 +137,12 @@ class Membership(Generic[S, V]):
                 async with asyncio.timeout(REVOKE_SECONDS):
                     await self._view.etcd.revoke(lease.id)
             except (Unavailable, TimeoutError):
-                member = self._own_member(lease)
-                self._abandoned_lease = lease.id if member else self._abandoned_lease
+                if self._own_member(lease):
+                    self._presence.abandoned_lease = lease.id
 
     async def _take_part(self, lease: Lease) -> None:
         try:
-            await self._view.wait_for(await self._announce(lease))
+            await self._view.wait_for(await self._presence.announce(lease.id))
         except NotFound:
             lease.lose("etcd ended it")
             return
@@ -159,27 +154,6 @@ class Membership(Generic[S, V]):
             else:
                 await self._view.next_change()
         lease.lose("its key is gone from etcd")
-
-    async def _announce(self, lease: Lease) -> int:
-        """Create our key, and return its revision."""
-        etcd, key, remind_at = self._view.etcd, self._key, 0.0
-        create: list[Op] = [Put(key, self._presence.value(exiting=False), lease.id), Get(key)]
-        while True:
-            try:
-                (found,) = (await etcd.txn([CreateRevisionIs(key, 0)], create, [Get(key)])).values
-                # The key may be from an earlier attempt whose reply was lost.
-                if found and found.lease == lease.id:
-                    return found.mod_revision
-                if found and found.lease == self._abandoned_lease != 0:
-                    await etcd.revoke(found.lease)
-                    continue
-                obstacle = "another process has that id; waiting for it to exit or expire"
-            except Unavailable as error:
-                obstacle = str(error)
-            if time.monotonic() >= remind_at:
-                log.warning("%s cannot join yet: %s", key, obstacle)
-                remind_at = time.monotonic() + REMINDER_SECONDS
-            await asyncio.sleep(RETRY_SECONDS)
 
     async def _bear_witness(self, lease: Lease) -> None:
         while not (member := self._own_member(lease)):
@@ -201,17 +175,8 @@ class Membership(Generic[S, V]):
                 log.warning("%s exits once another member is ready to take %s", self._key, item_id)
                 remind_at += REMINDER_SECONDS
             if not member.exiting:
-                await self._mark_exiting(member)
+                await self._presence.mark_exiting(member)
                 continue
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(RETRY_SECONDS):
                     await self._view.next_change()
-
-    async def _mark_exiting(self, member: Member) -> None:
-        ours = CreateRevisionIs(member.key, member.create_revision)
-        mark = Put(member.key, self._presence.value(exiting=True), keep_lease=True)
-        try:
-            await self._view.wait_for((await self._view.etcd.txn([ours], [mark])).revision)
-        except Unavailable as error:
-            log.warning("%s cannot announce its exit yet: %s", self._key, error)
-            await asyncio.sleep(RETRY_SECONDS)

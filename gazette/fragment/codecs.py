@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import IO
+from typing import IO, cast
 
 import cramjam
 import zstandard
@@ -18,6 +18,11 @@ _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 _GZIP_LEVEL = 1  # Brokers compress every byte that they take, so speed outweighs size.
 _SNAPPY_IDENTIFIER = b"\xff\x06\x00\x00sNaPpY"
 _SNAPPY_BLOCK = 1 << 16
+_BAD_STREAM: tuple[type[Exception], ...] = (
+    cast(type[Exception], zlib_ng.error),  # Its stub declares an instance.
+    zstandard.ZstdError,
+    cramjam.DecompressionError,
+)
 
 
 def compress(codec: pb.CompressionCodec.ValueType, chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -53,7 +58,7 @@ def decompress(codec: pb.CompressionCodec.ValueType, source: IO[bytes]) -> Itera
         raise InvalidInput(f"unknown compression codec {codec}")
     try:
         yield from filter(None, chunks)
-    except (zlib_ng.error, zstandard.ZstdError, cramjam.DecompressionError) as error:
+    except _BAD_STREAM as error:
         raise DataError(f"it is not valid {pb.CompressionCodec.Name(codec)}: {error}") from error
 
 

@@ -54,18 +54,8 @@ def union(winner: pb.LabelSet, other: pb.LabelSet) -> pb.LabelSet:
     return sorted_set([*winner.labels, *kept])
 
 
-def intersect(labels: pb.LabelSet, other: pb.LabelSet) -> pb.LabelSet:
-    """The names that have exactly the same values in both sets."""
-    same = _names_with_equal_values(labels, other)
-    return pb.LabelSet(labels=[label for label in labels.labels if label.name in same])
-
-
 def subtract(labels: pb.LabelSet, other: pb.LabelSet) -> pb.LabelSet:
     """Drop each name that has exactly the same values in `other`."""
-    same = _names_with_equal_values(labels, other)
+    names = {label.name for label in other.labels}
+    same = {name for name in names if values_of(labels, name) == values_of(other, name)}
     return pb.LabelSet(labels=[label for label in labels.labels if label.name not in same])
-
-
-def _names_with_equal_values(a: pb.LabelSet, b: pb.LabelSet) -> set[str]:
-    names = {label.name for label in b.labels}
-    return {name for name in names if values_of(a, name) == values_of(b, name)}

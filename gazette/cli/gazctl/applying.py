@@ -1,5 +1,6 @@
 """How journals and shards alike get from YAML, in a file or an editor, into the cluster."""
 
+import contextlib
 import os
 import shlex
 import subprocess
@@ -46,7 +47,8 @@ async def apply_in_batches(
                         f"{error}. Earlier transactions applied {applied} of {len(changes)}"
                         f" changes, through {_name(changes[applied - 1])}"
                     ) from error
-                if "too many operations" in str(error):
+                # A Go server passes on etcd's words, without the remedy that ours add.
+                if "too many operations" in str(error) and "--max-txn-size" not in str(error):
                     raise GazetteError(f"{error}. Add --max-txn-size 100") from error
                 raise
             advance(len(batch))
@@ -78,7 +80,10 @@ def apply_or_rehearse(
         try:
             return apply()
         except Conflict as error:
-            raise Conflict(f"{error}{_stale_entries(changes, revisions())}") from None
+            stale = ""
+            with contextlib.suppress(GazetteError):  # A token may apply, and yet not list.
+                stale = _stale_entries(changes, revisions())
+            raise Conflict(f"{error}{stale}") from None
     click.echo(str(request), nl=False)
     try:
         if stale := _stale_entries(changes, revisions()):

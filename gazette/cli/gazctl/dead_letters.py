@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gazette.cli.gazctl import options
 from gazette.cli.gazctl.connection import BrokerConnection, broker_options
 from gazette.errors import DataError, NotFound
 
@@ -19,14 +20,8 @@ _SHOWN_ERROR = 100
 @click.command("list")
 @click.argument("application")
 @click.option("--all", "everything", is_flag=True, help="Also those redriven or discarded.")
-@click.option(
-    "-o",
-    "--format",
-    "output_format",
-    type=click.Choice(["table", "json"], case_sensitive=False),
-    default="table",
-    show_default=True,
-    help="The json form has the traceback, and the raw bytes in base64.",
+@options.output_format(
+    "table", "json", help="The json form has the traceback, and the raw bytes in base64."
 )
 @broker_options
 def list_letters(

@@ -7,6 +7,8 @@ import pytest
 from google.protobuf import text_format
 
 from gazette.cli.gazctl import connection
+from gazette.errors import Unauthorized
+from gazette.journal.client import JournalClient
 from gazette.protocol import broker_pb2 as pb
 from tests.cli.gazctl.harness import editor, specs
 from tests.support.vectors import vector_path
@@ -146,3 +148,13 @@ def test_an_editor_that_is_missing_is_named(gazctl, monkeypatch):
     assert "cannot run the editor './absent'" in gazctl(
         "journals edit -l prefix=no-editor/", status=1
     )
+
+
+def test_a_conflict_is_reported_even_if_the_revisions_cannot_be_listed(gazctl, monkeypatch):
+    async def refuse(*arguments):
+        raise Unauthorized("this token may not list")
+
+    gazctl.create("unlisted", "a")
+    monkeypatch.setattr(JournalClient, "list", refuse)
+    error = gazctl("journals apply", stdin=specs("unlisted", "a"), status=1)
+    assert "revision" in error and "may not list" not in error

@@ -183,7 +183,7 @@ async def test_our_client_and_our_replicas_take_links(brokers):
 
 
 async def test_readers_that_crowd_a_link_get_the_same_bytes_in_smaller_chunks(cluster, calls, name):
-    await calls.create(name, stores=())
+    await calls.create(name)
     await calls.append(name, NOISE)
     async with JournalClient(cluster.broker_endpoint, patience=DEADLINE) as client:
         idle = [client.read(name, len(NOISE), block=True) for _ in range(64)]

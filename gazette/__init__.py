@@ -10,6 +10,7 @@ from gazette.errors import (
     GazetteError,
     InvalidInput,
     NotFound,
+    QueryFailed,
     Unauthorized,
     Unavailable,
 )
@@ -17,6 +18,7 @@ from gazette.errors import (
 if TYPE_CHECKING:
     from gazette import spark as spark
     from gazette import store as store
+    from gazette import testing as testing
     from gazette.api.async_client import AsyncClient
     from gazette.api.client import Client
     from gazette.consumer.application import Application
@@ -51,6 +53,7 @@ __all__ = [
     "Message",
     "NotFound",
     "Position",
+    "QueryFailed",
     "Security",
     "Shard",
     "Topic",

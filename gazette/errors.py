@@ -33,5 +33,9 @@ class DataError(GazetteError):
     """Stored bytes are damaged, missing or undecodable. An operator must choose what to do."""
 
 
+class QueryFailed(GazetteError):
+    """A query's own code raised, or its shard has failed or is disabled. Mend the application."""
+
+
 class InvariantError(GazetteError):
     """Something that cannot happen did. Stop, and report the bug."""

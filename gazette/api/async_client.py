@@ -78,7 +78,7 @@ class AsyncClient:
         method: Callable[..., Any],
         /,
         *,
-        after: Position | None = None,
+        after: Mapping[str, int] | None = None,
         _timeout: float = QUERY_SECONDS,
         **params: Any,
     ) -> Any:

@@ -93,7 +93,7 @@ class Client:
         method: Callable[..., Any],
         /,
         *,
-        after: Position | None = None,
+        after: Mapping[str, int] | None = None,
         _timeout: float = QUERY_SECONDS,
         **params: Any,
     ) -> Any:

@@ -82,7 +82,7 @@ class Connection:
         self, topic: Topic[M], after: Mapping[str, int] | None, block: bool
     ) -> AsyncGenerator[Batch[M], None]:
         partitions = await self.resolve(topic)
-        batches = read_committed(self._journals, partitions, offsets=after, block=block)
+        batches = read_committed(self._journals, partitions, offsets=Position(after), block=block)
         self._reads.add(batches)
         async with aclosing(batches):
             async for batch in batches:
@@ -93,7 +93,7 @@ class Connection:
         self,
         method: Callable[..., Any],
         params: Mapping[str, Any],
-        after: Position | None,
+        after: Mapping[str, int] | None,
         timeout: float,
     ) -> Any:
         self._check_usable()
@@ -107,7 +107,7 @@ class Connection:
             from gazette.consumer.query_client import QueryClient  # Loads aiohttp.
 
             self._queries = QueryClient(self._consumer, self._security)
-        return await self._queries.call(method, params, after=after, timeout=timeout)
+        return await self._queries.call(method, params, after=Position(after), timeout=timeout)
 
     async def close(self) -> None:
         if self._closed:

@@ -51,7 +51,7 @@ class Worker(ABC):
 class Layer(ABC):
     """An attribute of an application. It holds only settings, so shards may share it."""
 
-    layout: str
+    _layout: str
     """Names the kind and version of what it stores."""
 
     def __init__(self, name: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 
 import msgspec
 
-from gazette.errors import InvalidInput
+from gazette.errors import InvalidInput, QueryFailed
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -29,6 +29,8 @@ def query(method: F | None = None, /, *, key: str | None = None) -> F | Callable
         setattr(method, _MARK, Query(method, key))
         return method
 
+    if method is not None and not callable(method):
+        raise InvalidInput(f"name the query's key: write @gazette.query(key={method!r})")
     return mark if method is None else mark(method)
 
 
@@ -48,6 +50,16 @@ class Query:
                 raise InvalidInput(f"query {self.name}: the parameter name {name} is reserved")
         if key is not None and key not in self._parameters:
             raise InvalidInput(f"query {self.name} has no parameter {key!r} to use as its key")
+
+    def encode_arguments(self, arguments: Mapping[str, object]) -> dict[str, str]:
+        texts = {}
+        for name, value in arguments.items():
+            try:
+                plain = msgspec.to_builtins(value)
+            except TypeError as error:
+                raise InvalidInput(f"query {self.name}: parameter {name}: {error}") from None
+            texts[name] = plain if isinstance(plain, str) else msgspec.json.encode(plain).decode()
+        return texts
 
     def decode_arguments(self, texts: Mapping[str, str]) -> dict[str, Any]:
         if unknown := sorted(texts.keys() - self._parameters.keys()):
@@ -69,7 +81,12 @@ class Query:
         result = self._types.get("return", Any)
         if typing.get_origin(result) in (Iterator, typing.get_origin(typing.Iterable[Any])):
             result = list[typing.get_args(result)[0]]  # type: ignore[misc]
-        return msgspec.json.decode(body, type=result if self.key else list[result])  # type: ignore[valid-type]
+        try:
+            return msgspec.json.decode(body, type=result if self.key else list[result])  # type: ignore[valid-type]
+        except msgspec.DecodeError as error:
+            raise QueryFailed(
+                f"the answer of query {self.name} does not fit its return annotation: {error}"
+            ) from None
 
     def _decode_argument(self, name: str, text: str) -> Any:
         wanted = self._types.get(name, str)
@@ -103,11 +120,6 @@ def query_of(method: object) -> Query | None:
 def queries_of(application: type) -> dict[str, Query]:
     found = (query_of(member) for _, member in inspect.getmembers(application))
     return {query.name: query for query in found if query is not None}
-
-
-def encode_argument(value: object) -> str:
-    plain = msgspec.to_builtins(value)
-    return plain if isinstance(plain, str) else msgspec.json.encode(plain).decode()
 
 
 def encode_result(result: object) -> bytes:

@@ -6,8 +6,15 @@ from urllib.parse import quote
 
 import aiohttp
 
-from gazette.consumer.queries import encode_argument, query_of
-from gazette.errors import GazetteError, InvalidInput, NotFound, Unauthorized, Unavailable
+from gazette.consumer.queries import query_of
+from gazette.errors import (
+    GazetteError,
+    InvalidInput,
+    NotFound,
+    QueryFailed,
+    Unauthorized,
+    Unavailable,
+)
 from gazette.message.position import Position
 from gazette.rpc.security import Security
 from gazette.rpc.tokens import Capability
@@ -18,6 +25,7 @@ _STATUS_OF_ERROR: dict[type[GazetteError], int] = {
     InvalidInput: 400,
     Unauthorized: 401,
     NotFound: 404,
+    QueryFailed: 500,
     Unavailable: 503,
 }
 _ERROR_OF_STATUS = {status: kind for kind, status in _STATUS_OF_ERROR.items()}
@@ -47,7 +55,7 @@ class QueryClient:
         query = query_of(method)
         if query is None:
             raise InvalidInput(f"{method!r} is not a method marked with @gazette.query")
-        texts = {name: encode_argument(value) for name, value in params.items()}
+        texts = query.encode_arguments(params)
         texts["_timeout"] = repr(timeout)
         # A little longer than the consumer's own deadline, whose error says more.
         body = await self._get(self._address, query.name, texts, after, timeout + 5)
@@ -89,6 +97,8 @@ class QueryClient:
             cause = str(error) or "it did not answer in time"
             raise Unavailable(f"cannot reach the consumer at {address}: {cause}") from error
         if response.status != 200:
-            kind = _ERROR_OF_STATUS.get(response.status, GazetteError)
+            # Any other status comes from a proxy on the way.
+            other = Unavailable if response.status > 500 or response.status == 429 else InvalidInput
+            kind = _ERROR_OF_STATUS.get(response.status, other)
             raise kind(body.decode(errors="replace").strip())
         return body

@@ -10,13 +10,9 @@ from gazette.consumer.processor import Processor
 from gazette.consumer.progress import has_reached
 from gazette.consumer.queries import Query
 from gazette.consumer.threads import ShardThread
-from gazette.errors import Fenced, GazetteError, Unavailable
+from gazette.errors import Fenced, GazetteError, QueryFailed, Unavailable
 
 _MAX_WAITING = 1024
-
-
-class QueryFailed(GazetteError):
-    """The query's own code raised. The shard is unharmed."""
 
 
 @dataclass(frozen=True, eq=False)

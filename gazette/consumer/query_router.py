@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 from gazette.consumer.queries import Query
 from gazette.consumer.query_client import QueryClient
-from gazette.consumer.query_desk import QueryFailed
 from gazette.consumer.replicas import Replicas
 from gazette.consumer.runtime import Runtime
 from gazette.consumer.scheme import ShardAssignment, primary_of
 from gazette.consumer.shard_catalog import ShardCatalog
-from gazette.errors import NotFound, Unauthorized, Unavailable
+from gazette.errors import NotFound, QueryFailed, Unauthorized, Unavailable
 from gazette.message.position import Position
 from gazette.protocol.consumer_pb2 import ReplicaStatus
 from gazette.protocol.validation import strip_meta

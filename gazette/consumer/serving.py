@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import AsyncIterator, Callable
 from datetime import datetime
 from pathlib import Path
@@ -11,6 +12,7 @@ from gazette.consumer.application import Application
 from gazette.consumer.config import ConsumerConfig
 from gazette.consumer.service import Consumer
 from gazette.consumer.tasks import first_cause
+from gazette.errors import InvalidInput
 from gazette.message.position import Position
 from gazette.rpc.security import Security
 
@@ -30,9 +32,9 @@ async def serve(
     id: str | None = None,
     zone: str | None = None,
     limit: int = ConsumerConfig.limit,
-    directory: Path | None = None,
+    directory: str | os.PathLike[str] | None = None,
     prune_interval: float | None = None,
-    file_root: Path | None = None,
+    file_root: str | os.PathLike[str] | None = None,
     start_from: datetime | Position | None = None,
     security: Security = Security(),
     broker_security: Security = Security(),
@@ -40,9 +42,13 @@ async def serve(
 ) -> AsyncIterator[str]:
     """Be one of the application's consumers while the block runs. Yields the address for queries.
 
-    The settings are the flags of `gazette run`. `factory` builds each primary shard's instance.
+    The settings are the flags of `gazette run`, with durations in seconds. `factory` builds each
+    primary shard's instance.
+
     Leaving the block hands the shards over; an exception or a cancellation drops them at once.
     """
+    if not isinstance(start_from, datetime | Position | None):
+        raise InvalidInput(f"start_from must be a datetime or a Position, not {start_from!r}")
     config = ConsumerConfig(
         broker=broker,
         etcd=etcd,
@@ -52,9 +58,9 @@ async def serve(
         id=id,
         zone=zone,
         limit=limit,
-        directory=directory,
+        directory=None if directory is None else Path(directory),
         prune_interval=prune_interval,
-        file_root=file_root,
+        file_root=None if file_root is None else Path(file_root),
         start_from=start_from,
         security=security,
         broker_security=broker_security,

@@ -31,7 +31,7 @@ class Workers:
         self._layer_tables: list[VersionedTable] = []
         self._of_layer: dict[Layer, Worker] = {}
         for layer in layers_of(application):
-            table = VersionedTable(store, shard_id, f"layer.{layer.name}", layer.layout)
+            table = VersionedTable(store, shard_id, f"layer.{layer.name}", layer._layout)
             self._layer_tables.append(table)
             self._of_layer[layer] = layer._open(table.rows, sources)
         self._all = [*self._of_layer.values()]

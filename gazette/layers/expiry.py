@@ -22,7 +22,7 @@ class Expiry(Layer):
     By default that deletes the key from a store that is a mapping.
     """
 
-    layout = "expiry 1"
+    _layout = "expiry 1"
 
     def __init__(
         self,

@@ -50,7 +50,7 @@ class Join(EventTimeLayer, Generic[L, R]):
         self._within = None
         if within is not None:
             self._within = micros_in(within, f"the interval of {self!r}", zero=True)
-        self.layout = "latest join 1" if within is None else "interval join 1"
+        self._layout = "latest join 1" if within is None else "interval join 1"
 
     def _open(self, table: Table, sources: Sources) -> Sorter:
         for topic in (self._left, self._right):

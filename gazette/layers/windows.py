@@ -73,13 +73,13 @@ class Windows(EventTimeLayer, Generic[A]):
         self._gap = self._size = self._step = 0
         if gap is not None and size is None and step is None:
             self._gap = micros_in(gap, f"the gap of {self!r}")
-            self.layout = "session windows 1"
+            self._layout = "session windows 1"
         elif size is not None and gap is None:
             self._size = micros_in(size, f"the size of {self!r}")
             self._step = micros_in(size if step is None else step, f"the step of {self!r}")
             if not self._step <= self._size <= self._step * _MAX_OVERLAP:
                 raise InvalidInput(f"the size of {self!r} must be 1 to {_MAX_OVERLAP:,} steps")
-            self.layout = "fixed windows 1"
+            self._layout = "fixed windows 1"
         else:
             raise InvalidInput(f"give {self!r} either size, or size and step, or gap")
 

@@ -14,7 +14,16 @@ class Position(Mapping[str, int]):
     __slots__ = ("_offsets",)
 
     def __init__(self, offsets: Mapping[str, int] | None = None) -> None:
-        self._offsets = dict(sorted((offsets or {}).items()))
+        if not isinstance(offsets, Mapping | None):
+            raise InvalidInput(
+                f"a position maps journals to offsets, unlike {offsets!r}; "
+                "for its text, use Position.parse"
+            )
+        self._offsets = dict(offsets or {})
+        for journal, offset in self._offsets.items():
+            if not (isinstance(journal, str) and isinstance(offset, int)):
+                raise InvalidInput(f"{journal!r}: {offset!r} is not a journal and an offset")
+        self._offsets = dict(sorted(self._offsets.items()))
 
     @classmethod
     def parse(cls, text: str) -> "Position":

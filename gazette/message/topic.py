@@ -9,7 +9,7 @@ from gazette.message.csv_rows import CsvRows
 from gazette.message.fixed_frames import FixedFrames
 from gazette.message.framing import Framing
 from gazette.message.json_lines import JsonLines
-from gazette.message.mappings import MappingName, key_bytes
+from gazette.message.mappings import MappingName
 from gazette.message.shapes import Shape
 from gazette.message.types import M
 from gazette.protocol import broker_pb2 as pb
@@ -98,10 +98,6 @@ class Topic(Generic[M]):
         """In partition order, which is that of the names. Empty for a topic from a selector."""
         return sorted(f"{self.name}/part-{index:03}" for index in range(self.partitions))
 
-    def key_bytes(self, value: object) -> bytes:
-        """What is hashed for a key: a str as UTF-8, bytes as they are, an int as decimal text."""
-        return key_bytes(value)
-
     def __repr__(self) -> str:
         return f"Topic({self.name!r}, {self.shape.name})"
 
@@ -113,8 +109,10 @@ class Topic(Generic[M]):
             raise InvalidInput(
                 f"partitions must be from 1 to {MAX_PARTITIONS:,}, not {self.partitions!r}"
             )
-        if self.replication is not None and self.replication < 1:
-            raise InvalidInput(f"replication must be at least 1, not {self.replication}")
+        if self.replication is not None and not (
+            isinstance(self.replication, int) and self.replication >= 1
+        ):
+            raise InvalidInput(f"replication must be at least 1, not {self.replication!r}")
         if content_type not in FRAMINGS:
             raise InvalidInput(f"content_type {content_type!r} is not one of {sorted(FRAMINGS)}")
         if self.mapping not in get_args(MappingName):

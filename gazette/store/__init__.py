@@ -8,17 +8,21 @@ if TYPE_CHECKING:
     from gazette.recoverylog.recorder import Recorder
     from gazette.store.contract import Store, Table
     from gazette.store.jsonfile.store import JSONFileStore
+    from gazette.store.rocksdb.family import Family
     from gazette.store.rocksdb.store import RocksDBStore
     from gazette.store.rocksdb.tuning import Tuning
     from gazette.store.sizes import Sizes
+    from gazette.store.sql.session import SQLResult
     from gazette.store.sql.store import SQLStore
     from gazette.store.sqlite.store import SQLiteStore
 
 __all__ = [
     "Checkpoint",
+    "Family",
     "JSONFileStore",
     "Recorder",
     "RocksDBStore",
+    "SQLResult",
     "SQLStore",
     "SQLiteStore",
     "Sizes",
@@ -30,9 +34,11 @@ __all__ = [
 # Each database library loads only for the applications that use it.
 _MODULES = {
     "Checkpoint": "protocol.consumer_pb2",
+    "Family": "store.rocksdb.family",
     "JSONFileStore": "store.jsonfile.store",
     "Recorder": "recoverylog.recorder",
     "RocksDBStore": "store.rocksdb.store",
+    "SQLResult": "store.sql.session",
     "SQLStore": "store.sql.store",
     "SQLiteStore": "store.sqlite.store",
     "Sizes": "store.sizes",

@@ -50,7 +50,10 @@ class Cluster:
         return self._stack.enter_context(Client(self.broker))
 
     def run(
-        self, application: type[AnyApplication], factory: Callable[[], AnyApplication] | None = None
+        self,
+        application: type[AnyApplication],
+        *,
+        factory: Callable[[], AnyApplication] | None = None,
     ) -> Client:
         """Start a consumer of the application, and return a client that can also query it."""
         address = self._loop.call(self._start(application, factory))

@@ -3,13 +3,13 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self, TypeVar
 
 from gazette.consumer.application import check_application
 from gazette.consumer.dead_letters import DeadLetter, Redrive, identity
-from gazette.consumer.queries import encode_argument, query_of
+from gazette.consumer.queries import query_of
 from gazette.consumer.times import datetime_of, micros_in, micros_of
 from gazette.consumer.wiring import AnyApplication, Wiring
 from gazette.errors import InvalidInput
@@ -36,8 +36,8 @@ class Harness:
     def __init__(
         self,
         application: type[AnyApplication],
-        factory: Factory | None = None,
         *,
+        factory: Factory | None = None,
         start: datetime = _START,
     ) -> None:
         check_application(application)
@@ -66,15 +66,18 @@ class Harness:
     def feed(self, topic: Topic[M], messages: M | Iterable[M]) -> None:
         """Publish a message, or an iterable of them, to a source."""
         partitions = self._source(topic)
-        is_one = isinstance(messages, topic.shape.classes) or not isinstance(messages, Iterable)
+        single = (*topic.shape.classes, str, bytes, Mapping)
+        is_one = isinstance(messages, single) or not isinstance(messages, Iterable)
         self._publish(partitions, [messages] if is_one else messages)  # type: ignore[arg-type]
 
-    def feed_raw(self, topic: Topic[Any], content: bytes, *, partition: int = 0) -> None:
-        """Append bytes to one of a source's journals, as curl would."""
+    def feed_raw(self, topic: Topic[Any], content: bytes | str, *, partition: int = 0) -> None:
+        """Append bytes, or text as UTF-8, to one of a source's journals, as curl would."""
         journals = self._source(topic).journals
         if not 0 <= partition < len(journals):
             raise InvalidInput(f"{topic!r} has partitions 0 to {len(journals) - 1}")
-        batches = {journals[partition]: bytes(content)}
+        batches = {
+            journals[partition]: content.encode() if isinstance(content, str) else bytes(content)
+        }
         self._do(lambda run: run.append(batches))
 
     def advance(self, duration: timedelta) -> None:
@@ -98,7 +101,7 @@ class Harness:
         query = query_of(method)
         if query is None:
             raise InvalidInput(f"{method!r} is not marked with @gazette.query")
-        texts = {name: encode_argument(value) for name, value in params.items()}
+        texts = query.encode_arguments(params)
         answer = self._run.query(query, query.decode_arguments(texts))
         self._actions.append(
             lambda run: (query.name, run.query(query, query.decode_arguments(texts)))
@@ -124,7 +127,7 @@ class Harness:
         requests = [Redrive.of(letter) for letter in self.dead_letters() if letter.is_whole]
         self._publish(_lettering(self._wiring)[1], requests)
 
-    def check_crashes(self, state: Callable[[Any], object] = contents_of) -> list[str]:
+    def check_crashes(self, *, state: Callable[[Any], object] = contents_of) -> list[str]:
         """Repeat all calls so far, once for each step of each commit, with a crash at that step.
 
         Raises AssertionError if outputs, answers or `state(store)` ever differ from a run without

@@ -26,7 +26,7 @@ def spec_for(name, team):
 
 
 def bearer(capability, selector="", seconds=600):
-    return [("authorization", f"Bearer {SECURITY.sign(capability, selector, seconds)}")]
+    return [("authorization", f"Bearer {SECURITY.sign(capability, selector, seconds=seconds)}")]
 
 
 async def first(call):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pytest
 
 import gazette
-from gazette.consumer.queries import encode_argument, query_of
+from gazette.consumer.queries import query_of
 from tests.support.apps import Click, Total, counter
 from tests.support.consumers import http_get, running
 
@@ -34,7 +34,7 @@ async def test_queries_are_routed_typed_and_read_only(dev):
             by_shard = await client.query(Typed.users)
             assert len(by_shard) == 2
             assert sorted(by_shard[0] + by_shard[1]) == sorted(users)
-            with pytest.raises(gazette.GazetteError, match="query cheat raised"):
+            with pytest.raises(gazette.QueryFailed, match="query cheat raised"):
                 await client.query(Typed.cheat, user="ann")
             assert await client.query(Typed.total, user="ann") == 3
 
@@ -94,7 +94,8 @@ def test_arguments_arrive_as_their_annotated_type(kind, value):
     def echo(self, store: "ImportedOnlyForTyping", it: kind):  # noqa: F821
         pass
 
-    assert query_of(echo).decode_arguments({"it": encode_argument(value)}) == {"it": value}
+    query = query_of(echo)
+    assert query.decode_arguments(query.encode_arguments({"it": value})) == {"it": value}
 
 
 @pytest.mark.parametrize(

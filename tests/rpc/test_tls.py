@@ -131,7 +131,7 @@ def test_unfinished_handshakes_hold_up_neither_others_nor_the_exit(ours, run):
 
 async def test_a_bad_file_is_named(ours, theirs, tmp_path):
     missing = str(tmp_path / "missing.pem")
-    for settings, cause in [
+    for (cert, key, ca), cause in [
         ((None, None, missing), f"cannot read the CA file {missing}: No such file"),
         ((None, None, ours.key), f"{ours.key} holds no PEM certificate"),
         ((ours.cert, missing, None), f"cannot read the key file {missing}"),
@@ -139,9 +139,15 @@ async def test_a_bad_file_is_named(ours, theirs, tmp_path):
         ((ours.cert, theirs.key, None), f"{ours.cert} with the key {theirs.key}: .*mismatch"),
     ]:
         with pytest.raises(InvalidInput, match=cause):
-            open_channel("https://127.0.0.1:1", Security(*settings))
+            open_channel(
+                "https://127.0.0.1:1", Security(cert_file=cert, cert_key_file=key, ca_file=ca)
+            )
     with pytest.raises(InvalidInput, match=f"cannot read the certificate file {missing}"):
-        Server("127.0.0.1", 0, security=Security(None, None, None, missing, ours.key))
+        Server(
+            "127.0.0.1",
+            0,
+            security=Security(server_cert_file=missing, server_cert_key_file=ours.key),
+        )
 
 
 async def test_files_from_a_windows_editor_work(tmp_path):

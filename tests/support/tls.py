@@ -24,12 +24,21 @@ class Certificates:
         issued.private_key_pem.write_to_path(self.key)
 
     def client(self, *, mutual=True, **tokens):
-        return Security(*((self.cert, self.key) if mutual else (None, None)), self.ca, **tokens)
+        cert, key = (self.cert, self.key) if mutual else (None, None)
+        return Security(cert_file=cert, cert_key_file=key, ca_file=self.ca, **tokens)
 
     def server(self, *, mutual=True, **tokens):
         """It can dial its peers too."""
         demanded = self.ca if mutual else None
-        return Security(self.cert, self.key, self.ca, self.cert, self.key, demanded, **tokens)
+        return Security(
+            cert_file=self.cert,
+            cert_key_file=self.key,
+            ca_file=self.ca,
+            server_cert_file=self.cert,
+            server_cert_key_file=self.key,
+            server_ca_file=demanded,
+            **tokens,
+        )
 
     def client_flags(self, group):
         flags = {"cert-file": self.cert, "cert-key-file": self.key, "trusted-ca-file": self.ca}

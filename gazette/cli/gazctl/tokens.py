@@ -54,4 +54,4 @@ def mint_token(
     granted = Capability(sum({Capability[name.upper()] for name in capabilities}))
     # Only a listing knows `prefix=`. In a token, `prefix!=` would otherwise exclude nothing.
     scope = parse_selector(selector) if consumer else rewrite_prefix(parse_selector(selector))
-    click.echo(Security(auth_keys=keys).sign(granted, scope, ttl))
+    click.echo(Security(auth_keys=keys).sign(granted, scope, seconds=ttl))

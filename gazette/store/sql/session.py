@@ -12,7 +12,7 @@ _PASSING = ("08", "40", "53", "57P", "55P03")
 _READ_ONLY = "25006"
 
 
-class Result:
+class SQLResult:
     """All the rows of a statement, to be read as from a DB-API cursor."""
 
     def __init__(self, cursor: Any) -> None:
@@ -54,17 +54,17 @@ class Session:
             self.close()
             raise
 
-    def execute(self, sql: Any, parameters: Any = None, *, many: bool = False) -> Result:
-        def run() -> Result:
+    def execute(self, sql: Any, parameters: Any = None, *, many: bool = False) -> SQLResult:
+        def run() -> SQLResult:
             with closing(self._connection.cursor()) as cursor:
                 method = cursor.executemany if many else cursor.execute
                 method(sql) if parameters is None else method(sql, parameters)
-                return Result(cursor)
+                return SQLResult(cursor)
 
-        result: Result = self._attempt(run)
+        result: SQLResult = self._attempt(run)
         return result
 
-    def run_own(self, sql: str, *parameters: object) -> Result:
+    def run_own(self, sql: str, *parameters: object) -> SQLResult:
         return self.execute(sql.replace("?", self.dialect.marker), parameters or None)
 
     def rows(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:

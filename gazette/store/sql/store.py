@@ -13,7 +13,7 @@ from gazette.store.contract import Shard, Store, Table
 from gazette.store.head import HeadCache
 from gazette.store.migrations import migrate
 from gazette.store.sql.schema import SQLTable, create_missing_tables, raise_fence
-from gazette.store.sql.session import Result, Session
+from gazette.store.sql.session import Session, SQLResult
 from gazette.store.undo import UndoLog
 
 # An empty file in the recovery log. Without it, another kind of store would take the shard for a
@@ -77,12 +77,12 @@ class SQLStore(Store):
             self.close()
             raise
 
-    def execute(self, sql: Any, parameters: Any = None) -> Result:
+    def execute(self, sql: Any, parameters: Any = None) -> SQLResult:
         """Run a statement in the open transaction. Placeholders are the driver's."""
         with self._statement(sql):
             return self._session.execute(sql, parameters)
 
-    def executemany(self, sql: Any, parameters: Iterable[Any]) -> Result:
+    def executemany(self, sql: Any, parameters: Iterable[Any]) -> SQLResult:
         with self._statement(sql):
             return self._session.execute(sql, parameters, many=True)
 

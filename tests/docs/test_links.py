@@ -1,0 +1,36 @@
+import re
+
+import pytest
+
+from tests.docs.pages import PAGES, ROOT, prose
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    for target in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)):
+        path, _, anchor = target.partition("#")
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    assert not [
+        f"{path.name}#{anchor}"
+        for path, anchor in links(page)
+        if not path.exists() or (anchor and anchor not in anchors(path))
+    ]
+
+
+def test_the_readme_lists_every_page():
+    assert set(ROOT.glob("docs/*.md")) <= {path for path, _ in links(ROOT / "README.md")}
+
+
+def test_the_architecture_page_names_every_package_and_only_real_files():
+    named = set(re.findall(r"`([\w/]+(?:\.py|/))`", prose("docs/architecture.md")))
+    assert not [n for n in named if not ((ROOT / "gazette" / n).exists() or (ROOT / n).exists())]
+    assert {f"{init.parent.name}/" for init in ROOT.glob("gazette/*/__init__.py")} <= named

@@ -108,10 +108,11 @@ class SQLiteStore(Store):
         self._own = SQLiteTable(self._writer, "")
         try:
             for connection in (self._writer, self._reader):
-                # With a log, local files are never used again after a failure.
-                connection.run_own(f"PRAGMA synchronous = {'off' if shard.recorder else 'full'}")
+                # Local files are never used again after a failure.
+                connection.run_own("PRAGMA synchronous = off")
             self._writer.run_own("PRAGMA journal_mode = wal")
-            self._writer.run_own("PRAGMA wal_autocheckpoint = 0")
+            if shard.recorder is not None:  # Only frames that have been recorded may go.
+                self._writer.run_own("PRAGMA wal_autocheckpoint = 0")
             self._writer.run_own(f"PRAGMA journal_size_limit = {2 * self._sizes.wal_bytes}")
             self._writer.run_own(f"PRAGMA foreign_keys = {bool(foreign_keys)}")
             self._writer.begin_own()
@@ -143,11 +144,10 @@ class SQLiteStore(Store):
             self._vacuum_wanted = False
             try:
                 self._run_and_record("VACUUM")
-            except (
-                sqlite3.OperationalError
-            ) as error:  # An open cursor, or no room. Nothing changed.
+            except sqlite3.OperationalError as error:
+                # An open cursor, or no room. Nothing has changed.
                 logger.warning("%s could not VACUUM: %s", self._where, error)
-        if self._capture is None or self._capture.wal_bytes >= self._sizes.wal_bytes:
+        if self._capture is not None and self._capture.wal_bytes >= self._sizes.wal_bytes:
             self._empty_wal()
         self._writer.begin_own()
 
@@ -163,13 +163,15 @@ class SQLiteStore(Store):
             )
 
     def _run_and_record(self, statement: str) -> None:
+        if self._capture is None:
+            self._writer.run_own(statement)
+            return
         # A read that began earlier keeps anyone from truncating frames that are not recorded yet.
         self._reader.run_own("BEGIN")
         try:
             self._reader.run_own("PRAGMA schema_version")
             self._writer.run_own(statement)
-            if self._capture is not None:
-                self._capture.record_commit()
+            self._capture.record_commit()
         finally:
             self._reader.run_own("ROLLBACK")
 

@@ -18,14 +18,14 @@ _APPLY_TOKEN_SECONDS = 300
 _MINTS_PER_LIFETIME = 10
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Security:
     """Taken by everything that dials or listens. `Security()` is plaintext, without tokens.
 
     Dialling an https address, we trust `ca_file` (else the system's authorities) and present
     `cert_file`. A server with `server_cert_file` speaks TLS only, and with `server_ca_file` demands
     client certificates. `auth_keys` sign and verify tokens; a client without them sends
-    `auth_token`.
+    `auth_token`. Of the methods, only `sign` is public.
     """
 
     cert_file: str | None = None
@@ -62,6 +62,7 @@ class Security:
         self,
         capability: Capability,
         selector: pb.LabelSelector | str | None = None,
+        *,
         seconds: float = _TOKEN_SECONDS,
     ) -> str:
         """A new token, for whatever `selector` matches, or without one for everything."""

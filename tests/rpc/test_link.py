@@ -218,9 +218,9 @@ async def test_a_link_needs_the_certificates_that_grpc_needs(tmp_path, caplog):
     async with serving(ours.server()) as service:
         assert await connects(service, ours.client())
         assert not await connects(service, ours.client(mutual=False))
-        assert not await connects(service, Security(misnamed.cert, misnamed.key, ours.ca))
-        assert not await connects(service, Security(ours.cert, ours.key, misnamed.ca))
-        assert not await connects(service, Security(ours.cert, ours.key))
+        for identity, ca in [(misnamed, ours.ca), (ours, misnamed.ca), (ours, None)]:
+            wrong = Security(cert_file=identity.cert, cert_key_file=identity.key, ca_file=ca)
+            assert not await connects(service, wrong)
         assert not await connects(service, ours.client(), "http")
     async with serving(misnamed.server()) as service:
         assert not await connects(service, misnamed.client())

@@ -39,13 +39,13 @@ class Application(Generic[M, S]):
     dead_letters: ClassVar[bool] = False
     """Set aside a message that cannot be decoded or handled, where it would fail the shard."""
 
-    def open_store(self, shard: Shard) -> S:
+    def open_store(self, shard: Shard, /) -> S:
         """Open the shard's store. Its files have been recovered by now."""
         from gazette.store import JSONFileStore
 
         return cast(S, JSONFileStore(shard))
 
-    def begin(self, txn: Transaction[S]) -> None:
+    def begin(self, txn: Transaction[S], /) -> None:
         """Called before a transaction's first message."""
 
     def consume(self, txn: Transaction[S], message: M, /) -> None:
@@ -59,20 +59,22 @@ class Application(Generic[M, S]):
             txn._current = message
             consume(txn, message)
 
-    def finalize(self, txn: Transaction[S]) -> None:
+    def finalize(self, txn: Transaction[S], /) -> None:
         """Called after a transaction's last message. It may still write and publish."""
 
     def on_timer(self, txn: Transaction[S], key: str, /) -> None:
         """Called once for each timer that comes due, whether or not there is input."""
         raise NotImplementedError(f"{type(self).__name__} has timers, so it must define on_timer")
 
-    def on_invalid(self, txn: Transaction[S], raw: bytes, error: DataError) -> None:
+    def on_invalid(self, txn: Transaction[S], raw: bytes, error: DataError, /) -> None:
         """Handle a line that cannot be decoded. Returning skips it; raising counts as a failure."""
         raise error
 
 
 def check_application(application: type[Application[Any, Any]]) -> None:
     """Refuse a class that could not run, before anything is created in its name."""
+    if not (isinstance(application, type) and issubclass(application, Application)):
+        raise InvalidInput(f"expected a subclass of gazette.Application, not {application!r}")
     title = application.__name__
     name = getattr(application, "name", None)
     if not isinstance(name, str) or not _NAME.fullmatch(name):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, MutableMapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar, overload
 from weakref import WeakSet
 
 from rocksdict import Rdict, WriteBatch
@@ -21,6 +21,9 @@ from gazette.store.rocksdb.values import (
     value_of,
 )
 from gazette.store.undo import UndoLog
+
+T = TypeVar("T")
+D = TypeVar("D")
 
 _MISSING: Any = object()
 _RESERVED_TEXT = RESERVED.decode()
@@ -50,6 +53,16 @@ class Family(MutableMapping[Key, Any]):
         self._changed = self._rewritable = self._changes.cells
         self._cached = self._cache.cells
 
+    @overload
+    def get(self, key: Key, default: None = None, type: None = None) -> Any: ...
+    @overload
+    def get(self, key: Key, default: D, type: None = None) -> Any | D: ...
+    @overload
+    def get(self, key: Key, default: None = None, *, type: type[T]) -> T | None: ...
+    @overload
+    def get(self, key: Key, default: D, type: type[T]) -> T | D: ...
+    @overload
+    def get(self, key: Key, default: Any = None, type: Any = None) -> Any: ...
     # `type` is not keyword-only because that makes every call markedly slower.
     def get(self, key: Key, default: Any = None, type: Any = None) -> Any:
         """The value of a key, decoded as `type` if that is given, or else `default`."""

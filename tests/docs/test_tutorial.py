@@ -1,8 +1,13 @@
 import json
+import sys
+import types
 
 from tests.docs.pages import blocks
 from tests.docs.terminal import Terminal
+from tests.support.spark import spark
 from tests.support.waiting import wait_until
+
+__all__ = ["spark"]
 
 TUTORIAL = "docs/tutorial.md"
 
@@ -34,3 +39,16 @@ def test_the_tutorial_does_what_it_says(tmp_path):
         wait_until(lambda: terminal.run(list_shards).count("STANDBY") == 4, "four standbys")
         second.kill()
         terminal.replay(after_its_death)
+
+
+def test_the_spark_job_loads_and_shows_the_clicks(spark, gazette_cluster, monkeypatch, capsys):
+    files = {block.file_name: block.code for block in blocks(TUTORIAL)}
+    app = types.ModuleType("app")
+    monkeypatch.setitem(sys.modules, "app", app)
+    exec(files["app.py"], vars(app))
+    client = gazette_cluster.run(app.Totals)
+
+    # The job's getOrCreate finds the tests' own session.
+    exec(files["load.py"].replace("http://localhost:8080", gazette_cluster.broker), {})
+    assert "|user-3|   100|" in capsys.readouterr().out
+    wait_until(lambda: client.query(app.Totals.total, user="user-3") == 100, "the total")

@@ -34,6 +34,11 @@ class Commit:
         # The shard's loop raises the failure; after its end, nobody is left to.
         self.complete.add_done_callback(lambda future: future.cancelled() or future.exception())
 
+    @property
+    def succeeded(self) -> bool:
+        complete = self.complete
+        return complete.done() and not complete.cancelled() and complete.exception() is None
+
     def time_phases(self, meters: metrics.Meters) -> None:
         since = self.started_at
 

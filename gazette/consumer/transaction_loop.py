@@ -108,7 +108,7 @@ class TransactionLoop:
         sequencer = self._processor.sequencer
         offsets = sequencer.read_through()
         # Duplicates and rollbacks start no transaction, yet someone may be waiting past them.
-        if self.last_commit.complete.done():
+        if self.last_commit.succeeded:
             self._note_complete(self.last_commit)
             self.progress.advance(offsets, {})
         if time.monotonic() - self._input_at > _UNFINISHED_SECONDS:
@@ -145,7 +145,7 @@ class TransactionLoop:
             await self._maintain(age / 2)
 
     def _note_complete(self, commit: Commit) -> None:
-        if not commit.complete.cancelled() and commit.complete.exception() is None:
+        if commit.succeeded:
             ends = {journal: ack.result() for journal, ack in commit.acks.items()}
             self.progress.advance(commit.read_through, ends)
 

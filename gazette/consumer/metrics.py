@@ -1,6 +1,8 @@
 """A consumer's Prometheus metrics. Names are Go Gazette's where they mean the same."""
 
+import asyncio
 import time
+from typing import Any
 
 from prometheus_client import Counter, Gauge
 
@@ -48,6 +50,19 @@ class Meters:
         self.preparing = Phase(shard, "40-preparing", "sync")
         self.committing = Phase(shard, "50-committing", "async")
         self.acknowledging = Phase(shard, "60-acknowledging", "async")
+
+    def follow_commit(self, durable: asyncio.Future[Any], complete: asyncio.Future[Any]) -> None:
+        """Count a commit that has just begun, and time the phases that it has still to go."""
+        since = time.monotonic()
+
+        def end(phase: Phase) -> None:
+            nonlocal since
+            began, since = since, time.monotonic()
+            phase.add(since - began)
+
+        self.transactions.inc()
+        durable.add_done_callback(lambda _: end(self.committing))
+        complete.add_done_callback(lambda _: end(self.acknowledging))
 
 
 def forget(shard: str, *gauges: Gauge) -> None:

@@ -1,6 +1,5 @@
 """One term as a shard's primary: from recovered files to the end of its transactions."""
 
-import asyncio
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -25,8 +24,6 @@ from gazette.recoverylog.writer import LogWriter
 _LONG_WAIT_SECONDS = 5.0
 # Application code that is stuck must not keep its process from exiting.
 _CLOSE_SECONDS = 10.0
-# Asking the loop whether the output queues have room costs the shard's thread a wait.
-_BYTES_BETWEEN_CHECKS = 2 << 20
 
 
 class Tenure:
@@ -44,7 +41,6 @@ class Tenure:
         self._runtime = runtime
         self._spec = spec
         self._assignment = assignment
-        self._loop = asyncio.get_running_loop()
         self._thread = ShardThread(spec().id, runtime.turns)
         self._appender = Appender(runtime.client)
         self._log_name = recovery_log_of(spec()) or ""
@@ -61,11 +57,11 @@ class Tenure:
                 lambda: self._thread.run(recorder.hints),
                 self._log.barrier,
             )
+        self._committer = Committer(self._thread, self._appender, self._log)
         self._min_offsets = {source.journal: source.min_offset for source in spec().sources}
         fqn = runtime.view.item_key(spec().id)
         self._shard = Shard(spec().id, fqn, tuple(self._min_offsets), directory, self._recorder)
         self._processor: Processor | None = None
-        self._sent_unchecked = 0
         self.transactions: TransactionLoop | None = None
 
     async def run(self, on_started: Callable[[], None]) -> None:
@@ -120,9 +116,14 @@ class Tenure:
         # Before anything new: the first commit overwrites these, and they roll back what
         # the old primary published past its last commit.
         await repeat_acks(client, processor.restored.ack_intents)
-        committer = Committer(self._thread, self._appender, self._log, self._log_name)
         loop = TransactionLoop(
-            self._shard.fqn, self._spec, client, self._thread, processor, committer, self._until
+            self._shard.fqn,
+            self._spec,
+            client,
+            self._thread,
+            processor,
+            self._committer,
+            self._until,
         )
         self.transactions = loop
         on_started()
@@ -137,7 +138,7 @@ class Tenure:
         self._processor = Processor(
             self._runtime.wiring,
             self._shard,
-            self._send,
+            self._committer.send,
             self._min_offsets,
             backfilling=self._until is not None,
         )
@@ -151,15 +152,3 @@ class Tenure:
     def _close_store(self) -> None:
         if self._processor is not None:
             self._processor.store.close()
-
-    def _send(self, batches: dict[str, bytes]) -> None:
-        def queue() -> None:
-            for journal, data in batches.items():
-                self._appender.append(journal, data)
-
-        # Callbacks run in order, so these are queued before the loop hears that this call ended.
-        self._loop.call_soon_threadsafe(queue)
-        self._sent_unchecked += sum(map(len, batches.values()))
-        if self._sent_unchecked >= _BYTES_BETWEEN_CHECKS:
-            self._sent_unchecked = 0
-            asyncio.run_coroutine_threadsafe(self._appender.room(), self._loop).result()

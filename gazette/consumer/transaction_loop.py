@@ -137,7 +137,7 @@ class TransactionLoop:
     async def _commit(self, age: float) -> None:
         with self._meters.preparing:
             commit = self.last_commit = await self._committer.commit(self._processor)
-        commit.time_phases(self._meters)
+        self._meters.follow_commit(commit.durable, commit.complete)
         commit.complete.add_done_callback(lambda _: self._wake.set())
         commit.complete.add_done_callback(lambda _: self._note_complete(commit))
         # A busy shard is never idle, so upkeep gets a share of its time.

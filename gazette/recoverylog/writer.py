@@ -28,9 +28,9 @@ class LogWriter:
         *,
         max_unfinished_bytes: int = MAX_UNFINISHED_BYTES,
     ) -> None:
+        self.name = log
         self.offset_floor = offset_floor
         self._appender = appender
-        self._log = log
         self._fence = held_by(author)
         self._max_unfinished = max_unfinished_bytes
         self._loop = asyncio.get_running_loop()
@@ -78,7 +78,7 @@ class LogWriter:
 
     def close(self) -> None:
         """Refuse further operations, and release a thread that waits for room."""
-        self._fail(Unavailable(f"recovery log {self._log!r} is closed: its shard has stopped"))
+        self._fail(Unavailable(f"recovery log {self.name!r} is closed: its shard has stopped"))
 
     def _queue_handed_over(self) -> None:
         with self._changed:
@@ -92,7 +92,7 @@ class LogWriter:
 
     def _queue(self, data: bytes) -> asyncio.Future[int]:
         future = self._last = self._appender.append(
-            self._log, data, after=self._awaited, check_registers=self._fence
+            self.name, data, after=self._awaited, check_registers=self._fence
         )
         self._awaited = []
         future.add_done_callback(partial(self._on_finished, len(data)))
@@ -100,7 +100,7 @@ class LogWriter:
 
     def _on_finished(self, size: int, future: asyncio.Future[int]) -> None:
         if future.cancelled():
-            self._fail(Unavailable(f"an append to recovery log {self._log!r} was cancelled"))
+            self._fail(Unavailable(f"an append to recovery log {self.name!r} was cancelled"))
         elif error := future.exception():
             self._fail(error)
         else:

@@ -28,10 +28,6 @@ class PruneReport:
     def pruned_bytes(self) -> int:
         return sum(fragment.length for fragment in self.pruned)
 
-    @property
-    def kept_bytes(self) -> int:
-        return sum(fragment.length for fragment in self.kept)
-
 
 def needed_segments(log: str, hints: Iterable[rpb.FSMHints]) -> list[Segment]:
     """What playback from any of the hints reads of `log`. A last_offset of 0 has no end."""

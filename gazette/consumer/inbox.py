@@ -2,12 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import Callable, Mapping
 
 from gazette.errors import DataError
 from gazette.journal.client import JournalClient
 from gazette.journal.reading import Chunk
-from gazette.message.sequencer import Replay
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +35,6 @@ class Inbox:
         self._behind: set[str] = set()
         self.heads: dict[str, int] = {}
         """Where each source ended when it was last heard from."""
-        self._replaying: tuple[Replay, AsyncGenerator[Chunk, None]] | None = None
 
     @property
     def ready(self) -> bool:
@@ -86,7 +84,7 @@ class Inbox:
             async for chunk in chunks:
                 if chunk.offset != offset:
                     if offset:
-                        raise _lost(journal, offset, chunk.offset)
+                        raise lost_input(journal, offset, chunk.offset)
                     _log.warning("%s now begins at %d; starting there", journal, chunk.offset)
                 offset = chunk.offset + len(chunk.data)
                 self._put(journal, chunk)
@@ -96,30 +94,6 @@ class Inbox:
         finally:
             Inbox._reads -= 1
             await chunks.aclose()
-
-    async def read_again(self, replay: Replay) -> Chunk:
-        """The first bytes of the range. Asking next for the rest of it reuses the stream."""
-        if self._replaying is not None and self._replaying[0] == replay:
-            stream = self._replaying[1]
-        else:
-            await self.close()
-            stream = self._client.read(
-                replay.journal, replay.begin, block=True, end_offset=replay.end
-            )
-            self._replaying = (replay, stream)
-        chunk = await anext(stream, None)
-        if chunk is None or chunk.offset != replay.begin:
-            raise _lost(replay.journal, replay.begin, chunk.offset if chunk else replay.end)
-        rest = Replay(replay.journal, chunk.offset + len(chunk.data), replay.end)
-        self._replaying = (rest, stream)
-        if rest.begin >= rest.end:
-            await self.close()
-        return chunk
-
-    async def close(self) -> None:
-        if self._replaying is not None:
-            (_, stream), self._replaying = self._replaying, None
-            await stream.aclose()
 
     @property
     def _share(self) -> int:
@@ -136,7 +110,7 @@ class Inbox:
         self._on_input()
 
 
-def _lost(journal: str, begin: int, end: int) -> DataError:
+def lost_input(journal: str, begin: int, end: int) -> DataError:
     return DataError(
         f"journal {journal} no longer holds offsets {begin} to {end}, which this shard has not "
         f"consumed; restore those fragments, or accept the loss by setting the source's "

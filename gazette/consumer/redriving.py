@@ -17,8 +17,7 @@ from gazette.message.catalog import resolve_topic
 from gazette.message.framing import Invalid
 from gazette.message.partitions import Partitions
 from gazette.message.publisher import Publisher
-from gazette.message.reading import Replayer
-from gazette.message.sequencer import Replay, Sequencer
+from gazette.message.reading import read_decoded
 from gazette.message.topic import Topic
 
 _log = logging.getLogger(__name__)
@@ -96,24 +95,11 @@ async def _resolve(client: JournalClient, application: str, topic: Topic[R]) -> 
 
 async def _records(client: JournalClient, partitions: Partitions[R]) -> AsyncGenerator[R, None]:
     """Passes over a stray line, with a warning: it must not block every later redrive."""
-    (journal,), framing = partitions.journals, partitions.framing
-    sequencer = Sequencer({journal: framing})
-    if not (end := await client.head(journal)):
-        return
-    async with (
-        aclosing(client.read(journal, end_offset=end)) as chunks,
-        aclosing(Replayer(client)) as replayer,
-    ):
-        async for chunk in chunks:
-            sequencer.feed(journal, chunk.offset, chunk.data)
-            while (step := sequencer.next()) is not None:
-                if isinstance(step, Replay):
-                    sequencer.feed_replay(*await replayer.read(step))
-                    continue
-                for decoded in framing.decode(step):
-                    if isinstance(decoded, Invalid):
-                        _log.warning("ignoring a line: %s", decoded.error)
-                        continue
-                    for record in decoded.messages:
-                        check_version(record.version, f"a record in {journal}")
-                        yield record
+    async with aclosing(read_decoded(client, partitions)) as pieces:
+        async for decoded in pieces:
+            if isinstance(decoded, Invalid):
+                _log.warning("ignoring a line: %s", decoded.error)
+                continue
+            for record in decoded.messages:
+                check_version(record.version, f"a record in {decoded.frames.journal}")
+                yield record

@@ -7,13 +7,14 @@ from collections.abc import Callable, Mapping
 
 from gazette.consumer import metrics
 from gazette.consumer.committer import Commit, Committer
-from gazette.consumer.inbox import Inbox
+from gazette.consumer.inbox import Inbox, lost_input
 from gazette.consumer.phases import OpenTransaction, Step
 from gazette.consumer.processor import Processor
 from gazette.consumer.progress import Progress
 from gazette.consumer.query_desk import QueryDesk
 from gazette.consumer.threads import ShardThread
 from gazette.journal.client import JournalClient
+from gazette.message.reading import Replayer
 from gazette.protocol.consumer_pb2 import ShardSpec
 from gazette.protocol.durations import to_seconds
 
@@ -44,6 +45,7 @@ class TransactionLoop:
         self._committer = committer
         self._wake = asyncio.Event()
         self._inbox = Inbox(client, self._wake.set, until)
+        self._replayer = Replayer(client, block=True, lost=lost_input)
         # A source whose backlog is still at the broker must not pass for an idle one.
         processor.heads = self._inbox.heads
         self._maintained_at = -math.inf  # When the store last said that it had no more to do.
@@ -73,7 +75,7 @@ class TransactionLoop:
         finally:
             self.queries.close()
             self.progress.close()
-            await self._inbox.close()
+            await self._replayer.aclose()
 
     async def _step(self) -> None:
         self._wake.clear()
@@ -123,8 +125,8 @@ class TransactionLoop:
         processor = self._processor
         with self._meters.consuming:
             if processor.replay is not None:
-                chunk = await self._inbox.read_again(processor.replay)
-                await self._thread.run(lambda: processor.give_replay(chunk.offset, chunk.data))
+                again = await self._replayer.read(processor.replay)
+                await self._thread.run(lambda: processor.give_replay(*again))
             elif processor.starved:
                 for journal, offset, data in self._inbox.take():
                     processor.give(journal, offset, data)

@@ -1,7 +1,7 @@
 """Reads the committed messages of a topic from the brokers."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 
 from gazette.errors import DataError
@@ -31,6 +31,21 @@ async def read_committed(
     Without `block`, the partitions are read in turn, up to where they ended at the start. Raises
     DataError on reaching a frame that cannot be decoded. Closing the generator cancels its RPCs.
     """
+    async with aclosing(read_decoded(client, partitions, offsets=offsets, block=block)) as pieces:
+        async for decoded in pieces:
+            if isinstance(decoded, Invalid):
+                raise decoded.error
+            yield decoded
+
+
+async def read_decoded(
+    client: JournalClient,
+    partitions: Partitions[M],
+    *,
+    offsets: Mapping[str, int] | None = None,
+    block: bool = False,
+) -> AsyncGenerator[Batch[M] | Invalid, None]:
+    """As read_committed, but it yields a frame that cannot be decoded, and goes on."""
     checkpoint = cpb.Checkpoint()
     starts = {journal: (offsets or {}).get(journal, 0) for journal in partitions.journals}
     for journal in starts:
@@ -54,8 +69,6 @@ async def read_committed(
                     sequencer.feed_replay(*await replayer.read(step))
                     continue
                 for decoded in partitions.framing.decode(step):
-                    if isinstance(decoded, Invalid):
-                        raise decoded.error
                     yield decoded
             if (count := count + 1) % _CHUNKS_BETWEEN_PRUNINGS == 0:
                 sequencer.forget_idle_producers()
@@ -97,24 +110,42 @@ async def _follow(client: JournalClient, starts: Mapping[str, int]) -> _Chunks:
         await asyncio.wait(pumps)
 
 
-class Replayer:
-    """Reads a range again, keeping one stream open for as long as the rest of it is wanted."""
+def _gone(journal: str, begin: int, end: int) -> DataError:
+    return DataError(
+        f"journal {journal}, offset {begin}: part of a committed transaction "
+        "is gone; the journal's retention must outlast its longest transaction"
+    )
 
-    def __init__(self, client: JournalClient) -> None:
+
+class Replayer:
+    """Reads a range again, keeping one stream open for as long as the rest of it is wanted.
+
+    `lost` makes the error for a journal, and the offsets between which it has no bytes.
+    """
+
+    def __init__(
+        self,
+        client: JournalClient,
+        *,
+        block: bool = False,
+        lost: Callable[[str, int, int], DataError] = _gone,
+    ) -> None:
         self._client = client
+        self._block = block
+        self._lost = lost
         self._stream: AsyncGenerator[Chunk, None] | None = None
         self._rest: Replay | None = None
 
     async def read(self, replay: Replay) -> tuple[int, bytes]:
+        """The first bytes of the range, with their offset."""
         if self._stream is None or replay != self._rest:
             await self.aclose()
-            self._stream = self._client.read(replay.journal, replay.begin, end_offset=replay.end)
+            self._stream = self._client.read(
+                replay.journal, replay.begin, block=self._block, end_offset=replay.end
+            )
         chunk = await anext(self._stream, None)
         if chunk is None or chunk.offset > replay.begin:
-            raise DataError(
-                f"journal {replay.journal}, offset {replay.begin}: part of a committed transaction "
-                "is gone; the journal's retention must outlast its longest transaction"
-            )
+            raise self._lost(replay.journal, replay.begin, chunk.offset if chunk else replay.end)
         self._rest = replay._replace(begin=chunk.offset + len(chunk.data))
         if self._rest.begin >= replay.end:
             await self.aclose()

@@ -63,17 +63,18 @@ class Pipeline:
         self._header = header
         self._patience = config.peer_patience
         token = peer_metadata(config.security, Capability.REPLICATE, replica.journal)
-        self._peers = [
+        self.peers = [
             (member, PeerStream(channels, endpoint, member.suffix, token))
             for member, endpoint in zip(self.route.members, self.route.endpoints, strict=True)
             if member != header.process_id
         ]
         self._loop = asyncio.get_running_loop()
         self._barriers: deque[Barrier] = deque()
+        self._unopened = {peer: member for member, peer in self.peers}
         self._barrier_watch: asyncio.TimerHandle | None = None
         self._peers_have_pending = False
         self._error = Unavailable(f"journal {replica.journal} changed its route during the append")
-        self._streams = [asyncio.create_task(self._run(peer)) for _, peer in self._peers]
+        self._streams = [asyncio.create_task(self._run(peer)) for _, peer in self.peers]
 
     @property
     def is_open(self) -> bool:
@@ -82,39 +83,55 @@ class Pipeline:
     async def synchronise(self, proposal: Fragment) -> None:
         """Bring every replica to the same fragment and registers, at the greatest end of any."""
         registers = self._spool.registers
-        for attempt in range(SYNCHRONISING_ROUNDS):
+        for _ in range(SYNCHRONISING_ROUNDS):
             mismatches: list[pb.ReplicateResponse] = []
-            await self.settled(self._propose(proposal, registers, mismatches, opens=not attempt))
+            await self.settled(self._propose(proposal, registers, mismatches))
             if not mismatches:
                 return
             end, registers = rules.reconcile(proposal.end, registers, mismatches)
             proposal = self._spool.empty_at(end, proposal.codec)
         raise Unavailable(f"journal {proposal.journal}: its replicas differ at {proposal.end}")
 
+    def ask(self, peer: PeerStream, request: pb.ReplicateRequest) -> Barrier:
+        """Propose to one peer alone, which confirms and reveals nothing."""
+        self.check_open()
+        barrier = self._add_barrier(0, 1, [])
+        self._request_answer(peer, request, barrier)
+        return barrier
+
+    async def answer(self, barrier: Barrier) -> pb.ReplicateResponse:
+        """To ask(). It is empty if the peer matched."""
+        await self.settled(barrier)
+        return barrier.mismatches[0] if barrier.mismatches else pb.ReplicateResponse()
+
     def roll(self, proposal: Fragment) -> None:
         """Needs no answer: a peer that differs ends its stream."""
-        self._apply(proposal, self._spool.registers)
-        for _, peer in self._peers:
-            peer.send(_request(proposal, self._spool.registers).SerializeToString())
+        self.apply(proposal, self._spool.registers)
+        request = proposing(proposal, self._spool.registers, acknowledge=False)
+        for _, peer in self.peers:
+            peer.send(request.SerializeToString())
 
     async def send(self, content: Content, also: Callable[[Content], None] | None) -> None:
         """The peers get it first, so that all replicas spool it at the same time."""
         self.check_open()
         delta, self._peers_have_pending = self._spool.pending, True
-        for start in range(0, len(content) if self._peers else 0, PEER_CHUNK_SIZE):
+        for start in range(0, len(content) if self.peers else 0, PEER_CHUNK_SIZE):
             piece = memoryview(content)[start : start + PEER_CHUNK_SIZE]
             request = wire.replicate_request(delta + start, piece)
-            for _, peer in self._peers:
+            for _, peer in self.peers:
                 peer.send(request)
         await self._replica.add(self, content, delta, also)
         self.check_open()
-        for _, peer in self._peers:
+        for _, peer in self.peers:
             if not peer.has_room:
-                watchdog = self._loop.call_later(self._patience, self._give_up)
-                try:
-                    await peer.room()
-                finally:
-                    watchdog.cancel()
+                await self.room(peer)
+
+    async def room(self, peer: PeerStream) -> None:
+        watchdog = self._loop.call_later(self._patience, self._give_up)
+        try:
+            await peer.room()
+        finally:
+            watchdog.cancel()
 
     def commit(self, registers: pb.LabelSet) -> Barrier:
         return self._propose(self._spool.extended(), registers)
@@ -134,7 +151,7 @@ class Pipeline:
     def finish(self) -> None:
         """Send no more, but collect the acknowledgements that are on their way."""
         self._replica.release(self)
-        for _, peer in self._peers:
+        for _, peer in self.peers:
             peer.finish()
 
     async def close(self) -> None:
@@ -163,31 +180,41 @@ class Pipeline:
         proposal: Fragment,
         registers: pb.LabelSet,
         mismatches: list[pb.ReplicateResponse] | None = None,
-        *,
-        opens: bool = False,
     ) -> Barrier:
-        self._apply(proposal, registers)
-        barrier = Barrier(proposal.end, len(self._peers) + 1, self._loop.time(), mismatches)
-        self._barriers.append(barrier)
-        if not self._peers:
+        self.apply(proposal, registers)
+        barrier = self._add_barrier(proposal.end, len(self.peers) + 1, mismatches)
+        if not self.peers:
             self._replica.confirm(proposal.end)
         else:
-            if not self._barrier_watch:
-                self._watch_barriers()
-            request = _request(proposal, registers, acknowledge=True)
-            for member, peer in self._peers:
-                if opens:
-                    request.deprecated_journal = proposal.journal
-                    request.header.CopyFrom(self._header)
-                    request.header.process_id.CopyFrom(member)
-                peer.send(request.SerializeToString(), partial(self._on_response, barrier, peer))
+            request = proposing(proposal, registers)
+            for _, peer in self.peers:
+                self._request_answer(peer, request, barrier)
         if syncing := self._replica.files.syncing():
             syncing.add_done_callback(lambda _: self._count(barrier))
         else:
             self._count(barrier)
         return barrier
 
-    def _apply(self, proposal: Fragment, registers: pb.LabelSet) -> None:
+    def _add_barrier(
+        self, end: int, missing: int, mismatches: list[pb.ReplicateResponse] | None
+    ) -> Barrier:
+        self._barriers.append(barrier := Barrier(end, missing, self._loop.time(), mismatches))
+        if self.peers and not self._barrier_watch:
+            self._watch_barriers()
+        return barrier
+
+    def _request_answer(
+        self, peer: PeerStream, request: pb.ReplicateRequest, barrier: Barrier
+    ) -> None:
+        if member := self._unopened.pop(peer, None):
+            opening = pb.ReplicateRequest(deprecated_journal=self._replica.journal)
+            opening.header.CopyFrom(self._header)
+            opening.header.process_id.CopyFrom(member)
+            opening.MergeFrom(request)
+            request = opening
+        peer.send(request.SerializeToString(), partial(self._on_response, barrier, peer))
+
+    def apply(self, proposal: Fragment, registers: pb.LabelSet) -> None:
         self.check_open()
         if not self._spool.propose(proposal, registers):
             raise InvariantError(f"the primary's {self._spool.fragment} refused {proposal}")
@@ -237,7 +264,7 @@ class Pipeline:
             self._give_up()
 
     def _give_up(self) -> None:
-        names = " or ".join(peer.name for _, peer in self._peers)
+        names = " or ".join(peer.name for _, peer in self.peers)
         self.abort(Unavailable(f"journal {self._replica.journal}: broker {names} is stalled"))
 
     def check_open(self) -> None:
@@ -245,8 +272,8 @@ class Pipeline:
             raise self._error
 
 
-def _request(
-    proposal: Fragment, registers: pb.LabelSet, *, acknowledge: bool = False
+def proposing(
+    proposal: Fragment, registers: pb.LabelSet, *, acknowledge: bool = True
 ) -> pb.ReplicateRequest:
     request = pb.ReplicateRequest(acknowledge=acknowledge)
     request.registers.CopyFrom(registers)

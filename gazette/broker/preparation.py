@@ -1,8 +1,11 @@
 """What a primary does before an append: it gets every replica, and etcd, to agree on the route."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from gazette.broker import rules
+from gazette.broker.levelling import level
 from gazette.broker.pipeline import Pipeline, StaleRoute
 from gazette.broker.replica import Replica
 from gazette.broker.resolver import LocalJournal, Resolution, Resolver
@@ -50,10 +53,16 @@ async def prepare(resolver: Resolver, local: LocalJournal) -> tuple[Resolution, 
 
 
 async def synchronise(pipeline: Pipeline, proposal: Fragment) -> None:
-    try:
+    with _or_abort(pipeline, proposal.journal):
         await pipeline.synchronise(proposal)
+
+
+@contextmanager
+def _or_abort(pipeline: Pipeline, journal: str) -> Iterator[None]:
+    try:
+        yield
     except BaseException:
-        pipeline.abort(Unavailable(f"journal {proposal.journal}: its replicas may differ"))
+        pipeline.abort(Unavailable(f"journal {journal}: its replicas may differ"))
         raise
 
 
@@ -79,8 +88,11 @@ async def _rebuild_pipeline(resolver: Resolver, local: LocalJournal, found: Reso
     if not all(found.header.route.endpoints):
         raise Unavailable(f"a broker of journal {found.spec.name} has left the cluster")
     replica = local.replica
-    local.pipeline = Pipeline(replica, found.header, resolver.channels, resolver.config)
-    await synchronise(local.pipeline, due_roll(replica, found.spec) or replica.spool.fragment)
+    pipeline = local.pipeline = Pipeline(replica, found.header, resolver.channels, resolver.config)
+    exiting = {id for id, member in resolver.view.members.items() if member.exiting}
+    with _or_abort(pipeline, replica.journal):
+        await level(pipeline, replica, exiting)
+    await synchronise(pipeline, due_roll(replica, found.spec) or replica.spool.fragment)
 
 
 async def _announce_route(resolver: Resolver, journal: str) -> None:

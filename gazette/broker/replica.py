@@ -112,6 +112,22 @@ class Replica:
         begin = self.spool.fragment.length
         return self.files.current().chunks(begin + self.spool.pending, begin)
 
+    async def spooled(self, offset: int, most: int) -> bytes:
+        """Committed content, revealed or not, for a replica that lacks it. Empty if none is here.
+
+        A replica at offset 0 is new, and needs none, unless no append has ever been completed.
+        """
+        if not offset and self._revealed_end:
+            return b""
+        held = list(self._unrevealed)
+        if (shown := self.index.fragments.at_or_after(offset)) and not shown.store:
+            held.insert(0, (shown, self.index.file_of(shown)))
+        for fragment, file in reversed(held):
+            if fragment.begin <= offset < fragment.end:
+                size = min(most, fragment.end - offset)
+                return await on_disk_thread(file.read, offset - fragment.begin, size)
+        return b""
+
     def confirm(self, end: int) -> None:
         """Another replica has reached this offset, or there is no other."""
         self._persist(self._confirmations.confirm(end))

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from gazette.broker import wire
+from gazette.broker.pipeline import PEER_CHUNK_SIZE
 from gazette.broker.replica import Replica
 from gazette.broker.resolver import Resolution, Resolver
 from gazette.errors import InvalidInput, Unavailable
@@ -49,6 +50,8 @@ async def follow(
             elif response := _apply(replica, step):
                 if step.HasField("header"):
                     response.header.CopyFrom(found.header)
+                if step.HasField("read_from"):
+                    response.content = await replica.spooled(step.read_from, PEER_CHUNK_SIZE)
                 await send(response.SerializeToString())
             raw = await receive()
     except OSError as error:

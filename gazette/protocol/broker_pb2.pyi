@@ -732,11 +732,14 @@ class ReplicateRequest(_message.Message):
     CONTENT_DELTA_FIELD_NUMBER: _builtins.int
     ACKNOWLEDGE_FIELD_NUMBER: _builtins.int
     REGISTERS_FIELD_NUMBER: _builtins.int
+    READ_FROM_FIELD_NUMBER: _builtins.int
     deprecated_journal: _builtins.str
     content: _builtins.bytes
     content_delta: _builtins.int
     """Distance of this content from the committed end."""
     acknowledge: _builtins.bool
+    read_from: _builtins.int
+    """Ours alone: asks that a mismatch come with spooled content from this offset."""
     @_builtins.property
     def header(self) -> Global___Header: ...
     @_builtins.property
@@ -753,12 +756,15 @@ class ReplicateRequest(_message.Message):
         content_delta: _builtins.int = ...,
         acknowledge: _builtins.bool = ...,
         registers: Global___LabelSet | None = ...,
+        read_from: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "proposal", b"proposal", "registers", b"registers"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_read_from", b"_read_from", "header", b"header", "proposal", b"proposal", "read_from", b"read_from", "registers", b"registers"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledge", b"acknowledge", "content", b"content", "content_delta", b"content_delta", "deprecated_journal", b"deprecated_journal", "header", b"header", "proposal", b"proposal", "registers", b"registers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_read_from", b"_read_from", "acknowledge", b"acknowledge", "content", b"content", "content_delta", b"content_delta", "deprecated_journal", b"deprecated_journal", "header", b"header", "proposal", b"proposal", "read_from", b"read_from", "registers", b"registers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__read_from: _TypeAlias = _typing.Literal["read_from"]  # noqa: Y015
+    _WhichOneofArgType__read_from: _TypeAlias = _typing.Literal["_read_from", b"_read_from"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__read_from) -> _WhichOneofReturnType__read_from | None: ...
 
 Global___ReplicateRequest: _TypeAlias = ReplicateRequest  # noqa: Y015
 
@@ -770,7 +776,10 @@ class ReplicateResponse(_message.Message):
     HEADER_FIELD_NUMBER: _builtins.int
     FRAGMENT_FIELD_NUMBER: _builtins.int
     REGISTERS_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
     status: Global___Status.ValueType
+    content: _builtins.bytes
+    """Ours alone: see read_from."""
     @_builtins.property
     def header(self) -> Global___Header: ...
     @_builtins.property
@@ -784,10 +793,11 @@ class ReplicateResponse(_message.Message):
         header: Global___Header | None = ...,
         fragment: Global___Fragment | None = ...,
         registers: Global___LabelSet | None = ...,
+        content: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["fragment", b"fragment", "header", b"header", "registers", b"registers"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fragment", b"fragment", "header", b"header", "registers", b"registers", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "fragment", b"fragment", "header", b"header", "registers", b"registers", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -31,10 +31,11 @@ def watch_brokers(cluster, history):
     world, reached = cluster.world, history.reached
 
     @around(Spool, "propose")
-    def _(propose, spool, *arguments):
-        matches, place = propose(spool, *arguments), (world.current.name, spool.fragment.journal)
+    def _(propose, spool, proposal, *arguments):
+        matches = propose(spool, proposal, *arguments)
+        place = (world.current.name, spool.fragment.journal)
         history.held[place] = max(history.held[place], spool.fragment.end)
-        reached["replicas that differed"] += not matches
+        reached["replicas that differed"] += not matches and proposal.end > 0  # Else it only asks.
         return matches
 
     @around(Replica, "committed")

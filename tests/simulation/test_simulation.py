@@ -77,23 +77,16 @@ def assert_sound(outcome):
 @given(st.integers(0, 2**32), st.sampled_from([2, 3]), st.lists(FAULTS, min_size=3, max_size=12))
 def test_promises_hold_and_progress_resumes(simulate, seed, replication, faults):
     outcome = simulate(seed, replication, faults)
-    if any(found.startswith("hole") for found in outcome["anomalies"]):
-        return event("stalled at a hole")  # A known defect, which the next test shows.
     assert_sound(outcome)
     for state in +Counter(outcome["reached"]):
         event(state)
 
 
-@pytest.mark.xfail(
-    strict=True,
-    reason="peers move past a commit that only the primary holds; if it dies before it has "
-    "stored those unacknowledged bytes, readers wait at the hole",
-)
 def test_a_primary_that_dies_ahead_of_its_peers_leaves_no_hole(simulate):
     faults = [Fault("full_disk", host, 1500, 600) for host in ("east1", "east2")]
     faults += [Fault("store_outage", "client", 1500, 2100), Fault("lose_zone", "west1", 3500, 0)]
-    runs = (simulate(seed, 2, faults) for seed in range(SEEDS_TO_TRY))
-    assert not any(found.startswith("hole") for run in runs for found in run["anomalies"])
+    for seed in range(SEEDS_TO_TRY):
+        assert_sound(simulate(seed, 2, faults))
 
 
 def test_a_seed_decides_the_whole_trace(simulate):

@@ -10,7 +10,6 @@ from gazette.consumer.dead_letters import DeadLetter, Redrive
 from gazette.errors import InvalidInput
 from gazette.journal.client import JournalClient
 from gazette.message.catalog import resolve_topic
-from gazette.message.framing import Framing
 from gazette.message.partitions import Partitions
 from gazette.message.topic import Topic
 from gazette.protocol.validation import strip_meta
@@ -54,9 +53,6 @@ class Wiring:
     def journal_for_key(self, key: Any) -> str:
         first = self.sources[0]
         return first.journals[first.index_for_key(key)]
-
-    def framing_for(self, journal: str) -> Framing:
-        return self.topic_for(journal).framing
 
     def topic_for(self, journal: str) -> Topic[Any]:
         name = strip_meta(journal)

@@ -3,15 +3,13 @@
 from gazette.consumer.scheme import ShardView, recovery_log_of
 from gazette.consumer.stored_hints import StoredHints
 from gazette.errors import InvalidInput, NotFound, Unauthorized
-from gazette.etcd.operations import Check, Delete, ModRevisionIs, Op, Put
+from gazette.etcd.operations import MAX_TXN_OPS, Check, Delete, ModRevisionIs, Op, Put
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.protocol import labels, selectors
 from gazette.protocol.broker_pb2 import Header, LabelSet, ProcessSpec, Route
 from gazette.protocol.routes import empty_route
 from gazette.recoverylog.hints import hints_to_json
 from gazette.rpc.tokens import Claims
-
-_MAX_OPERATIONS = 128  # etcd's limit for one transaction.
 
 
 class ShardCatalog:
@@ -47,7 +45,7 @@ class ShardCatalog:
         writes: dict[str, Op] = {}
         for change in request.changes:
             spec = cpb.ShardSpec(id=change.delete) if change.delete else change.upsert
-            _demand(claims, spec)
+            self._demand(claims, spec)
             key = self.view.item_key(spec.id)
             if key in writes:
                 raise InvalidInput(f"shard {spec.id} is changed twice in one request")
@@ -79,7 +77,7 @@ class ShardCatalog:
     async def unassign(self, request: cpb.UnassignRequest, claims: Claims) -> cpb.UnassignResponse:
         shard_ids = list(dict.fromkeys(request.shards))
         for shard_id in shard_ids:
-            _demand(claims, cpb.ShardSpec(id=shard_id))
+            self._demand(claims, cpb.ShardSpec(id=shard_id))
             if shard_id not in self.view.items:
                 raise NotFound(f"there is no shard {shard_id}")
 
@@ -96,7 +94,7 @@ class ShardCatalog:
                     if assignment.value.code == cpb.ReplicaStatus.FAILED
                     or (assignment.slot == 0 and not request.only_failed)
                 ]
-                if len(deletes) + len(doomed) > _MAX_OPERATIONS:
+                if len(deletes) + len(doomed) > MAX_TXN_OPS:
                     break
                 checks += [ModRevisionIs(each.key, each.mod_revision) for each in doomed]
                 deletes += [Delete(each.key) for each in doomed]
@@ -111,11 +109,12 @@ class ShardCatalog:
             response.shards.extend(affected)
         return response
 
+    def _demand(self, claims: Claims, spec: cpb.ShardSpec) -> None:
+        """The present spec counts too, or relabelling would take over another's shard."""
+        is_hidden = spec.id in self.view.items and not self.visible(spec.id, claims)
+        if is_hidden or not claims.allows(_labels_of(spec)):
+            raise Unauthorized(f"the token does not cover shard {spec.id}")
+
 
 def _labels_of(spec: cpb.ShardSpec) -> LabelSet:
     return labels.with_label(spec.labels, "id", spec.id)
-
-
-def _demand(claims: Claims, spec: cpb.ShardSpec) -> None:
-    if not claims.allows(_labels_of(spec)):
-        raise Unauthorized(f"the token does not cover shard {spec.id}")

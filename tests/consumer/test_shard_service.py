@@ -168,6 +168,15 @@ async def test_with_keys_every_route_needs_a_token_that_covers_the_shard(dev):
             other.max_txn_duration.FromSeconds(1)
             with pytest.raises(gazette.Unauthorized):
                 await shards.apply([ApplyRequest.Change(upsert=other)])
+        # What counts is the shard as it stands, not only what the request says of it.
+        async with ShardClient(address, security=holder(Capability.APPLY, "team=red")) as shards:
+            other.id = "guarded-001"
+            with pytest.raises(gazette.Unauthorized):
+                await shards.apply([ApplyRequest.Change(upsert=other, expect_mod_revision=-1)])
+        unlabelled = holder(Capability.APPLY, f"!{shard.spec.labels.labels[0].name}")
+        async with ShardClient(address, security=unlabelled) as shards:
+            with pytest.raises(gazette.Unauthorized):
+                await shards.unassign(["guarded-001"])
         async with ShardClient(address, security=holder(Capability.LIST)) as shards:
             with pytest.raises(gazette.Unauthorized):
                 await shards.unassign(["guarded-000"])

@@ -20,6 +20,7 @@ from gazette.fragment.names import Fragment
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.validation import validate
 from gazette.rpc.tokens import Capability, Claims
+from gazette.status.page import PATH as STATUS_PATH
 
 _MAX_OFFSET = 2**63 - 1
 _BOOLEANS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
@@ -43,7 +44,8 @@ class HttpApi:
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         if request.method not in ("GET", "HEAD", "PUT"):
-            return _refusal(400, f"unknown method: {request.method}")
+            advice = "append with PUT, as `curl -T file` does, or read with GET"
+            return _refusal(400, f"unknown method: {request.method}; {advice}")
         security, token = self._config.security, request.headers.get("Authorization")
         try:
             with metrics.Call("Append" if request.method == "PUT" else "Read") as call:
@@ -135,7 +137,9 @@ async def _copy(
 
 def _journal_of(request: web.Request) -> str:
     journal = request.path[1:]
-    if not journal.isprintable() or not journal:
+    if not journal:
+        raise InvalidInput(f"the path must be /<journal>; the page at {STATUS_PATH} lists them")
+    if not journal.isprintable():
         raise InvalidInput(f"the path must be /<journal>, not {request.path!r}")
     return journal
 
@@ -151,6 +155,8 @@ def _parse_read(request: web.Request) -> pb.ReadRequest:
             if value.lower() not in _BOOLEANS:
                 raise InvalidInput(f"block must be true or false, not {value!r}")
             read.block = _BOOLEANS[value.lower()]
+        elif request.path.startswith("/query/"):
+            raise InvalidInput("this is a broker; send queries to a consumer's port")
         else:
             raise InvalidInput(f"unknown parameter {name!r}; a read takes offset and block")
     validate(read)
@@ -183,6 +189,8 @@ def _read_headers(metadata: pb.ReadResponse) -> dict[str, str]:
 def _status_refusal(
     status: pb.Status.ValueType, headers: dict[str, str], detail: str = ""
 ) -> web.Response:
+    if status == pb.JOURNAL_NOT_FOUND:
+        detail = "a topic's journals are <topic>/part-000 and so on, once it has been used"
     text = pb.Status.Name(status) + (f": {detail}" if detail else "")
     return _refusal(_HTTP_STATUSES.get(status, 503), text, headers)
 

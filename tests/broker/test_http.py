@@ -69,7 +69,9 @@ async def test_a_truncated_put_rolls_back(cluster, calls, name, rest):
 @pytest.mark.parametrize(
     ("target", "status", "text"),
     [
-        ("/no/such", 404, "JOURNAL_NOT_FOUND"),
+        ("/no/such", 404, "JOURNAL_NOT_FOUND: a topic's journals are <topic>/part-000"),
+        ("/", 400, "/debug/status"),
+        ("/query/total?user=ann", 400, "a consumer's port"),
         ("/no/such?offset=99999999999999999999", 400, "offset"),
         ("/no/such?colour=red", 400, "colour"),
         ("/line%0Abreak", 400, "journal"),
@@ -80,6 +82,12 @@ async def test_a_refusal_names_its_cause(http, target, status, text):
     response = await http.get(target)
     assert response.status == status
     assert text in await response.text()
+
+
+async def test_a_post_is_told_to_use_put(http, name):
+    response = await http.post(f"/{name}", data=b"x")
+    assert response.status == 400
+    assert "append with PUT" in await response.text()
 
 
 async def test_the_json_routes_stream_results_and_name_what_is_wrong(calls, http, name):

@@ -80,7 +80,7 @@ async def test_history_is_bounded(tmp_path):
 
 async def test_a_port_or_file_in_use_is_named(tmp_path):
     async with serving(tmp_path / "etcd.db") as (server, _):
-        with pytest.raises(InvalidInput, match=f"127.0.0.1:{server.port}.*in use"):
+        with pytest.raises(InvalidInput, match=f"127.0.0.1:{server.port}.*in use.*--etcd-port"):
             await EmbeddedEtcd(tmp_path / "other.db", port=server.port).start()
         with pytest.raises(InvalidInput, match=r"etcd\.db is in use"):
             await EmbeddedEtcd(tmp_path / "etcd.db").start()

@@ -91,5 +91,6 @@ class EmbeddedEtcd:
 
     def _cannot_listen(self, cause: str) -> InvalidInput:
         return InvalidInput(
-            f"the embedded etcd cannot listen on {self._address}: {cause}; choose another port"
+            f"the embedded etcd cannot listen on {self._address}: {cause};"
+            " choose another --etcd-port"
         )

@@ -1,0 +1,1 @@
+"""How long `import gazette` and `gazette dev` take."""

@@ -1,0 +1,65 @@
+"""Times `import gazette`, and `gazette dev` from its launch, on a new folder and on a used one."""
+
+import contextlib
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+
+from bench import harness, report
+
+APPLICATION = "examples.word_count.app:WordCount"
+QUERY = "query/starting_with?prefix=a"  # Every shard must answer it.
+PATIENCE = 60
+
+
+def main(repeats: int) -> None:
+    imports = [_import_seconds() for _ in range(repeats)]
+    note = "with the interpreter's own start"
+    report.record("import gazette", "s", {report.OURS: imports}, report.at_most(0.2), note=note)
+    for what, arguments in (("gazette dev", []), ("gazette dev with four shards", [APPLICATION])):
+        new, used = [], []
+        for _ in range(repeats):
+            with tempfile.TemporaryDirectory(prefix="gazette-bench-") as directory:
+                new.append(_dev_seconds(directory, arguments))
+                used.append(_dev_seconds(directory, arguments))
+        for folder, seconds in (("a new", new), ("a used", used)):
+            work = f"{what}, on {folder} folder"
+            report.record(work, "s", {report.OURS: seconds}, report.at_most(2))
+
+
+def _import_seconds() -> float:
+    began = time.monotonic()
+    subprocess.run([sys.executable, "-c", "import gazette"], cwd=harness.ROOT, check=True)
+    return time.monotonic() - began
+
+
+def _dev_seconds(directory: str, arguments: list[str]) -> float:
+    """Until the broker is ready and the application, if there is one, has answered a query."""
+    port, etcd_port = _free_ports()
+    flags = [f"--dir={directory}", f"--port={port}", f"--etcd-port={etcd_port}"]
+    began = time.monotonic()
+    with harness.gazette_process(port, "dev", *arguments, *flags):
+        while arguments and not _answers(f"http://127.0.0.1:{port + 1}/{QUERY}"):
+            if time.monotonic() - began > PATIENCE:
+                raise harness.WrongResult(f"{APPLICATION} did not answer in {PATIENCE} s")
+            time.sleep(0.01)
+        return time.monotonic() - began
+
+
+def _free_ports() -> tuple[int, int]:
+    """The broker's and etcd's. The application takes the port after the broker's."""
+    while True:
+        port, etcd_port = harness.free_port(), harness.free_port()
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port + 1)):
+            if etcd_port not in (port, port + 1):
+                return port, etcd_port
+
+
+def _answers(url: str) -> bool:
+    try:
+        with harness.DIRECT.open(url, timeout=PATIENCE):
+            return True
+    except OSError:
+        return False

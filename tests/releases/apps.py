@@ -1,0 +1,91 @@
+"""The applications whose state the archives hold. Their names and keys must not change."""
+
+from datetime import UTC, datetime, timedelta
+
+import gazette
+from gazette.store import RocksDBStore, SQLiteStore
+
+# The maker's clock stands before this, and every reader's after it.
+REMINDER_TIME = datetime(2021, 1, 1, tzinfo=UTC)
+
+
+class Click(gazette.Message):
+    user: str
+    at: int
+
+
+class Note(gazette.Message):
+    kind: str
+    user: str
+    n: int
+
+
+clicks = gazette.Topic("clicks", Click, partitions=2, key="user")
+
+
+class Counter(gazette.Application):
+    """Notes each user's running count, a reminder, and the clicks of each minute."""
+
+    sources = (clicks,)
+
+    def __init__(self):
+        self.minutes = gazette.Windows(
+            "minutes",
+            size=timedelta(minutes=1),
+            time="at",
+            idle=None,
+            value=int,
+            fold=lambda n, click: n + 1,
+            on_close=lambda txn, window: self.note(txn, "minute", window.key, window.value),
+        )
+
+    def note(self, txn, kind, user, n):
+        txn.publish(self.outputs[0], Note(kind, user, n))
+
+    def consume(self, txn, click):
+        count = self.add_one(txn.store, click.user)
+        self.note(txn, "count", click.user, count)
+        self.minutes.add(txn, click)
+        if count == 1:
+            txn.set_timer(click.user, REMINDER_TIME)
+
+    def on_timer(self, txn, user):
+        self.note(txn, "reminder", user, 0)
+
+
+class InRocksDB(Counter):
+    name = "in-rocksdb"
+    outputs = (gazette.Topic("rocksdb-notes", Note, key="user"),)
+
+    def open_store(self, shard):
+        return RocksDBStore(shard)
+
+    def add_one(self, store, user):
+        store[user] = store.get(user, 0) + 1
+        return store[user]
+
+    @gazette.query(key="user")
+    def count(self, store, user: str) -> int:
+        return store.get(user, 0)
+
+
+class InSQLite(Counter):
+    name = "in-sqlite"
+    outputs = (gazette.Topic("sqlite-notes", Note, key="user"),)
+
+    def open_store(self, shard):
+        return SQLiteStore(shard, migrations=["CREATE TABLE clicks (user TEXT)"])
+
+    def add_one(self, store, user):
+        store.db["clicks"].insert({"user": user})
+        return self.count(store, user)
+
+    @gazette.query(key="user")
+    def count(self, store, user: str) -> int:
+        return store.db["clicks"].count_where("user = ?", [user])
+
+
+APPLICATIONS = (InRocksDB, InSQLite)
+USERS = ("ann", "dee")  # One for each partition.
+COMMITTED = 5
+"""Each user's clicks that the stores hold. One more is in a transaction that was left open."""

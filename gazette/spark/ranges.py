@@ -110,6 +110,7 @@ async def _confirmed_gaps(
             async with contextlib.aclosing(chunks):
                 async for chunk in chunks:
                     return chunk.offset == gap[0]
+            return True  # The replica lags. The task will wait for it.
         return False
 
     settled = max(begin, timeline.stored_before(time.time() - _UPLOAD_SECONDS))

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import tempfile
+import time
 from collections.abc import Generator, Iterator
 from typing import IO
 
@@ -14,6 +15,10 @@ from gazette.spark.formats import framing_for
 from gazette.spark.holding import Holding
 from gazette.spark.read_options import ReadOptions
 from gazette.spark.slices import Slice, coalesced, committed_frames, uncommitted_frames
+
+# How long one replica may report an end before that which another has reported.
+LAG_SECONDS = 10.0
+POLL_SECONDS = 0.25
 
 
 def connect(options: ReadOptions) -> Connection:
@@ -42,6 +47,15 @@ def gap_error(journal: str, begin: int, end: int) -> DataError:
     )
 
 
+def tries_through_lag() -> Iterator[None]:
+    """One try at once, and more for as long as a replica may lag."""
+    yield
+    deadline = time.monotonic() + LAG_SECONDS
+    while time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+        yield
+
+
 class SliceReader:
     def __init__(self, connection: Connection, options: ReadOptions, part: Slice) -> None:
         self._connection = connection
@@ -68,14 +82,27 @@ class SliceReader:
         """A broker waits at a recent gap for an upload, so we step over those that we know."""
         for gap_begin, gap_end in (*self._part.gaps, (end, end)):
             if offset < (until := min(gap_begin, end)):
-                chunks = self._connection.client.read(self._part.journal, offset, end_offset=until)
-                with contextlib.closing(self._connection.iterate(chunks)) as each:
-                    for chunk in each:
-                        yield from self._jump(offset, min(chunk.offset, until))
-                        yield chunk.offset, chunk.data
-                        offset = chunk.offset + len(chunk.data)
+                yield from self._stretch(offset, until)
+                offset = until
             yield from self._jump(offset, min(gap_end, end))
             offset = max(offset, gap_end)
+
+    def _stretch(self, offset: int, end: int) -> Generator[tuple[int, bytes], None, None]:
+        """A replica that lags ends a read early. That is no gap: the bytes must not be skipped."""
+        journal = self._part.journal
+        for _ in tries_through_lag():
+            chunks = self._connection.client.read(journal, offset, end_offset=end)
+            with contextlib.closing(self._connection.iterate(chunks)) as each:
+                for chunk in each:
+                    yield from self._jump(offset, min(chunk.offset, end))
+                    yield chunk.offset, chunk.data
+                    offset = chunk.offset + len(chunk.data)
+            if offset >= end:
+                return
+        raise DataError(
+            f"journal {journal} ends at offset {offset}, but reached {end} when the read was "
+            "planned; if it was made anew, load it again, and give a stream a new checkpoint"
+        )
 
     def _jump(self, begin: int, end: int) -> Iterator[tuple[int, bytes]]:
         if begin < end:

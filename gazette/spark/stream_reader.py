@@ -21,14 +21,12 @@ from gazette.spark.planning import Timeline
 from gazette.spark.progress import Progress, batch_slices, from_json, to_json
 from gazette.spark.read_options import STREAM_OPTIONS
 from gazette.spark.reader import Task, TaskReader
-from gazette.spark.scan import SliceReader, connect
+from gazette.spark.scan import SliceReader, connect, tries_through_lag
 from gazette.spark.slices import Slice
 from gazette.spark.workers import plain_errors
 
 # Without a trigger interval, Spark would ask the brokers a hundred times a second.
 IDLE_SECONDS = 0.25
-# How long one replica may report an end before that which another has reported.
-LAG_SECONDS = 10.0
 
 
 class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableNow):
@@ -125,12 +123,12 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
 
 def _await_head(connection: Connection, journal: str, head: int, offset: int) -> None:
     """Tells a replica that lags from a journal that has lost what the stream read."""
-    deadline = time.monotonic() + LAG_SECONDS
-    while head < offset:
-        if time.monotonic() >= deadline:
-            raise DataError(
-                f"journal {journal} ends at offset {head}, but the stream has read to {offset}; "
-                "if it was made anew, use a new checkpoint"
-            )
-        time.sleep(IDLE_SECONDS)
-        head = ranges.heads(connection, [journal])[journal]
+    if head >= offset:
+        return
+    for _ in tries_through_lag():
+        if (head := ranges.heads(connection, [journal])[journal]) >= offset:
+            return
+    raise DataError(
+        f"journal {journal} ends at offset {head}, but the stream has read to {offset}; "
+        "if it was made anew, use a new checkpoint"
+    )

@@ -1,5 +1,6 @@
 """Fragments read from the store: overlaps, codecs, ranges and gaps."""
 
+import dataclasses
 import datetime
 import json
 import os
@@ -10,8 +11,10 @@ from pyspark.sql import types as T
 
 import gazette
 from gazette.errors import DataError, InvalidInput
+from gazette.journal.client import JournalClient
 from gazette.message.uuids import ACK, CONTINUE, OUTSIDE, clock_at
 from gazette.protocol import broker_pb2 as pb
+from gazette.spark import scan
 from tests.message.helpers import line
 from tests.spark.journals import N, numbers, read, rows_of, store, struct
 
@@ -208,3 +211,42 @@ def test_a_bad_read_option_is_named(topic, options, message):
 
     with pytest.raises(InvalidInput, match=message):
         read(topic, **options)
+
+
+@pytest.mark.parametrize("allow_gaps", [False, True])
+def test_bytes_that_a_lagging_replica_lacks_are_awaited_and_are_no_gap(
+    topic, monkeypatch, allow_gaps
+):
+    topic.create()
+    topic.append(b'{"n":1}\n{"n":2}\n')
+    lagging_reads, read_on = iter(range(3)), JournalClient.read
+
+    async def lagging_fragments(client, journal):
+        return []
+
+    async def lagging_read(client, journal, offset, *, end_offset):
+        if (turn := next(lagging_reads, None)) is not None:
+            end_offset = [0, 8, 8][turn]  # At planning, and twice in the task.
+        if offset < end_offset:
+            async for chunk in read_on(client, journal, offset, end_offset=end_offset):
+                yield chunk
+
+    monkeypatch.setattr(scan, "POLL_SECONDS", 0)
+    monkeypatch.setattr(JournalClient, "fragments", lagging_fragments)
+    monkeypatch.setattr(JournalClient, "read", lagging_read)
+
+    assert numbers(topic, allowGaps=allow_gaps) == [1, 2]
+
+
+def test_a_journal_that_stays_shorter_than_planned_fails_even_if_gaps_are_allowed(
+    topic, monkeypatch
+):
+    monkeypatch.setattr(scan, "LAG_SECONDS", 0.1)
+    topic.create()
+    topic.append(b'{"n":1}\n')
+    reader = topic.source(allowGaps="true").reader(N)
+    [task] = reader.partitions()
+    task.slices[0] = dataclasses.replace(task.slices[0], end=16, stop=16, patience=16)
+
+    with pytest.raises(DataError, match="ends at offset 8, but reached 16"):
+        rows_of(reader, [task])

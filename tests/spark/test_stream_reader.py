@@ -9,7 +9,7 @@ from gazette.errors import DataError
 from gazette.message.catalog import ensure_journals
 from gazette.message.uuids import ACK, OUTSIDE
 from gazette.protocol.labels import label_set
-from gazette.spark import ranges, stream_reader
+from gazette.spark import ranges, scan
 from gazette.spark.source import GazetteDataSource
 from tests.spark.journals import N, rows_of, store
 from tests.spark.test_ranges import row
@@ -126,7 +126,7 @@ def test_a_gap_stops_a_stream_unless_allowed(topic, root):
 
 
 def test_a_journal_shorter_than_the_checkpoint_is_refused(topic, monkeypatch):
-    monkeypatch.setattr(stream_reader, "LAG_SECONDS", 0.1)
+    monkeypatch.setattr(scan, "LAG_SECONDS", 0.1)
     topic.create()
     stream = Stream(**topic.options)
     stream.batch()

@@ -72,7 +72,7 @@ def backfill(
             broker=broker_address,
             etcd=etcd_address,
             file_root=broker_file_root,
-            security=broker_security,
+            broker_security=broker_security,
             etcd_security=etcd_security,
         )
     click.echo(f"Backfilled {loaded.name}. To carry on: gazette run {application}")

@@ -60,13 +60,13 @@ class BackfillProgress:
     shards_done: int
     shards: int
     bytes_read: int
-    bytes_in_all: int
+    bytes_total: int
     messages: int
 
     def __str__(self) -> str:
-        percent = 100 * self.bytes_read // self.bytes_in_all if self.bytes_in_all else 100
+        percent = 100 * self.bytes_read // self.bytes_total if self.bytes_total else 100
         return (
-            f"{percent}% of {self.bytes_in_all / 1e6:,.1f} MB read, {self.messages:,} messages "
+            f"{percent}% of {self.bytes_total / 1e6:,.1f} MB read, {self.messages:,} messages "
             f"consumed, {self.shards_done} of {self.shards} shards done"
         )
 

@@ -16,7 +16,17 @@ if TYPE_CHECKING:
     from gazette.consumer.backfill import BackfillProgress
     from gazette.rpc.security import Security
 
-__all__ = ["backfill", "register", "schema_of", "sync_parquet"]
+__all__ = ["BackfillProgress", "backfill", "register", "schema_of", "sync_parquet"]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        """Each of Spark's workers imports this package, and most have no use for a consumer."""
+        if name != "BackfillProgress":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from gazette.consumer.backfill import BackfillProgress
+
+        return BackfillProgress
 
 
 def register(spark: SparkSession) -> None:
@@ -43,7 +53,7 @@ def backfill(
     broker: str = "http://localhost:8080",
     etcd: str = "http://localhost:2379",
     file_root: str | os.PathLike[str] | None = None,
-    security: Security | Callable[[], Security] | None = None,
+    broker_security: Security | Callable[[], Security] | None = None,
     etcd_security: Security | Callable[[], Security] | None = None,
     factory: Callable[[], Application[Any, Any]] | None = None,
     progress: Callable[[BackfillProgress], object] | None = None,
@@ -64,7 +74,7 @@ def backfill(
     root = None if file_root is None else os.path.abspath(file_root)
 
     def config() -> BackfillConfig:
-        built = [s() if callable(s) else s or Security() for s in (security, etcd_security)]
+        built = [s() if callable(s) else s or Security() for s in (broker_security, etcd_security)]
         return BackfillConfig(broker, etcd, built[0], built[1], root)
 
     show = progress or (lambda state: print(f"Backfill: {state}", file=sys.stderr, flush=True))

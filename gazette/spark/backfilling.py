@@ -71,6 +71,11 @@ def run_backfill(
     context = getattr(spark, "sparkContext", None)
     if context is None:
         raise InvalidInput("a backfill needs a classic Spark session, not Spark Connect")
+    if context.getConf().get("spark.speculation", "false").strip().lower() == "true":
+        raise InvalidInput(
+            "a backfill needs spark.speculation=false: each copy of a slow task would fence the "
+            "one before it, until the job failed"
+        )
     loaded = load_application(application) if isinstance(application, str) else application
     check_application(loaded)
     job = Job(*_locate(application), config, factory)

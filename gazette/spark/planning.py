@@ -104,8 +104,8 @@ def _warm_up(parts: list[Slice]) -> int:
 
 
 def _pack(parts: list[Slice], count: int) -> list[list[Slice]]:
-    """Largest first, each into the lightest task. Spark needs at least one task."""
-    tasks: list[list[Slice]] = [[] for _ in range(max(1, min(count, len(parts))))]
+    """Largest first, each into the lightest task."""
+    tasks: list[list[Slice]] = [[] for _ in range(min(count, len(parts)))]
     loads = [(0, index) for index in range(len(tasks))]
     for part in sorted(parts, key=lambda part: -part.size):
         load, index = loads[0]

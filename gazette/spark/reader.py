@@ -70,7 +70,8 @@ class BatchReader(TaskReader, DataSourceReader):
         with plain_errors(), connect(self._options) as connection:
             ranges = batch_ranges(connection, self._options)
             self._check_schema(whole.content_type for whole, _ in ranges)
-        return self._tasks(ranges)
+        # Of no partitions Spark would make one of its own, and pass that to read().
+        return self._tasks(ranges) or [Task([])]
 
 
 def default_schema(options: ReadOptions) -> StructType:

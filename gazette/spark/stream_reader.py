@@ -18,11 +18,11 @@ from gazette.errors import DataError
 from gazette.spark import ranges
 from gazette.spark.connection import Connection
 from gazette.spark.planning import Timeline
-from gazette.spark.progress import Progress, batch_slices, from_json, to_json
 from gazette.spark.read_options import STREAM_OPTIONS
 from gazette.spark.reader import Task, TaskReader
 from gazette.spark.scan import SliceReader, connect, tries_through_lag
 from gazette.spark.slices import Slice
+from gazette.spark.stream_offsets import Progress, batch_slices, from_json, to_json
 from gazette.spark.workers import plain_errors
 
 # Without a trigger interval, Spark would ask the brokers a hundred times a second.
@@ -40,7 +40,8 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
         return to_json(None)
 
     def getDefaultReadLimit(self) -> ReadLimit:
-        limit = self._options.max_bytes_per_trigger
+        with plain_errors():
+            limit = self._options.max_bytes_per_trigger
         return ReadMaxBytes(limit) if limit else ReadAllAvailable()
 
     def prepareForTriggerAvailableNow(self) -> None:

@@ -84,3 +84,11 @@ async def test_the_command_refuses_while_consumers_run(spark, dev):
 
     assert result.exit_code == 1
     assert "cannot backfill busy-backfill while its consumers run (the-consumer)" in result.stderr
+
+
+def test_speculation_is_refused_as_its_copies_would_fence_each_other(spark, dev, monkeypatch):
+    speculating = spark.sparkContext.getConf().set("spark.speculation", "TRUE")
+    monkeypatch.setattr(spark.sparkContext, "getConf", lambda: speculating)
+
+    with pytest.raises(InvalidInput, match=r"spark\.speculation=false"):
+        gazette.spark.backfill(spark, Broken, broker=dev.broker, etcd=dev.etcd)

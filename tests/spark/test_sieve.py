@@ -16,8 +16,8 @@ from gazette.message.source import FORGET_AFTER, Intake
 from gazette.message.uuids import ACK, CONTINUE, OUTSIDE, clock_at
 from gazette.spark.holding import Holding
 from gazette.spark.planning import MIN_TASK_BYTES, Timeline, plan_tasks
-from gazette.spark.progress import Progress, batch_slices, from_json, to_json
 from gazette.spark.slices import Slice, committed_frames, uncommitted_frames
+from gazette.spark.stream_offsets import Progress, batch_slices, from_json, to_json
 from tests.message.helpers import FRAMING, JOURNAL, Reader, numbered
 from tests.message.test_sequencer_model import histories
 

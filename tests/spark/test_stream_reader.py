@@ -146,3 +146,18 @@ def test_a_replica_that_lags_for_a_moment_does_not_stop_the_stream(topic, monkey
     topic.append(b'{"n":2}\n')
 
     assert [stream.batch(), stream.batch()] == [[], [2]]
+
+
+def test_offsets_and_an_empty_batch_have_the_forms_that_spark_asks_for(topic):
+    def leaves(value):
+        return (
+            [x for each in value.values() for x in leaves(each)] if type(value) is dict else [value]
+        )
+
+    topic.create()
+    topic.append(row(1, 1))
+    stream = Stream(**topic.options)
+    end = stream.plan()
+
+    assert {type(leaf) for leaf in leaves(stream.offset) + leaves(end)} == {int, str}
+    assert stream.reader().partitions(end, end) == []

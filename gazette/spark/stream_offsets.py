@@ -73,16 +73,23 @@ def batch_slices(journal: str, start: Progress | None, end: Progress) -> list[Sl
 
 
 def to_json(journals: dict[str, Progress] | None) -> dict[str, Any]:
-    """None is a stream that has not begun. Spark compares the text, so its order is fixed."""
+    """None is a stream that has not begun.
+
+    Spark compares the text, so its order is fixed, and allows neither lists nor nulls in it.
+    """
     if journals is None:
-        return {"version": VERSION, "journals": None}
+        return {"version": VERSION}
     entries = {
         journal: {
             "content_type": progress.content_type,
             "first": progress.first,
             "offset": progress.offset,
             "producers": {
-                f"{producer:012x}": [state.last_ack, state.highest, state.begin]
+                f"{producer:012x}": {
+                    "last_ack": state.last_ack,
+                    "highest": state.highest,
+                    "begin": state.begin,
+                }
                 for producer, state in sorted(progress.states.items())
             },
         }
@@ -97,14 +104,17 @@ def from_json(saved: dict[str, Any]) -> dict[str, Progress] | None:
             f"the stream's checkpoint has version {saved.get('version')!r}, but this Gazette reads "
             f"only version {VERSION}; run the Gazette that wrote it, or use a new checkpoint"
         )
-    if saved["journals"] is None:
+    if "journals" not in saved:
         return None
     return {
         journal: Progress(
             entry["content_type"],
             entry["first"],
             entry["offset"],
-            {int(name, 16): ProducerState(*state) for name, state in entry["producers"].items()},
+            {
+                int(name, 16): ProducerState(state["last_ack"], state["highest"], state["begin"])
+                for name, state in entry["producers"].items()
+            },
         )
         for journal, entry in saved["journals"].items()
     }

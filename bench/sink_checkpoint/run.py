@@ -8,7 +8,6 @@ import gazette
 from bench import harness, report
 from gazette.message.frames import Frames
 from gazette.message.sequencer import Sequencer
-from gazette.spark.connection import Connection
 from gazette.spark.sink import Sink
 from gazette.spark.write_options import parse_write_options
 
@@ -33,12 +32,10 @@ def main(repeats: int) -> None:
 def _write(cluster: harness.Cluster, retire: str) -> str:
     given = {"broker": cluster.broker, "topic": f"retire-{retire}", "retireproducers": retire}
     options, query = parse_write_options(given, streaming=True), str(uuid.uuid4())
-    with Connection(options.target) as connection:
-        [journal] = connection.journals(create=True)
-    sink, rows = Sink(options, [journal]), pa.record_batch({"n": range(ROWS)})
+    sink, rows = Sink(options), pa.record_batch({"n": range(ROWS)})
     for batch in range(harness.scaled(BATCHES)):
         sink.commit([sink.append_rows([rows], query) for _ in range(TASKS)], batch)
-    return journal
+    return sink.journals[0]
 
 
 def _largest_checkpoint(cluster: harness.Cluster, journal: str) -> tuple[int, int]:

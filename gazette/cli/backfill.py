@@ -61,7 +61,7 @@ def backfill(
     config = BackfillConfig(broker_address, etcd_address, broker_security, etcd_security)
     run(check_ready(loaded, config))
 
-    from gazette.spark.backfilling import local_or_submitted_spark
+    from gazette.spark.sessions import local_or_submitted_spark
 
     with local_or_submitted_spark(f"Backfill {loaded.name}", spark_master) as spark:
         signal.signal(signal.SIGINT, signal.default_int_handler)

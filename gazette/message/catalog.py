@@ -40,7 +40,7 @@ async def resolve_topic(
     )
     backoff = Backoff()
     for _ in range(_MAX_CONFLICTS + len(names) // _MAX_CHANGES):
-        found = await _list_partitions(client, topic.name)
+        found = await list_partitions(client, topic.name)
         _check_count(topic, found)
         _check_framing(topic, found)
         present = {spec.name for spec in found}
@@ -106,7 +106,7 @@ async def _resolve_selector(
     return Partitions(topic, [spec.name for spec in found])
 
 
-async def _list_partitions(client: JournalClient, topic: str) -> list[pb.JournalSpec]:
+async def list_partitions(client: JournalClient, topic: str) -> list[pb.JournalSpec]:
     """By name and not by label, so that journals made by hand count too."""
     listed = await client.list(pb.LabelSelector(include=label_set({"prefix": f"{topic}/"})))
     partition = re.compile(re.escape(topic) + r"/part-[0-9]{3,}")

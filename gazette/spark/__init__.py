@@ -7,13 +7,15 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from gazette.spark.lake import schema_of, sync_parquet
+from gazette.spark.lake import sync_parquet
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
+    from pyspark.sql.types import StructType
 
     from gazette.consumer.application import Application
     from gazette.consumer.backfill import BackfillProgress
+    from gazette.message.topic import Topic
     from gazette.rpc.security import Security
 
 __all__ = ["BackfillProgress", "backfill", "register", "schema_of", "sync_parquet"]
@@ -38,12 +40,24 @@ def register(spark: SparkSession) -> None:
     A write needs `mode("append")`, and shows no row until every task has succeeded. A read sees
     committed messages only. Without a schema it first reads them all once to infer one.
     """
+    from gazette.spark.sessions import count_cores, use_driver_python
     from gazette.spark.source import GazetteDataSource
-    from gazette.spark.workers import count_cores, use_driver_python
 
     use_driver_python(spark)
     cores = {"cores": count_cores(spark)}
     spark.dataSource.register(type("SessionDataSource", (GazetteDataSource,), cores))
+
+
+def schema_of(topic: Topic[Any], *, metadata: bool = False) -> StructType:
+    """The columns of the topic's type; with `metadata`, also _journal, _offset, _published_at."""
+    import pyarrow as pa
+    from pyspark.sql.pandas.types import from_arrow_schema
+
+    from gazette.spark.formats import message_schema
+    from gazette.spark.rows import METADATA
+
+    fields = list(message_schema(topic.type, topic.uuid_field))
+    return from_arrow_schema(pa.schema(fields + (list(METADATA) if metadata else [])))
 
 
 def backfill(

@@ -4,9 +4,7 @@ import asyncio
 import contextlib
 import gc
 import os
-import re
 import sys
-import traceback
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +14,6 @@ from pathlib import Path
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
-from gazette import errors
 from gazette.consumer.application import check_application
 from gazette.consumer.backfill import (
     BackfillConfig,
@@ -29,14 +26,12 @@ from gazette.consumer.backfill import (
 from gazette.consumer.backfill_claims import Tally
 from gazette.consumer.loading import load_application
 from gazette.consumer.wiring import AnyApplication
-from gazette.errors import GazetteError, InvalidInput, Unavailable
+from gazette.errors import InvalidInput, Unavailable
 from gazette.rpc.loops import LoopThread, run
-from gazette.spark.workers import use_driver_python
+from gazette.spark.sessions import use_driver_python
+from gazette.spark.worker_errors import pack_error, unpack_error
 
 _PROGRESS_SECONDS = 2.0
-_CONSUMER = str(Path(errors.__file__).with_name("consumer"))
-# Spark gives the driver a task's error only as text, among pages of its own.
-_TASK_ERROR = re.compile(r"<(\w+)>\n(.*?)\n</\1>", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -57,8 +52,7 @@ class Job:
             with _tuned_interpreter():
                 return run(backfill_shard(application, self.config(), task, self.factory))
         except Exception as error:
-            kind, text = type(error).__name__, _describe(error)
-            raise RuntimeError(f"<{kind}>\nshard {task.shard}: {text}\n</{kind}>") from None
+            raise pack_error(error, f"shard {task.shard}") from None
 
 
 def run_backfill(
@@ -101,19 +95,6 @@ def run_backfill(
     return result
 
 
-def local_or_submitted_spark(name: str, master: str | None) -> SparkSession:
-    """Without a master of ours or of spark-submit's, it runs on this machine's cores."""
-    builder = SparkSession.builder.appName(name).config("spark.ui.showConsoleProgress", False)
-    if master is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
-        master = "local[*,4]"
-    if master is not None:
-        builder = builder.master(master)
-    if master is not None and master.startswith("local"):
-        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-        builder = builder.config("spark.ui.enabled", False).config("spark.driver.host", "127.0.0.1")
-    return builder.getOrCreate()
-
-
 async def _follow(
     begun: Run, job: asyncio.Future[list[Tally]], show: Callable[[BackfillProgress], object]
 ) -> None:
@@ -138,20 +119,9 @@ def _run_tasks(context: SparkContext, tag: str, job: Job, tasks: list[ShardTask]
     try:
         return context.parallelize(tasks, len(tasks)).map(job).collect()
     except Exception as error:
-        if found := _TASK_ERROR.search(str(error)):
-            kind: type[GazetteError] = getattr(errors, found[1], GazetteError)
-            raise kind(found[2]) from None
+        if cause := unpack_error(error):
+            raise cause from None
         raise
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, GazetteError):
-        return "\n".join([str(error), *getattr(error, "__notes__", ())])
-    report = traceback.TracebackException.from_exception(error)
-    # From where the framework last called the application.
-    ours = [i for i, frame in enumerate(report.stack) if frame.filename.startswith(_CONSUMER)]
-    del report.stack[: max(ours, default=0)]
-    return "".join(report.format()).rstrip()
 
 
 def _locate(application: type[AnyApplication] | str) -> tuple[str, str]:

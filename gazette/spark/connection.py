@@ -5,41 +5,31 @@ Spark forks its workers and ships readers and writers between them, so neither m
 
 import asyncio
 import contextlib
-import re
-from collections.abc import AsyncGenerator, Coroutine, Generator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Coroutine, Generator
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
-from gazette.errors import NotFound
 from gazette.journal.client import JournalClient
-from gazette.message.catalog import resolve_topic
-from gazette.protocol import broker_pb2 as pb
-from gazette.protocol.labels import label_set
 from gazette.rpc.loops import LoopThread
-from gazette.spark.options import Options
+from gazette.spark.options import Location
 
 T = TypeVar("T")
 
+_CALLS_AT_ONCE = 16
+
 
 class Connection:
-    def __init__(
-        self, options: Options, *, direct_reads: bool = False, file_root: str | None = None
-    ) -> None:
-        self._options = options
-        self._reads: dict[str, Any] = {"direct_reads": direct_reads, "file_root": file_root}
+    def __init__(self, location: Location, **settings: Any) -> None:
+        """The settings are those of JournalClient."""
+        self._location = location
+        self._settings = settings
         self._streams: set[AsyncGenerator[Any, None]] = set()
 
     def __enter__(self) -> Self:
-        security = self._options.credentials.security()
-
-        async def connect() -> JournalClient:
-            return JournalClient(self._options.broker, security=security, **self._reads)
-
-        with contextlib.ExitStack() as stack:
-            self._loop = stack.enter_context(contextlib.closing(LoopThread()))
-            self.client = self.call(connect())
-            stack.callback(lambda: self.call(self.client.close()))
-            self._cleanup = stack.pop_all()
+        with contextlib.ExitStack() as self._cleanup:
+            self._loop = self._cleanup.enter_context(contextlib.closing(LoopThread()))
+            self.client = self.open_client(**self._settings)
+            self._cleanup = self._cleanup.pop_all()
         return self
 
     def __exit__(
@@ -48,6 +38,17 @@ class Connection:
         with self._cleanup:
             for items in list(self._streams):
                 self._close(items)
+
+    def open_client(self, **settings: Any) -> JournalClient:
+        """A further one, which closes with the connection."""
+        security = self._location.credentials.security()
+
+        async def connect() -> JournalClient:
+            return JournalClient(self._location.broker, security=security, **settings)
+
+        client = self.call(connect())
+        self._cleanup.callback(lambda: self.call(client.close()))
+        return client
 
     def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return self._loop.call(coroutine)
@@ -73,31 +74,19 @@ class Connection:
             self._streams.remove(items)
             self.call(close())
 
-    def append(self, content: Mapping[str, bytes]) -> None:
-        """Append to several journals at once, and return when all of it is durable."""
 
-        async def append_all() -> None:
-            await asyncio.gather(*(self.client.append(*each) for each in content.items()))
+async def for_each(journals: Collection[str], call: Callable[[str], Awaitable[T]]) -> dict[str, T]:
+    """Several calls at once. The first failure cancels the others, and is raised alone."""
+    waiting, results = iter(journals), {}
 
-        self.call(append_all())
+    async def work() -> None:
+        for journal in waiting:
+            results[journal] = await call(journal)
 
-    def journals(self, *, create: bool) -> list[str]:
-        """The journals that the options name, in the order of their partitions."""
-        options = self._options
-        count = options.partitions or self._existing_partitions()
-        if options.topic and not count and not create:
-            raise NotFound(f"{options.title} has no journals at {options.broker}")
-        topic = options.as_topic(count or 1)
-        return self.call(resolve_topic(self.client, topic, create=create)).journals
-
-    def _existing_partitions(self) -> int:
-        if (topic := self._options.topic) is None:
-            return 0
-        listed = self.call(
-            self.client.list(pb.LabelSelector(include=label_set({"prefix": f"{topic}/"})))
-        )
-        return sum(is_partition_of(topic, journal.spec.name) for journal in listed)
-
-
-def is_partition_of(topic: str, journal: str) -> bool:
-    return re.fullmatch(re.escape(topic) + r"/part-[0-9]{3,}", journal) is not None
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(min(_CALLS_AT_ONCE, len(journals))):
+                tasks.create_task(work())
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from None
+    return {journal: results[journal] for journal in journals}

@@ -42,7 +42,7 @@ def decoder_for(content_type: str, schema: pa.Schema, options: ReadOptions) -> D
     if content_type == FIXED_PROTOBUF:
         return ProtobufDecoder(schema, _protobuf_class(options))
     raise InvalidInput(
-        f"{options.source.title} has a journal of {content_type}, which holds no messages"
+        f"{options.location.title} has a journal of {content_type}, which holds no messages"
     )
 
 

@@ -1,7 +1,8 @@
-"""What a user calls: a topic's schema, and a Parquet table of its committed messages."""
+"""A Parquet table of a topic's committed messages."""
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -14,22 +15,10 @@ if TYPE_CHECKING:
     from gazette.message.topic import Topic
 
 
-def schema_of(topic: Topic[Any], *, metadata: bool = False) -> StructType:
-    """The columns of the topic's type; with `metadata`, also _journal, _offset, _published_at."""
-    import pyarrow as pa
-    from pyspark.sql.pandas.types import from_arrow_schema
-
-    from gazette.spark.formats import message_schema
-    from gazette.spark.rows import METADATA
-
-    fields = list(message_schema(topic.type, topic.uuid_field))
-    return from_arrow_schema(pa.schema(fields + (list(METADATA) if metadata else [])))
-
-
 def sync_parquet(
     spark: SparkSession,
     topic: Topic[Any] | str,
-    path: str,
+    path: str | os.PathLike[str],
     *,
     broker: str,
     schema: StructType | str | None = None,
@@ -48,10 +37,11 @@ def sync_parquet(
     from pyspark.sql.types import StructType
 
     from gazette.errors import InvalidInput
-    from gazette.spark import register
+    from gazette.spark import register, schema_of
     from gazette.spark.rows import METADATA
 
     register(spark)
+    path = os.fspath(path)
     if isinstance(topic, str):
         options["topic"] = topic
     else:
@@ -73,11 +63,11 @@ def sync_parquet(
         rows.writeStream.format("parquet")
         .partitionBy(*([partition_by] if isinstance(partition_by, str) else partition_by))
         # Inside the table, so that neither is moved or deleted without the other.
-        .option("checkpointLocation", f"{str(path).rstrip('/')}/_checkpoint")
+        .option("checkpointLocation", f"{path.rstrip('/')}/_checkpoint")
     )
     if every is not None:
-        return writer.trigger(processingTime=every).start(str(path))
-    query = writer.trigger(availableNow=True).start(str(path))
+        return writer.trigger(processingTime=every).start(path)
+    query = writer.trigger(availableNow=True).start(path)
     query.awaitTermination()
     return query
 

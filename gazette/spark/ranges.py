@@ -1,28 +1,23 @@
 """Finds the journals that a read names, and the range of each that its options leave."""
 
-import asyncio
 import contextlib
 import time
 from bisect import bisect_left
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Collection
 from dataclasses import replace
-from typing import TypeVar
 
 from gazette.errors import InvalidInput, NotFound, Unavailable
 from gazette.fragment.names import Fragment
+from gazette.message.catalog import list_partitions
 from gazette.message.frames import FLAGS
 from gazette.message.uuids import ACK, unix_nanos_of
-from gazette.protocol import broker_pb2 as pb
-from gazette.protocol.labels import CONTENT_TYPE, JSON_LINES, label_set, value_of
-from gazette.spark.connection import Connection, is_partition_of
+from gazette.protocol.labels import CONTENT_TYPE, JSON_LINES, value_of
+from gazette.spark.connection import Connection, for_each
 from gazette.spark.planning import CLOCK_SLACK, Timeline
 from gazette.spark.read_options import ReadOptions
 from gazette.spark.scan import SliceReader, gap_error
 from gazette.spark.slices import Gap, Slice
 
-T = TypeVar("T")
-
-_CALLS_AT_ONCE = 32
 _UPLOAD_SECONDS = 600
 
 
@@ -30,36 +25,34 @@ def content_types(
     connection: Connection, options: ReadOptions, *, may_be_empty: bool = False
 ) -> dict[str, str]:
     """Of each journal, by name."""
-    topic = options.source.topic
-    by_prefix = pb.LabelSelector(include=label_set({"prefix": f"{topic}/"}))
-    listed = connection.call(connection.client.list(options.source.selector or by_prefix))
-    found = {
-        spec.name: value_of(spec.labels, CONTENT_TYPE) or JSON_LINES
-        for spec in (journal.spec for journal in listed)
-        if topic is None or is_partition_of(topic, spec.name)
-    }
+    if (topic := options.location.topic) is not None:
+        specs = connection.call(list_partitions(connection.client, topic))
+    else:
+        listed = connection.call(connection.client.list(options.location.selector))
+        specs = [journal.spec for journal in listed]
+    found = {spec.name: value_of(spec.labels, CONTENT_TYPE) or JSON_LINES for spec in specs}
     if not found and not may_be_empty:
-        raise NotFound(f"{options.source.title} has no journals at {options.source.broker}")
+        raise NotFound(f"{options.location.title} has no journals at {options.location.broker}")
     return found
 
 
-def heads(connection: Connection, journals: Iterable[str]) -> dict[str, int]:
-    return _for_each(connection, journals, connection.client.head)
+def heads(connection: Connection, journals: Collection[str]) -> dict[str, int]:
+    return connection.call(for_each(journals, connection.client.head))
 
 
-def timelines(connection: Connection, journals: Iterable[str]) -> dict[str, Timeline]:
+def timelines(connection: Connection, journals: Collection[str]) -> dict[str, Timeline]:
     async def timeline(journal: str) -> Timeline:
         listed = await connection.client.fragments(journal)
         return Timeline([Fragment.from_proto(each.spec) for each in listed], int(time.time()))
 
-    return _for_each(connection, journals, timeline)
+    return connection.call(for_each(journals, timeline))
 
 
 def check_named_journals(options: ReadOptions, journals: Collection[str]) -> None:
     for offsets in (options.starting_offsets, options.ending_offsets):
         if isinstance(offsets, dict) and (strangers := sorted(offsets.keys() - journals)):
             raise InvalidInput(
-                f"an offset is given for {strangers[0]}, which is not in {options.source.title}"
+                f"an offset is given for {strangers[0]}, which is not in {options.location.title}"
             )
 
 
@@ -143,16 +136,3 @@ def _within(journal: str, offset: int, head: int) -> int:
     if offset > head:
         raise InvalidInput(f"offset {offset} is past the end of journal {journal}, at {head}")
     return offset
-
-
-def _for_each(
-    connection: Connection, journals: Iterable[str], call: Callable[[str], Awaitable[T]]
-) -> dict[str, T]:
-    async def gather(names: list[str]) -> list[T]:
-        return await asyncio.gather(*map(call, names))
-
-    names = list(journals)
-    results: list[T] = []
-    for start in range(0, len(names), _CALLS_AT_ONCE):
-        results += connection.call(gather(names[start : start + _CALLS_AT_ONCE]))
-    return dict(zip(names, results, strict=True))

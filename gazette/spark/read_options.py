@@ -4,13 +4,19 @@ import datetime
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal
 
 from gazette.errors import InvalidInput
 from gazette.message.position import Position
-from gazette.spark.options import COMMON_OPTIONS, Options, parse_options
-
-T = TypeVar("T")
+from gazette.spark.options import (
+    COMMON_OPTIONS,
+    Location,
+    check_names,
+    parse_choice,
+    parse_count,
+    parse_flag,
+    parse_location,
+)
 
 Mode = Literal["FAILFAST", "PERMISSIVE", "DROPMALFORMED"]
 Start = Literal["earliest", "latest"]
@@ -19,7 +25,6 @@ _SHARED = (
     *COMMON_OPTIONS,
     "isolation",
     "messageType",
-    "uuidField",
     "includeMetadata",
     "mode",
     "columnNameOfCorruptRecord",
@@ -34,7 +39,6 @@ BATCH_OPTIONS = (*_SHARED, "endingOffsets", "endingTime")
 STREAM_OPTIONS = (*_SHARED, "maxBytesPerTrigger")
 READ_OPTIONS = tuple(dict.fromkeys(BATCH_OPTIONS + STREAM_OPTIONS))
 
-_BOOLEANS = {"true": True, "false": False}
 _ISOLATIONS = {"read_committed": True, "read_uncommitted": False}
 _MODES: dict[str, Mode] = {
     "failfast": "FAILFAST",
@@ -46,7 +50,7 @@ _STARTS: dict[str, Start] = {"earliest": "earliest", "latest": "latest"}
 
 @dataclass(frozen=True)
 class ReadOptions:
-    source: Options
+    location: Location
     committed: bool
     message_type: str | None
     uuid_field: str
@@ -66,44 +70,30 @@ class ReadOptions:
 
 
 def parse_read_options(given: Mapping[str, str], known: tuple[str, ...]) -> ReadOptions:
-    source = parse_options(given, known)
+    check_names(given, known)
     start = _STARTS.get(given.get("startingoffsets", "").lower())
     options = ReadOptions(
-        source=source,
-        committed=_choice(given, "isolation", _ISOLATIONS, "read_committed"),
+        location=parse_location(given),
+        committed=parse_choice(given, "isolation", _ISOLATIONS, "read_committed"),
         message_type=given.get("messagetype"),
         uuid_field=given.get("uuidfield", "uuid"),
-        include_metadata=_choice(given, "includeMetadata", _BOOLEANS, "false"),
-        mode=_choice(given, "mode", _MODES, "failfast"),
+        include_metadata=parse_flag(given, "includeMetadata", False),
+        mode=parse_choice(given, "mode", _MODES, "failfast"),
         corrupt_column=given.get("columnnameofcorruptrecord", "_corrupt_record"),
         starting_offsets=start or _offsets(given, "startingOffsets"),
         ending_offsets=_offsets(given, "endingOffsets"),
         starting_time=_time(given, "startingTime"),
         ending_time=_time(given, "endingTime"),
-        allow_gaps=_choice(given, "allowGaps", _BOOLEANS, "false"),
+        allow_gaps=parse_flag(given, "allowGaps", False),
         file_root=given.get("fileroot"),
-        direct_reads=_choice(given, "directReads", _BOOLEANS, "true"),
-        tasks=_count(given, "tasks"),
-        max_bytes_per_trigger=_count(given, "maxBytesPerTrigger"),
+        direct_reads=parse_flag(given, "directReads", True),
+        tasks=parse_count(given, "tasks"),
+        max_bytes_per_trigger=parse_count(given, "maxBytesPerTrigger"),
     )
     first, last = options.starting_time, options.ending_time
     if first and last and first > last:
         raise InvalidInput(f"startingTime, {first}, is after endingTime, {last}")
     return options
-
-
-def _choice(given: Mapping[str, str], name: str, choices: Mapping[str, T], default: str) -> T:
-    text = given.get(name.lower(), default)
-    if text.lower() not in choices:
-        raise InvalidInput(f"the option {name!r} must be one of {', '.join(choices)}, not {text!r}")
-    return choices[text.lower()]
-
-
-def _count(given: Mapping[str, str], name: str) -> int | None:
-    text = given.get(name.lower())
-    if text is not None and not (text.isdecimal() and 1 <= int(text) < 2**63):
-        raise InvalidInput(f"the option {name!r} must be 1 or more, not {text!r}")
-    return None if text is None else int(text)
 
 
 def _offsets(given: Mapping[str, str], name: str) -> dict[str, int]:

@@ -17,7 +17,7 @@ from gazette.spark.read_options import ReadOptions, parse_read_options
 from gazette.spark.rows import METADATA, RowBuilder, data_columns, within_times
 from gazette.spark.scan import connect, scan
 from gazette.spark.slices import Slice
-from gazette.spark.workers import plain_errors
+from gazette.spark.worker_errors import plain_errors
 
 
 @dataclass
@@ -92,7 +92,7 @@ def _inferred_schema(options: ReadOptions) -> pa.Schema:
         content_type, *others = sorted({part.content_type for part in parts})
         if others:
             raise InvalidInput(
-                f"{options.source.title} holds both {content_type} and {others[0]}; give a schema"
+                f"{options.location.title} holds both {content_type} and {others[0]}; give a schema"
             )
         pieces = (
             within_times(frames, options)
@@ -102,6 +102,7 @@ def _inferred_schema(options: ReadOptions) -> pa.Schema:
         schema = infer_schema(content_type, filter(len, pieces), options)
     if not schema.names:
         raise InvalidInput(
-            f"{options.source.title} has no committed message to infer a schema from; give a schema"
+            f"{options.location.title} has no committed message to infer a schema from; "
+            "give a schema"
         )
     return schema

@@ -23,7 +23,7 @@ POLL_SECONDS = 0.25
 
 def connect(options: ReadOptions) -> Connection:
     return Connection(
-        options.source,
+        options.location,
         direct_reads=options.direct_reads,
         file_root=options.file_root if options.direct_reads else None,
     )

@@ -10,7 +10,7 @@ from gazette.errors import InvalidInput
 from gazette.spark.read_options import BATCH_OPTIONS, READ_OPTIONS, parse_read_options
 from gazette.spark.reader import BatchReader, default_schema
 from gazette.spark.stream_reader import StreamReader
-from gazette.spark.workers import plain_errors
+from gazette.spark.worker_errors import plain_errors
 from gazette.spark.write_options import parse_write_options
 from gazette.spark.writer import BatchWriter, StreamWriter
 

@@ -23,7 +23,7 @@ from gazette.spark.reader import Task, TaskReader
 from gazette.spark.scan import SliceReader, connect, tries_through_lag
 from gazette.spark.slices import Slice
 from gazette.spark.stream_offsets import Progress, batch_slices, from_json, to_json
-from gazette.spark.workers import plain_errors
+from gazette.spark.worker_errors import plain_errors
 
 # Without a trigger interval, Spark would ask the brokers a hundred times a second.
 IDLE_SECONDS = 0.25
@@ -77,7 +77,7 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
         )
 
     def _journals(self, connection: Connection) -> dict[str, str]:
-        is_selector = self._options.source.topic is None
+        is_selector = self._options.location.topic is None
         return ranges.content_types(connection, self._options, may_be_empty=is_selector)
 
     def _joiners(

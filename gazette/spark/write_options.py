@@ -3,15 +3,21 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from gazette.errors import InvalidInput
-from gazette.message.mappings import MappingName
 from gazette.message.topic import Topic
 from gazette.protocol.selectors import format_selector, parse_selector
-from gazette.spark.options import COMMON_OPTIONS, Options, parse_options
+from gazette.spark.options import (
+    COMMON_OPTIONS,
+    Location,
+    check_names,
+    parse_count,
+    parse_flag,
+    parse_location,
+)
 
-STREAM_OPTIONS = (*COMMON_OPTIONS, "key", "partitions", "mapping", "uuidField", "retireProducers")
+STREAM_OPTIONS = (*COMMON_OPTIONS, "key", "partitions", "mapping", "retireProducers")
 BATCH_OPTIONS = (*STREAM_OPTIONS, "transactionId")
 
 _LONGEST_ID = 1024
@@ -20,42 +26,48 @@ _SPARKS_OWN = ("checkpointlocation", "queryname")
 
 @dataclass(frozen=True)
 class WriteOptions:
-    target: Options
+    location: Location
+    key: str | None
+    partitions: int | None
     mapping: str | None
     uuid_field: str
     retire: bool
     transaction: str | None
 
-    def topic(self) -> Topic[Any]:
-        """Maps and frames rows as Client.publish would, given the target's journals."""
-        return Topic(
-            self.target.topic or "selected",
-            dict,
-            key=self.target.key,
-            mapping=cast(MappingName | None, self.mapping),
-            uuid_field=self.uuid_field,
-        )
+    def topic(self, partitions: int = 1) -> Topic[Any]:
+        """The topic that Client.publish would use for the same rows."""
+        rules: dict[str, Any] = {
+            "key": self.key,
+            "mapping": self.mapping,
+            "uuid_field": self.uuid_field,
+        }
+        if self.location.topic is None:
+            return Topic.from_selector(self.location.selector, dict, **rules)
+        return Topic(self.location.topic, dict, partitions=partitions, **rules)
 
     def commit_journal(self, query: str = "") -> str:
-        name = self.target.topic
+        name = self.location.topic
         if name is None:
-            selector = format_selector(parse_selector(self.target.selector))
+            selector = format_selector(parse_selector(self.location.selector))
             name = f"selector-{hashlib.sha256(selector.encode()).hexdigest()[:16]}"
         return f"spark-commits/{name}/{f'query-{query}' if query else 'transactions'}"
 
 
 def parse_write_options(given: Mapping[str, str], *, streaming: bool) -> WriteOptions:
     given = {name: given[name] for name in given if not (streaming and name in _SPARKS_OWN)}
-    target = parse_options(given, STREAM_OPTIONS if streaming else BATCH_OPTIONS)
-    retire = given.get("retireproducers", "true").lower()
-    if retire not in ("true", "false"):
-        raise InvalidInput(f"the option 'retireProducers' must be true or false, not {retire!r}")
-    transaction = given.get("transactionid")
-    if transaction is not None and len(transaction) > _LONGEST_ID:
-        raise InvalidInput(f"the option 'transactionId' may have {_LONGEST_ID} characters at most")
-    mapping = given["mapping"].lower() if "mapping" in given else None
+    check_names(given, STREAM_OPTIONS if streaming else BATCH_OPTIONS)
+    if "partitions" in given and "topic" not in given:
+        raise InvalidInput("the option 'partitions' needs 'topic'; a selector creates no journals")
     options = WriteOptions(
-        target, mapping, given.get("uuidfield", "uuid"), retire == "true", transaction
+        location=parse_location(given),
+        key=given.get("key"),
+        partitions=parse_count(given, "partitions"),
+        mapping=given["mapping"].lower() if "mapping" in given else None,
+        uuid_field=given.get("uuidfield", "uuid"),
+        retire=parse_flag(given, "retireProducers", True),
+        transaction=given.get("transactionid"),
     )
-    options.topic()  # Checks the mapping and the UUID field.
+    if len(options.transaction or "") > _LONGEST_ID:
+        raise InvalidInput(f"the option 'transactionId' may have {_LONGEST_ID} characters at most")
+    options.topic(options.partitions or 1)  # Checks the count, the mapping and the UUID field.
     return options

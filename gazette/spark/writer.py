@@ -20,10 +20,9 @@ from pyspark.sql.types import StructType
 
 from gazette.errors import InvariantError
 from gazette.spark.attempts import Attempt
-from gazette.spark.connection import Connection
 from gazette.spark.encoding import check_columns
 from gazette.spark.sink import Sink
-from gazette.spark.workers import plain_errors
+from gazette.spark.worker_errors import plain_errors
 from gazette.spark.write_options import WriteOptions
 
 Results = Sequence[WriterCommitMessage | None]
@@ -81,10 +80,8 @@ class StreamWriter(DataSourceStreamArrowWriter):
 
 
 def _open_sink(options: WriteOptions, schema: StructType) -> Sink:
-    check_columns(to_arrow_schema(schema, timezone="UTC"), options.target.key, options.uuid_field)
-    # Resolved once, so that every task maps a key to the same journal.
-    with Connection(options.target) as connection:
-        return Sink(options, connection.journals(create=True))
+    check_columns(to_arrow_schema(schema, timezone="UTC"), options.key, options.uuid_field)
+    return Sink(options)
 
 
 def _attempts(messages: Results) -> list[Attempt]:

@@ -45,7 +45,7 @@ def leave_the_process_alone(monkeypatch):
 
 def test_the_command_counts_once_through_a_failed_task(spark, dev, monkeypatch):
     shared = contextlib.nullcontext(spark)
-    monkeypatch.setattr("gazette.spark.backfilling.local_or_submitted_spark", lambda *_: shared)
+    monkeypatch.setattr("gazette.spark.sessions.local_or_submitted_spark", lambda *_: shared)
     history = [*CLICKS, Click("trouble"), *CLICKS]
     with gazette.Client(dev.broker) as client:
         client.publish(Flaky.clicks, history)

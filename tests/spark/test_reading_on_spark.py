@@ -109,6 +109,20 @@ def test_a_stream_repeats_a_failed_batch_keeps_open_transactions_and_finds_new_j
     assert batches == {0: [[]], 1: [[1], [1]], 2: [[2, 4, 6]]}
 
 
+def test_a_stream_from_the_latest_offsets_begins_with_a_batch_of_no_tasks(spark, topic, tmp_path):
+    topic.create()
+    topic.append(b'{"n":1}\n')
+    stream = spark.readStream.format("gazette").schema("n long")
+    writer = stream.load(**topic.options, startingOffsets="latest").writeStream.format("gazette")
+    writer = writer.options(**topic.options, checkpointLocation=str(tmp_path))
+
+    query = writer.trigger(availableNow=True).start()
+    query.awaitTermination()
+
+    assert [progress.numInputRows for progress in query.recentProgress] == [0]
+    assert topic.raw() == b'{"n":1}\n'
+
+
 def test_a_streams_bad_option_is_named(spark, topic, tmp_path):
     stream = spark.readStream.format("gazette").schema("n long")
     writer = stream.load(**topic.options, endingTime="2024-01-01").writeStream.format("noop")

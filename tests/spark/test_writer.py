@@ -102,7 +102,7 @@ def test_another_mapping_and_uuid_field_agree_with_a_client(topic):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"retireProducers": "no"}, "must be true or false"),
+        ({"retireProducers": "no"}, "must be one of true, false"),
         ({"transactionId": "x" * 1025}, "1024 characters at most"),
         ({"mapping": "rendezvous"}, "needs a key"),
     ],

@@ -1,13 +1,22 @@
-"""Our code runs in Spark's Python workers: which Python they use, and how they fail."""
+"""The driver's Spark session: starting one, its workers' Python, and its cores."""
 
-import contextlib
 import os
 import sys
-from collections.abc import Iterator
 
 from pyspark.sql import SparkSession
 
-from gazette.errors import GazetteError
+
+def local_or_submitted_spark(name: str, master: str | None) -> SparkSession:
+    """Without a master of ours or of spark-submit's, it runs on this machine's cores."""
+    builder = SparkSession.builder.appName(name).config("spark.ui.showConsoleProgress", False)
+    if master is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
+        master = "local[*,4]"
+    if master is not None:
+        builder = builder.master(master)
+    if master is not None and master.startswith("local"):
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        builder = builder.config("spark.ui.enabled", False).config("spark.driver.host", "127.0.0.1")
+    return builder.getOrCreate()
 
 
 def use_driver_python(spark: SparkSession) -> None:
@@ -28,12 +37,3 @@ def count_cores(spark: SparkSession) -> int:
     context = getattr(spark, "sparkContext", None)
     cores = 0 if context is None else int(context.defaultParallelism)
     return cores if context and context.master.startswith("local") else max(cores, 8)
-
-
-@contextlib.contextmanager
-def plain_errors() -> Iterator[None]:
-    """Spark shows a worker's whole traceback, causes included, which buries our message."""
-    try:
-        yield
-    except GazetteError as error:
-        raise type(error)(f'format("gazette"): {error}') from None

@@ -13,7 +13,7 @@ import gazette.spark
 from bench import harness, report
 from bench.backfill.apps import Backfilled, Live, topic
 from bench.keyed_count import workload
-from examples.word_count.demo.local_spark import start_spark
+from examples.local_spark import start_spark
 from gazette.journal.client import JournalClient
 
 # Enough that the seconds in which Spark starts its workers do not decide the result.

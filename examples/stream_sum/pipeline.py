@@ -10,8 +10,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 import gazette.spark
+from examples.local_spark import start_spark
 from examples.stream_sum import app
-from examples.word_count.demo.local_spark import start_spark
 
 CHUNKS_PER_STREAM = 100
 
@@ -70,6 +70,8 @@ def main(streams: int, broker: str, etcd: str) -> None:
     """Sum streams with a backfill. It needs brokers, and no consumer running."""
     with tempfile.TemporaryDirectory(prefix="stream-sum-") as folder:
         try:
+            with gazette.Client(broker) as client:
+                client.publish(app.chunks, [])  # Spark would bury the news of an absent broker.
             with start_spark(Path(folder)) as spark:
                 wrong = run_pipeline(spark, f"spark-{streams}", streams, broker, etcd)
         except gazette.GazetteError as error:

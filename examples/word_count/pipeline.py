@@ -1,21 +1,19 @@
-"""Counts words in bulk: ingest, backfill, check. It needs brokers, and no consumer running."""
+"""Counts words in bulk: ingest, backfill, check."""
 
-import argparse
 import os
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import click
 from pyspark.sql import SparkSession
 
 import gazette.spark
-from examples.word_count import jobs
-from examples.word_count.app import WordCount
+from examples.local_spark import start_spark
+from examples.word_count import app, jobs
 from examples.word_count.demo import report
-from examples.word_count.demo.local_spark import start_spark
 from examples.word_count.demo.texts import stage_texts
-from gazette.errors import GazetteError
 
 
 def run_pipeline(
@@ -34,7 +32,7 @@ def run_pipeline(
 
     gazette.spark.backfill(
         spark,
-        WordCount,
+        app.WordCount,
         broker=broker,
         etcd=etcd,
         file_root=file_root,
@@ -45,26 +43,23 @@ def run_pipeline(
     return report.verdict(compared, say)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m examples.word_count.pipeline", description=__doc__
-    )
-    parser.add_argument("text", nargs="?", type=Path, help="a UTF-8 file, or a folder of them")
-    parser.add_argument("--broker", default="http://localhost:8080")
-    parser.add_argument("--etcd", default="http://localhost:2379")
-    parser.add_argument("--file-root", help="the brokers' folder of fragments, to read it directly")
-    given = parser.parse_args()
-
-    transaction = os.path.abspath(given.text) if given.text else "Python's reference text"
+@click.command()
+@click.argument("text", required=False, type=click.Path(path_type=Path))
+@click.option("--broker", default="http://localhost:8080", show_default=True)
+@click.option("--etcd", default="http://localhost:2379", show_default=True)
+@click.option("--file-root", help="The brokers' folder of fragments, to read it directly.")
+def main(text: Path | None, broker: str, etcd: str, file_root: str | None) -> None:
+    """Count the words of a UTF-8 file or a folder. It needs brokers, and no consumer running."""
+    transaction = os.path.abspath(text) if text else "Python's reference text"
     with tempfile.TemporaryDirectory(prefix="word-count-") as folder:
         texts = Path(folder, "texts")
         try:
-            stage_texts(given.text, texts)
+            stage_texts(text, texts)
+            with gazette.Client(broker) as client:
+                client.publish(app.words, [])  # Spark would bury the news of an absent broker.
             with start_spark(Path(folder)) as spark:
-                status = run_pipeline(
-                    spark, str(texts), transaction, given.broker, given.etcd, given.file_root
-                )
-        except GazetteError as error:
+                status = run_pipeline(spark, str(texts), transaction, broker, etcd, file_root)
+        except gazette.GazetteError as error:
             sys.exit(f"Error: {error}")
     sys.exit(status)
 

@@ -1,6 +1,7 @@
 """Each example's ingest, backfill and check, on the shared Spark session."""
 
 import pytest
+from click.testing import CliRunner
 
 from examples.stream_sum import pipeline as stream_sum
 from examples.word_count import pipeline as word_count
@@ -44,3 +45,14 @@ def test_the_check_of_sums_fails_for_each_way_of_being_wrong(spark):
     )
 
     assert wrong == ["absent", "doubled", "short", "wrong"]
+
+
+@pytest.mark.parametrize("pipeline", [word_count, stream_sum])
+def test_a_wrong_broker_is_named_before_spark_starts(pipeline, monkeypatch):
+    monkeypatch.delattr(pipeline, "start_spark")
+
+    result = CliRunner().invoke(pipeline.main, ["--broker", "ftp://127.0.0.1"])
+
+    assert result.exit_code == 1
+    assert result.output.startswith("Error: ")
+    assert "ftp://127.0.0.1" in result.output

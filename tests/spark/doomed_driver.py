@@ -50,7 +50,7 @@ class DoomedSource(GazetteDataSource):
 
 
 def main():
-    from examples.word_count.demo.local_spark import start_spark
+    from examples.local_spark import start_spark
 
     folder, broker, topic = sys.argv[1:]
     pid_file = Path(folder, "jvm.pid")

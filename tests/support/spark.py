@@ -5,7 +5,7 @@ import pytest
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
-    from examples.word_count.demo.local_spark import start_spark
+    from examples.local_spark import start_spark
 
     # Two cores, and two attempts for each task.
     session = start_spark(tmp_path_factory.mktemp("spark"), master="local[2,2]")

@@ -14,11 +14,11 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 import gazette
+from examples.local_spark import start_spark
 from examples.word_count import jobs
 from examples.word_count.app import PARTITIONS, WordCount, counts, words
 from examples.word_count.demo import report
 from examples.word_count.demo.cluster import Cluster, ShardStatus
-from examples.word_count.demo.local_spark import start_spark
 from examples.word_count.demo.workspace import Workspace
 from gazette.journal.client import JournalClient
 from gazette.message.position import Position

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import signal
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,6 @@ import click
 
 from gazette.cli.common import flag, log_options
 from gazette.cli.security_flags import client_security, etcd_security
-from gazette.errors import InvalidInput
 
 if TYPE_CHECKING:
     from gazette.rpc.security import Security
@@ -55,8 +53,6 @@ def backfill(
     from gazette.rpc.loops import run
 
     loaded = load_application(application)
-    if importlib.util.find_spec("pyspark") is None:
-        raise InvalidInput("a backfill needs PySpark; install this package's spark extra")
     # Before Spark, which takes seconds to start.
     config = BackfillConfig(broker_address, etcd_address, broker_security, etcd_security)
     run(check_ready(loaded, config))

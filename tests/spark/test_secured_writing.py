@@ -30,7 +30,6 @@ async def test_what_a_transaction_wrote_is_backfilled_from_s3(
     app, certificates = counter("secured"), Certificates(tmp_path / "tls")
     security, journal = certificates.client(auth_keys=KEYS), "secured-clicks/part-000"
     monkeypatch.setenv("THE_KEYS", KEYS)
-    monkeypatch.setattr("gazette.broker.read.Reader._from_store", refuse_to_proxy)
     cluster = BrokerCluster(
         dev.etcd,
         tmp_path,
@@ -60,6 +59,8 @@ async def test_what_a_transaction_wrote_is_backfilled_from_s3(
             await asyncio.to_thread(write, "second")
             await eventually(persisted, "a fragment to reach S3")
 
+        # Only now: a write reads its commit journal through a broker.
+        monkeypatch.setattr("gazette.broker.read.Reader._from_store", refuse_to_proxy)
         config = BackfillConfig(broker, dev.etcd, security, gazette.Security())
         async with begin_backfill(app, config) as run:
             await backfill_shard(app, config, run.tasks[0])

@@ -218,7 +218,7 @@ def test_small_journals_share_a_task_and_a_large_one_is_cut():
     assert list(map(len, plan([1000] * 200, cores=8))) == [200]
     assert list(map(len, plan([MIN_TASK_BYTES // 10] * 200, cores=2))) == [100, 100]
     assert list(map(len, plan([100 * MIN_TASK_BYTES], cores=4))) == [1, 1, 1, 1]
-    assert plan([0, 0], cores=2) == [[]]
+    assert plan([0, 0], cores=2) == []
 
 
 def test_a_journal_is_cut_only_as_far_as_warming_up_stays_cheap():

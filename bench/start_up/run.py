@@ -1,6 +1,7 @@
 """Times `import gazette`, and `gazette dev` from its launch, on a new folder and on a used one."""
 
 import contextlib
+import os
 import socket
 import subprocess
 import sys
@@ -15,6 +16,17 @@ PATIENCE = 60
 
 
 def main(repeats: int) -> None:
+    # An installed package has bytecode, whether or not this environment lets Python write any.
+    with tempfile.TemporaryDirectory(prefix="gazette-bench-") as directory:
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = f"{directory}/bytecode"
+        cold = _dev_seconds(f"{directory}/dev", [APPLICATION])
+        note = "once; compiles the standard library too"
+        report.record("gazette dev, with no bytecode", "s", {report.OURS: [cold]}, note=note)
+        _measure(repeats)
+
+
+def _measure(repeats: int) -> None:
     imports = [_import_seconds() for _ in range(repeats)]
     note = "with the interpreter's own start"
     report.record("import gazette", "s", {report.OURS: imports}, report.at_most(0.2), note=note)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from gazette.broker import rules, wire
+from gazette.broker import wire
 from gazette.broker.access import peer_metadata
 from gazette.broker.config import BrokerConfig
 from gazette.broker.peer_stream import PeerStream
@@ -20,7 +20,6 @@ from gazette.rpc.channels import ChannelPool
 from gazette.rpc.tokens import Capability
 
 FINISH_SECONDS = 2.0
-SYNCHRONISING_ROUNDS = 5
 PEER_CHUNK_SIZE = 1 << 20  # Well inside any broker's limit on a message.
 
 
@@ -81,15 +80,13 @@ class Pipeline:
         return self._replica.is_held_by(self)
 
     async def synchronise(self, proposal: Fragment) -> None:
-        """Bring every replica to the same fragment and registers, at the greatest end of any."""
-        registers = self._spool.registers
-        for _ in range(SYNCHRONISING_ROUNDS):
+        """Bring every replica to the same fragment and registers. No peer may be past its end."""
+        # Replicas whose open fragments differ agree once each has completed its own.
+        for attempt in (proposal, self._spool.empty_at(proposal.end, proposal.codec)):
             mismatches: list[pb.ReplicateResponse] = []
-            await self.settled(self._propose(proposal, registers, mismatches))
+            await self.settled(self._propose(attempt, self._spool.registers, mismatches))
             if not mismatches:
                 return
-            end, registers = rules.reconcile(proposal.end, registers, mismatches)
-            proposal = self._spool.empty_at(end, proposal.codec)
         raise Unavailable(f"journal {proposal.journal}: its replicas differ at {proposal.end}")
 
     def ask(self, peer: PeerStream, request: pb.ReplicateRequest) -> Barrier:

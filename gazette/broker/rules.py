@@ -1,7 +1,5 @@
 """What the primary decides about an append, as plain functions."""
 
-from collections.abc import Sequence
-
 from gazette.errors import InvalidInput
 from gazette.fragment.names import Fragment
 from gazette.protocol import broker_pb2 as pb
@@ -96,13 +94,3 @@ def suspension(
     return (
         pb.JournalSpec.Suspend.PARTIAL if is_forced or is_flushed else pb.JournalSpec.Suspend.NONE
     )
-
-
-def reconcile(
-    end: int, registers: pb.LabelSet, mismatches: Sequence[pb.ReplicateResponse]
-) -> tuple[int, pb.LabelSet]:
-    """Where replicas that differ must all roll to: the greatest end, with its registers."""
-    for peer in mismatches:
-        if peer.fragment.end > end:
-            end, registers = peer.fragment.end, peer.registers
-    return end, registers

@@ -6,6 +6,7 @@ from gazette.broker import wire
 from gazette.broker.pipeline import PEER_CHUNK_SIZE
 from gazette.broker.replica import Replica
 from gazette.broker.resolver import Resolution, Resolver
+from gazette.broker.spool import Content
 from gazette.errors import InvalidInput, Unavailable
 from gazette.fragment.names import Fragment
 from gazette.protocol import broker_pb2 as pb
@@ -38,15 +39,23 @@ async def follow(
         return await send(_refusal(pb.WRONG_ROUTE, found))
 
     replica, stream = found.local.replica, object()
+    # Twice a primary's, which refuses first and more clearly unless the store fails us alone.
+    max_backlog = 2 * resolver.config.max_backlog_bytes
+
+    async def spool(delta: int, content: Content) -> None:
+        if not delta and (cause := replica.persister.overflow(found.spec, max_backlog)):
+            raise Unavailable(cause)
+        await replica.add(stream, content, delta, None)
+
     replica.claim(stream)
     try:
         while raw is not None:
             if not replica.is_held_by(stream):
                 raise Unavailable(f"journal {replica.journal} has changed its route")
             if isinstance(step := wire.replicated(raw), tuple):
-                await replica.add(stream, step[1], step[0], None)
+                await spool(*step)
             elif not step.HasField("proposal"):
-                await replica.add(stream, step.content, step.content_delta, None)
+                await spool(step.content_delta, step.content)
             elif response := _apply(replica, step):
                 if step.HasField("header"):
                     response.header.CopyFrom(found.header)

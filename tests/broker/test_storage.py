@@ -4,6 +4,7 @@ import re
 import threading
 
 import aiohttp
+import grpc
 
 from gazette.fragment.folder import FolderStore
 from gazette.fragment.s3 import S3Store
@@ -215,3 +216,33 @@ async def test_metrics_count_calls_bytes_and_assignments(cluster, calls, name):
         f'gazette_write_head{{journal="{name}"}}': 5,
     }
     assert {key: risen[key] for key in expected} == expected
+
+
+async def test_a_peer_that_alone_cannot_persist_keeps_a_bounded_backlog(
+    brokers, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("gazette.broker.replicate.PEER_PERSIST_DELAY_SECONDS", 0)
+    primary = await brokers.start("a")
+    async with Calls(primary.endpoint) as calls:
+        await calls.create(NAME, stores=["file:///store/"], length=1024, replication=2)
+        await calls.append(NAME)
+        (apart := tmp_path / "apart").mkdir()
+        (apart / "store").write_text("a file, where the folder should be")
+        await brokers.start("b", file_root=apart, max_backlog_bytes=3000)
+
+        async def outcome():
+            try:
+                return pb.Status.Name((await calls.append(NAME, bytes(2000))).status)
+            except grpc.RpcError as error:
+                return error.details()
+
+        async def is_refused():
+            return "waiting to be persisted" in await outcome()
+
+        async def is_taken():
+            return await outcome() == "OK"
+
+        await eventually(is_refused, "the peer's backlog to be full")
+        assert await is_refused()
+        (apart / "store").unlink()
+        await eventually(is_taken, "the peer to catch up")

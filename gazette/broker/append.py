@@ -7,8 +7,9 @@ import time
 from gazette.broker import metrics, proxy, rules, suspension
 from gazette.broker.access import UNRESTRICTED
 from gazette.broker.admission import lowest_rate
+from gazette.broker.barriers import Barrier
 from gazette.broker.body import Body, Dawdling
-from gazette.broker.pipeline import Barrier, Pipeline, StaleRoute
+from gazette.broker.pipeline import Pipeline, StaleRoute
 from gazette.broker.preparation import Refusal, due_roll, first_offset, prepare, synchronise
 from gazette.broker.replica import Replica
 from gazette.broker.resolver import LocalJournal, Resolution, Resolver
@@ -63,11 +64,7 @@ async def _append_here(
     async with local.turn:
         await suspension.settle(resolver, local)
         found, pipeline = await prepare(resolver, local)
-        if not local.attempts.admit(request.writer, request.attempt):
-            raise Unavailable(
-                f"journal {request.journal}: attempt {request.attempt} is a late copy, "
-                "as its writer has made a later one"
-            )
+        _check_attempt(local, request)
         await _admit(found, pipeline, replica, request)
         await suspension.apply_mode(resolver, found, pipeline, local, request.suspend)
         if body.chunks:
@@ -95,6 +92,14 @@ def _check_route(found: Resolution, request: pb.AppendRequest) -> None:
         raise Refusal(found, pb.NO_JOURNAL_PRIMARY_BROKER)
     if request.do_not_proxy:
         raise Refusal(found, pb.NOT_JOURNAL_PRIMARY_BROKER)
+
+
+def _check_attempt(local: LocalJournal, request: pb.AppendRequest) -> None:
+    if not local.attempts.admit(request.writer, request.attempt):
+        raise Unavailable(
+            f"journal {request.journal}: attempt {request.attempt} is a late copy, "
+            "as its writer has made a later one"
+        )
 
 
 def _check_writable(

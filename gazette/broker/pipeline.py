@@ -1,13 +1,12 @@
 """The primary's means of applying content and proposals to every replica, its own included."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 from gazette.broker import wire
 from gazette.broker.access import peer_metadata
+from gazette.broker.barriers import Barrier, Barriers
 from gazette.broker.config import BrokerConfig
 from gazette.broker.peer_stream import PeerStream
 from gazette.broker.replica import Replica
@@ -30,24 +29,6 @@ class StaleRoute(Exception):
         self.revision = revision
 
 
-@dataclass(slots=True)
-class Barrier:
-    """A proposal that awaits its peers and the disk."""
-
-    end: int
-    missing: int
-    proposed_at: float
-    mismatches: list[pb.ReplicateResponse] | None  # A list while mismatches are to be expected.
-    is_answered: bool = False
-    error: Exception | None = None
-    waiter: asyncio.Future[None] | None = None
-
-    def answer(self, error: Exception | None = None) -> None:
-        self.is_answered, self.error = True, error
-        if self.waiter and not self.waiter.done():
-            self.waiter.set_result(None)
-
-
 class Pipeline:
     """One append at a time sends; any number may be waiting for their acknowledgements."""
 
@@ -68,9 +49,10 @@ class Pipeline:
             if member != header.process_id
         ]
         self._loop = asyncio.get_running_loop()
-        self._barriers: deque[Barrier] = deque()
+        # Readers see a commit only once all agree: until then, a fail-over could reuse its offsets.
+        patience = self._patience if self.peers else None
+        self._barriers = Barriers(patience, replica.reveal, self._give_up)
         self._unopened = {peer: member for member, peer in self.peers}
-        self._barrier_watch: asyncio.TimerHandle | None = None
         self._peers_have_pending = False
         self._error = Unavailable(f"journal {replica.journal} changed its route during the append")
         self._streams = [asyncio.create_task(self._run(peer)) for _, peer in self.peers]
@@ -92,7 +74,7 @@ class Pipeline:
     def ask(self, peer: PeerStream, request: pb.ReplicateRequest) -> Barrier:
         """Propose to one peer alone, which confirms and reveals nothing."""
         self.check_open()
-        barrier = self._add_barrier(0, 1, [])
+        barrier = self._barriers.add(0, 1, [])
         self._request_answer(peer, request, barrier)
         return barrier
 
@@ -145,6 +127,17 @@ class Pipeline:
         if barrier.error:
             raise barrier.error
 
+    def apply(self, proposal: Fragment, registers: pb.LabelSet) -> None:
+        """To our own spool alone."""
+        self.check_open()
+        if not self._spool.propose(proposal, registers):
+            raise InvariantError(f"the primary's {self._spool.fragment} refused {proposal}")
+        self._peers_have_pending = False
+
+    def check_open(self) -> None:
+        if not self.is_open:
+            raise self._error
+
     def finish(self) -> None:
         """Send no more, but collect the acknowledgements that are on their way."""
         self._replica.release(self)
@@ -167,10 +160,7 @@ class Pipeline:
                 self._error = error
         for stream in self._streams:
             stream.cancel()
-        if self._barrier_watch:
-            self._barrier_watch.cancel()
-        while self._barriers:
-            self._barriers.popleft().answer(error)
+        self._barriers.fail(error)
 
     def _propose(
         self,
@@ -179,7 +169,7 @@ class Pipeline:
         mismatches: list[pb.ReplicateResponse] | None = None,
     ) -> Barrier:
         self.apply(proposal, registers)
-        barrier = self._add_barrier(proposal.end, len(self.peers) + 1, mismatches)
+        barrier = self._barriers.add(proposal.end, len(self.peers) + 1, mismatches)
         if not self.peers:
             self._replica.confirm(proposal.end)
         else:
@@ -187,17 +177,9 @@ class Pipeline:
             for _, peer in self.peers:
                 self._request_answer(peer, request, barrier)
         if syncing := self._replica.files.syncing():
-            syncing.add_done_callback(lambda _: self._count(barrier))
+            syncing.add_done_callback(lambda _: self._barriers.count(barrier))
         else:
-            self._count(barrier)
-        return barrier
-
-    def _add_barrier(
-        self, end: int, missing: int, mismatches: list[pb.ReplicateResponse] | None
-    ) -> Barrier:
-        self._barriers.append(barrier := Barrier(end, missing, self._loop.time(), mismatches))
-        if self.peers and not self._barrier_watch:
-            self._watch_barriers()
+            self._barriers.count(barrier)
         return barrier
 
     def _request_answer(
@@ -210,12 +192,6 @@ class Pipeline:
             opening.MergeFrom(request)
             request = opening
         peer.send(request.SerializeToString(), partial(self._on_response, barrier, peer))
-
-    def apply(self, proposal: Fragment, registers: pb.LabelSet) -> None:
-        self.check_open()
-        if not self._spool.propose(proposal, registers):
-            raise InvariantError(f"the primary's {self._spool.fragment} refused {proposal}")
-        self._peers_have_pending = False
 
     def _on_response(
         self, barrier: Barrier, peer: PeerStream, response: pb.ReplicateResponse
@@ -233,16 +209,7 @@ class Pipeline:
             raise Unavailable(f"broker {peer.name} answered {pb.Status.Name(response.status)}")
         reached = barrier.end if response.status == pb.OK else response.fragment.end
         self._replica.confirm(min(reached, barrier.end))
-        self._count(barrier)
-
-    def _count(self, barrier: Barrier) -> None:
-        barrier.missing -= 1
-        while self._barriers and not self._barriers[0].missing:
-            done = self._barriers.popleft()
-            # Only now may readers see it: until now, a fail-over could have reused the offsets.
-            if not done.mismatches:
-                self._replica.reveal(done.end)
-            done.answer()
+        self._barriers.count(barrier)
 
     async def _run(self, peer: PeerStream) -> None:
         try:
@@ -250,23 +217,9 @@ class Pipeline:
         except Unavailable as error:
             self.abort(Unavailable(f"cannot replicate journal {self._replica.journal}: {error}"))
 
-    def _watch_barriers(self) -> None:
-        """One timer serves them all, as they are answered in order."""
-        self._barrier_watch = None
-        if not self._barriers:
-            return
-        if (left := self._barriers[0].proposed_at + self._patience - self._loop.time()) > 0:
-            self._barrier_watch = self._loop.call_later(left, self._watch_barriers)
-        else:
-            self._give_up()
-
     def _give_up(self) -> None:
         names = " or ".join(peer.name for _, peer in self.peers)
         self.abort(Unavailable(f"journal {self._replica.journal}: broker {names} is stalled"))
-
-    def check_open(self) -> None:
-        if not self.is_open:
-            raise self._error
 
 
 def proposing(

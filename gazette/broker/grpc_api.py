@@ -1,5 +1,6 @@
 """The broker's gRPC methods: they validate, call the library, and give errors their codes."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
@@ -73,18 +74,13 @@ class GrpcApi:
 
     def register_links(self, server: links.LinkServer) -> None:
         """The calls that carry content take this shorter way too."""
-        read = self._guarded("Read", Capability.READ, self._read)
-
-        async def read_first_message(context: links.Context) -> bytes | None:
-            return await read(await context.read() or b"", context)
-
-        server.handlers |= {
-            "Read": read_first_message,
-            "Append": partial(self._guarded("Append", Capability.APPEND, self._append), b""),
-            "Replicate": partial(
-                self._guarded("Replicate", Capability.REPLICATE, self._replicate), b""
-            ),
+        methods: dict[str, tuple[Capability, Method]] = {
+            "Read": (Capability.READ, self._read_linked),
+            "Append": (Capability.APPEND, self._append),
+            "Replicate": (Capability.REPLICATE, self._replicate),
         }
+        for name, (capability, method) in methods.items():
+            server.handlers[name] = partial(self._guarded(name, capability, method), b"")
 
     def _guarded(
         self, name: str, capability: Capability, method: Method
@@ -97,6 +93,9 @@ class GrpcApi:
                     status = result if isinstance(result, int) else result.status
                     call.status = metrics.status_name(status)
                 return None if isinstance(result, int) else result.SerializeToString()
+            except grpc.aio.InternalError:
+                # A write found that the caller had hung up. gRPC would log this with a traceback.
+                raise asyncio.CancelledError from None
             except DecodeError as error:
                 await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
             except GazetteError as error:
@@ -129,6 +128,11 @@ class GrpcApi:
                     status = part.status
                     await context.write(part.SerializeToString())
         return pb.OK if status == pb.OFFSET_NOT_YET_AVAILABLE else status
+
+    async def _read_linked(
+        self, _: object, context: Context, claims: Claims
+    ) -> pb.Status.ValueType:
+        return await self._read(await _next_message(context) or b"", context, claims)
 
     async def _append(self, _: object, context: Context, claims: Claims) -> pb.AppendResponse:
         request = pb.AppendRequest.FromString(await _next_message(context) or b"")

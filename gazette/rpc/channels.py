@@ -125,13 +125,15 @@ class ChannelPool:
 
     def __init__(self, security: Security = Security()) -> None:
         self._security = security
-        self._channels: dict[str, grpc.aio.Channel] = {}
+        self._channels: dict[tuple[str, bool], grpc.aio.Channel] = {}
         self._diallers: dict[str, Dialler] = {}
 
     def get(self, endpoint_url: str) -> grpc.aio.Channel:
-        if endpoint_url not in self._channels:
-            self._channels[endpoint_url] = open_channel(endpoint_url, self._security)
-        return self._channels[endpoint_url]
+        """A server that has declined a link may be Go's, so it gets no pings."""
+        pings = not self.dialler(endpoint_url).is_declined
+        if (key := (endpoint_url, pings)) not in self._channels:
+            self._channels[key] = open_channel(endpoint_url, self._security, pings=pings)
+        return self._channels[key]
 
     def dialler(self, endpoint_url: str) -> Dialler:
         if endpoint_url not in self._diallers:

@@ -16,10 +16,11 @@ from gazette.journal.client import JournalClient
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.labels import label_set
 from gazette.protocol.selectors import parse_selector
-from gazette.rpc.channels import ChannelPool
+from gazette.rpc.channels import ChannelPool, open_channel
 from gazette.rpc.link.frames import LEAST_WINDOW
 from gazette.rpc.loops import LoopThread
 from gazette.rpc.security import Security
+from gazette.rpc.server import Server
 from gazette.rpc.tokens import Capability
 from tests.broker.calls import Calls, spec_of
 from tests.support.brokers import BrokerCluster
@@ -222,3 +223,36 @@ async def test_content_that_only_the_peers_could_spool_is_rolled_back(brokers, m
     for member in members.values():
         async with Calls(member.endpoint) as calls:
             assert await calls.content(name) == b"one two"
+
+
+async def test_a_read_is_refused_before_its_request_is_awaited(brokers):
+    broker, pool = await brokers.start(security=SIGNER), ChannelPool()
+    async with contextlib.AsyncExitStack() as stack, asyncio.timeout(DEADLINE):
+        stack.push_async_callback(pool.close)
+        link = await eventually(pool.dialler(broker.endpoint).link, "a link")
+        with pytest.raises(grpc.RpcError) as refusal:
+            await link.call("Read", ()).read()
+    assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
+
+
+@pytest.mark.parametrize("takes_links", [True, False])
+async def test_only_a_peer_that_takes_links_is_pinged(takes_links, monkeypatch):
+    server, pool, pinged = Server("127.0.0.1", 0), ChannelPool(), []
+
+    def noting(*arguments, pings):
+        pinged.append(pings)
+        return open_channel(*arguments, pings=pings)
+
+    monkeypatch.setattr("gazette.rpc.channels.open_channel", noting)
+    server.links.handlers = {"Read": None} if takes_links else {}
+    await server.start()
+    dialler = pool.dialler(server.endpoint)
+
+    async def has_answered():
+        return await dialler.link() or dialler.is_declined
+
+    await eventually(has_answered, "an answer to the greeting")
+    pool.get(server.endpoint)
+    await pool.close()
+    await server.stop(0)
+    assert pinged == [takes_links]

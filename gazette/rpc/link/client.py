@@ -119,6 +119,7 @@ class Dialler:
         self._links: list[Link] = []  # The last is current; others are finishing their calls.
         self._dialling: asyncio.Task[None] | None = None
         self._dialled_at = 0.0
+        self.is_declined = False  # Whether the latest answer came from a server that is not ours.
         self._rest = 0.0  # After the latest attempt.
         self._resting_until = 0.0 if self._url.scheme in DEFAULT_PORTS else float("inf")
 
@@ -161,6 +162,7 @@ class Dialler:
                 )
                 self._links = [each for each in self._links if not each.gone.done()] + [link]
                 await link.answered.wait()
+            self.is_declined = link.is_declined
             rest = 0 if link.is_open else DECLINED_SECONDS if link.is_declined else rest
         except ConnectionRefusedError:
             rest = 0  # It may be restarting, and callers pace themselves.

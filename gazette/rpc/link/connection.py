@@ -82,9 +82,8 @@ class Stream:
         """Wait for room, and send. Once the call is over it does nothing, and read() says why."""
         if self.has_room:
             return self.write_at_once(message)
-        self._link.blocked[self] = (
-            None  # Once, so that it keeps its place if another gets in first.
-        )
+        # Once, so that it keeps its place if another gets in first.
+        self._link.blocked[self] = None
         try:
             while not (self.has_room or self.is_over):
                 self._room = self._link.loop.create_future()

@@ -21,9 +21,8 @@ LEAVING = 8  # From the server: it finishes its calls, and takes no more.
 
 # A call may send a message while those not yet credited cost less than this.
 WINDOW = 2 << 20
-LEAST_WINDOW = (
-    256 << 10
-)  # A sender may keep to less, down to this: credit comes before it is spent.
+# A sender may keep to less, down to this: credit comes before it is spent.
+LEAST_WINDOW = 256 << 10
 MESSAGE_COST = 64  # Beyond its size, so that empty ones are bounded too.
 MAX_CONTROL_BYTES = 16 << 10
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from gazette.cli.common import log_options, run_until_signal
-from gazette.cli.serve import allow_many_open_files
 from gazette.errors import InvalidInput
+from gazette.store.descriptors import allow_many_files
 
 _PORT = click.IntRange(0, 65535)
 _EXAMPLES = """\b
@@ -46,7 +46,7 @@ def dev(application: str | None, directory: Path, port: int, etcd_port: int) -> 
         if port and port + 1 in (etcd_port, 65536):
             raise InvalidInput(f"the application needs port {port + 1}; choose another --port")
         load_application(application)
-    allow_many_open_files()
+    allow_many_files()
     run_until_signal(lambda stop: _serve(application, directory, port, etcd_port, stop))
 
 

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import gc
-import resource
 import secrets
 import socket
 from pathlib import Path
@@ -17,12 +15,13 @@ from gazette.cli.common import flag, log_options, run_until_signal
 from gazette.cli.security_flags import etcd_security, server_security
 from gazette.errors import InvalidInput
 from gazette.protocol.durations import parse_duration
+from gazette.store.descriptors import allow_many_files
 
 if TYPE_CHECKING:
     from gazette.broker.config import BrokerConfig
 
 _PORT = click.IntRange(0, 65535)
-_WANTED_OPEN_FILES = 10240  # Each journal holds a spool open. macOS allows no more than this.
+
 _EXAMPLES = """\b
 Examples:
   gazette serve --broker.host localhost --broker.port 8080 --broker.file-root /data \\
@@ -94,7 +93,7 @@ Examples:
 def serve(**flags: Any) -> None:
     """Run a broker, until SIGTERM or Ctrl-C has it hand its journals over."""
     config = _configure(flags)
-    allow_many_open_files()
+    allow_many_files()
     run_until_signal(lambda stop: _serve(config, stop))
 
 
@@ -144,11 +143,3 @@ async def _serve(config: BrokerConfig, stop: asyncio.Event) -> None:
         await broker.run(stop)
     finally:
         announcing.cancel()
-
-
-def allow_many_open_files() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _WANTED_OPEN_FILES if hard == resource.RLIM_INFINITY else hard
-    if 0 <= soft < wanted:
-        with contextlib.suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,10 +1,10 @@
-"""Room for the open files of many stores."""
+"""Room for the open files of many stores or spools."""
 
 import resource
 from contextlib import suppress
 from functools import cache
 
-_WANTED = 65536
+_WANTED = 1 << 20
 
 
 @cache

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import copy
 import random
-from collections.abc import AsyncGenerator, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import AsyncGenerator, Awaitable, Coroutine, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc
 
@@ -15,6 +15,9 @@ from gazette.broker.resolver import Resolver
 from gazette.errors import Unavailable
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.broker_pb2_grpc import JournalStub
+from gazette.protocol.extension_pb2 import DefaultsRequest
+from gazette.protocol.extension_pb2_grpc import BrokerExtensionStub
+from gazette.protocol.validation import strip_meta
 from gazette.rpc.channels import from_rpc_error
 from gazette.rpc.tokens import Capability
 
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
 LAST_ANSWER_SECONDS = 1.0  # A broker that leaves in good order still answers its calls.
 
 _Request = TypeVar("_Request", pb.AppendRequest, pb.ReadRequest, pb.FragmentsRequest)
+_Response = TypeVar("_Response")
 
 
 async def append(
@@ -35,14 +39,22 @@ async def append(
     token = peer_metadata(resolver.config.security, Capability.APPEND, request.journal)
     call = _stub(resolver, header.route, primary).Append(metadata=token)
     with _minding(resolver, header.route, primary, call):
-        # The primary may answer before it has read everything.
-        with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
-            await call.write(forwarded)
-            while (chunk := await body.next()) is not None:
-                await call.write(pb.AppendRequest(content=bytes(chunk)))
-            await call.write(pb.AppendRequest())  # Only because the caller asked to commit.
-            await call.done_writing()
-        return await call
+        watch = _watch(resolver, request.journal, header.route, primary)
+        return await _answer(call, watch, _send(call, forwarded, body))
+
+
+async def _send(
+    call: grpc.aio.StreamUnaryCall[pb.AppendRequest, pb.AppendResponse],
+    request: pb.AppendRequest,
+    body: Body,
+) -> None:
+    # The primary may answer before it has read everything. The call says why it ended.
+    with contextlib.suppress(grpc.RpcError, grpc.aio.InternalError, asyncio.InvalidStateError):
+        await call.write(request)
+        while (chunk := await body.next()) is not None:
+            await call.write(pb.AppendRequest(content=bytes(chunk)))
+        await call.write(pb.AppendRequest())  # Only because the caller asked to commit.
+        await call.done_writing()
 
 
 async def read(
@@ -68,7 +80,52 @@ async def list_fragments(
     stub = _stub(resolver, route, nearest)
     call = stub.ListFragments(_with_header(request, header), metadata=token)
     with _minding(resolver, route, nearest, call):
-        return await call
+        return await _answer(call, _watch(resolver, request.journal, route, nearest))
+
+
+async def _answer(call: Awaitable[_Response], *chores: Coroutine[Any, Any, None]) -> _Response:
+    """Wait for the call, unless one of the chores that run beside it fails first.
+
+    Never wait for a write instead: if gRPC is still dialling, that outlasts the call's cancelling.
+    """
+    answer = asyncio.ensure_future(call)
+    tasks: list[asyncio.Future[Any]] = [answer, *map(asyncio.create_task, chores)]
+    try:
+        pending = set(tasks)
+        while not answer.done():
+            ended, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+            for task in () if answer.done() else ended:
+                task.result()
+        return answer.result()
+    finally:
+        for task in tasks:
+            if not task.cancel() and not task.cancelled():
+                task.exception()  # Nobody else will look at it.
+
+
+async def _watch(resolver: Resolver, journal: str, route: pb.Route, index: int) -> None:
+    """Fail once the peer is out of the route, or silent. Any answer to a probe will do.
+
+    We keep the time ourselves, as gRPC's deadlines and pings do not fire behind a blocked write.
+    Counting short waits keeps a pause of our own process from being blamed on the peer.
+    """
+    member, endpoint = route.members[index], route.endpoints[index]
+    probe, silence, is_member = None, 0.0, True
+    try:
+        while silence < resolver.config.peer_patience:
+            await asyncio.sleep(LAST_ANSWER_SECONDS)
+            if not is_member:
+                raise Unavailable(f"broker {member.suffix} no longer holds journal {journal}")
+            is_member = member in resolver.look_up(strip_meta(journal)).header.route.members
+            if probe is None or probe.done():
+                stub = BrokerExtensionStub(resolver.channels.get(endpoint))
+                probe, silence = stub.Defaults(DefaultsRequest()), 0.0
+            else:
+                silence += LAST_ANSWER_SECONDS
+        raise Unavailable(f"broker {member.suffix} ({endpoint}) does not answer")
+    finally:
+        if probe is not None:
+            probe.cancel()
 
 
 def _with_header(request: _Request, header: pb.Header) -> _Request:

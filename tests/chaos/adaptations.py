@@ -9,6 +9,8 @@ import sys
 import time
 import types
 
+from tests.chaos import stacks
+
 CLOCK_OFFSET = struct.Struct("d")
 CRASH_AFTER_COMMIT = signal.SIGUSR1
 _HINT_SECONDS = 1.0  # Pruning trails the hints, which no flag hurries.
@@ -26,6 +28,7 @@ def adapt(advertised_port=None, clock_file=None, bug=None):
     if clock_file:
         _follow_clock_file(clock_file)
     _crash_on_signal()
+    stacks.print_on_signal()
     if bug:
         from tests.chaos.bugs import BUGS
 

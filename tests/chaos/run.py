@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gazette.errors import GazetteError
 from gazette.journal.client import JournalClient
+from tests.chaos import stacks
 from tests.chaos.apps import STAGES, TRAIL
 from tests.chaos.checker import Verdict, check_file
 from tests.chaos.cluster import CONSUMERS, JOURNALS, RAW_JOURNALS, TOPIC_JOURNALS, Cluster
@@ -19,6 +20,7 @@ from tests.chaos.watchers import RouteWatcher, ShardWatcher, StoreWatcher
 from tests.chaos.workload import STREAMS, Workload
 
 BOUND_SECONDS = 60
+_STACKS_SECONDS = 5
 
 
 @dataclass
@@ -175,4 +177,16 @@ class _Run:
                 return
             if time.monotonic() > deadline:
                 self._history.raise_alarm("stuck", what=what)
+                await self._log_stacks()
             await asyncio.sleep(0.05)
+
+    async def _log_stacks(self):
+        """At the end of each process's log. One that is frozen or blocked adds none."""
+        logging.warning("stuck\n%s", stacks.stacks())
+        members = [m for m in self._cluster.members.values() if m.registration]
+        for member in members:
+            member.process.signal(stacks.PRINT_STACKS)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_STACKS_SECONDS):
+                while not all(stacks.LAST_LINE in m.log.read_text() for m in members):
+                    await asyncio.sleep(0.1)

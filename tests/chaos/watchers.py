@@ -126,6 +126,7 @@ class RouteWatcher:
     def __init__(self, cluster):
         self._cluster = cluster
         self._routes = {}
+        self._replicas = defaultdict(set)
         self.orphaned = []
         cluster.journal_view.observe(self._note_routes)
 
@@ -136,5 +137,10 @@ class RouteWatcher:
             if route != self._routes.get(journal):
                 self._routes[journal] = route
                 self._cluster.history.record("route", journal=journal, members=route)
-            if not any(assignment.raw for assignment in held) and journal not in self.orphaned:
+            # A primary that swaps with a peer loses its assignment's value, but keeps its spool.
+            before = self._replicas[journal]
+            self._replicas[journal] = {
+                (a.suffix, a.lease) for a in held if a.raw or (a.suffix, a.lease) in before
+            }
+            if not self._replicas[journal] and journal not in self.orphaned:
                 self.orphaned.append(journal)

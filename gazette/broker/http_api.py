@@ -67,7 +67,7 @@ class HttpApi:
             headers = _route_headers(request, first.header.route) | _read_headers(first)
             if first.status != pb.OK:
                 call.status = metrics.status_name(first.status)
-                return _status_refusal(first.status, headers)
+                return _status_refusal(request, first.status, headers)
             if request.method == "HEAD":
                 return web.Response(status=206, headers=headers)
             # Fetched before the status is sent, so that an unreadable fragment can still change it.
@@ -105,7 +105,7 @@ class HttpApi:
         call.status = metrics.status_name(response.status)
         headers = _route_headers(request, response.header.route)
         if response.status != pb.OK:
-            return _status_refusal(response.status, headers, response.store_health_error)
+            return _status_refusal(request, response.status, headers, response.store_health_error)
         commit = Fragment.from_proto(response.commit)
         headers["X-Write-Head"] = headers["X-Commit-End"] = str(commit.end)
         headers["X-Commit-Begin"] = str(commit.begin)
@@ -187,9 +187,10 @@ def _read_headers(metadata: pb.ReadResponse) -> dict[str, str]:
 
 
 def _status_refusal(
-    status: pb.Status.ValueType, headers: dict[str, str], detail: str = ""
+    request: web.Request, status: pb.Status.ValueType, headers: dict[str, str], detail: str = ""
 ) -> web.Response:
-    if status == pb.JOURNAL_NOT_FOUND:
+    # Only for what looks like a topic's name: other answers keep Go's exact text.
+    if status == pb.JOURNAL_NOT_FOUND and "/" not in _journal_of(request):
         detail = "a topic's journals are <topic>/part-000 and so on, once it has been used"
     text = pb.Status.Name(status) + (f": {detail}" if detail else "")
     return _refusal(_HTTP_STATUSES.get(status, 503), text, headers)

@@ -69,7 +69,8 @@ async def test_a_truncated_put_rolls_back(cluster, calls, name, rest):
 @pytest.mark.parametrize(
     ("target", "status", "text"),
     [
-        ("/no/such", 404, "JOURNAL_NOT_FOUND: a topic's journals are <topic>/part-000"),
+        ("/no/such", 404, "JOURNAL_NOT_FOUND\n"),
+        ("/clicks", 404, "JOURNAL_NOT_FOUND: a topic's journals are <topic>/part-000"),
         ("/", 400, "/debug/status"),
         ("/query/total?user=ann", 400, "a consumer's port"),
         ("/no/such?offset=99999999999999999999", 400, "offset"),

@@ -34,9 +34,13 @@ demo: .venv/installed
 cluster: .venv/installed
 	@exec $(WITH_TOOLS) etcd weed -- $(BIN)/python scripts/local_cluster.py
 
+# Three workers, as many tests mostly wait. The runs under faults go last and alone: beside other
+# work, their short leases could run out.
 test: lint
 	$(WITH_TOOLS) java etcd postgres weed azurite-blob docker-compose kubectl chromium chromedriver -- \
-		$(BIN)/python -m pytest -p tests.support.grouping -n 2 --dist loadgroup
+		$(BIN)/python -m pytest -p tests.support.grouping -n 3 --dist loadgroup \
+		--ignore tests/chaos/test_runs.py
+	$(WITH_TOOLS) etcd weed -- $(BIN)/python -m pytest tests/chaos/test_runs.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -15,6 +15,7 @@ from gazette.journal.client import JournalClient
 from gazette.journal.reading import Chunk
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.labels import label_set
+from tests.support.freezing import freeze
 from tests.support.waiting import eventually
 
 UNAVAILABLE = grpc.StatusCode.UNAVAILABLE
@@ -123,7 +124,7 @@ async def test_a_broker_that_freezes_is_noticed_even_behind_a_blocked_write(
             async with JournalClient(address, patience=1) as client:
                 await client.list("")
                 monkeypatch.setattr(peer, "PROBE_SECONDS", 0.3)
-                process.send_signal(signal.SIGSTOP)
+                freeze(process)
                 calls = [anext(client.read("shop/a", block=True))]
                 calls += [client.append("shop/a", bytes(9 << 20)) for _ in range(3)]
                 for error in await asyncio.gather(*calls, return_exceptions=True):

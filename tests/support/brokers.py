@@ -14,6 +14,7 @@ import psutil
 
 from gazette.broker.service import Broker, BrokerConfig
 from tests.support.dev import is_ready
+from tests.support.freezing import freeze
 from tests.support.ports import free_port
 from tests.support.waiting import DEADLINE, wait_until
 
@@ -147,7 +148,7 @@ class BrokerProcess:
         self.process.wait()
 
     def freeze(self):
-        self.process.send_signal(signal.SIGSTOP)
+        freeze(self.process)
 
     def resume(self):
         self.process.send_signal(signal.SIGCONT)

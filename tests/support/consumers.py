@@ -13,6 +13,7 @@ from pathlib import Path
 import gazette
 from gazette.consumer.config import ConsumerConfig
 from gazette.consumer.service import Consumer
+from tests.support.freezing import freeze
 from tests.support.ports import free_port
 from tests.support.waiting import eventually, wait_until
 
@@ -139,7 +140,7 @@ class ConsumerProcess:
         self.process.wait()
 
     def freeze(self):
-        self.process.send_signal(signal.SIGSTOP)
+        freeze(self.process)
 
     def resume(self):
         self.process.send_signal(signal.SIGCONT)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.freezing import freeze
 from tests.support.ports import free_port
 from tests.support.waiting import wait_until
 
@@ -89,7 +90,7 @@ class RealEtcd:
             self._process.wait()
 
     def freeze(self):
-        self._process.send_signal(signal.SIGSTOP)
+        freeze(self._process)
 
     def resume(self):
         self._process.send_signal(signal.SIGCONT)

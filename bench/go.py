@@ -69,7 +69,9 @@ def consumer(cluster: harness.Cluster, *flags: str) -> Iterator[harness.Served]:
     port = harness.free_port()
     command = [require(), "serve", "--consumer.host=127.0.0.1", f"--consumer.port={port}"]
     command += [f"--etcd.address={cluster.etcd}", "--etcd.prefix=/go/consumers"]
-    command += [f"--broker.address={cluster.broker}", "--broker.cache.size=256", *flags]
+    command += [f"--broker.address={cluster.broker}", "--broker.cache.size=256"]
+    # It reads a recovery log's persisted fragments from the store, never through a broker.
+    command += [f"--broker.file-root={cluster.directory / 'fragments'}", *flags]
     with _server(port, command) as served:
         yield served
 

@@ -1,8 +1,14 @@
-"""No append is merged with another: each is committed and acknowledged by itself."""
+"""Each writer waits until its last append is durable before it makes the next.
 
+Our public client sends in one call what queued during the one before, and Go's makes an RPC for
+each. So our broker is also timed with a call for each, on a link and by gRPC.
+"""
+
+import itertools
 import os
 from functools import partial
 
+import gazette
 from bench import go, harness, one_journal, report
 from bench.one_journal import JOURNAL
 from gazette.journal.client import JournalClient
@@ -12,7 +18,14 @@ SIZE = 100
 AT_ONCE = 64
 COUNT = 20_000
 RPC_COUNT = 4000
+CALLS = "Gazette, a call on a link for each"
 RPCS = "Gazette, an RPC from Go's client for each"
+_PADDING = "x" * 29  # Makes a line of SIZE bytes, with its UUID.
+
+
+class Numbered(gazette.Message):
+    n: int
+    text: str
 
 
 def main(repeats: int) -> None:
@@ -20,6 +33,7 @@ def main(repeats: int) -> None:
     for replication in one_journal.REPLICATIONS:
         systems = {
             report.OURS: partial(by_our_client, replication, count),
+            CALLS: partial(by_separate_calls, replication, count),
             RPCS: partial(by_gos_client, report.OURS, replication, rpc_count),
             go.NAME: partial(by_gos_client, go.NAME, replication, count),
         }
@@ -28,11 +42,34 @@ def main(repeats: int) -> None:
             "appends/s",
             report.in_turn(repeats, systems),
             report.at_least(1, of=go.NAME),
+            report.ratio(system=CALLS, of=go.NAME),
             report.ratio(system=RPCS, of=go.NAME),
         )
 
 
 def by_our_client(replication: int, count: int) -> float:
+    topic = gazette.Topic.from_selector(f"name={JOURNAL}", Numbered)
+    first = 10_000_000  # So that all numbers have as many digits.
+    numbers = itertools.count(first)
+
+    async def publish_all(address: str) -> float:
+        async def publish() -> None:
+            await client.publish(topic, Numbered(next(numbers), _PADDING))
+
+        async with gazette.AsyncClient(address) as client:
+            await publish()
+            seconds = await one_journal.time_appends(publish, count, AT_ONCE)
+            end = (await client.publish(topic, Numbered(next(numbers), _PADDING)))[JOURNAL]
+            found = sorted([message.n async for message in client.read(topic)])
+        if found != list(range(first, first + count + 2)) or end != SIZE * len(found):
+            raise harness.WrongResult(f"{len(found)} messages read back, in {end} bytes")
+        return seconds
+
+    with one_journal.hosted(report.OURS, replication) as hosted:
+        return count / loops.run(publish_all(hosted.primary))
+
+
+def by_separate_calls(replication: int, count: int) -> float:
     content, ends = os.urandom(SIZE), set()
 
     async def append_all(address: str) -> float:

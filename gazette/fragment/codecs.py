@@ -1,6 +1,5 @@
 """Streaming compression. No input, however crafted, decodes to a chunk above CHUNK_SIZE."""
 
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO, cast
 
@@ -14,8 +13,9 @@ from gazette.protocol import broker_pb2 as pb
 CHUNK_SIZE = 1 << 20
 
 _GZIP_CODECS = (pb.GZIP, pb.GZIP_OFFLOAD_DECOMPRESSION)
-_GZIP_WINDOW = 16 + zlib.MAX_WBITS
-_GZIP_LEVEL = 1  # Brokers compress every byte that they take, so speed outweighs size.
+_GZIP_WINDOW = 16 + zlib_ng.MAX_WBITS
+# Brokers compress every byte that they take. zlib-ng's level 1 is little faster, and much larger.
+_GZIP_LEVEL = 2
 _SNAPPY_IDENTIFIER = b"\xff\x06\x00\x00sNaPpY"
 _SNAPPY_BLOCK = 1 << 16
 _BAD_STREAM: tuple[type[Exception], ...] = (
@@ -29,7 +29,7 @@ def compress(codec: pb.CompressionCodec.ValueType, chunks: Iterable[bytes]) -> I
     if codec == pb.NONE:
         yield from chunks
     elif codec in _GZIP_CODECS:
-        gzip = zlib.compressobj(_GZIP_LEVEL, wbits=_GZIP_WINDOW)
+        gzip = zlib_ng.compressobj(_GZIP_LEVEL, wbits=_GZIP_WINDOW)
         yield from map(gzip.compress, chunks)
         yield gzip.flush()
     elif codec == pb.ZSTANDARD:

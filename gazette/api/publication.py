@@ -46,8 +46,8 @@ class Publication(Generic[M]):
     def fill(self, messages: Any) -> Iterator[None]:
         """Encode a message or an iterable of them. At each yield, the caller awaits catch_up()."""
         if isinstance(messages, (*self._partitions.topic.shape.classes, str, bytes, Mapping)):
-            messages = (messages,)
-        if isinstance(messages, list | tuple):
+            self._stage(messages)
+        elif isinstance(messages, list | tuple):
             yield from self._fill_by_the_batch(messages)
         elif isinstance(messages, Iterable):
             for message in messages:
@@ -58,15 +58,18 @@ class Publication(Generic[M]):
 
     def add(self, message: M) -> bool:
         """Encode one message of a stream. True if the caller must now await catch_up()."""
-        journal = self._partitions.journal_for(message)
-        frame = self._partitions.framing.encode(message)
-        self._staged.append((journal, frame))
+        self._stage(message)
         # The stream may now block for long, and this message must not wait for the next.
         if not self._flush_is_due:
             self._flush_is_due = True
             self._loop.call_soon_threadsafe(self._flush)
-        self._bytes_since_pause += len(frame)
         return self._bytes_since_pause >= PIECE_BYTES or time.monotonic() >= self._next_pause
+
+    def _stage(self, message: Any) -> None:
+        journal = self._partitions.journal_for(message)
+        frame = self._partitions.framing.encode(message)
+        self._staged.append((journal, frame))
+        self._bytes_since_pause += len(frame)
 
     def _fill_by_the_batch(self, messages: Sequence[M]) -> Iterator[None]:
         self._partitions.check_types(messages)

@@ -27,6 +27,8 @@ from gazette.protocol.labels import JSON_LINES
 _FIELD_NAME = re.compile(r"[A-Za-z0-9_$@.-]{1,64}")
 _NIL_UUID = "00000000-0000-0000-0000-000000000000"
 _NEWLINE, _OPEN, _CLOSE, _COMMA = b"\n{},"
+# The copies that the check decodes then fit in memory that Python keeps, and cost no page faults.
+_CHECKED_TOGETHER = 2048
 
 
 class JsonLines:
@@ -79,6 +81,10 @@ class JsonLines:
         return line.replace(b"\n", b" ") + b"\n"
 
     def encode_all(self, messages: Sequence[Any]) -> bytes:
+        starts = range(0, len(messages), _CHECKED_TOGETHER)
+        return b"".join([self._encode_some(messages[at : at + _CHECKED_TOGETHER]) for at in starts])
+
+    def _encode_some(self, messages: Sequence[Any]) -> bytes:
         try:
             lines = self._typed.encode_lines(messages)
             sound = (

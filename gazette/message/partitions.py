@@ -49,6 +49,9 @@ class Partitions(Generic[M]):
         if len(key_values) < FEW:
             return [self.index_for_key(value) for value in key_values]
         try:
+            if self._only:
+                "".join(key_values).encode()  # Raises unless all are text.
+                return [0] * len(key_values)
             keys = list(map(str.encode, key_values))
         except (TypeError, UnicodeEncodeError):
             keys = list(map(key_bytes, key_values))

@@ -170,6 +170,16 @@ def test_an_oversized_line_is_invalid_and_its_neighbours_are_not(chunk):
     assert "limit of 16 MiB" in str(invalid.error)
 
 
+@settings(max_examples=20)
+@given(st.integers(0, 5000), st.data())
+def test_encoding_many_equals_encoding_each(count, data):
+    framing, messages = JsonLines(Count), [Count(n) for n in range(count)]
+    assert framing.encode_all(messages) == b"".join(map(framing.encode, messages))
+    messages.insert(data.draw(st.integers(0, count)), Count("one"))
+    with pytest.raises(InvalidInput, match="not a valid Count"):
+        framing.encode_all(messages)
+
+
 def test_the_longest_line_that_can_be_written_can_be_read():
     overhead = len(line(5, 1, OUTSIDE, b'"n":""'))
     longest = {"n": "x" * (MAX_FRAME_BYTES - overhead)}

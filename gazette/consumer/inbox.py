@@ -11,7 +11,7 @@ from gazette.journal.reading import Chunk
 _log = logging.getLogger(__name__)
 
 _MAX_BYTES = 1 << 20
-_PROCESS_BYTES = 16 << 20
+_PROCESS_BYTES = 8 << 20
 
 
 class Inbox:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -14,6 +15,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SCALE_VARIABLE = "GAZETTE_BENCH_SCALE"
+
+# Each is given once, and lies below those that the kernel hands to connections in the meantime.
+_PORTS = iter(random.sample(range(10_000, 20_000), 10_000))
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -45,8 +49,10 @@ def scaled(size: int) -> int:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    while True:
+        port = next(_PORTS)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def gazette_process(port: int, *arguments: str) -> contextlib.AbstractContextManager[Served]:

@@ -39,7 +39,8 @@ def main(repeats: int) -> None:
     target = report.at_least(1.5, system="Backfill, two cores", of="One live worker")
     note = f"{count:,} messages in {topic.partitions} shards"
     report.record("Counting history", "messages/s", rates, target, note=note)
-    report.record("Starting Spark, which a backfill's rate leaves out", "s", {"Spark": starts})
+    # Later rounds find the JVM running.
+    report.record("Starting Spark, which a backfill's rate leaves out", "s", {"Spark": starts[:1]})
 
 
 def _publish(cluster: harness.Cluster, events: list[workload.Event]) -> gazette.Position:

@@ -16,6 +16,7 @@ import gazette
 from gazette.broker.json_api import _OPERATIONS
 from gazette.cli import gazctl
 from gazette.cli import gazette as gazette_command
+from gazette.spark import read_options, write_options
 from gazette.testing import Cluster
 from tests.support.apps import counter
 
@@ -122,7 +123,17 @@ def routes():
         )
 
 
-SURFACES = {"api": api, "commands": flags, "routes": routes}
+def spark_options():
+    for use, names in {
+        "read": read_options.BATCH_OPTIONS,
+        "readStream": read_options.STREAM_OPTIONS,
+        "write": write_options.BATCH_OPTIONS,
+        "writeStream": write_options.STREAM_OPTIONS,
+    }.items():
+        yield from (f"{use} {name}" for name in sorted(names))
+
+
+SURFACES = {"api": api, "commands": flags, "routes": routes, "spark": spark_options}
 
 
 def _is_ours(kind):

@@ -76,6 +76,11 @@ def test_the_manual_has_every_command_and_flag():
     assert not missing
 
 
+def test_the_manual_has_every_spark_option():
+    pages = prose("docs/spark.md") + prose("docs/spark-writing.md")
+    assert not {line.split()[1] for line in surface.spark_options()} - words_in_code(pages)
+
+
 def test_the_manual_has_every_route():
     listed = re.findall(
         r"`(?:[A-Z]+ )?(/[^`?]*)", prose("docs/commands.md") + prose("docs/brokers.md")

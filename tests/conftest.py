@@ -1,9 +1,13 @@
 import os
+import signal
 
 from hypothesis import HealthCheck, settings
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+
+# A shell's background job starts with SIGINT ignored, and would pass that on to what tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # No deadlines: speed belongs in benchmarks.
 settings.register_profile("default", deadline=None, suppress_health_check=[HealthCheck.too_slow])

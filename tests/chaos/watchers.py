@@ -128,7 +128,10 @@ class RouteWatcher:
         self._routes = {}
         self._replicas = defaultdict(set)
         self.orphaned = []
-        cluster.journal_view.observe(self._note_routes)
+        view = cluster.journal_view
+        view.observe(self._note_routes)
+        # Or a swap of primaries, as a journal's first change, would hide that it was a replica.
+        self._note_routes({j for j in JOURNALS if any(a.raw for a in view.assignments_of(j))})
 
     def _note_routes(self, changed):
         for journal in changed & set(JOURNALS):

@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from gazette.api.async_client import AsyncClient
     from gazette.api.client import Client
     from gazette.consumer.application import Application
-    from gazette.consumer.dead_letters import DeadLetter
-    from gazette.consumer.queries import query
-    from gazette.consumer.serving import serve
+    from gazette.consumer.dead_letters.records import DeadLetter
+    from gazette.consumer.query.definition import query
+    from gazette.consumer.service import serve
     from gazette.consumer.shard import Shard
     from gazette.consumer.transaction import Transaction
     from gazette.layers.expiry import Expiry
@@ -72,7 +72,7 @@ _MODULE_OF = {
     "AsyncClient": "api.async_client",
     "Capability": "rpc.tokens",
     "Client": "api.client",
-    "DeadLetter": "consumer.dead_letters",
+    "DeadLetter": "consumer.dead_letters.records",
     "Envelope": "message.types",
     "Expiry": "layers.expiry",
     "Join": "layers.joins",
@@ -84,8 +84,8 @@ _MODULE_OF = {
     "Transaction": "consumer.transaction",
     "Window": "layers.windows",
     "Windows": "layers.windows",
-    "query": "consumer.queries",
-    "serve": "consumer.serving",
+    "query": "consumer.query.definition",
+    "serve": "consumer.service",
 }
 _SUBPACKAGES = ("spark", "store", "testing")
 

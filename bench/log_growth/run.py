@@ -6,8 +6,8 @@ from functools import partial
 
 import gazette
 from bench import ballast, harness, report
+from gazette.consumer.admin.client import ShardClient
 from gazette.consumer.config import ConsumerConfig
-from gazette.consumer.shard_client import ShardClient
 from gazette.journal.client import JournalClient
 
 _ROWS = 10_000

@@ -8,8 +8,8 @@ import gazette
 from bench import harness, report
 from gazette.message.frames import Frames
 from gazette.message.sequencer import Sequencer
-from gazette.spark.sink import Sink
-from gazette.spark.write_options import parse_write_options
+from gazette.spark.write.options import parse_write_options
+from gazette.spark.write.sink import Sink
 
 BATCHES = 250
 TASKS = 8

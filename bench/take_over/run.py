@@ -16,8 +16,8 @@ from bench import brokers, go, harness, losses, report
 from bench.losses import Loss
 from bench.take_over.app import ROW_BYTES, Addition, InRocksDB, additions, totals
 from gazette.allocator.view import ClusterView
-from gazette.consumer.provision import etcd_root
-from gazette.consumer.scheme import ShardScheme
+from gazette.consumer.setup.provision import etcd_root
+from gazette.consumer.setup.scheme import ShardScheme
 from gazette.etcd.client import EtcdClient
 from gazette.protocol.consumer_pb2 import ReplicaStatus
 

@@ -19,7 +19,7 @@ import psutil
 
 import gazette
 from bench import harness, report
-from gazette.consumer.processor import Processor
+from gazette.consumer.txn.processor import Processor
 from gazette.store import RocksDBStore, SQLiteStore
 from gazette.testing.journals import wire_in_memory
 

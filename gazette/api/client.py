@@ -9,7 +9,7 @@ from typing import Any, Self
 from gazette.api.connection import DEFAULT_BROKER, DEFAULT_PATIENCE, QUERY_SECONDS, Connection
 from gazette.errors import InvalidInput
 from gazette.journal.client import JournalClient
-from gazette.message.framing import Batch
+from gazette.message.framing.base import Batch
 from gazette.message.position import Position
 from gazette.message.topic import Topic
 from gazette.message.types import M

@@ -12,7 +12,7 @@ from gazette.errors import InvalidInput
 from gazette.journal.appender import Appender
 from gazette.journal.client import JournalClient
 from gazette.message.catalog import resolve_topic
-from gazette.message.framing import Batch
+from gazette.message.framing.base import Batch
 from gazette.message.partitions import Partitions
 from gazette.message.position import Position
 from gazette.message.publisher import Publisher
@@ -22,7 +22,7 @@ from gazette.message.types import M
 from gazette.rpc.security import Security
 
 if TYPE_CHECKING:
-    from gazette.consumer.query_client import QueryClient
+    from gazette.consumer.query.client import QueryClient
 
 DEFAULT_BROKER = "http://localhost:8080"
 DEFAULT_PATIENCE = 10.0
@@ -104,7 +104,7 @@ class Connection:
         if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
             raise InvalidInput(f"_timeout must be a positive number of seconds, not {timeout!r}")
         if self._queries is None:
-            from gazette.consumer.query_client import QueryClient  # Loads aiohttp.
+            from gazette.consumer.query.client import QueryClient  # Loads aiohttp.
 
             self._queries = QueryClient(self._consumer, self._security)
         return await self._queries.call(method, params, after=Position(after), timeout=timeout)

@@ -6,13 +6,13 @@ import logging
 from collections.abc import Iterable
 
 from gazette.allocator.membership import Membership
-from gazette.broker.persister import Persister
-from gazette.broker.pipeline import FINISH_SECONDS
-from gazette.broker.replica import Replica
+from gazette.broker.replica import JournalReplica
+from gazette.broker.replication.pipeline import FINISH_SECONDS
 from gazette.broker.resolver import LocalJournal, Resolver
-from gazette.broker.spool_files import SpoolFiles
-from gazette.broker.spool_folder import SpoolFolder
-from gazette.broker.storage import Storage
+from gazette.broker.spool.files import SpoolFiles
+from gazette.broker.spool.folder import SpoolFolder
+from gazette.broker.spool.persister import Persister
+from gazette.broker.spool.storage import Storage
 from gazette.broker.upkeep import keep_listing, keep_pulsing
 from gazette.errors import Unavailable
 from gazette.protocol import broker_pb2 as pb
@@ -42,7 +42,7 @@ class Hosting:
         self._tasks = tasks
         self._upkeep: dict[str, list[asyncio.Task[None]]] = {}
         self._ending: set[asyncio.Task[None]] = set()
-        self._replicas: set[Replica] = set()  # Those that are retiring too.
+        self._replicas: set[JournalReplica] = set()  # Those that are retiring too.
         self._is_closed = False
         membership.observe(self._on_change)
 
@@ -99,7 +99,7 @@ class Hosting:
 
     def _start(self, journal: str, created: int) -> None:
         files = self._folder.files_of(journal, created) if self._folder else SpoolFiles()
-        replica = Replica(journal, created, files, self._persister)
+        replica = JournalReplica(journal, created, files, self._persister)
         self._replicas.add(replica)
         self._journals[journal] = LocalJournal(replica)
         self._upkeep[journal] = [

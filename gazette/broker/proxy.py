@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import grpc
 
 from gazette.broker.access import peer_metadata
-from gazette.broker.body import Body
+from gazette.broker.append.body import Body
 from gazette.broker.resolver import Resolver
 from gazette.errors import Unavailable
 from gazette.protocol import broker_pb2 as pb

@@ -8,12 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from typing import NamedTuple
 
-from gazette.broker import metrics, proxy, rules
+from gazette.broker import metrics, proxy
 from gazette.broker.access import until_expiry
-from gazette.broker.replica import Replica
+from gazette.broker.append import rules
+from gazette.broker.replica import JournalReplica
 from gazette.broker.resolver import Resolution, Resolver
-from gazette.broker.spool_files import INLINE_BYTES, SpoolFile, on_disk_thread
-from gazette.broker.storage import Storage
+from gazette.broker.spool.files import INLINE_BYTES, SpoolFile, on_disk_thread
+from gazette.broker.spool.storage import Storage
 from gazette.errors import DataError, Unavailable
 from gazette.fragment.codecs import CHUNK_SIZE
 from gazette.fragment.names import Fragment
@@ -92,7 +93,7 @@ class Reader:
         return response
 
     async def _read_here(
-        self, replica: Replica, found: Resolution, request: pb.ReadRequest
+        self, replica: JournalReplica, found: Resolution, request: pb.ReadRequest
     ) -> AsyncGenerator[pb.ReadResponse | Chunk, None]:
         await replica.first_listing()
         header: pb.Header | None = found.header
@@ -149,7 +150,7 @@ class Reader:
                 yield Chunk(offset, await on_disk_thread(file.read, position, size))
 
     async def _from_store(
-        self, replica: Replica, fragment: Fragment, offset: int, end: int
+        self, replica: JournalReplica, fragment: Fragment, offset: int, end: int
     ) -> AsyncGenerator[Chunk, None]:
         chunks = read_fragment(self._storage.open(fragment.store), fragment, offset)
         threads = self._threads[service_of(fragment.store)]
@@ -188,7 +189,7 @@ def _refusal(found: Resolution, do_not_proxy: bool) -> pb.Status.ValueType:
     return pb.OK if rules.is_readable(found.spec) else pb.NOT_ALLOWED
 
 
-def _check_listed(replica: Replica) -> None:
+def _check_listed(replica: JournalReplica) -> None:
     """Without a listing, we cannot tell bytes that are stored from bytes not yet written."""
     if not replica.is_listed:
         cause = replica.listing_error or "it has left this broker"

@@ -9,10 +9,10 @@ from dataclasses import replace
 from functools import partial
 
 from gazette.broker import metrics
-from gazette.broker.confirmation import Confirmations
-from gazette.broker.persister import CompletedSpool, Persister
-from gazette.broker.spool import Content, Spool
-from gazette.broker.spool_files import INLINE_BYTES, SpoolFile, SpoolFiles, on_disk_thread
+from gazette.broker.spool.confirmation import Confirmations
+from gazette.broker.spool.files import INLINE_BYTES, SpoolFile, SpoolFiles, on_disk_thread
+from gazette.broker.spool.persister import CompletedSpool, Persister
+from gazette.broker.spool.spool import Content, Spool
 from gazette.errors import Unavailable
 from gazette.fragment.index import Index
 from gazette.fragment.names import Fragment
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 LOCAL_FRAGMENTS_BEFORE_LISTING = 16
 
 
-class Replica:
+class JournalReplica:
     def __init__(self, journal: str, created: int, files: SpoolFiles, persister: Persister) -> None:
         self.journal = journal
         self.created = created  # The spec's create revision.

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from gazette.allocator.membership import Membership
 from gazette.broker.access import UNRESTRICTED, may_reach
-from gazette.broker.admission import Attempts, RateLimit
+from gazette.broker.append.rules import Attempts, RateLimit
 from gazette.broker.config import BrokerConfig
-from gazette.broker.pipeline import Pipeline
-from gazette.broker.replica import Replica
+from gazette.broker.replica import JournalReplica
+from gazette.broker.replication.pipeline import Pipeline
 from gazette.broker.scheme import JournalView
 from gazette.errors import InvalidInput, Unavailable
 from gazette.protocol import broker_pb2 as pb
@@ -25,7 +25,7 @@ REVISION_PATIENCE_SECONDS = 10.0
 
 @dataclass
 class LocalJournal:
-    replica: Replica
+    replica: JournalReplica
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # Appends take turns to send.
     pipeline: Pipeline | None = None
     prepared: "Resolution | None" = None  # The last on which that pipeline was ready for appends.

@@ -12,18 +12,18 @@ from aiohttp.typedefs import Handler
 from gazette.allocator.membership import Membership
 from gazette.allocator.view import ClusterView
 from gazette.broker import metrics
+from gazette.broker.api.grpc_api import GrpcApi
+from gazette.broker.api.http_api import HttpApi
+from gazette.broker.api.json_api import JsonApi
+from gazette.broker.api.status_site import BrokerSite
 from gazette.broker.config import BrokerConfig
-from gazette.broker.grpc_api import GrpcApi
 from gazette.broker.hosting import Hosting
-from gazette.broker.http_api import HttpApi
-from gazette.broker.json_api import JsonApi
-from gazette.broker.persister import Persister
 from gazette.broker.read import Reader
 from gazette.broker.resolver import Resolver
 from gazette.broker.scheme import JournalScheme, may_have_spools
-from gazette.broker.spool_folder import SpoolFolder
-from gazette.broker.status_site import BrokerSite
-from gazette.broker.storage import Storage
+from gazette.broker.spool.folder import SpoolFolder
+from gazette.broker.spool.persister import Persister
+from gazette.broker.spool.storage import Storage
 from gazette.errors import InvalidInput, Unavailable
 from gazette.etcd.client import EtcdClient
 from gazette.journal.client import JournalClient

@@ -6,11 +6,11 @@ import logging
 from collections.abc import Container
 from itertools import accumulate
 
-from gazette.broker.append import append
-from gazette.broker.body import Body
-from gazette.broker.replica import Replica
+from gazette.broker.append.append import append
+from gazette.broker.append.body import Body
+from gazette.broker.replica import JournalReplica
 from gazette.broker.resolver import Resolver
-from gazette.broker.storage import Storage
+from gazette.broker.spool.storage import Storage
 from gazette.errors import GazetteError
 from gazette.fragment.names import Fragment
 from gazette.fragment.stores import list_fragments
@@ -25,7 +25,7 @@ LEAST_SECONDS_BETWEEN_LISTINGS = 1.0
 LISTING_RETRY_SECONDS = 5.0
 
 
-async def keep_listing(resolver: Resolver, storage: Storage, replica: Replica) -> None:
+async def keep_listing(resolver: Resolver, storage: Storage, replica: JournalReplica) -> None:
     while item := resolver.view.items.get(replica.journal):
         replica.listing_wanted.clear()
         replica.listings_begun += 1
@@ -49,7 +49,7 @@ async def keep_listing(resolver: Resolver, storage: Storage, replica: Replica) -
         await _wait(replica.listing_wanted, interval - LEAST_SECONDS_BETWEEN_LISTINGS)
 
 
-async def keep_pulsing(resolver: Resolver, replica: Replica) -> None:
+async def keep_pulsing(resolver: Resolver, replica: JournalReplica) -> None:
     """An empty append synchronises a new route, and rolls an idle spool that is due."""
     request = pb.AppendRequest(journal=replica.journal, do_not_proxy=True)
     backoff, config, idle_pulses = Backoff(0.05, 5.0), resolver.config, 0

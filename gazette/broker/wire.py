@@ -1,6 +1,6 @@
 """Content messages, coded by hand: the protobuf library would copy each chunk twice more."""
 
-from gazette.broker.spool import Content
+from gazette.broker.spool.spool import Content
 from gazette.errors import InvalidInput
 from gazette.protocol import broker_pb2 as pb
 

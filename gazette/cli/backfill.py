@@ -48,8 +48,8 @@ def backfill(
     Afterwards, `gazette run` carries on from where this ended.
     """
     import gazette.spark
-    from gazette.consumer.backfill import BackfillConfig, check_ready
-    from gazette.consumer.loading import load_application
+    from gazette.consumer.application import load_application
+    from gazette.consumer.backfill.run import BackfillConfig, check_ready
     from gazette.rpc.loops import run
 
     loaded = load_application(application)

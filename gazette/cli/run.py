@@ -18,7 +18,7 @@ from gazette.protocol.durations import parse_duration
 
 if TYPE_CHECKING:
     from gazette.consumer.config import ConsumerConfig
-    from gazette.consumer.wiring import AnyApplication
+    from gazette.consumer.setup.wiring import AnyApplication
     from gazette.rpc.security import Security
 
 _DEV_PRUNE_SECONDS = 15.0
@@ -107,9 +107,9 @@ def run(
 ) -> None:
     """Run an application's consumers. Modules are found from the working directory."""
     from gazette.cli.workers import exit_with_supervisor, supervise
+    from gazette.consumer.application import load_application
     from gazette.consumer.config import ConsumerConfig
-    from gazette.consumer.loading import load_application
-    from gazette.consumer.starting_point import parse_starting_point
+    from gazette.consumer.setup.starting_point import parse_starting_point
 
     config = ConsumerConfig(
         broker=broker_address,
@@ -141,8 +141,8 @@ async def serve_application(
     reference: str, *, broker: str, etcd: str, port: int, directory: Path, file_root: Path
 ) -> None:
     """Run the application on loopback beside `gazette dev`, until cancelled."""
+    from gazette.consumer.application import load_application
     from gazette.consumer.config import ConsumerConfig
-    from gazette.consumer.loading import load_application
 
     config = ConsumerConfig(
         broker,

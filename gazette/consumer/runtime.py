@@ -1,13 +1,20 @@
 """What all the shards of one process share."""
 
+import contextlib
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from gazette.consumer.config import ConsumerConfig
-from gazette.consumer.scheme import ShardView
-from gazette.consumer.threads import Turns
-from gazette.consumer.wiring import Wiring
+from gazette.consumer.setup.scheme import ShardView
+from gazette.consumer.setup.wiring import Wiring
+from gazette.consumer.txn.threads import Turns
+from gazette.errors import InvalidInput
 from gazette.fragment.stores import Stores
 from gazette.journal.client import JournalClient
 
@@ -24,3 +31,44 @@ class Runtime:
     @cached_property
     def blob_stores(self) -> Stores:
         return Stores(self.config.file_root)
+
+
+_PREFIX = "gazette-consumer-"
+_LOCKED = "locked"
+
+
+@contextlib.contextmanager
+def scratch_directory(parent: Path | None) -> Iterator[Path]:
+    """A private folder under `parent` (by default the temporary one), locked while in use."""
+    parent = parent or Path(tempfile.gettempdir())
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        directory = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+    except OSError as error:
+        raise InvalidInput(f"cannot keep shard files in {parent}: {error.strerror}") from error
+    with _lock(directory):
+        # Marked only once locked, or another process's sweep could take it for abandoned.
+        (directory / _LOCKED).touch()
+        _sweep(parent)
+        try:
+            yield directory
+        finally:
+            shutil.rmtree(directory, ignore_errors=True)
+
+
+def _sweep(parent: Path) -> None:
+    for other in parent.glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            if (other / _LOCKED).exists():
+                with _lock(other):
+                    shutil.rmtree(other)
+
+
+@contextlib.contextmanager
+def _lock(directory: Path) -> Iterator[None]:
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)

@@ -3,33 +3,38 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Callable
+import os
+from collections.abc import AsyncIterator, Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TypeVar
 
 from gazette.allocator.membership import Membership
 from gazette.allocator.view import ClusterView
-from gazette.consumer.acquaintance import keep_acquainted
-from gazette.consumer.application import check_application
+from gazette.consumer.admin.catalog import ShardCatalog
+from gazette.consumer.admin.service import ShardService
+from gazette.consumer.admin.status_site import ConsumerSite
+from gazette.consumer.application import Application, check_application
 from gazette.consumer.config import ConsumerConfig
-from gazette.consumer.deleted_outputs import absent_outputs, resume_outputs
-from gazette.consumer.http import ConsumerRoutes
-from gazette.consumer.provision import etcd_root, provision
-from gazette.consumer.query_client import QueryClient
-from gazette.consumer.query_router import QueryRouter
-from gazette.consumer.replicas import Replicas
-from gazette.consumer.runtime import Runtime
-from gazette.consumer.scheme import ShardScheme
-from gazette.consumer.scratch import scratch_directory
-from gazette.consumer.shard_catalog import ShardCatalog
-from gazette.consumer.shard_service import ShardService
-from gazette.consumer.status_site import ConsumerSite
+from gazette.consumer.query.client import QueryClient
+from gazette.consumer.query.http import ConsumerRoutes
+from gazette.consumer.query.router import QueryRouter
+from gazette.consumer.replica.replicas import Replicas
+from gazette.consumer.runtime import Runtime, scratch_directory
+from gazette.consumer.setup.deleted_outputs import absent_outputs, resume_outputs
+from gazette.consumer.setup.provision import etcd_root, provision
+from gazette.consumer.setup.scheme import ShardScheme
+from gazette.consumer.setup.wiring import AnyApplication, wire
 from gazette.consumer.tasks import first_cause, running
-from gazette.consumer.threads import Turns
-from gazette.consumer.wiring import AnyApplication, wire
+from gazette.consumer.txn.threads import Turns
+from gazette.errors import GazetteError, InvalidInput
 from gazette.etcd.client import EtcdClient
 from gazette.journal.client import JournalClient
+from gazette.message.position import Position
 from gazette.protocol.broker_pb2 import ProcessSpec
 from gazette.protocol.validation import validate
 from gazette.rpc.channels import ChannelPool
+from gazette.rpc.security import Security
 from gazette.rpc.server import Server
 from gazette.status.page import StatusPage
 
@@ -118,6 +123,82 @@ class Consumer:
             await stop.wait()
             membership.exit()
 
-        acquainting = keep_acquainted(runtime.client, runtime.wiring.sources[0].journals[0])
-        async with running(acquainting, replicas.run(), announce(), exit_on_stop()):
+        discovering = _discover_brokers(runtime.client, runtime.wiring.sources[0].journals[0])
+        async with running(discovering, replicas.run(), announce(), exit_on_stop()):
             await membership.run()
+
+
+A = TypeVar("A", bound=Application[Any, Any])
+
+
+@contextlib.asynccontextmanager
+async def serve(
+    application: type[A],
+    *,
+    factory: Callable[[], A] | None = None,
+    broker: str = ConsumerConfig.broker,
+    etcd: str = ConsumerConfig.etcd,
+    lease: float = ConsumerConfig.lease,
+    host: str | None = None,
+    port: int = ConsumerConfig.port,
+    id: str | None = None,
+    zone: str | None = None,
+    limit: int = ConsumerConfig.limit,
+    directory: str | os.PathLike[str] | None = None,
+    prune_interval: float | None = None,
+    file_root: str | os.PathLike[str] | None = None,
+    start_from: datetime | Position | None = None,
+    security: Security = Security(),
+    broker_security: Security = Security(),
+    etcd_security: Security = Security(),
+) -> AsyncIterator[str]:
+    """Be one of the application's consumers while the block runs. Yields the address for queries.
+
+    The settings are the flags of `gazette run`, with durations in seconds. `factory` builds each
+    primary shard's instance.
+
+    Leaving the block hands the shards over; an exception or a cancellation drops them at once.
+    """
+    if not isinstance(start_from, datetime | Position | None):
+        raise InvalidInput(f"start_from must be a datetime or a Position, not {start_from!r}")
+    config = ConsumerConfig(
+        broker=broker,
+        etcd=etcd,
+        lease=lease,
+        host=host,
+        port=port,
+        id=id,
+        zone=zone,
+        limit=limit,
+        directory=None if directory is None else Path(directory),
+        prune_interval=prune_interval,
+        file_root=None if file_root is None else Path(file_root),
+        start_from=start_from,
+        security=security,
+        broker_security=broker_security,
+        etcd_security=etcd_security,
+    )
+    consumer = Consumer(application, config, factory)
+    stop = asyncio.Event()
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(consumer.run(stop))
+            await consumer.ready.wait()
+            yield consumer.endpoint
+            stop.set()
+    except ExceptionGroup as group:
+        raise first_cause(group) from None
+
+
+_INTERVAL_SECONDS = 60.0
+
+
+async def _discover_brokers(client: JournalClient, journal: str) -> None:
+    """A spare's first shard may come just when its broker's zone is lost.
+
+    Each reply names the journal's brokers, which span zones, and the client remembers them.
+    """
+    while True:
+        with contextlib.suppress(GazetteError):  # The journal's own shard reports these.
+            await client.head(journal)
+        await asyncio.sleep(_INTERVAL_SECONDS)

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from gazette.consumer.times import datetime_of, micros_of
+from gazette.consumer.timers.microseconds import datetime_of, micros_of
 from gazette.errors import InvalidInput
 from gazette.store.contract import Store
 
 if TYPE_CHECKING:
-    from gazette.consumer.outputs import Outputs
     from gazette.consumer.shard import Shard
-    from gazette.consumer.workers import Workers
-    from gazette.message.framing import Batch
+    from gazette.consumer.timers.scheduler import Scheduler
+    from gazette.consumer.txn.outputs import Outputs
+    from gazette.message.framing.base import Batch
     from gazette.message.topic import Topic
     from gazette.message.types import Envelope
 
@@ -34,15 +34,20 @@ class Transaction(Generic[S]):
         "_envelopes",
         "_indexes",
         "_outputs",
-        "_workers",
+        "_scheduler",
         "shard",
         "store",
     )
 
     def __init__(
-        self, shard: Shard, store: S, outputs: Outputs, workers: Workers, clock: Callable[[], int]
+        self,
+        shard: Shard,
+        store: S,
+        outputs: Outputs,
+        scheduler: Scheduler,
+        clock: Callable[[], int],
     ) -> None:
-        self._workers = workers
+        self._scheduler = scheduler
         self._clock = clock
         self.shard = shard
         self.store = store
@@ -60,11 +65,11 @@ class Transaction(Generic[S]):
 
     def set_timer(self, key: str, at: datetime) -> None:
         """Have `on_timer(txn, key)` called at that time, or soon after. A key has one timer."""
-        self._open_workers().set_timer(key, micros_of(at, "a timer's time"))
+        self._open_scheduler().set_timer(key, micros_of(at, "a timer's time"))
 
     def cancel_timer(self, key: str) -> None:
         """Does nothing if the key has no timer."""
-        self._open_workers().timers.cancel(key)
+        self._open_scheduler().timers.cancel(key)
 
     @property
     def now(self) -> datetime:
@@ -90,10 +95,10 @@ class Transaction(Generic[S]):
             self._envelopes = self._batch.envelopes()
         return self._envelopes
 
-    def _open_workers(self) -> Workers:
+    def _open_scheduler(self) -> Scheduler:
         if self._outputs is None:
             raise InvalidInput("this transaction has ended; use the current one")
-        return self._workers
+        return self._scheduler
 
     def _offer(self, batch: Batch[Any] | None) -> None:
         self._batch = batch

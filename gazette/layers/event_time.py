@@ -17,9 +17,9 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gazette.consumer.layer import Layer, Sources, Worker
-from gazette.consumer.schedule import Entry, Schedule, TimeQueue
-from gazette.consumer.times import micros_in, micros_of
+from gazette.consumer.timers.layer import Layer, Sources, TimedWork
+from gazette.consumer.timers.microseconds import micros_in, micros_of
+from gazette.consumer.timers.schedule import Entry, Schedule, TimeQueue
 from gazette.errors import DataError, InvalidInput
 from gazette.layers.packing import Packing, pack, unpack
 
@@ -70,7 +70,7 @@ class EventTimeLayer(Layer):
 
     def add(self, txn: Transaction[Any], message: Any) -> bool:
         """Take a message of the source being consumed. False if it is late, and so left out."""
-        sorter = txn._open_workers().of(self)
+        sorter = txn._open_scheduler().of(self)
         assert isinstance(sorter, Sorter)
         if txn._batch is None:
             raise InvalidInput(f"{self!r} takes messages only in consume and consume_batch")
@@ -84,7 +84,7 @@ class EventTimeLayer(Layer):
         return lambda item: item[field] if isinstance(item, dict) else getattr(item, field)
 
 
-class Sorter(Worker):
+class Sorter(TimedWork):
     """Owns the table's keys that start with `h`, `p`, `k` and `t`."""
 
     ends_when_idle = True

@@ -6,9 +6,9 @@ from collections.abc import Callable, MutableMapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from gazette.consumer.layer import Layer, Sources
-from gazette.consumer.timers import Timers
-from gazette.consumer.times import micros_in
+from gazette.consumer.timers.layer import Layer, Sources
+from gazette.consumer.timers.microseconds import micros_in
+from gazette.consumer.timers.timers import Timers
 from gazette.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Expiry(Layer):
         return Timers(table, self._on_expire or _delete)
 
     def _timers(self, txn: Transaction[Any]) -> Timers:
-        timers = txn._open_workers().of(self)
+        timers = txn._open_scheduler().of(self)
         assert isinstance(timers, Timers)
         return timers
 

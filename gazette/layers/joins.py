@@ -6,9 +6,9 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from gazette.consumer.layer import Sources
-from gazette.consumer.schedule import pack_time, unpack_time
-from gazette.consumer.times import micros_in
+from gazette.consumer.timers.layer import Sources
+from gazette.consumer.timers.microseconds import micros_in
+from gazette.consumer.timers.schedule import pack_time, unpack_time
 from gazette.errors import InvalidInput
 from gazette.layers.event_time import Event, EventTimeLayer, Field, Sorter
 

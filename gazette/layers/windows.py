@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from gazette.consumer.layer import Sources
-from gazette.consumer.schedule import pack_time
-from gazette.consumer.times import datetime_of, micros_in
+from gazette.consumer.timers.layer import Sources
+from gazette.consumer.timers.microseconds import datetime_of, micros_in
+from gazette.consumer.timers.schedule import pack_time
 from gazette.errors import InvalidInput
 from gazette.layers.event_time import Event, EventTimeLayer, Field, Sorter
 from gazette.layers.packing import Packing, pack, unpack

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gazette.errors import InvalidInput, InvariantError
-from gazette.message.framing import Framing
+from gazette.message.framing.base import Framing
 from gazette.message.partitions import Partitions
 from gazette.message.types import M
 from gazette.message.uuids import CONTINUE, OUTSIDE, TICK, clock_at, new_producer

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from gazette.errors import DataError
 from gazette.journal.client import JournalClient
 from gazette.journal.reading import Chunk
-from gazette.message.framing import Batch, Invalid
+from gazette.message.framing.base import Batch, Invalid
 from gazette.message.partitions import Partitions
 from gazette.message.sequencer import Replay, Sequencer
 from gazette.message.types import M

@@ -8,7 +8,7 @@ import numpy as np
 from gazette.errors import InvariantError
 from gazette.message.bulk_rules import sequence_in_bulk
 from gazette.message.frames import BEGIN, CLOCK, FEW, FLAGS, PIECE_BYTES, PRODUCER, Frames
-from gazette.message.framing import Framing
+from gazette.message.framing.base import Framing
 from gazette.message.rules import Outcome, Verdict, judge, sequence_plainly
 from gazette.message.source import Source
 from gazette.message.spans import Ring, Span

@@ -7,7 +7,7 @@ import numpy as np
 
 from gazette.errors import DataError
 from gazette.message.frames import PIECE_BYTES, PRODUCER, Frames
-from gazette.message.framing import Framing
+from gazette.message.framing.base import Framing
 from gazette.message.rules import NO_SPAN, ProducerState
 from gazette.message.spans import Ring, Span
 from gazette.message.uuids import TICK

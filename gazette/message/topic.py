@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, get_args
 
 from gazette.errors import InvalidInput
-from gazette.message.csv_rows import CsvRows
-from gazette.message.fixed_frames import FixedFrames
-from gazette.message.framing import Framing
-from gazette.message.json_lines import JsonLines
+from gazette.message.framing.base import Framing
+from gazette.message.framing.csv_rows import CsvRows
+from gazette.message.framing.fixed_frames import FixedFrames
+from gazette.message.framing.json_lines import JsonLines
+from gazette.message.framing.shapes import Shape
 from gazette.message.mappings import MappingName
-from gazette.message.shapes import Shape
 from gazette.message.types import M
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.labels import CSV, FIXED_PROTOBUF, JSON_LINES

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pyspark.sql.types import StructType
 
     from gazette.consumer.application import Application
-    from gazette.consumer.backfill import BackfillProgress
+    from gazette.consumer.backfill.run import BackfillProgress
     from gazette.message.topic import Topic
     from gazette.rpc.security import Security
 
@@ -26,7 +26,7 @@ if not TYPE_CHECKING:
         """Each of Spark's workers imports this package, and most have no use for a consumer."""
         if name != "BackfillProgress":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from gazette.consumer.backfill import BackfillProgress
+        from gazette.consumer.backfill.run import BackfillProgress
 
         return BackfillProgress
 
@@ -53,8 +53,8 @@ def schema_of(topic: Topic[Any], *, metadata: bool = False) -> StructType:
     import pyarrow as pa
     from pyspark.sql.pandas.types import from_arrow_schema
 
-    from gazette.spark.formats import message_schema
-    from gazette.spark.rows import METADATA
+    from gazette.spark.columns.formats import message_schema
+    from gazette.spark.columns.rows import METADATA
 
     fields = list(message_schema(topic.type, topic.uuid_field))
     return from_arrow_schema(pa.schema(fields + (list(METADATA) if metadata else [])))
@@ -81,7 +81,7 @@ def backfill(
     security that is given as a function is built in each process, so its secrets do not travel.
     `progress` is called every two seconds; by default it prints a line to standard error.
     """
-    from gazette.consumer.backfill import BackfillConfig
+    from gazette.consumer.backfill.run import BackfillConfig
     from gazette.rpc.security import Security
     from gazette.spark.backfilling import run_backfill
 

@@ -14,8 +14,9 @@ from pathlib import Path
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
-from gazette.consumer.application import check_application
-from gazette.consumer.backfill import (
+from gazette.consumer.application import check_application, load_application
+from gazette.consumer.backfill.claims import Tally
+from gazette.consumer.backfill.run import (
     BackfillConfig,
     BackfillProgress,
     Run,
@@ -23,9 +24,7 @@ from gazette.consumer.backfill import (
     backfill_shard,
     begin_backfill,
 )
-from gazette.consumer.backfill_claims import Tally
-from gazette.consumer.loading import load_application
-from gazette.consumer.wiring import AnyApplication
+from gazette.consumer.setup.wiring import AnyApplication
 from gazette.errors import InvalidInput, Unavailable
 from gazette.rpc.loops import LoopThread, run
 from gazette.spark.sessions import use_driver_python

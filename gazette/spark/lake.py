@@ -38,7 +38,7 @@ def sync_parquet(
 
     from gazette.errors import InvalidInput
     from gazette.spark import register, schema_of
-    from gazette.spark.rows import METADATA
+    from gazette.spark.columns.rows import METADATA
 
     register(spark)
     path = os.fspath(path)
@@ -82,7 +82,7 @@ def with_day(rows: DataFrame) -> DataFrame:
 
 
 def _options_of(topic: Topic[Any]) -> dict[str, str]:
-    from gazette.spark.protobuf_decoding import is_protobuf
+    from gazette.spark.columns.protobuf_decoding import is_protobuf
 
     options = {"selector" if topic.selector else "topic": topic.name, "uuidField": topic.uuid_field}
     if is_protobuf(topic.type):

@@ -7,12 +7,12 @@ from pyspark.sql.datasource import DataSource
 from pyspark.sql.types import StructType
 
 from gazette.errors import InvalidInput
-from gazette.spark.read_options import BATCH_OPTIONS, READ_OPTIONS, parse_read_options
-from gazette.spark.reader import BatchReader, default_schema
-from gazette.spark.stream_reader import StreamReader
+from gazette.spark.read.options import BATCH_OPTIONS, READ_OPTIONS, parse_read_options
+from gazette.spark.read.reader import BatchReader, default_schema
+from gazette.spark.read.stream_reader import StreamReader
 from gazette.spark.worker_errors import plain_errors
-from gazette.spark.write_options import parse_write_options
-from gazette.spark.writer import BatchWriter, StreamWriter
+from gazette.spark.write.options import parse_write_options
+from gazette.spark.write.writer import BatchWriter, StreamWriter
 
 
 class GazetteDataSource(DataSource):

@@ -20,16 +20,16 @@ class Member(msgspec.Struct):
     exiting: bool
 
 
-class Replica(msgspec.Struct):
+class ReplicaRow(msgspec.Struct):
     member: str
     code: str
     log_lag: int
 
 
-class Shard(msgspec.Struct):
+class ShardRow(msgspec.Struct):
     id: str
-    primary: Replica | None
-    standbys: list[Replica]
+    primary: ReplicaRow | None
+    standbys: list[ReplicaRow]
     lag: int | None
     """Bytes of input not yet committed; None if unknown."""
     errors: list[str]
@@ -59,9 +59,9 @@ class Site(Protocol):
     def shard_ids(self, claims: Claims) -> list[str] | None:
         """Failed ones first. None where there are no shards to know of."""
 
-    async def describe_shards(self, ids: Sequence[str], claims: Claims) -> list[Shard]: ...
+    async def describe_shards(self, ids: Sequence[str], claims: Claims) -> list[ShardRow]: ...
 
-    def series(self, shown: Sequence[Shard]) -> list[Series]: ...
+    def series(self, shown: Sequence[ShardRow]) -> list[Series]: ...
 
 
 def members_of(view: ClusterView[Any, Any]) -> list[Member]:

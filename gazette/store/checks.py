@@ -6,14 +6,14 @@ from google.protobuf.message import DecodeError
 
 from gazette.errors import DataError
 from gazette.protocol import consumer_pb2 as cpb
-from gazette.store.contract import Shard
+from gazette.store.contract import StoreShard
 
 # SQLite need not write the pages that it frees again before they leave its cache.
 # A re-base's copy is filled in any order, and is not read before it has been renamed.
 _HOLE_BYTES = {"/state.sqlite": 1 << 30, "/rebase.tmp": 1 << 63}
 
 
-def check_kind(where: str, shard: Shard, own_file: str) -> None:
+def check_kind(where: str, shard: StoreShard, own_file: str) -> None:
     """Refuse a log that has files, but not the one that this kind of store always has.
 
     Refuse one whose files have holes, too.

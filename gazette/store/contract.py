@@ -10,7 +10,7 @@ from gazette.protocol import consumer_pb2 as cpb
 from gazette.recoverylog.recorder import Recorder
 
 
-class Shard(Protocol):
+class StoreShard(Protocol):
     """A shard, as its store sees it."""
 
     @property

@@ -11,7 +11,7 @@ from gazette.api.client import Client
 from gazette.broker.dev import HOST, DevCluster
 from gazette.consumer.config import ConsumerConfig
 from gazette.consumer.service import Consumer
-from gazette.consumer.wiring import AnyApplication
+from gazette.consumer.setup.wiring import AnyApplication
 from gazette.rpc.loops import LoopThread
 
 # Long, so that a debugger's pause costs no shard. A consumer that stops gives its lease up.

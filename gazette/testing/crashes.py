@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from gazette.consumer.wiring import Wiring
+from gazette.consumer.setup.wiring import Wiring
 from gazette.errors import InvalidInput
 from gazette.store.contract import Store
 from gazette.testing.simulation import Simulation

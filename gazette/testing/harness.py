@@ -8,10 +8,10 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Self, TypeVar
 
 from gazette.consumer.application import check_application
-from gazette.consumer.dead_letters import DeadLetter, Redrive, identity
-from gazette.consumer.queries import query_of
-from gazette.consumer.times import datetime_of, micros_in, micros_of
-from gazette.consumer.wiring import AnyApplication, Wiring
+from gazette.consumer.dead_letters.records import DeadLetter, Redrive, identity
+from gazette.consumer.query.definition import query_of
+from gazette.consumer.setup.wiring import AnyApplication, Wiring
+from gazette.consumer.timers.microseconds import datetime_of, micros_in, micros_of
 from gazette.errors import InvalidInput
 from gazette.message.partitions import Partitions
 from gazette.message.publisher import Publisher

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gazette.consumer.dead_letters import DeadLetter, Redrive
-from gazette.consumer.wiring import AnyApplication, Wiring
-from gazette.message.framing import Framing, Invalid
+from gazette.consumer.dead_letters.records import DeadLetter, Redrive
+from gazette.consumer.setup.wiring import AnyApplication, Wiring
+from gazette.message.framing.base import Framing, Invalid
 from gazette.message.partitions import Partitions
 from gazette.message.sequencer import Replay, Sequencer
 from gazette.message.topic import Topic

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from gazette.consumer.processor import Processor
-from gazette.consumer.provision import etcd_root
+from gazette.consumer.setup.provision import etcd_root
+from gazette.consumer.setup.wiring import Wiring
 from gazette.consumer.shard import Shard
-from gazette.consumer.wiring import Wiring
+from gazette.consumer.txn.processor import Processor
 from gazette.errors import InvalidInput
 from gazette.recoverylog.memory import MemoryLog
 from gazette.testing.journals import Journals
@@ -18,7 +18,7 @@ class Crash(Exception):
     """The process dies here."""
 
 
-class Primary:
+class SimulatedPrimary:
     """`after_step` is called after each step of a commit, and may raise Crash."""
 
     def __init__(

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from gazette.consumer.queries import Query
-from gazette.consumer.wiring import Wiring
+from gazette.consumer.query.definition import Query
+from gazette.consumer.setup.wiring import Wiring
 from gazette.errors import InvalidInput
 from gazette.message.partitions import Partitions
 from gazette.testing.journals import Journals
-from gazette.testing.primary import Crash, Primary
+from gazette.testing.primary import Crash, SimulatedPrimary
 
 _MAX_COMMITS = 10_000
 
@@ -27,7 +27,7 @@ class Simulation:
         self._crash_at = crash_at
         self._folder = tempfile.TemporaryDirectory("-gazette")
         self.primaries = [
-            Primary(
+            SimulatedPrimary(
                 wiring,
                 index,
                 Path(self._folder.name),
@@ -69,7 +69,7 @@ class Simulation:
             for message in self.journals.committed(journal, partitions.framing)
         ]
 
-    def primary_for(self, key: Any) -> Primary:
+    def primary_for(self, key: Any) -> SimulatedPrimary:
         return self.primaries[self.wiring.sources[0].index_for_key(key)]
 
     def query(self, query: Query, arguments: Mapping[str, Any]) -> Any:

@@ -7,9 +7,9 @@ import pytest
 
 import gazette
 from gazette import Capability
+from gazette.consumer.admin.client import ShardClient
 from gazette.consumer.config import ConsumerConfig
 from gazette.consumer.service import Consumer
-from gazette.consumer.shard_client import ShardClient
 from gazette.protocol.consumer_pb2 import ReplicaStatus
 from tests.support.apps import Click, counter
 from tests.support.brokers import BrokerCluster

@@ -4,7 +4,7 @@ import threading
 import grpc
 import pytest
 
-from gazette.broker import spool_format
+from gazette.broker.spool import durable
 from gazette.errors import DataError, InvalidInput
 from gazette.fragment.stores import Stores, list_fragments
 from gazette.protocol import broker_pb2 as pb
@@ -51,12 +51,12 @@ async def test_nobody_learns_of_an_append_before_it_is_synced(tmp_path, monkeypa
 
     async with in_process_dev(tmp_path) as cluster, Calls(cluster.broker_endpoint) as calls:
         await calls.create("a/bc")
-        monkeypatch.setattr(spool_format, "_sync_content", slow_sync)
+        monkeypatch.setattr(durable, "_sync_content", slow_sync)
         appends = [asyncio.create_task(calls.append("a/bc", b"x")) for _ in range(10)]
 
         def all_are_spooled():
             files = cluster.folder.spools.iterdir()
-            return sum(len(f.read_bytes()[spool_format.CONTENT_START :]) for f in files) == 10
+            return sum(len(f.read_bytes()[durable.CONTENT_START :]) for f in files) == 10
 
         await eventually(all_are_spooled, "the appends to reach the spool")
         [answer] = await calls.responses("a/bc")
@@ -72,7 +72,7 @@ async def test_a_failed_sync_stops_the_broker_and_acknowledges_nothing(tmp_path,
     def failing_sync(descriptor):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(spool_format, "_sync_content", failing_sync)
+    monkeypatch.setattr(durable, "_sync_content", failing_sync)
     with pytest.raises(DataError, match="No space left"):
         async with in_process_dev(tmp_path) as cluster, Calls(cluster.broker_endpoint) as calls:
             await calls.create("a/bc")

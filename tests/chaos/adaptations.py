@@ -50,7 +50,7 @@ def _follow_clock_file(path):
 
 def _crash_on_signal():
     """Once told, die between a commit and its ACKs: too brief a moment to hit from outside."""
-    from gazette.consumer.committer import Committer
+    from gazette.consumer.txn.committer import Committer
 
     commit = Committer.commit
 

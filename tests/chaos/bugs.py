@@ -5,12 +5,14 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gazette.broker import http_api, spool_files
-from gazette.broker.pipeline import Pipeline
-from gazette.broker.replica import Replica
-from gazette.consumer import query_desk, tenure
-from gazette.consumer.replicas import Replicas
-from gazette.consumer.transaction_loop import TransactionLoop
+from gazette.broker.api import http_api
+from gazette.broker.replica import JournalReplica
+from gazette.broker.replication.pipeline import Pipeline
+from gazette.broker.spool import files as spool_files
+from gazette.consumer.query import desk as query_desk
+from gazette.consumer.replica import primary
+from gazette.consumer.replica.replicas import Replicas
+from gazette.consumer.txn.loop import TransactionLoop
 from gazette.errors import DataError
 from gazette.journal.appender import Appender
 from gazette.message import publisher
@@ -102,7 +104,7 @@ def checkpoint_outside_transaction():
 
 @_bug("a primary dies before its ACKs", "not-counted")
 def acks_not_repeated():
-    _replace(tenure, "repeat_acks")(lambda *_: asyncio.sleep(0))
+    _replace(primary, "repeat_acks")(lambda *_: asyncio.sleep(0))
 
 
 @_bug("a primary cannot commit, and dies", "undone-answer")
@@ -153,7 +155,7 @@ def acknowledge_before_replicas():
 
 @_bug("a broker is cut off, and dies", "two-contents")
 def read_before_replicas():
-    @_replace(Replica, "committed")
+    @_replace(JournalReplica, "committed")
     def _(committed, self, fragment, registers):
         committed(self, fragment, registers)
         self.reveal(fragment.end)

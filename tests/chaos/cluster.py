@@ -10,8 +10,8 @@ from pathlib import Path
 
 from gazette.allocator.view import ClusterView
 from gazette.broker.scheme import JournalScheme
-from gazette.consumer.provision import etcd_root
-from gazette.consumer.scheme import ShardScheme
+from gazette.consumer.setup.provision import etcd_root
+from gazette.consumer.setup.scheme import ShardScheme
 from gazette.etcd.client import EtcdClient
 from gazette.etcd.operations import Delete
 from gazette.journal.client import JournalClient

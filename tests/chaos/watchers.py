@@ -4,7 +4,7 @@ import asyncio
 import gzip
 from collections import defaultdict
 
-from gazette.consumer.stored_hints import StoredHints
+from gazette.consumer.replica.hints import StoredHints
 from gazette.protocol.consumer_pb2 import ReplicaStatus
 from gazette.recoverylog.hints import hinted_segments
 from tests.chaos.cluster import JOURNALS

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import gazette
-from gazette.consumer.backfill import BackfillConfig, backfill_shard, begin_backfill
+from gazette.consumer.backfill.run import BackfillConfig, backfill_shard, begin_backfill
 from gazette.errors import Conflict, Fenced
 from gazette.etcd.client import EtcdClient
 from gazette.journal.client import JournalClient

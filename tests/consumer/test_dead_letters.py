@@ -9,8 +9,8 @@ from click.testing import CliRunner
 
 import gazette
 from gazette.cli.gazctl import main as gazctl
-from gazette.consumer import redriving
-from gazette.consumer.dead_letters import Redrive
+from gazette.consumer.dead_letters import redrive
+from gazette.consumer.dead_letters.records import Redrive
 from gazette.journal.client import JournalClient
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import labels
@@ -245,12 +245,12 @@ async def test_killed_and_rival_redrives_count_once_and_only_in_their_applicatio
         await eventually(lambda: are_waiting(dev, "rivals", [1] * 10))
 
     with monkeypatch.context() as patch, pytest.raises(asyncio.CancelledError):
-        patch.setattr(redriving, "_APPEND_BYTES", 0)
+        patch.setattr(redrive, "_APPEND_BYTES", 0)
         async with Dying(dev.broker) as dying:
-            await redriving.settle(dying, "rivals")
+            await redrive.settle(dying, "rivals")
     async with Racing(dev.broker) as racing:
         racing.start_line = asyncio.Barrier(2)
-        settled = await asyncio.gather(*(redriving.settle(racing, "rivals") for _ in range(2)))
+        settled = await asyncio.gather(*(redrive.settle(racing, "rivals") for _ in range(2)))
     assert [result.count for result in settled] == [9, 9]
     assert "0 dead letters" in (await command(dev, "redrive", "rivals")).stdout
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 import gazette
-from gazette.consumer.starting_point import parse_starting_point
+from gazette.consumer.setup.starting_point import parse_starting_point
 from gazette.journal.client import JournalClient
 from tests.support.apps import Click, Total, counter
 from tests.support.consumers import http_get, notes_of, running

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pytest
 
 import gazette
-from gazette.consumer.queries import query_of
+from gazette.consumer.query.definition import query_of
 from tests.support.apps import Click, Total, counter
 from tests.support.consumers import http_get, running
 

@@ -1,11 +1,11 @@
 import subprocess
 import sys
 
-from gazette.consumer.scratch import scratch_directory
+from gazette.consumer.runtime import scratch_directory
 
 DIES = """
 import os, pathlib, sys
-from gazette.consumer.scratch import scratch_directory
+from gazette.consumer.runtime import scratch_directory
 with scratch_directory(pathlib.Path(sys.argv[1])):
     os._exit(0)
 """

@@ -5,7 +5,7 @@ import aiohttp
 import pytest
 
 import gazette
-from gazette.consumer.shard_client import ShardClient
+from gazette.consumer.admin.client import ShardClient
 from gazette.journal.client import JournalClient
 from gazette.protocol.consumer_pb2 import ApplyRequest, ReplicaStatus, ShardSpec
 from gazette.protocol.labels import label_set

@@ -13,10 +13,11 @@ import click
 from aiohttp import web
 
 import gazette
-from gazette.broker.json_api import _OPERATIONS
+from gazette.broker.api.json_api import _OPERATIONS
 from gazette.cli import gazctl
 from gazette.cli import gazette as gazette_command
-from gazette.spark import read_options, write_options
+from gazette.spark.read import options as read_options
+from gazette.spark.write import options as write_options
 from gazette.testing import Cluster
 from tests.support.apps import counter
 

@@ -6,7 +6,7 @@ import io
 import struct
 import zlib
 
-from gazette.broker.spool_format import CONTENT_START, SLOT_SIZE, DurableFile, Record
+from gazette.broker.spool.durable import CONTENT_START, SLOT_SIZE, DurableFile, Record
 from gazette.fragment.codecs import CHUNK_SIZE, compress, decompress
 from gazette.fragment.content import read_checked
 from gazette.fragment.names import Fragment

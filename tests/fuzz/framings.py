@@ -5,12 +5,13 @@ from functools import partial
 
 import msgspec
 
-from gazette.message import csv_splitter, fixed_splitter, framing, json_splitter
-from gazette.message.csv_rows import CsvRows
-from gazette.message.fixed_frames import FixedFrames
 from gazette.message.frames import FEW, SIZE, Frames
-from gazette.message.framing import Batch
-from gazette.message.json_lines import JsonLines
+from gazette.message.framing import base as framing
+from gazette.message.framing import csv_splitter, fixed_splitter, json_splitter
+from gazette.message.framing.base import Batch
+from gazette.message.framing.csv_rows import CsvRows
+from gazette.message.framing.fixed_frames import FixedFrames
+from gazette.message.framing.json_lines import JsonLines
 from gazette.protocol import broker_pb2 as pb
 from tests.fuzz.target import Refusal, Target, cut, replaced, words
 

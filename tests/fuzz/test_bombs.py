@@ -19,8 +19,8 @@ from gazette.fragment.folder import FolderStore
 from gazette.fragment.names import Fragment
 from gazette.fragment.stores import read_fragment
 from gazette.journal.client import JournalClient
-from gazette.message import json_splitter
-from gazette.message.raw import raw_framing
+from gazette.message.framing import json_splitter
+from gazette.message.framing.raw import raw_framing
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.journal_yaml import changes_from_yaml
 from gazette.protocol.labels import CSV, FIXED_PROTOBUF, JSON_LINES

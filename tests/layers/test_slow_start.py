@@ -1,6 +1,6 @@
 import asyncio
 
-from gazette.consumer.inbox import Inbox
+from gazette.consumer.txn.inbox import Inbox
 from tests.layers.helpers import LEFT, PAIRS, RIGHT, SECOND, Event, Pair, around, join
 from tests.support.waiting import wait_until
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gazette
-from gazette.consumer.processor import Processor
+from gazette.consumer.txn.processor import Processor
 from gazette.protocol import broker_pb2 as pb
 from gazette.store import JSONFileStore
 from gazette.testing import Harness

@@ -6,8 +6,8 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message_factory import GetMessages
 
 from gazette.message.frames import Frames
-from gazette.message.framing import Invalid
-from gazette.message.json_lines import JsonLines
+from gazette.message.framing.base import Invalid
+from gazette.message.framing.json_lines import JsonLines
 from gazette.message.sequencer import Replay, Sequencer
 from gazette.message.uuids import OUTSIDE, format_stamp
 from gazette.protocol.consumer_pb2 import Checkpoint

@@ -10,7 +10,7 @@ import pytest
 import gazette
 from gazette.errors import InvalidInput, InvariantError
 from gazette.message.frames import FEW
-from gazette.message.json_lines import JsonLines
+from gazette.message.framing.json_lines import JsonLines
 from gazette.message.mappings import fnv1a
 from gazette.message.partitions import Partitions
 from gazette.message.publisher import Publisher

@@ -23,7 +23,7 @@ from unittest import mock
 
 import gazette
 from gazette.broker.dev import DevCluster
-from gazette.consumer.processor import Processor
+from gazette.consumer.txn.processor import Processor
 from gazette.journal.client import JournalClient
 from gazette.store import RocksDBStore, SQLiteStore
 from tests.releases.apps import APPLICATIONS, COMMITTED, USERS, Click, clicks

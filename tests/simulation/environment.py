@@ -15,7 +15,7 @@ import grpc
 from gazette.allocator.lease import Lease
 from gazette.broker import service as broker_service
 from gazette.consumer import service as consumer_service
-from gazette.consumer import threads
+from gazette.consumer.txn import threads
 from gazette.errors import NotFound, Unavailable
 from gazette.fragment.blobs import Blob
 from gazette.fragment.stores import Stores

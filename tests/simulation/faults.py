@@ -4,7 +4,7 @@ import errno
 from collections import Counter
 from typing import NamedTuple
 
-from gazette.broker.replica import Replica
+from gazette.broker.replica import JournalReplica
 from tests.simulation.cluster import BROKERS, CONSUMERS, zone_of
 from tests.simulation.probes import around
 
@@ -45,7 +45,7 @@ class Faults:
         self._blob_store, self._history = blob_store, history
         self._full = Counter()
 
-        @around(Replica, "write")
+        @around(JournalReplica, "write")
         def _(write, replica, *arguments):
             if self._full[cluster.world.current.name] or self._full[replica.journal]:
                 raise OSError(errno.ENOSPC, "No space left on device")

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from gazette.broker.pipeline import Pipeline
-from gazette.broker.replica import Replica
-from gazette.consumer import tenure
-from gazette.consumer.query_desk import QueryDesk
+from gazette.broker.replica import JournalReplica
+from gazette.broker.replication.pipeline import Pipeline
+from gazette.consumer.query.desk import QueryDesk
+from gazette.consumer.replica import primary
 from gazette.journal.appender import Appender
 from gazette.recoverylog.writer import LogWriter
 from tests.simulation.probes import around
@@ -66,7 +66,7 @@ def commit_before_outputs():
 
 @bug
 def acks_not_repeated():
-    tenure.repeat_acks = lambda *_: asyncio.sleep(0)
+    primary.repeat_acks = lambda *_: asyncio.sleep(0)
 
 
 @bug
@@ -78,4 +78,4 @@ def answer_before_commit():
 
 @bug
 def spools_never_stored():
-    Replica._complete = lambda *_: None
+    JournalReplica._complete = lambda *_: None

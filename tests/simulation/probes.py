@@ -3,13 +3,13 @@
 from contextlib import aclosing
 
 from gazette.allocator.lease import Lease
-from gazette.broker import append, rules
-from gazette.broker.pipeline import Pipeline
-from gazette.broker.replica import Replica
-from gazette.broker.spool import Spool
-from gazette.consumer.committer import Committer
-from gazette.consumer.query_desk import QueryDesk
-from gazette.consumer.status import StatusReporter
+from gazette.broker.append import append, rules
+from gazette.broker.replica import JournalReplica
+from gazette.broker.replication.pipeline import Pipeline
+from gazette.broker.spool.spool import Spool
+from gazette.consumer.query.desk import QueryDesk
+from gazette.consumer.replica.status import StatusReporter
+from gazette.consumer.txn.committer import Committer
 from gazette.etcd.embedded.store import Store
 from gazette.journal.client import JournalClient
 from gazette.protocol import broker_pb2 as pb
@@ -38,12 +38,12 @@ def watch_brokers(cluster, history):
         reached["replicas that differed"] += not matches and proposal.end > 0  # Else it only asks.
         return matches
 
-    @around(Replica, "committed")
+    @around(JournalReplica, "committed")
     def _(committed, replica, fragment, *arguments):
         history.holders[replica.journal, fragment.end].append(world.current)
         committed(replica, fragment, *arguments)
 
-    @around(Replica, "rolled")
+    @around(JournalReplica, "rolled")
     def _(rolled, replica, completed, opened, *arguments):
         if opened.begin > completed.end:
             history.skipped_to.add((replica.journal, opened.begin))

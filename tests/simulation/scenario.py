@@ -3,7 +3,7 @@
 import logging
 from typing import NamedTuple
 
-from gazette.broker import body
+from gazette.broker.append import body
 from tests.simulation import environment, planted, probes
 from tests.simulation.cluster import BROKERS, CONSUMERS, Cluster
 from tests.simulation.faults import Fault, Faults

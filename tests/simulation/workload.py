@@ -10,8 +10,8 @@ from functools import partial
 import grpc
 
 import gazette
-from gazette.consumer.queries import query_of
-from gazette.consumer.shard_client import ShardClient
+from gazette.consumer.admin.client import ShardClient
+from gazette.consumer.query.definition import query_of
 from gazette.errors import DataError, Unavailable
 from gazette.journal.client import JournalClient
 from gazette.message.catalog import ensure_journals, resolve_topic

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gazette.journal.client import JournalClient
 from gazette.spark.source import GazetteDataSource
-from gazette.spark.writer import StreamWriter
+from gazette.spark.write.writer import StreamWriter
 
 
 def stream(spark, folder, broker, topic, form="gazette"):

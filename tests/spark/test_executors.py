@@ -18,7 +18,7 @@ from gazette.message.catalog import resolve_topic
 from gazette.rpc.tokens import Capability
 from gazette.spark.source import GazetteDataSource
 from tests.spark.journals import N, rows_of
-from tests.spark.test_ranges import TANGLED
+from tests.spark.read.test_ranges import TANGLED
 from tests.support.brokers import BrokerCluster
 from tests.support.dev import in_process_dev
 from tests.support.tls import KEYS, Certificates

@@ -13,9 +13,9 @@ from gazette.journal.client import JournalClient
 from gazette.protocol import broker_pb2 as pb
 from gazette.spark.lake import with_day
 from tests.message.helpers import FRAMING
+from tests.spark.read.test_ranges import row
+from tests.spark.read.test_reader import pending
 from tests.spark.test_formats import Pair
-from tests.spark.test_ranges import row
-from tests.spark.test_reader import pending
 from tests.support.dev import in_process_dev
 
 TEMPLATE = (

@@ -157,7 +157,7 @@ def test_shards_feed_each_other_until_done(gazette_harness):
 
 
 def test_timers_without_end_are_reported(gazette_harness, monkeypatch):
-    monkeypatch.setattr("gazette.consumer.processor._UNPACED_STEPS", 5)
+    monkeypatch.setattr("gazette.consumer.txn.processor._UNPACED_STEPS", 5)
 
     class Restless(Stateless):
         def consume(self, txn, click):

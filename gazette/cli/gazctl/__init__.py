@@ -5,16 +5,16 @@ import click
 from gazette.cli.gazctl.attach_uuids import attach_uuids
 from gazette.cli.gazctl.connection import GazctlGroup
 from gazette.cli.gazctl.dead_letters import dead_letters
-from gazette.cli.gazctl.journals_append import append_to_journals
-from gazette.cli.gazctl.journals_apply import apply_journals, edit_journals
-from gazette.cli.gazctl.journals_fragments import list_fragments, prune_journals
-from gazette.cli.gazctl.journals_list import list_journals
-from gazette.cli.gazctl.journals_read import read_journals
-from gazette.cli.gazctl.journals_upkeep import check_store, reset_heads, suspend_journals
-from gazette.cli.gazctl.shards_apply import apply_shards, edit_shards
-from gazette.cli.gazctl.shards_list import list_shards
-from gazette.cli.gazctl.shards_logs import prune_shards, recover_shard
-from gazette.cli.gazctl.shards_unassign import unassign_shards
+from gazette.cli.gazctl.journal.append import append_to_journals
+from gazette.cli.gazctl.journal.apply import apply_journals, edit_journals
+from gazette.cli.gazctl.journal.fragments import list_fragments, prune_journals
+from gazette.cli.gazctl.journal.listing import list_journals
+from gazette.cli.gazctl.journal.read import read_journals
+from gazette.cli.gazctl.journal.upkeep import check_store, reset_heads, suspend_journals
+from gazette.cli.gazctl.shard.apply import apply_shards, edit_shards
+from gazette.cli.gazctl.shard.listing import list_shards
+from gazette.cli.gazctl.shard.logs import prune_shards, recover_shard
+from gazette.cli.gazctl.shard.unassign import unassign_shards
 from gazette.cli.gazctl.tokens import mint_token
 from gazette.cli.print_config import print_config
 

@@ -15,7 +15,7 @@ from gazette.cli.security_flags import client_security
 from gazette.errors import GazetteError
 
 if TYPE_CHECKING:
-    from gazette.consumer.shard_client import ShardClient
+    from gazette.consumer.admin.client import ShardClient
     from gazette.journal.client import JournalClient
     from gazette.rpc.security import Security
 
@@ -62,7 +62,7 @@ class ConsumerConnection:
     security: "Security"
 
     def client(self) -> "ShardClient":
-        from gazette.consumer.shard_client import ShardClient
+        from gazette.consumer.admin.client import ShardClient
 
         return ShardClient(self.address, security=self.security)
 

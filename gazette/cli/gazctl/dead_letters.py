@@ -10,7 +10,7 @@ from gazette.cli.gazctl.connection import BrokerConnection, broker_options
 from gazette.errors import DataError, NotFound
 
 if TYPE_CHECKING:
-    from gazette.consumer.dead_letters import DeadLetter
+    from gazette.consumer.dead_letters.records import DeadLetter
     from gazette.journal.client import JournalClient
 
 _SHOWN_BYTES = 60
@@ -36,7 +36,7 @@ def list_letters(
     import msgspec
 
     from gazette.cli.gazctl.output import format_table
-    from gazette.consumer.redriving import read_letters
+    from gazette.consumer.dead_letters.redrive import read_letters
 
     rows = []
 
@@ -98,7 +98,7 @@ def discard(broker: BrokerConnection, application: str, ids: tuple[str, ...]) ->
 def _settle(
     broker: BrokerConnection, application: str, ids: tuple[str, ...], *, discard: bool
 ) -> None:
-    from gazette.consumer.redriving import settle
+    from gazette.consumer.dead_letters.redrive import settle
 
     settled = broker.run(lambda client: settle(client, application, ids, discard=discard))
     noun = "dead letter" if settled.count == 1 else "dead letters"

@@ -9,7 +9,7 @@ import msgspec
 from gazette.errors import DataError, InvalidInput
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.store.checks import check_holes, check_kind
-from gazette.store.contract import Shard, Store, Table
+from gazette.store.contract import Store, StoreShard, Table
 from gazette.store.jsonfile.layout import decode_file, encode_file
 from gazette.store.jsonfile.tables import MemoryTables
 from gazette.store.sizes import Sizes
@@ -27,7 +27,12 @@ class JSONFileStore(Store):
     """
 
     def __init__(
-        self, shard: Shard, initial: Any = None, *, type: Any = None, sizes: Sizes | None = None
+        self,
+        shard: StoreShard,
+        initial: Any = None,
+        *,
+        type: Any = None,
+        sizes: Sizes | None = None,
     ) -> None:
         self._where = f"the JSON store of shard {shard.id!r}"
         self._recorder = shard.recorder

@@ -9,7 +9,7 @@ from rocksdict import Options, Rdict, WriteBatch
 from gazette.errors import DataError, InvalidInput
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.store.checks import check_format, check_kind, decode_checkpoint
-from gazette.store.contract import Shard, Store, Table
+from gazette.store.contract import Store, StoreShard, Table
 from gazette.store.descriptors import allow_many_files
 from gazette.store.head import HeadCache
 from gazette.store.rocksdb.capture import Capture
@@ -47,7 +47,7 @@ class RocksDBStore(Family, Store):
 
     def __init__(
         self,
-        shard: Shard,
+        shard: StoreShard,
         *,
         families: Iterable[str] | Mapping[str, _Chosen] = (),
         options: _Chosen | None = None,
@@ -164,7 +164,7 @@ class RocksDBStore(Family, Store):
             family._restrict(refusal)
 
     def _open(
-        self, shard: Shard, tuning: Tuning, wanted: dict[str, _Chosen]
+        self, shard: StoreShard, tuning: Tuning, wanted: dict[str, _Chosen]
     ) -> tuple[Rdict, set[str]]:
         """The database, and the families that it had already."""
         recorder, path = shard.recorder, str(shard.directory)

@@ -9,7 +9,7 @@ from typing import Any
 from gazette.errors import Fenced, GazetteError, InvalidInput, Unavailable
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.store.checks import check_kind, decode_checkpoint
-from gazette.store.contract import Shard, Store, Table
+from gazette.store.contract import Store, StoreShard, Table
 from gazette.store.head import HeadCache
 from gazette.store.migrations import migrate
 from gazette.store.sql.schema import SQLTable, create_missing_tables, raise_fence
@@ -42,7 +42,7 @@ class SQLStore(Store):
 
     def __init__(
         self,
-        shard: Shard,
+        shard: StoreShard,
         connect: Callable[[], Any],
         *,
         migrations: Sequence[str | Callable[["SQLStore"], object]] = (),

@@ -10,7 +10,7 @@ from sqlite_utils import Database
 from gazette.errors import DataError
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.store.checks import check_kind, decode_checkpoint
-from gazette.store.contract import Shard, Store, Table
+from gazette.store.contract import Store, StoreShard, Table
 from gazette.store.descriptors import allow_many_files
 from gazette.store.migrations import migrate
 from gazette.store.sizes import Sizes
@@ -37,7 +37,7 @@ class SQLiteStore(Store):
 
     def __init__(
         self,
-        shard: Shard,
+        shard: StoreShard,
         *,
         migrations: Sequence[str | Callable[[Database], object]] = (),
         foreign_keys: bool = False,
@@ -101,7 +101,7 @@ class SQLiteStore(Store):
             self._capture.close()
             self._capture = None
 
-    def _open(self, shard: Shard, foreign_keys: bool) -> None:
+    def _open(self, shard: StoreShard, foreign_keys: bool) -> None:
         self._path = shard.directory / DATABASE[1:]
         shard.directory.mkdir(parents=True, exist_ok=True)
         self._writer, self._reader = self._connect(), self._connect()

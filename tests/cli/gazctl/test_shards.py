@@ -12,7 +12,7 @@ from rocksdict import Rdict
 
 import gazette
 from gazette.cli.gazctl.restored import describe
-from gazette.consumer.shard_client import ShardClient
+from gazette.consumer.admin.client import ShardClient
 from gazette.errors import DataError
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.protocol import recoverylog_pb2 as rpb

@@ -1,0 +1,48 @@
+"""What a broker shows on its status page."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from prometheus_client import REGISTRY
+
+from gazette.allocator.view import ClusterView
+from gazette.journal.client import JournalClient
+from gazette.protocol import labels
+from gazette.rpc.tokens import Claims
+from gazette.status.site import Series, ShardRow
+
+_APPENDED = "gazette_broker_appended_bytes_total"
+_READ = "gazette_broker_read_bytes_total"
+_BACKLOG = "gazette_spool_backlog_bytes"
+
+
+class BrokerSite:
+    """`client` dials this broker itself, which then proxies as for any other caller."""
+
+    def __init__(self, name: str, view: ClusterView[Any, Any], client: JournalClient) -> None:
+        self.title = f"Gazette broker {name}"
+        self.view = view
+        self.client = client
+
+    def journal_names(self, claims: Claims) -> list[str]:
+        return [name for name in sorted(self.view.items) if self.may_read(name, claims)]
+
+    def may_read(self, journal: str, claims: Claims) -> bool:
+        item = self.view.items.get(journal)
+        return item is not None and claims.allows(
+            labels.with_label(item.spec.labels, "name", journal)
+        )
+
+    def shard_ids(self, claims: Claims) -> None:
+        return None
+
+    async def describe_shards(self, ids: Sequence[str], claims: Claims) -> list[ShardRow]:
+        return []
+
+    def series(self, shown: Sequence[ShardRow]) -> list[Series]:
+        now = {sample.name: sample.value for m in REGISTRY.collect() for sample in m.samples}
+        return [
+            Series("Appended here", "counter", "bytes", now[_APPENDED]),
+            Series("Read here", "counter", "bytes", now[_READ]),
+            Series("Waiting to be persisted", "gauge", "bytes", now.get(_BACKLOG, 0)),
+        ]

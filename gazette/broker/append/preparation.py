@@ -1,0 +1,115 @@
+"""What a primary does before an append: it gets every replica, and etcd, to agree on the route."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gazette.broker.append import rules
+from gazette.broker.replica import JournalReplica
+from gazette.broker.replication.catch_up import level
+from gazette.broker.replication.pipeline import Pipeline, StaleRoute
+from gazette.broker.resolver import LocalJournal, Resolution, Resolver
+from gazette.errors import Unavailable
+from gazette.etcd.operations import ModRevisionIs, Put
+from gazette.fragment.names import Fragment
+from gazette.protocol import broker_pb2 as pb
+from gazette.protocol.routes import routes_equivalent
+
+
+class Refusal(Exception):
+    """An append that ends with a status."""
+
+    def __init__(self, found: Resolution, status: pb.Status.ValueType, cause: str = "") -> None:
+        self.response = pb.AppendResponse(
+            status=status, header=found.header, store_health_error=cause
+        )
+
+
+async def prepare(resolver: Resolver, local: LocalJournal) -> tuple[Resolution, Pipeline]:
+    """Return a synchronised pipeline on the current route. After any wait, look again."""
+    replica = local.replica
+    while True:
+        found, pipeline = resolver.look_up(replica.journal), local.pipeline
+        if found is local.prepared and pipeline and pipeline.is_open:
+            return found, pipeline
+        route = found.header.route
+        if found.local is not local or not found.is_primary or found.status != pb.OK:
+            raise StaleRoute(0)
+        if not (pipeline and pipeline.is_open and routes_equivalent(pipeline.route, route)):
+            await _rebuild_pipeline(resolver, local, found)
+        elif not found.is_consistent:
+            await _announce_route(resolver, replica.journal)
+        elif len(route.members) > found.wanted_replicas:
+            raise StaleRoute(resolver.view.revision + 1)  # The allocator is about to remove one.
+        elif len(route.members) < found.wanted_replicas:
+            raise Refusal(found, pb.INSUFFICIENT_JOURNAL_BROKERS)
+        elif replica.is_listed:
+            local.prepared = found
+            return found, pipeline
+        elif replica.listing_error:
+            raise Refusal(found, pb.FRAGMENT_STORE_UNHEALTHY, replica.listing_error)
+        else:
+            await replica.first_listing()  # Until then, we could be reusing stored offsets.
+
+
+async def synchronise(pipeline: Pipeline, proposal: Fragment) -> None:
+    with _or_abort(pipeline, proposal.journal):
+        await pipeline.synchronise(proposal)
+
+
+@contextmanager
+def _or_abort(pipeline: Pipeline, journal: str) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        pipeline.abort(Unavailable(f"journal {journal}: its replicas may differ"))
+        raise
+
+
+def first_offset(replica: JournalReplica, spec: pb.JournalSpec) -> int:
+    """Where new replicas would begin again, until a write from there is stored. -1 if unknown."""
+    indexed = replica.index.fragments
+    return max(indexed.begin if indexed else -1, spec.suspend.offset or -1)
+
+
+def due_roll(replica: JournalReplica, spec: pb.JournalSpec) -> Fragment | None:
+    fragment, first = replica.spool.fragment, first_offset(replica, spec)
+    if rules.is_roll_due(fragment, spec.fragment, first, replica.first_commit_time, time.time()):
+        return replica.spool.empty_at(fragment.end, spec.fragment.compression_codec)
+    return None
+
+
+async def _rebuild_pipeline(resolver: Resolver, local: LocalJournal, found: Resolution) -> None:
+    local.prepared = None
+    if old := local.pipeline:
+        local.pipeline = None
+        await old.close()
+        return  # The route may have changed again meanwhile.
+    if not all(found.header.route.endpoints):
+        raise Unavailable(f"a broker of journal {found.spec.name} has left the cluster")
+    replica = local.replica
+    pipeline = local.pipeline = Pipeline(replica, found.header, resolver.channels, resolver.config)
+    exiting = {id for id, member in resolver.view.members.items() if member.exiting}
+    with _or_abort(pipeline, replica.journal):
+        await level(pipeline, replica, exiting)
+    await synchronise(pipeline, due_roll(replica, found.spec) or replica.spool.fragment)
+
+
+async def _announce_route(resolver: Resolver, journal: str) -> None:
+    """Only once all members are synchronised on it, as this lets the allocator remove replicas."""
+    view = resolver.view
+    assignments, route, revision = (
+        view.assignments_of(journal),
+        view.route_of(journal),
+        view.revision,
+    )
+    value = pb.Route(members=route.members, primary=route.primary).SerializeToString()
+    result = await view.etcd.txn(
+        [ModRevisionIs(each.key, each.mod_revision) for each in assignments],
+        [
+            Put(each.key, value, keep_lease=True)
+            for each in assignments
+            if not routes_equivalent(each.value, route)
+        ],
+    )
+    await resolver.reach(result.revision if result.succeeded else revision + 1)

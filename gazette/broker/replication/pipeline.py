@@ -1,0 +1,235 @@
+"""The primary's means of applying content and proposals to every replica, its own included."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+
+from gazette.broker import wire
+from gazette.broker.access import peer_metadata
+from gazette.broker.config import BrokerConfig
+from gazette.broker.replica import JournalReplica
+from gazette.broker.replication.barriers import Barrier, Barriers
+from gazette.broker.replication.peer_stream import PeerStream
+from gazette.broker.spool.spool import Content
+from gazette.errors import InvariantError, Unavailable
+from gazette.fragment.names import Fragment
+from gazette.protocol import broker_pb2 as pb
+from gazette.protocol.routes import routes_equivalent
+from gazette.rpc.channels import ChannelPool
+from gazette.rpc.tokens import Capability
+
+FINISH_SECONDS = 2.0
+PEER_CHUNK_SIZE = 1 << 20  # Well inside any broker's limit on a message.
+
+
+class StaleRoute(Exception):
+    """A peer knows a later route. Start again once the view has reached `revision`."""
+
+    def __init__(self, revision: int) -> None:
+        self.revision = revision
+
+
+class Pipeline:
+    """One append at a time sends; any number may be waiting for their acknowledgements."""
+
+    def __init__(
+        self,
+        replica: JournalReplica,
+        header: pb.Header,
+        channels: ChannelPool,
+        config: BrokerConfig,
+    ) -> None:
+        replica.claim(self)
+        replica.persist_delay = 0
+        self.route = header.route
+        self._replica = replica
+        self._spool = replica.spool
+        self._header = header
+        self._patience = config.peer_patience
+        token = peer_metadata(config.security, Capability.REPLICATE, replica.journal)
+        self.peers = [
+            (member, PeerStream(channels, endpoint, member.suffix, token))
+            for member, endpoint in zip(self.route.members, self.route.endpoints, strict=True)
+            if member != header.process_id
+        ]
+        self._loop = asyncio.get_running_loop()
+        # Readers see a commit only once all agree: until then, a fail-over could reuse its offsets.
+        patience = self._patience if self.peers else None
+        self._barriers = Barriers(patience, replica.reveal, self._give_up)
+        self._unopened = {peer: member for member, peer in self.peers}
+        self._peers_have_pending = False
+        self._error = Unavailable(f"journal {replica.journal} changed its route during the append")
+        self._streams = [asyncio.create_task(self._run(peer)) for _, peer in self.peers]
+
+    @property
+    def is_open(self) -> bool:
+        return self._replica.is_held_by(self)
+
+    async def synchronise(self, proposal: Fragment) -> None:
+        """Bring every replica to the same fragment and registers. No peer may be past its end."""
+        # Replicas whose open fragments differ agree once each has completed its own.
+        for attempt in (proposal, self._spool.empty_at(proposal.end, proposal.codec)):
+            mismatches: list[pb.ReplicateResponse] = []
+            await self.settled(self._propose(attempt, self._spool.registers, mismatches))
+            if not mismatches:
+                return
+        raise Unavailable(f"journal {proposal.journal}: its replicas differ at {proposal.end}")
+
+    def ask(self, peer: PeerStream, request: pb.ReplicateRequest) -> Barrier:
+        """Propose to one peer alone, which confirms and reveals nothing."""
+        self.check_open()
+        barrier = self._barriers.add(0, 1, [])
+        self._request_answer(peer, request, barrier)
+        return barrier
+
+    async def answer(self, barrier: Barrier) -> pb.ReplicateResponse:
+        """To ask(). It is empty if the peer matched."""
+        await self.settled(barrier)
+        return barrier.mismatches[0] if barrier.mismatches else pb.ReplicateResponse()
+
+    def roll(self, proposal: Fragment) -> None:
+        """Needs no answer: a peer that differs ends its stream."""
+        self.apply(proposal, self._spool.registers)
+        request = proposing(proposal, self._spool.registers, acknowledge=False)
+        for _, peer in self.peers:
+            peer.send(request.SerializeToString())
+
+    async def send(self, content: Content, also: Callable[[Content], None] | None) -> None:
+        """The peers get it first, so that all replicas spool it at the same time."""
+        self.check_open()
+        delta, self._peers_have_pending = self._spool.pending, True
+        for start in range(0, len(content) if self.peers else 0, PEER_CHUNK_SIZE):
+            piece = memoryview(content)[start : start + PEER_CHUNK_SIZE]
+            request = wire.replicate_request(delta + start, piece)
+            for _, peer in self.peers:
+                peer.send(request)
+        await self._replica.add(self, content, delta, also)
+        self.check_open()
+        for _, peer in self.peers:
+            if not peer.has_room:
+                await self.room(peer)
+
+    async def room(self, peer: PeerStream) -> None:
+        watchdog = self._loop.call_later(self._patience, self._give_up)
+        try:
+            await peer.room()
+        finally:
+            watchdog.cancel()
+
+    def commit(self, registers: pb.LabelSet) -> Barrier:
+        return self._propose(self._spool.extended(), registers)
+
+    def roll_back(self) -> None:
+        if self._peers_have_pending and self.is_open:
+            self.roll(self._spool.fragment)
+
+    async def settled(self, barrier: Barrier) -> None:
+        """Wait until every replica holds the proposal."""
+        if not barrier.is_answered:
+            barrier.waiter = self._loop.create_future()
+            await barrier.waiter
+        if barrier.error:
+            raise barrier.error
+
+    def apply(self, proposal: Fragment, registers: pb.LabelSet) -> None:
+        """To our own spool alone."""
+        self.check_open()
+        if not self._spool.propose(proposal, registers):
+            raise InvariantError(f"the primary's {self._spool.fragment} refused {proposal}")
+        self._peers_have_pending = False
+
+    def check_open(self) -> None:
+        if not self.is_open:
+            raise self._error
+
+    def finish(self) -> None:
+        """Send no more, but collect the acknowledgements that are on their way."""
+        self._replica.release(self)
+        for _, peer in self.peers:
+            peer.finish()
+
+    async def close(self) -> None:
+        self.finish()
+        if self._streams:
+            try:
+                await asyncio.wait(self._streams, timeout=FINISH_SECONDS)
+            finally:
+                self.abort(self._error)
+
+    def abort(self, error: Exception) -> None:
+        if self.is_open:
+            self._replica.release(self)
+            self._replica.pulse_wanted.set()  # Replicas may differ now, even if nobody appends.
+            if isinstance(error, Unavailable):
+                self._error = error
+        for stream in self._streams:
+            stream.cancel()
+        self._barriers.fail(error)
+
+    def _propose(
+        self,
+        proposal: Fragment,
+        registers: pb.LabelSet,
+        mismatches: list[pb.ReplicateResponse] | None = None,
+    ) -> Barrier:
+        self.apply(proposal, registers)
+        barrier = self._barriers.add(proposal.end, len(self.peers) + 1, mismatches)
+        if not self.peers:
+            self._replica.confirm(proposal.end)
+        else:
+            request = proposing(proposal, registers)
+            for _, peer in self.peers:
+                self._request_answer(peer, request, barrier)
+        if syncing := self._replica.files.syncing():
+            syncing.add_done_callback(lambda _: self._barriers.count(barrier))
+        else:
+            self._barriers.count(barrier)
+        return barrier
+
+    def _request_answer(
+        self, peer: PeerStream, request: pb.ReplicateRequest, barrier: Barrier
+    ) -> None:
+        if member := self._unopened.pop(peer, None):
+            opening = pb.ReplicateRequest(deprecated_journal=self._replica.journal)
+            opening.header.CopyFrom(self._header)
+            opening.header.process_id.CopyFrom(member)
+            opening.MergeFrom(request)
+            request = opening
+        peer.send(request.SerializeToString(), partial(self._on_response, barrier, peer))
+
+    def _on_response(
+        self, barrier: Barrier, peer: PeerStream, response: pb.ReplicateResponse
+    ) -> None:
+        if response.status == pb.PROPOSAL_MISMATCH and barrier.mismatches is not None:
+            barrier.mismatches.append(response)
+        elif response.status != pb.OK:
+            theirs = response.header
+            if (
+                barrier.mismatches is not None
+                and theirs.etcd.revision > self._header.etcd.revision
+                and not routes_equivalent(theirs.route, self.route)
+            ):
+                self.abort(StaleRoute(theirs.etcd.revision))
+            raise Unavailable(f"broker {peer.name} answered {pb.Status.Name(response.status)}")
+        reached = barrier.end if response.status == pb.OK else response.fragment.end
+        self._replica.confirm(min(reached, barrier.end))
+        self._barriers.count(barrier)
+
+    async def _run(self, peer: PeerStream) -> None:
+        try:
+            await peer.run()
+        except Unavailable as error:
+            self.abort(Unavailable(f"cannot replicate journal {self._replica.journal}: {error}"))
+
+    def _give_up(self) -> None:
+        names = " or ".join(peer.name for _, peer in self.peers)
+        self.abort(Unavailable(f"journal {self._replica.journal}: broker {names} is stalled"))
+
+
+def proposing(
+    proposal: Fragment, registers: pb.LabelSet, *, acknowledge: bool = True
+) -> pb.ReplicateRequest:
+    request = pb.ReplicateRequest(acknowledge=acknowledge)
+    request.registers.CopyFrom(registers)
+    proposal.fill(request.proposal)
+    return request

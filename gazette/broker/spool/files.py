@@ -1,0 +1,95 @@
+"""Where spools keep their bytes. In a cluster that is scratch space: replicas give durability."""
+
+import asyncio
+import os
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from gazette.broker.spool.spool import Content
+from gazette.errors import DataError
+from gazette.fragment.codecs import CHUNK_SIZE
+from gazette.fragment.names import Fragment
+from gazette.fragment.streams import FILE_WRITE_BYTES
+from gazette.protocol import broker_pb2 as pb
+
+INLINE_BYTES = 128 << 10  # Reading or writing this much costs less than a hop to a thread.
+
+_Result = TypeVar("_Result")
+# Apart from the threads that call blob stores, which an outage can occupy.
+_DISK_THREADS = ThreadPoolExecutor(8, "gazette-disk")
+
+
+class SpoolFile:
+    """One fragment's uncompressed bytes. It stays open while any reader still refers to it."""
+
+    def __init__(self, descriptor: int, content_start: int = 0) -> None:
+        self.descriptor = descriptor
+        self._content_start = content_start
+        weakref.finalize(self, os.close, descriptor)
+
+    def write(self, position: int, content: Content) -> None:
+        write_all(self.descriptor, self._content_start + position, content)
+
+    def read(self, position: int, size: int) -> bytes:
+        content = os.pread(self.descriptor, size, self._content_start + position)
+        if len(content) != size:
+            raise DataError(f"a spool file ends before its byte {position + size}")
+        return content
+
+    def chunks(self, end: int, begin: int = 0) -> Iterator[bytes]:
+        for position in range(begin, end, CHUNK_SIZE):
+            yield self.read(position, min(CHUNK_SIZE, end - position))
+
+    def discard(self) -> None:
+        """The content need not outlive this process any more."""
+
+
+@dataclass
+class SpoolFiles:
+    """The files of one replica. These have no names, and vanish with the process."""
+
+    end: int = 0  # Where the spool starts out, with which registers.
+    registers: pb.LabelSet = field(default_factory=pb.LabelSet)
+    unpersisted: list[tuple[Fragment, SpoolFile]] = field(default_factory=list)
+    _open: SpoolFile | None = None
+
+    def current(self) -> SpoolFile:
+        if self._open is None:
+            self._open = scratch_file()
+        return self._open
+
+    def advance(self) -> SpoolFile:
+        """Give up the current file, to whoever persists it."""
+        file, self._open = self.current(), None
+        return file
+
+    def record(self, fragment: Fragment, registers: pb.LabelSet) -> None:
+        """Note the state of the current file."""
+
+    def syncing(self) -> asyncio.Future[None] | None:
+        """Resolves when all records so far are durable. None if there is nothing to wait for."""
+        return None
+
+    def discard(self) -> None:
+        """The journal was deleted."""
+
+
+def scratch_file() -> SpoolFile:
+    descriptor, name = tempfile.mkstemp(prefix="gazette-spool-")
+    file = SpoolFile(descriptor)
+    Path(name).unlink()
+    return file
+
+
+def on_disk_thread(work: Callable[..., _Result], *arguments: object) -> asyncio.Future[_Result]:
+    return asyncio.get_running_loop().run_in_executor(_DISK_THREADS, work, *arguments)
+
+
+def write_all(descriptor: int, position: int, content: Content) -> None:
+    while (written := os.pwrite(descriptor, content[:FILE_WRITE_BYTES], position)) < len(content):
+        position, content = position + written, memoryview(content)[written:]

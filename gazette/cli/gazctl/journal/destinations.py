@@ -1,0 +1,161 @@
+"""Copies several journals to one output, without cutting into an append or a message."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import IO
+
+from gazette.cli.gazctl.selection import has_content
+from gazette.errors import InvalidInput, NotFound
+from gazette.journal.client import JournalClient
+from gazette.journal.reading import Chunk
+from gazette.message.framing.raw import raw_framing
+from gazette.message.reading import Replayer
+from gazette.message.sequencer import Replay, Sequencer
+from gazette.protocol import broker_pb2 as pb
+from gazette.protocol import consumer_pb2 as cpb
+from gazette.protocol.labels import CONTENT_TYPE, value_of
+
+_log = logging.getLogger(__name__)
+
+_TURNS_BETWEEN_PRUNINGS = 1000
+
+
+@dataclass(frozen=True)
+class ReadSettings:
+    tail: bool
+    begin_mod_time: int
+    committed: bool
+    uuid_field: str
+
+
+class JournalOutput:
+    """`offsets` gives each journal's start, and then how far it has been written."""
+
+    def __init__(
+        self,
+        client: JournalClient,
+        settings: ReadSettings,
+        offsets: dict[str, int],
+        output: IO[bytes],
+        advance: Callable[[int], None],
+    ) -> None:
+        self._client = client
+        self._settings = settings
+        self._offsets = offsets
+        self._output = output
+        self._advance = advance
+        self._turn = asyncio.Lock()  # Held from a fragment's first byte to its last.
+        self._copying: dict[str, asyncio.Task[None]] = {}
+
+    async def run(
+        self, selector: str, specs: Sequence[pb.JournalSpec], stop: asyncio.Event, *, block: bool
+    ) -> None:
+        """Copy until the journals' present ends or, with `block`, until `stop`."""
+        async with asyncio.TaskGroup() as tasks:
+            work = tasks.create_task(self._follow(selector, specs) if block else self._scan(specs))
+            stopping = tasks.create_task(stop.wait())
+            await asyncio.wait([work, stopping], return_when=asyncio.FIRST_COMPLETED)
+            stopping.cancel()
+            async with self._turn:
+                work.cancel()
+                await asyncio.wait([work])
+
+    async def _scan(self, specs: Sequence[pb.JournalSpec]) -> None:
+        for spec in filter(has_content, specs):
+            head = await self._client.head(spec.name)
+            start = self._offsets.setdefault(spec.name, head if self._settings.tail else 0)
+            if start == -1:
+                self._offsets[spec.name] = head
+            elif start < head:
+                await self._copy(spec, head)
+
+    async def _follow(self, selector: str, first: Sequence[pb.JournalSpec]) -> None:
+        # A journal that is created later has nothing old to skip.
+        for spec in first if self._settings.tail else []:
+            self._offsets.setdefault(spec.name, -1 if has_content(spec) else spec.suspend.offset)
+        async with asyncio.TaskGroup() as tasks, aclosing(self._client.watch(selector)) as listings:
+            async for listing in listings:
+                specs = {j.spec.name: j.spec for j in listing.journals if has_content(j.spec)}
+                for name, task in list(self._copying.items()):
+                    if name not in specs or task.done():
+                        async with self._turn:
+                            self._copying.pop(name).cancel()
+                for name in sorted(specs.keys() - self._copying.keys()):
+                    self._copying[name] = tasks.create_task(self._follow_journal(specs[name]))
+
+    async def _follow_journal(self, spec: pb.JournalSpec) -> None:
+        try:
+            if self._offsets.setdefault(spec.name, 0) == -1:
+                self._offsets[spec.name] = await self._client.head(spec.name)
+            await self._copy(spec, 0)
+        except NotFound:
+            _log.warning("journal %s was deleted", spec.name)
+
+    async def _copy(self, spec: pb.JournalSpec, end: int) -> None:
+        sequencer = self._sequencer(spec) if self._settings.committed else None
+        chunks = self._client.read(
+            spec.name,
+            self._offsets[spec.name],
+            block=not end,
+            end_offset=end,
+            begin_mod_time=self._settings.begin_mod_time,
+        )
+        async with aclosing(chunks), aclosing(Replayer(self._client)) as replayer:
+
+            async def write(chunk: Chunk) -> None:
+                self._note_jump(spec.name, chunk.offset)
+                if sequencer:
+                    sequencer.feed(spec.name, chunk.offset, chunk.data)
+                    await self._write_committed(sequencer, replayer)
+                else:
+                    await self._write(chunk.data)
+                self._offsets[spec.name] = chunk.offset + len(chunk.data)
+                self._advance(len(chunk.data))
+
+            turns = 0
+            async for chunk in chunks:
+                if sequencer and (turns := turns + 1) % _TURNS_BETWEEN_PRUNINGS == 0:
+                    sequencer.forget_idle_producers()
+                async with self._turn:
+                    await write(chunk)
+                    while self._offsets[spec.name] < chunk.fragment_end and (
+                        following := await anext(chunks, None)
+                    ):
+                        await write(chunk := following)
+            if sequencer:
+                sequencer.finish(spec.name)
+                async with self._turn:
+                    await self._write_committed(sequencer, replayer)
+
+    def _sequencer(self, spec: pb.JournalSpec) -> Sequencer:
+        try:
+            framing = raw_framing(value_of(spec.labels, CONTENT_TYPE), self._settings.uuid_field)
+        except InvalidInput as error:
+            raise InvalidInput(f"cannot read {spec.name} with --committed: {error}") from None
+        start = cpb.Checkpoint.Source(read_through=self._offsets[spec.name])
+        return Sequencer({spec.name: framing}, cpb.Checkpoint(sources={spec.name: start}))
+
+    async def _write_committed(self, sequencer: Sequencer, replayer: Replayer) -> None:
+        while (step := sequencer.next()) is not None:
+            if isinstance(step, Replay):
+                sequencer.feed_replay(*await replayer.read(step))
+            else:
+                await self._write(step.data)
+
+    async def _write(self, data: bytes) -> None:
+        def write() -> None:
+            self._output.write(data)
+            self._output.flush()
+
+        # A full pipe must not stop the loop, or brokers would look frozen.
+        await asyncio.to_thread(write)
+
+    def _note_jump(self, journal: str, offset: int) -> None:
+        expected = self._offsets[journal]
+        if 0 < expected < offset and not (
+            self._settings.begin_mod_time or self._settings.committed
+        ):
+            _log.warning("journal %s has no content from %d to %d", journal, expected, offset)

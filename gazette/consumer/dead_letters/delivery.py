@@ -1,0 +1,161 @@
+"""Delivers messages so that a failure costs only its own message, and leaves no trace."""
+
+import logging
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from gazette.consumer.application import Application
+from gazette.consumer.dead_letters.records import MAX_RAW_BYTES, DeadLetter, Redrive, check_version
+from gazette.consumer.shard import Shard
+from gazette.consumer.tables import VersionedTable
+from gazette.consumer.transaction import Transaction
+from gazette.consumer.txn.outputs import Outputs
+from gazette.errors import DataError, Fenced, InvariantError, Unavailable
+from gazette.message.frames import Frames
+from gazette.message.framing.base import Batch, Framing, Invalid
+from gazette.message.partitions import Partitions
+from gazette.store.contract import Store
+
+_log = logging.getLogger(__name__)
+
+_NOT_THE_MESSAGES_FAULT = (Unavailable, Fenced, InvariantError, MemoryError)
+_MAX_ERROR = 1000
+_MAX_TRACEBACK = 1 << 16
+
+
+class DeadLettering:
+    """A table holds each unsettled letter's attempt. That is what makes a redrive happen once."""
+
+    def __init__(
+        self,
+        application: Application[Any, Any],
+        store: Store,
+        shard: Shard,
+        outputs: Outputs,
+        letters: Partitions[DeadLetter],
+        framings: Mapping[str, Framing],
+    ) -> None:
+        self._application = application
+        self._store = store
+        self._shard = shard
+        self._outputs = outputs
+        self._letters = letters
+        self._framings = framings
+        self._takes_batches = type(application).consume_batch is not Application.consume_batch
+        self._failures = 0
+        self.table = VersionedTable(store, shard.id, "dead-letters", "dead letters 1")
+
+    def deliver(self, txn: Transaction[Any], frames: Frames, attempt: int = 1) -> None:
+        for decoded in self._framings[frames.journal].decode(frames):
+            if isinstance(decoded, Invalid):
+                handler = self._application.on_invalid
+                if (error := self._try(handler, txn, decoded.raw, decoded.error)) is not None:
+                    self._post(txn, decoded, attempt, error)
+            elif self._takes_batches:
+                self._deliver_batch(txn, decoded, attempt)
+            else:
+                self._deliver_each(txn, decoded, attempt)
+
+    def redrive(self, txn: Transaction[Any], requests: Frames) -> None:
+        for decoded in self._framings[requests.journal].decode(requests):
+            if isinstance(decoded, Invalid):
+                # It settles no letter, so nothing is lost, and no spec could skip past it.
+                _log.error("shard %s ignores a request: %s", self._shard.id, decoded.error)
+                continue
+            for request in decoded.messages:
+                check_version(request.version, f"a request in {requests.journal}")
+                self._settle(txn, request)
+
+    def _settle(self, txn: Transaction[Any], request: Redrive) -> None:
+        row = _row(request.journal, request.offset)
+        if request.shard != self._shard.id or self.table.rows.get(row) != b"%d" % request.attempt:
+            return
+        self.table.rows.delete(row)
+        if request.raw is None:
+            return
+        journal, raw = request.journal, request.raw
+        if journal in self._shard.sources:
+            splitter = self._framings[journal].splitter(journal, request.offset)
+            if frames := Frames.join([splitter.push(raw), splitter.finish()]):
+                self.deliver(txn, frames, request.attempt + 1)
+                return
+        error = DataError(f"shard {self._shard.id} no longer reads such messages from {journal}")
+        unread = Invalid(journal, request.offset, request.offset + len(raw), raw, error)
+        self._post(txn, unread, request.attempt + 1, error)
+
+    def _deliver_each(self, txn: Transaction[Any], batch: Batch[Any], attempt: int) -> None:
+        consume = self._application.consume
+        txn._offer(batch)
+        for index, message in enumerate(batch.messages):
+            txn._current = message
+            if (error := self._try(consume, txn, message)) is not None:
+                self._post(txn, batch.frames[index : index + 1], attempt, error)
+        txn._offer(None)
+
+    def _deliver_batch(self, txn: Transaction[Any], batch: Batch[Any], attempt: int) -> None:
+        txn._offer(batch)
+        error = self._try(self._application.consume_batch, txn, list(batch.messages))
+        txn._offer(None)
+        if error is None:
+            return
+        if half := len(batch.frames) // 2:
+            # Decoded again, since the handler may have changed the messages.
+            self.deliver(txn, batch.frames[:half], attempt)
+            self.deliver(txn, batch.frames[half:], attempt)
+        else:
+            self._post(txn, batch.frames, attempt, error)
+
+    def _try(self, handler: Callable[..., None], *arguments: object) -> Exception | None:
+        """Call the handler. If it is to blame for a failure, undo it and return the error."""
+        blamed = None
+        self._outputs.hold()
+        try:
+            with self._store.savepoint():
+                try:
+                    handler(*arguments)
+                except Exception as error:
+                    blamed = error
+                    raise
+        except Exception as error:
+            # Any other error is the store's, and then the handler's writes may not be undone.
+            if error is not blamed or isinstance(error, _NOT_THE_MESSAGES_FAULT):
+                raise
+            self._outputs.roll_back()
+        self._outputs.release()
+        return blamed
+
+    def _post(
+        self, txn: Transaction[Any], failed: Frames | Invalid, attempt: int, error: Exception
+    ) -> None:
+        if isinstance(failed, Frames):
+            begin, end, raw = int(failed.begins[0]), int(failed.ends[0]), failed.data
+        else:
+            begin, end, raw = failed.begin, failed.end, failed.raw
+        letter = DeadLetter(
+            shard=self._shard.id,
+            journal=failed.journal,
+            offset=begin,
+            end=end,
+            attempt=attempt,
+            failed_at=txn.now,
+            error=_encodable("".join(traceback.format_exception_only(error)).strip()[:_MAX_ERROR]),
+            traceback=_encodable("".join(traceback.format_exception(error))[-_MAX_TRACEBACK:]),
+            raw=raw[:MAX_RAW_BYTES],
+        )
+        self._outputs.add_to(self._letters, letter)
+        self.table.rows.put(_row(failed.journal, begin), b"%d" % attempt)
+        self._failures += 1
+        if self._failures.bit_count() == 1:  # A flood of bad input must not flood the log.
+            _log.warning(
+                "shard %s dead-letters %s (%d since it started): %r",
+                *(self._shard.id, letter.id, self._failures, letter.error),
+            )
+
+
+def _row(journal: str, offset: int) -> bytes:
+    return f"{journal}:{offset}".encode()
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

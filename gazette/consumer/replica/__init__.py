@@ -1,0 +1,4 @@
+"""A shard's life in one process: it stands by, recovers, and serves as the primary.
+
+Start with `replica.py`. It follows the log with `standby.py`, and then runs `primary.py`.
+"""

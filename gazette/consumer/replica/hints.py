@@ -1,0 +1,75 @@
+"""A shard's recovery hints in etcd: the primary's latest, and backups that trail them."""
+
+from gazette.consumer.setup.scheme import ShardAssignment, recovery_log_of
+from gazette.errors import DataError, Fenced
+from gazette.etcd.client import EtcdClient
+from gazette.etcd.operations import CreateRevisionIs, Get, KeyValue, ModRevisionIs, Put
+from gazette.protocol.consumer_pb2 import ShardSpec
+from gazette.protocol.recoverylog_pb2 import FSMHints
+from gazette.recoverylog.hints import hints_from_bytes, hints_to_json
+
+
+class StoredHints:
+    def __init__(self, etcd: EtcdClient, spec: ShardSpec) -> None:
+        self._etcd = etcd
+        self.log = recovery_log_of(spec) or ""
+        stem = f"{spec.hint_prefix}/{spec.id}"
+        self.primary_key = f"{stem}.primary"
+        self._backup_keys = [f"{stem}.backup.{n}" for n in range(spec.hint_backups)]
+
+    async def all(self) -> list[FSMHints | None]:
+        """The primary hints, then the backups from the newest; None where never written."""
+        found = await self._get([self.primary_key, *self._backup_keys])
+        return [None if entry is None else self._decode(entry) for entry in found]
+
+    async def best(self) -> FSMHints:
+        found = filter(None, await self._get([self.primary_key, *self._backup_keys]))
+        return next(map(self._decode, found), FSMHints(log=self.log))
+
+    async def write_primary(self, hints: FSMHints, owner: ShardAssignment) -> None:
+        result = await self._etcd.txn(
+            [CreateRevisionIs(owner.key, owner.create_revision)],
+            [Put(self.primary_key, hints_to_json(hints))],
+        )
+        if not result.succeeded:
+            raise _deposed(owner)
+
+    async def push_backup(self, hints: FSMHints, owner: ShardAssignment) -> None:
+        """Put the hints in the first backup slot, moving older ones up to the first gap."""
+        if not self._backup_keys:
+            return
+        while True:
+            held, *backups = await self._get([owner.key, *self._backup_keys])
+            if held is None or held.create_revision != owner.create_revision:
+                raise _deposed(owner)
+            checks: list[CreateRevisionIs | ModRevisionIs] = [
+                CreateRevisionIs(owner.key, owner.create_revision)
+            ]
+            puts = []
+            value = hints_to_json(hints)
+            if all(old is not None and old.value == value for old in backups):
+                return
+            for key, old in zip(self._backup_keys, backups, strict=True):
+                checks.append(ModRevisionIs(key, old.mod_revision if old else 0))
+                puts.append(Put(key, value))
+                if old is None:
+                    break
+                value = old.value
+            if (await self._etcd.txn(checks, puts)).succeeded:
+                return
+
+    async def _get(self, keys: list[str]) -> list[KeyValue | None]:
+        return list((await self._etcd.txn([], [Get(key) for key in keys])).values)
+
+    def _decode(self, entry: KeyValue) -> FSMHints:
+        hints = hints_from_bytes(entry.value)
+        if hints.log != self.log:
+            raise DataError(
+                f"the hints at etcd key {entry.key} are for the log {hints.log!r}, but the shard's "
+                f"is {self.log!r}; restore its recovery_log_prefix, or give it another hint_prefix"
+            )
+        return hints
+
+
+def _deposed(owner: ShardAssignment) -> Fenced:
+    return Fenced(f"shard {owner.item_id} is no longer assigned to {owner.suffix}")

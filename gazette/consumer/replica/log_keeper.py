@@ -1,0 +1,91 @@
+"""Keeps a primary's recovery log short: fresh hints, and pruning of what none of them needs."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterator
+
+from gazette.consumer.replica.hints import StoredHints
+from gazette.consumer.runtime import Runtime
+from gazette.consumer.setup.scheme import ShardAssignment
+from gazette.errors import GazetteError, InvalidInput, Unavailable
+from gazette.protocol.recoverylog_pb2 import FSMHints
+from gazette.recoverylog.pruning import prune_log
+
+_log = logging.getLogger(__name__)
+
+# Backups trail the primary hints by up to this many writes, and pruning trails the backups.
+_WRITES_PER_BACKUP = 3
+
+
+class LogKeeper:
+    def __init__(
+        self,
+        runtime: Runtime,
+        stored: StoredHints,
+        owner: ShardAssignment,
+        snapshot: Callable[[], Awaitable[FSMHints]],
+        barrier: Callable[[], Awaitable[object]],
+    ) -> None:
+        self._runtime = runtime
+        self._stored = stored
+        self._owner = owner
+        self._snapshot = snapshot
+        self._barrier = barrier
+        self._written: FSMHints | None = None
+
+    async def run(self, handed_over: FSMHints) -> None:
+        """Call once the store has opened, which shows that the hand-off's hints are good."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_hints(handed_over))
+            if (seconds := self._runtime.config.prune_interval) is not None:
+                tasks.create_task(self._keep_pruning(seconds))
+
+    async def write_hints(self) -> None:
+        hints = await self._snapshot()
+        # Hints without files mean "play from 0", which pruning may have removed.
+        if hints.live_nodes and hints != self._written:
+            # Hints must not name operations that may never reach the log.
+            await asyncio.shield(self._barrier())
+            await self._stored.write_primary(hints, self._owner)
+            self._written = hints
+
+    async def _keep_hints(self, handed_over: FSMHints) -> None:
+        interval = self._runtime.config.hint_interval
+        backup_at = 0.0
+        while True:
+            if time.monotonic() >= backup_at:
+                with self._tolerating_refusal("backup hints"):
+                    # Backups that stayed as of the start would pin the log from there on.
+                    await self._stored.push_backup(self._written or handed_over, self._owner)
+                    backup_at = time.monotonic() + _WRITES_PER_BACKUP * interval
+            with self._tolerating_refusal("hints"):
+                await self.write_hints()
+            await asyncio.sleep(interval)
+
+    @contextlib.contextmanager
+    def _tolerating_refusal(self, what: str) -> Iterator[None]:
+        """etcd may be away, or find them too large. Older hints stay good, if slower to play."""
+        try:
+            yield
+        except (Unavailable, InvalidInput) as error:
+            _log.warning("cannot store the %s of shard %s: %s", what, self._owner.item_id, error)
+
+    async def _keep_pruning(self, seconds: float) -> None:
+        client, stores, log = self._runtime.client, self._runtime.blob_stores, self._stored.log
+        told = before = ""
+        while True:
+            await asyncio.sleep(seconds)
+            try:
+                hints = await self._stored.all()
+                if not all(one is not None and one.live_nodes for one in hints):
+                    continue  # The shard is new, or keeps no files.
+                obstacle = (await prune_log(client, stores, log, hints)).skipped
+            except GazetteError as error:
+                obstacle = str(error)
+            # Only one that lasts is news: a fragment may just be on its way to the store.
+            if obstacle and obstacle == before != told:
+                _log.warning("cannot prune %s: %s", log, obstacle)
+                told = obstacle
+            before = obstacle

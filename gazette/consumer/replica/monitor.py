@@ -1,0 +1,82 @@
+"""Tells the world what a replica is doing: in its status, its log and its gauges."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+
+from gazette.consumer import metrics
+from gazette.consumer.replica.primary import Primary
+from gazette.consumer.replica.status import StatusReporter
+from gazette.consumer.runtime import Runtime
+from gazette.protocol.consumer_pb2 import ReplicaStatus
+from gazette.recoverylog.player import Player
+
+_log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 1.0
+# A change of lag is a write to etcd, so it is reported less often than it is measured.
+_LAG_REPORT_SECONDS = 3.0
+
+
+class Monitor:
+    def __init__(
+        self, runtime: Runtime, shard_id: str, log: str | None, status: StatusReporter
+    ) -> None:
+        self.player: Player | None = None
+        self.primary: Primary | None = None
+        self.setback = ""
+        """Why the replica is recovering again, if it is."""
+        self._runtime = runtime
+        self._shard_id = shard_id
+        self._fqn = runtime.view.item_key(shard_id)
+        self._log = log
+        self._status = status
+        self._report_lag_at = time.monotonic() + _LOOK_SECONDS
+        self._shown = ""
+
+    async def run(self) -> None:
+        try:
+            while True:
+                self.look()
+                await asyncio.sleep(_LOOK_SECONDS)
+        finally:
+            gauges = metrics.UP, metrics.LOG_OFFSET, metrics.LOG_LAG, metrics.READ_HEAD, metrics.LAG
+            metrics.forget(self._fqn, *gauges)
+
+    def look(self) -> None:
+        code = ReplicaStatus.Code.Name(self._status.current.code)
+        if code != self._shown:
+            metrics.forget(self._fqn, metrics.UP)
+            self._shown = code
+        metrics.UP.labels(self._fqn, code).set(1)
+        note = "" if code == "FAILED" else self._obstacle()
+        if self._status.explain(note) and note:
+            _log.warning("shard %s: %s", self._shard_id, note)
+        self._measure_playback()
+        if self.primary and (loop := self.primary.transactions):
+            for journal, offset in loop.progress.read_through.items():
+                metrics.READ_HEAD.labels(self._fqn, journal).set(offset)
+                metrics.LAG.labels(self._fqn, journal).set(max(0, loop.head_of(journal) - offset))
+
+    def _obstacle(self) -> str:
+        journals: Sequence[str] = self.primary.journals if self.primary else [self._log or ""]
+        stall = next(filter(None, map(self._runtime.client.stalls.of, journals)), "")
+        return stall or self.setback or (self.primary.explain_wait() if self.primary else "")
+
+    def _measure_playback(self) -> None:
+        player = self.player
+        lag = max(0, player.write_head - player.offset) if player else 0
+        metrics.LOG_LAG.labels(self._fqn).set(lag)
+        if player:
+            metrics.LOG_OFFSET.labels(self._fqn).set(player.offset)
+        if lag and time.monotonic() < self._report_lag_at:
+            return
+        self._status.report_lag(lag)
+        if player and lag:
+            self._report_lag_at = time.monotonic() + _LAG_REPORT_SECONDS
+            if not player.tailing.is_set():
+                _log.info(
+                    "shard %s is recovering: at %s of %s bytes of %s",
+                    *(self._shard_id, f"{player.offset:,}", f"{player.write_head:,}", self._log),
+                )

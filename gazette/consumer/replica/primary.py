@@ -1,0 +1,154 @@
+"""One term as a shard's primary: from recovered files to the end of its transactions."""
+
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from gazette.consumer.replica.hints import StoredHints
+from gazette.consumer.replica.log_keeper import LogKeeper
+from gazette.consumer.runtime import Runtime
+from gazette.consumer.setup.scheme import ShardAssignment, recovery_log_of
+from gazette.consumer.shard import Shard
+from gazette.consumer.tasks import running, uninterrupted
+from gazette.consumer.txn.committer import Committer, repeat_acks
+from gazette.consumer.txn.loop import TransactionLoop
+from gazette.consumer.txn.processor import Processor
+from gazette.consumer.txn.threads import ShardThread
+from gazette.errors import InvalidInput
+from gazette.journal.appender import Appender
+from gazette.protocol.consumer_pb2 import ShardSpec
+from gazette.recoverylog.player import Recovered
+from gazette.recoverylog.recorder import Recorder
+from gazette.recoverylog.writer import LogWriter
+
+_LONG_WAIT_SECONDS = 5.0
+# Application code that is stuck must not keep its process from exiting.
+_CLOSE_SECONDS = 10.0
+
+
+class Primary:
+    def __init__(
+        self,
+        runtime: Runtime,
+        spec: Callable[[], ShardSpec],
+        assignment: ShardAssignment,
+        directory: Path,
+        recovered: Recovered | None,
+        until: Mapping[str, int] | None = None,
+    ) -> None:
+        """With `until` it is a backfill's, and ends at those offsets of its sources."""
+        self._until = until
+        self._runtime = runtime
+        self._spec = spec
+        self._assignment = assignment
+        self._thread = ShardThread(spec().id, runtime.turns)
+        self._appender = Appender(runtime.client)
+        self._log_name = recovery_log_of(spec()) or ""
+        self._log = self._recorder = self.log_keeper = None
+        if recovered is not None:
+            self._log = LogWriter(
+                self._appender, self._log_name, recovered.author, recovered.offset
+            )
+            recorder = self._recorder = Recorder(recovered.fsm, recovered.author, self._log)
+            self.log_keeper = LogKeeper(
+                runtime,
+                StoredHints(runtime.view.etcd, spec()),
+                assignment,
+                lambda: self._thread.run(recorder.hints),
+                self._log.barrier,
+            )
+        self._committer = Committer(self._thread, self._appender, self._log)
+        self._min_offsets = {source.journal: source.min_offset for source in spec().sources}
+        fqn = runtime.view.item_key(spec().id)
+        self._shard = Shard(spec().id, fqn, tuple(self._min_offsets), directory, self._recorder)
+        self._processor: Processor | None = None
+        self.transactions: TransactionLoop | None = None
+
+    async def run(self, on_started: Callable[[], None]) -> None:
+        """Ends with the store closed; without `until`, only by failure or cancellation."""
+        try:
+            await self._serve(on_started)
+        finally:
+            self.transactions = None
+            await uninterrupted(self._close(), _CLOSE_SECONDS)
+
+    @property
+    def journals(self) -> list[str]:
+        """All that the shard reads or writes."""
+        outputs = self._runtime.wiring.outputs.values()
+        return [self._log_name, *self._shard.sources, *(j for o in outputs for j in o.journals)]
+
+    @property
+    def consumed(self) -> int:
+        """How many messages this term has given to the application."""
+        return self._processor.delivered if self._processor else 0
+
+    def explain_wait(self) -> str:
+        """What the shard has been waiting on for too long, if anything."""
+        if place := self._thread.stuck_at(_LONG_WAIT_SECONDS):
+            return f"it has been in {place} for over {_LONG_WAIT_SECONDS:g}s"
+        if self.transactions is None:
+            return ""
+        commit = self.transactions.last_commit
+        if commit.complete.done() or time.monotonic() - commit.started_at < _LONG_WAIT_SECONDS:
+            return self.transactions.unfinished_input
+        journals = [journal for journal, ack in commit.acks.items() if not ack.done()]
+        journals += [] if commit.durable.done() else [self._log_name]
+        return (
+            f"a commit waits for appends to {', '.join(journals)}; "
+            f"check the brokers at {self._runtime.client.address}"
+        )
+
+    async def _close(self) -> None:
+        # Appends end first: the store's thread may be waiting for room in their queues.
+        if self._log is not None:
+            self._log.close()
+        await self._appender.close()
+        try:
+            await self._thread.run(self._close_store)
+        finally:
+            self._thread.close()
+
+    async def _serve(self, on_started: Callable[[], None]) -> None:
+        client = self._runtime.client
+        handed_over = self._recorder.hints() if self._recorder else None
+        processor = await self._thread.run(self._open_store)
+        # Before anything new: the first commit overwrites these, and they roll back what
+        # the old primary published past its last commit.
+        await repeat_acks(client, processor.restored.ack_intents)
+        loop = TransactionLoop(
+            self._shard.fqn,
+            self._spec,
+            client,
+            self._thread,
+            processor,
+            self._committer,
+            self._until,
+        )
+        self.transactions = loop
+        on_started()
+        if self.log_keeper is None or handed_over is None:
+            return await loop.run()
+        async with running(self.log_keeper.run(handed_over)):
+            await loop.run()
+        await self.log_keeper.write_hints()
+
+    def _open_store(self) -> Processor:
+        # Kept from the thread itself, so that a store opened after a cancellation is closed too.
+        self._processor = Processor(
+            self._runtime.wiring,
+            self._shard,
+            self._committer.send,
+            self._min_offsets,
+            backfilling=self._until is not None,
+        )
+        if self._recorder is None and not self._processor.store.external:
+            raise InvalidInput(
+                f"shard {self._shard.id} has no recovery log, so each restart would lose its "
+                "store and consume everything again; give its spec a recovery_log_prefix"
+            )
+        return self._processor
+
+    def _close_store(self) -> None:
+        if self._processor is not None:
+            self._processor.store.close()

@@ -1,0 +1,156 @@
+"""One assignment of a shard to this process: a standby, and in time perhaps the primary."""
+
+import asyncio
+import logging
+import shutil
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+from gazette.consumer.backfill.claims import Claims
+from gazette.consumer.replica.hints import StoredHints
+from gazette.consumer.replica.monitor import Monitor
+from gazette.consumer.replica.primary import Primary
+from gazette.consumer.replica.standby import stand_by
+from gazette.consumer.replica.status import StatusReporter
+from gazette.consumer.runtime import Runtime
+from gazette.consumer.setup.scheme import ShardAssignment, recovery_log_of
+from gazette.consumer.tasks import first_cause, uninterrupted
+from gazette.consumer.txn.loop import TransactionLoop
+from gazette.consumer.txn.threads import is_standard
+from gazette.errors import Fenced, GazetteError, Unavailable
+from gazette.journal.statuses import UncertainHead
+from gazette.protocol.consumer_pb2 import ReplicaStatus, ShardSpec
+from gazette.recoverylog.player import Recovered
+from gazette.rpc.backoff import Backoff
+
+_log = logging.getLogger(__name__)
+
+_LONGEST_BACKOFF_SECONDS = 5.0
+_REMOVAL_SECONDS = 10.0
+
+
+class Replica:
+    def __init__(self, runtime: Runtime, spec: ShardSpec, assignment: ShardAssignment) -> None:
+        self._runtime = runtime
+        self._spec = spec
+        self._assignment = assignment
+        self._promoted = asyncio.Event()
+        self._backoff = Backoff(longest=_LONGEST_BACKOFF_SECONDS)
+        self.dismissed = False
+        self.status = StatusReporter(runtime.view, lambda: self._assignment)
+        self._monitor = Monitor(runtime, spec.id, recovery_log_of(spec), self.status)
+        self.update(spec, assignment)
+
+    def continues_as(self, spec: ShardSpec, assignment: ShardAssignment) -> bool:
+        """Whether this replica can serve the assignment as it is now, or must be replaced."""
+        same_key = assignment.create_revision == self._assignment.create_revision
+        reading = self._promoted.is_set()
+        return (
+            (same_key or assignment.slot < self._assignment.slot)
+            and recovery_log_of(spec) == recovery_log_of(self._spec)
+            and not (reading and spec.sources != self._spec.sources)
+        )
+
+    def update(self, spec: ShardSpec, assignment: ShardAssignment) -> None:
+        self._spec = spec
+        self._assignment = assignment
+        self.status.assignment_changed()
+        if assignment.slot == 0:
+            self._promoted.set()
+
+    @property
+    def transactions(self) -> TransactionLoop | None:
+        """Present while this replica is a running primary."""
+        primary = self._monitor.primary
+        return primary.transactions if primary else None
+
+    async def run(self) -> None:
+        """Until `dismissed` is set and the task cancelled. A failed one stays, to say why."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.status.run())
+            tasks.create_task(self._monitor.run())
+            while True:
+                began = time.monotonic()
+                try:
+                    await self._live()
+                except Exception as raised:
+                    error = first_cause(raised)
+                # A task group that fails while it is being cancelled raises only the failure.
+                if self.dismissed:
+                    raise asyncio.CancelledError
+                if not isinstance(error, Unavailable | Fenced | UncertainHead):
+                    self._fail(error)
+                    return
+                self._monitor.setback = f"recovering again after: {error}"
+                self.status.report(ReplicaStatus.BACKFILL)
+                self._monitor.look()
+                if time.monotonic() - began > 2 * _LONGEST_BACKOFF_SECONDS:
+                    self._backoff.reset()
+                await self._backoff.wait()
+
+    async def _live(self) -> None:
+        # Never reused: after any failure, local files may be ahead of the log.
+        directory = Path(tempfile.mkdtemp(dir=self._runtime.directory))
+        try:
+            await Claims(self._runtime.view).revoke(self._spec.id)
+            recovered = await self._stand_by(directory)
+            primary = self._monitor.primary = Primary(
+                self._runtime, lambda: self._spec, self._assignment, directory, recovered
+            )
+            await primary.run(lambda: self._reach(ReplicaStatus.PRIMARY))
+        finally:
+            self._monitor.primary = None
+            removal = asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
+            await uninterrupted(removal, _REMOVAL_SECONDS)
+
+    async def _confirmed_promotion(self) -> None:
+        await self._promoted.wait()
+        # Our view may be stale, and a deposed primary must not fence its successor in turn.
+        assignment, backoff = self._assignment, Backoff()
+        while True:
+            try:
+                held = await self._runtime.view.etcd.get(assignment.key)
+                break
+            except Unavailable as error:
+                self._monitor.setback = f"waiting to confirm its promotion: {error}"
+                await backoff.wait()
+        if held is None or held.create_revision != assignment.create_revision:
+            raise Fenced(f"its assignment to {assignment.suffix} has ended")
+
+    async def _stand_by(self, directory: Path) -> Recovered | None:
+        if recovery_log_of(self._spec) is None:
+            self._reach(ReplicaStatus.STANDBY)
+            await self._confirmed_promotion()
+            return None
+        self.status.report(ReplicaStatus.BACKFILL)
+        return await stand_by(
+            self._runtime.client,
+            StoredHints(self._runtime.view.etcd, self._spec),
+            directory,
+            self._confirmed_promotion,
+            self._monitor,
+            lambda: self._reach(ReplicaStatus.STANDBY),
+        )
+
+    def _reach(self, code: ReplicaStatus.Code.ValueType) -> None:
+        _log.info("shard %s is %s here", self._spec.id, ReplicaStatus.Code.Name(code))
+        if code == ReplicaStatus.PRIMARY or not self._promoted.is_set():
+            self._monitor.setback = ""
+        self.status.report(code)
+        self._monitor.look()
+
+    def _fail(self, error: BaseException) -> None:
+        if isinstance(error, GazetteError) and not _passed_through_application(error):
+            text = "\n".join([str(error), *getattr(error, "__notes__", ())])
+        else:
+            text = "".join(traceback.format_exception(error))
+        _log.error("shard %s failed: %s", self._spec.id, text)
+        self.status.fail(text)
+
+
+def _passed_through_application(error: BaseException) -> bool:
+    package = Path(__file__).parents[2]
+    files = (frame.filename for frame in traceback.extract_tb(error.__traceback__))
+    return any(not (is_standard(name) or Path(name).is_relative_to(package)) for name in files)

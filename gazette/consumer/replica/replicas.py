@@ -1,0 +1,53 @@
+"""Starts and stops this process's replicas as its assignments change."""
+
+import asyncio
+
+from gazette.allocator.membership import Membership
+from gazette.consumer.replica.replica import Replica
+from gazette.consumer.runtime import Runtime
+from gazette.protocol.consumer_pb2 import ReplicaStatus, ShardSpec
+
+
+class Replicas:
+    def __init__(self, runtime: Runtime, membership: Membership[ShardSpec, ReplicaStatus]) -> None:
+        self._runtime = runtime
+        self._membership = membership
+        self._running: dict[str, tuple[Replica, asyncio.Task[None]]] = {}
+        self._tasks: asyncio.TaskGroup | None = None
+        membership.observe(self._reconcile)
+
+    def get(self, shard_id: str) -> Replica | None:
+        entry = self._running.get(shard_id)
+        return entry[0] if entry else None
+
+    async def run(self) -> None:
+        """Until cancelled; by then every store is closed."""
+        async with asyncio.TaskGroup() as tasks:
+            self._tasks = tasks
+            try:
+                self._reconcile(set(self._membership.local_assignments()))
+                await asyncio.Future()
+            finally:
+                self._tasks = None
+                for replica, _ in self._running.values():
+                    replica.dismissed = True
+
+    def _reconcile(self, shard_ids: set[str]) -> None:
+        if self._tasks is None:
+            return
+        assignments = self._membership.local_assignments()
+        for shard_id in shard_ids:
+            item = self._runtime.view.items.get(shard_id)
+            assignment = assignments.get(shard_id)
+            if shard_id in self._running:
+                replica, task = self._running[shard_id]
+                if item and assignment and replica.continues_as(item.spec, assignment):
+                    replica.update(item.spec, assignment)
+                    continue
+                replica.dismissed = True
+                task.cancel()
+                del self._running[shard_id]
+            if item and assignment:
+                replica = Replica(self._runtime, item.spec, assignment)
+                task = self._tasks.create_task(replica.run(), name=f"shard {shard_id}")
+                self._running[shard_id] = (replica, task)

@@ -1,0 +1,82 @@
+"""Where a new application begins to read, if not at the start."""
+
+import contextlib
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from gazette.errors import InvalidInput
+from gazette.journal.client import JournalClient
+from gazette.message.framing.base import Framing
+from gazette.message.partitions import Partitions
+from gazette.message.position import Position
+from gazette.message.uuids import clock_at
+
+StartingPoint = datetime | Position
+
+# A fragment is stored after its last message is published, but the two clocks may differ.
+_CLOCK_SKEW_SECONDS = 300
+
+
+def parse_starting_point(text: str) -> StartingPoint:
+    """An ISO 8601 time with its zone, or `journal:offset,...`."""
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        with contextlib.suppress(InvalidInput):
+            if position := Position.parse(text):
+                return position
+        raise InvalidInput(
+            f"cannot start from {text!r}: give a time like 2026-01-31T12:00Z, "
+            "or offsets like clicks/part-000:1024,clicks/part-001:0"
+        ) from None
+    if time.tzinfo is None:
+        raise InvalidInput(f"the time {text} has no zone; write it like {time:%Y-%m-%dT%H:%M}Z")
+    return time
+
+
+async def offsets_at(
+    client: JournalClient, sources: Sequence[Partitions[Any]], start: StartingPoint
+) -> dict[str, int]:
+    framings = {journal: each.topic.framing for each in sources for journal in each.journals}
+    if isinstance(start, datetime):
+        if start.tzinfo is None:
+            raise InvalidInput(f"cannot start from {start}: the time has no zone")
+        return {j: await _first_since(client, j, framing, start) for j, framing in framings.items()}
+    for journal, offset in start.items():
+        if journal not in framings:
+            raise InvalidInput(f"cannot start from {journal}: it is not a source's journal")
+        if offset > (head := await client.head(journal)):
+            raise InvalidInput(f"cannot start from offset {offset} of {journal}: it ends at {head}")
+    return dict(start)
+
+
+async def _first_since(
+    client: JournalClient, journal: str, framing: Framing, time: datetime
+) -> int:
+    """The offset after the unbroken run of messages that were published before the time.
+
+    A line without a UUID has no time. It counts as earlier only if an earlier message follows it,
+    or its fragment was stored well before the time.
+    """
+    offset = 0
+    for index, found in enumerate(await client.fragments(journal)):
+        fragment = found.spec
+        if not 0 < fragment.mod_time < time.timestamp() - _CLOCK_SKEW_SECONDS:
+            offset = offset if index else fragment.begin
+            break
+        offset = fragment.end
+    since = np.uint64(clock_at(max(0, round(time.timestamp() * 1e6)) * 1000))
+    splitter = framing.splitter(journal, offset)
+    async with contextlib.aclosing(client.read(journal, offset)) as chunks:
+        async for chunk in chunks:
+            frames = splitter.push(chunk.data)
+            later = np.flatnonzero(frames.clocks >= since)
+            stamped = np.flatnonzero(frames.clocks[: later[0] if len(later) else None])
+            if len(stamped):
+                offset = int(frames.ends[stamped[-1]])
+            if len(later):
+                break
+    return offset

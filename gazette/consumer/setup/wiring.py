@@ -1,0 +1,83 @@
+"""An application joined to the journals of its topics."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gazette.consumer.application import Application
+from gazette.consumer.dead_letters.records import DeadLetter, Redrive
+from gazette.errors import InvalidInput
+from gazette.journal.client import JournalClient
+from gazette.message.catalog import resolve_topic
+from gazette.message.partitions import Partitions
+from gazette.message.topic import Topic
+from gazette.protocol.validation import strip_meta
+
+AnyApplication = Application[Any, Any]
+
+
+@dataclass(frozen=True)
+class Wiring:
+    application: type[AnyApplication]
+    factory: Callable[[], AnyApplication]
+    sources: Sequence[Partitions[Any]]
+    outputs: Mapping[Topic[Any], Partitions[Any]]
+    dead_letters: Partitions[DeadLetter] | None = None
+    redrives: Partitions[Redrive] | None = None
+    """Every shard reads it beside the sources of its spec, so a hand-written spec does too."""
+
+    def __post_init__(self) -> None:
+        for first, other in itertools.combinations(self.sources, 2):
+            if len(other.journals) != len(first.journals):
+                difference = f"{len(first.journals)} and {len(other.journals)} partitions"
+            elif other.topic.mapping != first.topic.mapping:
+                difference = "different mappings"
+            elif set(other.journals) & set(first.journals):
+                difference = "journals in common"
+            else:
+                continue
+            raise InvalidInput(
+                f"the sources {first.topic.name} and {other.topic.name} of {self.application.name} "
+                f"have {difference}; shard i reads partition i of each, so a key must map alike "
+                "in both, to separate journals"
+            )
+
+    @property
+    def shard_count(self) -> int:
+        return len(self.sources[0].journals)
+
+    def journals_of_shard(self, index: int) -> list[str]:
+        return sorted(source.journals[index] for source in self.sources)
+
+    def journal_for_key(self, key: Any) -> str:
+        first = self.sources[0]
+        return first.journals[first.index_for_key(key)]
+
+    def topic_for(self, journal: str) -> Topic[Any]:
+        name = strip_meta(journal)
+        for source in self.sources:
+            if name in source.journals:
+                return source.topic
+        # A hand-written spec may name any journal, if there is only one type that it could hold.
+        if len(self.sources) == 1:
+            return self.sources[0].topic
+        raise InvalidInput(
+            f"journal {journal} is in none of the sources of {self.application.name}, so its "
+            "message type is unknown; add its topic to the sources, or remove it from the shard"
+        )
+
+
+async def wire(
+    client: JournalClient,
+    application: type[AnyApplication],
+    factory: Callable[[], AnyApplication] | None = None,
+) -> Wiring:
+    """Find the application's topics, creating those that are absent."""
+    sources = [await resolve_topic(client, topic) for topic in application.sources]
+    outputs = {topic: await resolve_topic(client, topic) for topic in application.outputs}
+    letters = redrives = None
+    if application.dead_letters:
+        letters = await resolve_topic(client, DeadLetter.topic(application.name))
+        redrives = await resolve_topic(client, Redrive.topic(application.name))
+    return Wiring(application, factory or application, sources, outputs, letters, redrives)

@@ -1,0 +1,83 @@
+"""What the processor needs from windows, joins and expiry."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from gazette.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from gazette.consumer.transaction import Transaction
+    from gazette.message.topic import Topic
+    from gazette.store.contract import Table
+
+_NAME = re.compile(r"[A-Za-z0-9_.-]{1,48}")
+
+
+@dataclass(frozen=True)
+class Sources:
+    """A shard's input. Here and below, times are in microseconds since 1970."""
+
+    topics: Mapping[str, Topic[Any]]
+    """Of each journal that the shard reads."""
+    listening_since: int | None
+    """Silence before this says nothing, as nobody was reading. None while reading history."""
+    has_backlog: Callable[[str], bool]
+    """Whether a journal has input that is still waiting its turn."""
+
+
+class TimedWork(ABC):
+    """Work of one shard that no message sets off directly. It runs outside savepoints."""
+
+    @property
+    @abstractmethod
+    def wake_at(self) -> int | None:
+        """Nothing is due before this."""
+
+    @abstractmethod
+    def is_due(self, now: int) -> bool:
+        """Writes nothing. After False, `wake_at` is past `now`."""
+
+    @abstractmethod
+    def step(self, txn: Transaction[Any], now: int) -> bool:
+        """Once `is_due`, do one piece of work, or return False if none is left."""
+
+
+class Layer(ABC):
+    """An attribute of an application. It holds only settings, so shards may share it."""
+
+    _layout: str
+    """Names the kind and version of what it stores."""
+
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise InvalidInput(
+                f"the name of a {type(self).__name__} must be 1 to 48 letters, digits or any of "
+                f"_.- but is {name!r}"
+            )
+        self.name = name
+
+    @abstractmethod
+    def _open(self, table: Table, sources: Sources) -> TimedWork:
+        """The table is the layer's own, so its keys and timers meet nobody else's."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+
+def layers_of(application: object) -> list[Layer]:
+    """The layers among the attributes of the instance and its class, in order of name."""
+    found: dict[str, Layer] = {}
+    for attribute in dir(application):
+        value = inspect.getattr_static(application, attribute, None)
+        if isinstance(value, Layer) and found.setdefault(value.name, value) is not value:
+            raise InvalidInput(
+                f"{type(application).__name__} has two attributes with the name {value.name!r}; "
+                "each keeps its state under its name, so give them different ones"
+            )
+    return [found[name] for name in sorted(found)]

@@ -1,0 +1,203 @@
+"""A primary's loop: consume, commit, and answer queries in between."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Mapping
+
+from gazette.consumer import metrics
+from gazette.consumer.query.desk import QueryDesk
+from gazette.consumer.txn.committer import Commit, Committer
+from gazette.consumer.txn.inbox import Inbox, lost_input
+from gazette.consumer.txn.phases import OpenTransaction, Step
+from gazette.consumer.txn.processor import Processor
+from gazette.consumer.txn.progress import Progress
+from gazette.consumer.txn.threads import ShardThread
+from gazette.journal.client import JournalClient
+from gazette.message.reading import Replayer
+from gazette.protocol.consumer_pb2 import ShardSpec
+from gazette.protocol.durations import to_seconds
+
+# A store's background threads change its files even while no input arrives.
+_IDLE_MAINTENANCE_SECONDS = 1.0
+_BUSY_MAINTENANCE_SECONDS = 0.02
+_UNFINISHED_SECONDS = 2.0
+_LAST_MAINTENANCE_SECONDS = 10.0
+
+
+class TransactionLoop:
+    """Pipelined: one transaction consumes while the one before it becomes durable."""
+
+    def __init__(
+        self,
+        fqn: str,
+        spec: Callable[[], ShardSpec],
+        client: JournalClient,
+        thread: ShardThread,
+        processor: Processor,
+        committer: Committer,
+        until: Mapping[str, int] | None = None,
+    ) -> None:
+        self._meters = metrics.Meters(fqn)
+        self._spec = spec
+        self._thread = thread
+        self._processor = processor
+        self._committer = committer
+        self._wake = asyncio.Event()
+        self._inbox = Inbox(client, self._wake.set, until)
+        self._replayer = Replayer(client, block=True, lost=lost_input)
+        # A source whose backlog is still at the broker must not pass for an idle one.
+        processor.heads = self._inbox.heads
+        self._maintained_at = -math.inf  # When the store last said that it had no more to do.
+        self.queries = QueryDesk(spec().id, self._wake.set)
+        self.last_commit = Commit.finished()
+        self.progress = Progress(processor.sequencer.read_through())
+        self.unfinished_input = ""
+        """Describes a last line that has been without its end for a while, if there is one."""
+        self._input_at = time.monotonic()
+
+    def head_of(self, source: str) -> int:
+        return self._inbox.heads.get(source, 0)
+
+    async def run(self) -> None:
+        """Returns only with `until`, once all input before those offsets is committed."""
+        sequencer = self._processor.sequencer
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for journal in sequencer.read_through():
+                    saved = self._processor.restored.sources.get(journal)
+                    await self._inbox.check_reaches(journal, saved.read_through if saved else 0)
+                    tasks.create_task(self._inbox.follow(journal, sequencer.read_offset(journal)))
+                while not self._finished:
+                    await self._step()
+            await asyncio.shield(self.last_commit.complete)
+            await self._maintain(_LAST_MAINTENANCE_SECONDS)
+        finally:
+            self.queries.close()
+            self.progress.close()
+            await self._replayer.aclose()
+
+    async def _step(self) -> None:
+        self._wake.clear()
+        if self.last_commit.complete.done():
+            self.last_commit.complete.result()
+        if self._processor.began_at is None:
+            await self._between_transactions()
+            return
+        txn = self._describe(self._processor.began_at)
+        match txn.step:
+            case Step.CONSUME:
+                await self._consume()
+            case Step.COMMIT:
+                await self._commit(txn.age)
+            case Step.WAIT:
+                with self._meters.stalled:
+                    await self._sleep(txn.next_deadline)
+
+    async def _between_transactions(self) -> None:
+        await self.queries.answer_due(self._processor, self._thread, self.last_commit.durable)
+        if self._input_ready:
+            await self._consume()
+            return
+        self._note_idleness()
+        if (pause := self._until_maintenance(_IDLE_MAINTENANCE_SECONDS)) > 0:
+            with self._meters.idle:
+                await self._sleep(min(pause, self._until_timer))
+        else:
+            await self._maintain(0.0)
+
+    def _note_idleness(self) -> None:
+        sequencer = self._processor.sequencer
+        offsets = sequencer.read_through()
+        # Duplicates and rollbacks start no transaction, yet someone may be waiting past them.
+        if self.last_commit.succeeded:
+            self._note_complete(self.last_commit)
+            self.progress.advance(offsets, {})
+        if time.monotonic() - self._input_at > _UNFINISHED_SECONDS:
+            self.unfinished_input = "; ".join(
+                f"the last {size} bytes of {journal}, from offset {offset}, are an unfinished "
+                "message; if it is a line, append a newline"
+                for journal, offset in offsets.items()
+                if (size := sequencer.unfinished_bytes(journal))
+            )
+
+    async def _consume(self) -> None:
+        processor = self._processor
+        with self._meters.consuming:
+            if processor.replay is not None:
+                again = await self._replayer.read(processor.replay)
+                await self._thread.run(lambda: processor.give_replay(*again))
+            elif processor.starved:
+                for journal, offset, data in self._inbox.take():
+                    processor.give(journal, offset, data)
+                    self._meters.bytes.inc(len(data))
+                    self._input_at, self.unfinished_input = time.monotonic(), ""
+            delivered = processor.delivered
+            await self._thread.run(processor.consume)
+            self._meters.messages.inc(processor.delivered - delivered)
+
+    async def _commit(self, age: float) -> None:
+        with self._meters.preparing:
+            commit = self.last_commit = await self._committer.commit(self._processor)
+        self._meters.follow_commit(commit.durable, commit.complete)
+        commit.complete.add_done_callback(lambda _: self._wake.set())
+        commit.complete.add_done_callback(lambda _: self._note_complete(commit))
+        # A busy shard is never idle, so upkeep gets a share of its time.
+        if self._until_maintenance(_BUSY_MAINTENANCE_SECONDS) <= 0:
+            await self._maintain(age / 2)
+
+    def _note_complete(self, commit: Commit) -> None:
+        if commit.succeeded:
+            ends = {journal: ack.result() for journal, ack in commit.acks.items()}
+            self.progress.advance(commit.read_through, ends)
+
+    async def _maintain(self, seconds: float) -> None:
+        store = self._processor.store
+
+        def slices() -> bool:
+            stop = time.monotonic() + seconds
+            while (more := store.maintain()) and time.monotonic() < stop:
+                pass
+            return more
+
+        more = await self._thread.run(slices, frees_memory=True)
+        self._maintained_at = -math.inf if more else time.monotonic()
+
+    def _until_maintenance(self, interval: float) -> float:
+        return self._maintained_at + interval - time.monotonic()
+
+    async def _sleep(self, seconds: float | None) -> None:
+        if seconds is None:
+            await self._wake.wait()
+            return
+        alarm = asyncio.get_running_loop().call_later(seconds, self._wake.set)
+        try:
+            await self._wake.wait()
+        finally:
+            alarm.cancel()
+
+    @property
+    def _finished(self) -> bool:
+        return self._inbox.ended and not self._input_ready and self._processor.began_at is None
+
+    @property
+    def _input_ready(self) -> bool:
+        return self._inbox.ready or not self._processor.starved or self._until_timer <= 0
+
+    @property
+    def _until_timer(self) -> float:
+        wake_at = self._processor.wake_at
+        return math.inf if wake_at is None else wake_at - time.time()
+
+    def _describe(self, began_at: float) -> OpenTransaction:
+        spec = self._spec()
+        awaiting_acks = self._processor.sequencer.has_pending and not spec.disable_wait_for_ack
+        return OpenTransaction(
+            age=time.monotonic() - began_at,
+            min_duration=to_seconds(spec.min_txn_duration),
+            max_duration=to_seconds(spec.max_txn_duration),
+            previous_complete=self.last_commit.complete.done(),
+            input_ready=self._input_ready,
+            input_coming=self._inbox.behind or (awaiting_acks and not self._inbox.ended),
+            query_waiting=bool(self.queries.due(self._processor)),
+        )

@@ -1,0 +1,221 @@
+"""Turns a shard's input bytes into calls on its application. Blocking; no network."""
+
+import itertools
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+
+from gazette.consumer.dead_letters.delivery import DeadLettering
+from gazette.consumer.query.definition import Query, encode_result
+from gazette.consumer.setup.wiring import Wiring
+from gazette.consumer.shard import Shard
+from gazette.consumer.timers.layer import Sources
+from gazette.consumer.timers.scheduler import Scheduler
+from gazette.consumer.transaction import Transaction
+from gazette.consumer.txn.outputs import Outputs, Send
+from gazette.message.frames import Frames
+from gazette.message.framing.base import Invalid
+from gazette.message.sequencer import Replay, Sequencer
+from gazette.protocol.consumer_pb2 import Checkpoint
+from gazette.store.contract import Store
+
+# Calls return about this often, so that a slow application still commits and answers on time.
+_SLICE_SECONDS = 0.02
+# What a batch sets off gets longer, so that a query which waited for the batch sees it too.
+_AFTERMATH_SECONDS = 0.5
+_UNPACED_STEPS = 10_000
+_FIRST_BATCH = 16
+_LARGEST_BATCH = 16384
+
+
+class Processor:
+    """One primary's application, store and position. Calls must not overlap.
+
+    `clock` gives the Unix time. Sources count as silent only from `listening_since`, by default
+    now. Without `paced`, how input is batched does not depend on how fast the machine is.
+    While `backfilling`, the application's timers are kept but do not fire, and no source is idle.
+    """
+
+    def __init__(
+        self,
+        wiring: Wiring,
+        shard: Shard,
+        send: Send,
+        min_offsets: Mapping[str, int],
+        *,
+        clock: Callable[[], float] = time.time,
+        listening_since: float | None = None,
+        paced: bool = True,
+        backfilling: bool = False,
+    ) -> None:
+        self._shard = shard
+        self._clock = clock
+        self._paced = paced
+        topics = {journal: wiring.topic_for(journal) for journal in shard.sources}
+        self._framings = {journal: topic.framing for journal, topic in topics.items()}
+        if wiring.redrives is not None:
+            self._framings[wiring.redrives.journals[0]] = wiring.redrives.framing
+        self._input: deque[tuple[str, int, bytes]] = deque()
+        self._sequencing: str | None = None  # The journal whose chunk is partly delivered.
+        self.heads: Mapping[str, int] = {}
+        """Where journals are known to end. One with input still to come is never idle."""
+        self._outputs = Outputs(wiring.outputs, send)
+        self._application = wiring.factory()
+        self.store: Store = self._application.open_store(shard)
+        if not isinstance(self.store, Store):
+            raise TypeError(f"open_store must return a store, not {self.store!r}")
+        try:
+            self.restored = self.store.restore()
+            self.sequencer = Sequencer(self._framings, _skip_to(min_offsets, self.restored))
+            since = self._now() if listening_since is None else round(listening_since * 1e6)
+            sources = Sources(topics, None if backfilling else since, self._has_backlog)
+            self._scheduler = Scheduler(self._application, self.store, shard.id, sources)
+            self._lettering = None
+            if (letters := wiring.dead_letters) is not None:
+                self._lettering = DeadLettering(
+                    self._application, self.store, shard, self._outputs, letters, self._framings
+                )
+        except BaseException:
+            self.store.close()
+            raise
+        self._batch_size = _FIRST_BATCH if paced else _LARGEST_BATCH
+        self._txn: Transaction[Store] | None = None
+        self.starved = True
+        """All the input given so far has been consumed, or awaits its ACK."""
+        self.replay: Replay | None = None
+        """Bytes that must be read again, and given to `give_replay`, before anything else."""
+        self.began_at: float | None = None
+        """When the open transaction began, on the monotonic clock."""
+        self.delivered = 0
+        """How many messages the application has been given."""
+
+    @property
+    def wake_at(self) -> float | None:
+        """The Unix time at which to call `consume` even without input. Nothing may be due then."""
+        micros = self._scheduler.wake_at
+        return None if micros is None else max(micros, 1) / 1e6
+
+    def give(self, journal: str, offset: int, data: bytes) -> None:
+        self._input.append((journal, offset, data))
+        self.starved = False
+
+    def give_replay(self, offset: int, data: bytes) -> None:
+        self.sequencer.feed_replay(offset, data)
+        self.replay = None
+
+    def consume(self) -> None:
+        """Fire timers and deliver messages for a short while. Any work begins a transaction."""
+        self._work(_SLICE_SECONDS)
+        go_on = self._allowance(_SLICE_SECONDS)
+        while not self.starved and self.replay is None:
+            piece = self.sequencer.next(self._batch_size)
+            if isinstance(piece, Replay):
+                self.replay = piece
+            elif piece is not None:
+                self._deliver(piece)
+            elif self._input:
+                self._sequencing, offset, data = self._input.popleft()
+                self.sequencer.feed(self._sequencing, offset, data)
+            else:
+                self._sequencing, self.starved = None, True
+            if not go_on():
+                break
+        self._outputs.flush()
+
+    def prepare(self) -> Checkpoint:
+        """End the transaction: send its last outputs, and return what the store must commit."""
+        txn = self._transaction()
+        self._application.finalize(txn)
+        txn._end()
+        self._scheduler.stamp()
+        if self._lettering is not None:
+            self._lettering.table.stamp()
+        self._txn = self.began_at = None
+        checkpoint = self.sequencer.checkpoint()
+        checkpoint.ack_intents.update(self._outputs.finish())
+        return checkpoint
+
+    def answer(self, query: Query, arguments: Mapping[str, object]) -> bytes:
+        """Run a query. Only between transactions."""
+        with self.store.reading():
+            return encode_result(getattr(self._application, query.name)(self.store, **arguments))
+
+    def _now(self) -> int:
+        return round(self._clock() * 1e6)
+
+    def _has_backlog(self, journal: str) -> bool:
+        unread = self.sequencer.read_offset(journal) < self.heads.get(journal, 0)
+        given = any(name == journal for name, _, _ in self._input)
+        return unread or given or journal == self._sequencing
+
+    def _transaction(self) -> Transaction[Store]:
+        if self._txn is None:
+            self.began_at = time.monotonic()
+            self._outputs.begin(time.time_ns())
+            self.store.begin()
+            self._txn = Transaction(
+                self._shard, self.store, self._outputs, self._scheduler, self._now
+            )
+            self._application.begin(self._txn)
+        return self._txn
+
+    def _allowance(self, seconds: float) -> Callable[[], bool]:
+        if not self._paced:
+            steps = itertools.count()
+            return lambda: next(steps) < _UNPACED_STEPS
+        stop = time.monotonic() + seconds
+        return lambda: time.monotonic() < stop
+
+    def _work(self, seconds: float) -> None:
+        if self._scheduler.wake_at is not None:
+            self._scheduler.work(self._now(), self._transaction, self._allowance(seconds))
+
+    def _deliver(self, frames: Frames) -> None:
+        started = time.monotonic()
+        if self._lettering is None:
+            self._deliver_or_fail(self._transaction(), frames)
+        elif frames.journal in self._shard.sources:
+            self._lettering.deliver(self._transaction(), frames)
+        else:
+            self._lettering.redrive(self._transaction(), frames)
+        self.delivered += len(frames)
+        self._work(_AFTERMATH_SECONDS)
+        if self._paced:
+            self._fit_batch_size(len(frames), time.monotonic() - started)
+
+    def _deliver_or_fail(self, txn: Transaction[Store], frames: Frames) -> None:
+        for decoded in self._framings[frames.journal].decode(frames):
+            if isinstance(decoded, Invalid):
+                self._application.on_invalid(txn, decoded.raw, decoded.error)
+                continue
+            txn._offer(decoded)
+            try:
+                self._application.consume_batch(txn, list(decoded.messages))
+            except Exception as error:
+                error.add_note(_place(txn, decoded.frames))
+                raise
+            txn._offer(None)
+
+    def _fit_batch_size(self, delivered: int, seconds: float) -> None:
+        if seconds > 2 * _SLICE_SECONDS:
+            self._batch_size = max(1, delivered // 2)
+        elif seconds < _SLICE_SECONDS / 2 and delivered == self._batch_size:
+            self._batch_size = min(_LARGEST_BATCH, delivered * 2)
+
+
+def _place(txn: Transaction[Store], frames: Frames) -> str:
+    if (envelope := txn._find_envelope()) is not None:
+        return f"while consuming the message of {envelope.journal} at offset {envelope.begin}"
+    return f"while consuming {frames.journal} from offset {frames.begins[0]} to {frames.ends[-1]}"
+
+
+def _skip_to(min_offsets: Mapping[str, int], checkpoint: Checkpoint) -> Checkpoint:
+    """The checkpoint, changed so that nothing below a source's minimum is read or read again."""
+    moved = Checkpoint(sources=checkpoint.sources)
+    for journal, floor in min_offsets.items():
+        source = moved.sources[journal]
+        source.read_through = max(source.read_through, floor)
+        for producer in source.producers:
+            if producer.state.begin >= 0:
+                producer.state.begin = max(producer.state.begin, floor)
+    return moved

@@ -1,0 +1,74 @@
+"""Messages to and from JSON, by whichever library their type belongs to."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from gazette.errors import InvalidInput
+from gazette.message.framing.shapes import Shape
+
+
+class JsonCodec(NamedTuple):
+    """Decoding checks the type, and raises msgspec's errors. `_lines` functions take a batch."""
+
+    encode: Callable[[Any], bytes]
+    encode_lines: Callable[[Sequence[Any]], bytes]
+    decode: Callable[[bytes], Any]
+    decode_lines: Callable[[bytes], list[Any]]
+    schema: Callable[[], dict[str, Any]]
+
+
+def json_codec(message_type: Any, shape: Shape, uuid_names: Sequence[str] = ()) -> JsonCodec:
+    if shape.library == "protobuf":
+        raise InvalidInput(f"{shape.name} is a protobuf class; leave out content_type")
+    if shape.library == "pydantic":
+        return _Pydantic(message_type, uuid_names).codec()
+    encoder, decoder = msgspec.json.Encoder(), msgspec.json.Decoder(message_type)
+    return JsonCodec(
+        encoder.encode,
+        encoder.encode_lines,
+        decoder.decode,
+        decoder.decode_lines,
+        lambda: msgspec.json.schema(message_type),
+    )
+
+
+class _Pydantic:
+    def __init__(self, model: Any, uuid_names: Sequence[str]) -> None:
+        import pydantic
+
+        self._adapter = pydantic.TypeAdapter(model)
+        self._invalid = pydantic.ValidationError
+        self._uuid_names = uuid_names
+        config = getattr(model, "model_config", None) or getattr(model, "__pydantic_config__", {})
+        # Such a model would refuse the UUID, or keep it and write it a second time.
+        self._minds_extras = config.get("extra") in ("allow", "forbid")
+
+    def codec(self) -> JsonCodec:
+        return JsonCodec(
+            self._encode,
+            lambda messages: b"".join([self._encode(message) + b"\n" for message in messages]),
+            self._decode,
+            lambda lines: [self._decode(line) for line in lines.removesuffix(b"\n").split(b"\n")],
+            lambda: self._adapter.json_schema(mode="serialization"),
+        )
+
+    def _encode(self, message: Any) -> bytes:
+        for name in getattr(message, "__pydantic_extra__", None) or ():
+            if name in self._uuid_names:
+                raise ValueError(f"its extra field {name!r} is where the message UUID goes")
+        return self._adapter.dump_json(message, by_alias=True, round_trip=True, warnings="error")
+
+    def _decode(self, line: bytes) -> Any:
+        if self._minds_extras:
+            fields = msgspec.json.decode(line, type=dict[str, msgspec.Raw])
+            line = msgspec.json.encode(
+                {n: v for n, v in fields.items() if n not in self._uuid_names}
+            )
+        try:
+            return self._adapter.validate_json(line, by_alias=True, by_name=True)
+        except self._invalid as error:
+            first = error.errors()[0]
+            place = "".join(f".{part}" for part in first["loc"])
+            raise msgspec.ValidationError(f"{first['msg']} - at `${place}`") from None

@@ -1,0 +1,108 @@
+"""The batch read, up to each journal's head at planning, and the tasks that streams share."""
+
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+from pyspark.sql.datasource import DataSourceReader, InputPartition
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+from pyspark.sql.types import StructType
+
+from gazette.errors import InvalidInput
+from gazette.spark.columns.formats import declared_schema, decoder_for, infer_schema
+from gazette.spark.columns.rows import METADATA, RowBuilder, data_columns, within_times
+from gazette.spark.read.options import ReadOptions, parse_read_options
+from gazette.spark.read.planning import Timeline, plan_tasks
+from gazette.spark.read.ranges import batch_ranges
+from gazette.spark.read.scan import connect, scan
+from gazette.spark.read.slices import Slice
+from gazette.spark.worker_errors import plain_errors
+
+
+@dataclass
+class Task(InputPartition):
+    slices: list[Slice]
+
+
+class TaskReader:
+    def __init__(
+        self, given: Mapping[str, str], known: tuple[str, ...], schema: StructType, cores: int
+    ) -> None:
+        self._given, self._known = dict(given), known
+        self._schema = schema
+        self._cores = cores
+
+    @functools.cached_property
+    def _options(self) -> ReadOptions:
+        options = parse_read_options(self._given, self._known)
+        columns = data_columns(to_arrow_schema(self._schema, timezone="UTC"), options)
+        return replace(options, columns=tuple(columns.names))
+
+    def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
+        assert isinstance(partition, Task)
+        builder = functools.cache(self._builder)
+        with plain_errors(), connect(self._options) as connection:
+            for part in partition.slices:
+                for frames in scan(connection, self._options, part):
+                    yield from builder(part.content_type).batches(frames)
+
+    def _tasks(self, ranges: Sequence[tuple[Slice, Timeline]]) -> list[Task]:
+        options = self._options
+        planned = plan_tasks(
+            ranges, committed=options.committed, cores=self._cores, tasks=options.tasks
+        )
+        return list(map(Task, planned))
+
+    def _check_schema(self, content_types: Iterable[str]) -> None:
+        """Refuses a column at planning, and not once in each task."""
+        for content_type in set(content_types):
+            self._builder(content_type)
+
+    def _builder(self, content_type: str) -> RowBuilder:
+        schema = to_arrow_schema(self._schema, timezone="UTC")
+        decoder = decoder_for(content_type, data_columns(schema, self._options), self._options)
+        return RowBuilder(schema, decoder, self._options)
+
+
+class BatchReader(TaskReader, DataSourceReader):
+    def partitions(self) -> list[Task]:
+        with plain_errors(), connect(self._options) as connection:
+            ranges = batch_ranges(connection, self._options)
+            self._check_schema(whole.content_type for whole, _ in ranges)
+        # Of no partitions Spark would make one of its own, and pass that to read().
+        return self._tasks(ranges) or [Task([])]
+
+
+def default_schema(options: ReadOptions) -> StructType:
+    schema = declared_schema(options) if options.message_type else _inferred_schema(options)
+    added = list(METADATA) if options.include_metadata else []
+    if options.mode == "PERMISSIVE":
+        added.append(pa.field(options.corrupt_column, pa.string()))
+    fields = [field for field in schema if field.name not in {each.name for each in added}]
+    return from_arrow_schema(pa.schema(fields + added))
+
+
+def _inferred_schema(options: ReadOptions) -> pa.Schema:
+    """Reads every message, as a sample could miss a field and so drop it without a word."""
+    if options.starting_offsets == "latest":
+        raise InvalidInput("startingOffsets=latest leaves nothing to infer from; give a schema")
+    with connect(options) as connection:
+        parts = [whole for whole, _ in batch_ranges(connection, options)]
+        content_type, *others = sorted({part.content_type for part in parts})
+        if others:
+            raise InvalidInput(
+                f"{options.location.title} holds both {content_type} and {others[0]}; give a schema"
+            )
+        pieces = (
+            within_times(frames, options)
+            for part in parts
+            for frames in scan(connection, options, part)
+        )
+        schema = infer_schema(content_type, filter(len, pieces), options)
+    if not schema.names:
+        raise InvalidInput(
+            f"{options.location.title} has no committed message to infer a schema from; "
+            "give a schema"
+        )
+    return schema

@@ -1,0 +1,116 @@
+"""Fetches the frames of journals: from the blob store what is there, and the rest from a broker."""
+
+import contextlib
+import os
+import tempfile
+import time
+from collections.abc import Generator, Iterator
+from typing import IO
+
+from gazette.errors import DataError
+from gazette.message.frames import Frames
+from gazette.message.source import Intake
+from gazette.spark.columns.formats import framing_for
+from gazette.spark.connection import Connection
+from gazette.spark.read.options import ReadOptions
+from gazette.spark.read.pending import Holding
+from gazette.spark.read.slices import Slice, coalesced, committed_frames, uncommitted_frames
+
+# How long one replica may report an end before that which another has reported.
+LAG_SECONDS = 10.0
+POLL_SECONDS = 0.25
+
+
+def connect(options: ReadOptions) -> Connection:
+    return Connection(
+        options.location,
+        direct_reads=options.direct_reads,
+        file_root=options.file_root if options.direct_reads else None,
+    )
+
+
+def scan(connection: Connection, options: ReadOptions, part: Slice) -> Iterator[Frames]:
+    """The slice's messages."""
+    read = SliceReader(connection, options, part).frames
+    if not options.committed:
+        yield from coalesced(uncommitted_frames(part, read))
+        return
+    with contextlib.closing(Holding(_spill_file)) as holding:
+        yield from coalesced(committed_frames(part, read, holding))
+
+
+def gap_error(journal: str, begin: int, end: int) -> DataError:
+    remedy = "startingOffsets=earliest" if begin == 0 else "allowGaps=true"
+    return DataError(
+        f"journal {journal} has a gap from offset {begin} to {end}: its fragments there were "
+        f"deleted or lost, so the result would lack rows; to read what is left, set {remedy}"
+    )
+
+
+def tries_through_lag() -> Iterator[None]:
+    """One try at once, and more for as long as a replica may lag."""
+    yield
+    deadline = time.monotonic() + LAG_SECONDS
+    while time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+        yield
+
+
+class SliceReader:
+    def __init__(self, connection: Connection, options: ReadOptions, part: Slice) -> None:
+        self._connection = connection
+        self._part = part
+        self._allow_gaps = options.allow_gaps
+        self._framing = framing_for(part.content_type, options)
+
+    def frames(
+        self, begin: int, end: int, *, finish: bool = True
+    ) -> Generator[tuple[Frames, int], None, None]:
+        """With `finish`, an unfinished frame at the slice's stop is taken as it is."""
+        journal = self._part.journal
+        intake = Intake(self._framing, journal, begin)
+        with contextlib.closing(self._chunks(begin, end)) as chunks:
+            for offset, data in chunks:
+                intake.feed(offset, data)
+                if finish and offset + len(data) == self._part.stop:
+                    intake.finish()
+                while (frames := intake.pull()) is not None:
+                    yield frames, intake.splitter.offset
+                yield Frames.from_rows(journal, b"", []), intake.splitter.offset
+
+    def _chunks(self, offset: int, end: int) -> Generator[tuple[int, bytes], None, None]:
+        """A broker waits at a recent gap for an upload, so we step over those that we know."""
+        for gap_begin, gap_end in (*self._part.gaps, (end, end)):
+            if offset < (until := min(gap_begin, end)):
+                yield from self._stretch(offset, until)
+                offset = until
+            yield from self._jump(offset, min(gap_end, end))
+            offset = max(offset, gap_end)
+
+    def _stretch(self, offset: int, end: int) -> Generator[tuple[int, bytes], None, None]:
+        """A replica that lags ends a read early. That is no gap: the bytes must not be skipped."""
+        journal = self._part.journal
+        for _ in tries_through_lag():
+            chunks = self._connection.client.read(journal, offset, end_offset=end)
+            with contextlib.closing(self._connection.iterate(chunks)) as each:
+                for chunk in each:
+                    yield from self._jump(offset, min(chunk.offset, end))
+                    yield chunk.offset, chunk.data
+                    offset = chunk.offset + len(chunk.data)
+            if offset >= end:
+                return
+        raise DataError(
+            f"journal {journal} ends at offset {offset}, but reached {end} when the read was "
+            "planned; if it was made anew, load it again, and give a stream a new checkpoint"
+        )
+
+    def _jump(self, begin: int, end: int) -> Iterator[tuple[int, bytes]]:
+        if begin < end:
+            if end > self._part.begin and not self._allow_gaps:
+                raise gap_error(self._part.journal, begin, end)
+            yield end, b""
+
+
+def _spill_file() -> IO[bytes]:
+    folders = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")
+    return tempfile.TemporaryFile(dir=next(filter(os.path.isdir, folders), None))

@@ -1,0 +1,100 @@
+"""A task's part of one journal, and how its messages are picked from the journal's frames."""
+
+import contextlib
+import copy
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gazette.message.frames import FLAGS, PIECE_BYTES, PRODUCER, Frames
+from gazette.message.uuids import ACK
+from gazette.spark.read.committed import CommitFilter, States, advance
+from gazette.spark.read.pending import Holding
+
+Gap = tuple[int, int]
+# The frames between two offsets, each piece with the offset before which no later frame begins.
+ReadFrames = Callable[[int, int], Generator[tuple[Frames, int], None, None]]
+
+
+@dataclass(frozen=True)
+class Slice:
+    """origin <= warm_up <= begin <= end <= stop. All are fixed, so every attempt reads alike."""
+
+    journal: str
+    content_type: str
+    origin: int  # Where `states` hold.
+    warm_up: int  # Where reading starts.
+    begin: int  # The messages that begin from here...
+    end: int  # ...up to here are this slice's.
+    stop: int  # An ACK counts only before this offset.
+    patience: int  # Past this offset, a transaction that a consumer would forget is given up.
+    ceiling: int = 0  # No clock between origin and warm_up is higher.
+    states: States = field(default_factory=dict)
+    gaps: tuple[Gap, ...] = ()  # Those known at planning.
+    only: dict[int, int] | None = None  # If set: just these producers, each from an offset on.
+
+    @classmethod
+    def whole(
+        cls, journal: str, content_type: str, begin: int, end: int, stop: int, **rest: Any
+    ) -> "Slice":
+        """One that looks at nothing before its beginning."""
+        return cls(journal, content_type, begin, begin, begin, end, stop, stop, **rest)
+
+    @property
+    def size(self) -> int:
+        return self.end - self.begin
+
+
+def committed_frames(part: Slice, read: ReadFrames, holding: Holding) -> Iterator[Frames]:
+    def states_at(offset: int) -> States:
+        states = copy.deepcopy(part.states)
+        for frames, _ in read(part.origin, offset):
+            advance(states, frames)
+        return states
+
+    states = copy.deepcopy(part.states) if part.warm_up == part.origin else {}
+    committed = CommitFilter(part.begin, part.end, states, holding, part.ceiling)
+    with contextlib.closing(read(part.warm_up, part.stop)) as pieces:
+        for frames, reached in pieces:
+            if part.only is not None:
+                frames = _of_producers(frames, part.only)
+            if len(frames):
+                if committed.doubts(frames):
+                    committed.restate(states_at(int(frames.begins[0])))
+                yield from committed.select(frames)
+            if reached >= part.end and not committed.waiting:
+                return
+            if reached >= part.patience and committed.waits_only_for_idle:
+                return
+
+
+def uncommitted_frames(part: Slice, read: ReadFrames) -> Iterator[Frames]:
+    """Every message as it lies in the journal. ACKs are not messages."""
+    with contextlib.closing(read(part.warm_up, part.stop)) as pieces:
+        for frames, reached in pieces:
+            own = (frames.begins >= part.begin) & (frames.begins < part.end)
+            yield frames.select(np.flatnonzero(own & (frames.table[FLAGS] != ACK)))
+            if reached >= part.end:
+                return
+
+
+def coalesced(pieces: Iterable[Frames]) -> Iterator[Frames]:
+    """Joins small pieces and drops empty ones, as each costs a parse and an Arrow batch."""
+    parts: list[Frames] = []
+    size = 0
+    for frames in filter(len, pieces):
+        parts.append(frames)
+        size += len(frames.data)
+        if size >= PIECE_BYTES // 2:
+            yield Frames.join(parts)
+            parts, size = [], 0
+    if parts:
+        yield Frames.join(parts)
+
+
+def _of_producers(frames: Frames, since: dict[int, int]) -> Frames:
+    producers, places = np.unique(frames.table[PRODUCER], return_inverse=True)
+    floors = np.array([since.get(each, 2**63 - 1) for each in producers.tolist()], np.int64)
+    return frames.select(np.flatnonzero((frames.begins >= floors[places]) & (frames.clocks > 0)))

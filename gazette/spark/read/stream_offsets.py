@@ -1,0 +1,120 @@
+"""How far a stream has read, as Spark keeps it in its checkpoint. It does no I/O.
+
+A batch is the messages that commit between two of these. Each holds the producers' states, so a
+batch depends on nothing else, and reads the same after a restart.
+"""
+
+import copy
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gazette.errors import DataError
+from gazette.message.frames import Frames
+from gazette.message.rules import NO_SPAN, ProducerState
+from gazette.spark.read.committed import States, advance, without_idle
+from gazette.spark.read.slices import Slice
+
+log = logging.getLogger(__name__)
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Progress:
+    """In one journal."""
+
+    content_type: str
+    first: int  # Where the stream began. Spark does not keep its initial offset.
+    offset: int
+    states: States = field(default_factory=dict)
+
+    def after(self, pieces: Iterable[tuple[Frames, int]], room: int, committed: bool) -> "Progress":
+        """Goes on by the frames that begin within `room` bytes, and by at least one."""
+        states, offset = copy.deepcopy(without_idle(self.states)), self.offset
+        limit = self.offset + room
+        for frames, reached in pieces:
+            count = max(1, int(frames.begins.searchsorted(limit)))
+            offset = reached if count >= len(frames) else int(frames.begins[count])
+            if committed and len(frames):
+                advance(states, frames[:count])
+            if offset >= limit:
+                break
+        return replace(self, offset=offset, states=states) if offset > self.offset else self
+
+
+def batch_slices(journal: str, start: Progress | None, end: Progress) -> list[Slice]:
+    """The open transactions that the batch settles, then what is new."""
+    start = start or Progress(end.content_type, end.first, end.first)
+    states = without_idle(start.states)
+    stop = end.offset
+    if stop == start.offset:
+        return []
+    for producer in start.states.keys() - states.keys():
+        if (begin := start.states[producer].begin) != NO_SPAN:
+            log.warning(
+                "journal %s: dropping the transaction that producer %012x left open at "
+                "offset %d more than a day ago",
+                *(journal, producer, begin),
+            )
+    fresh = Slice.whole(journal, end.content_type, start.offset, stop, stop, states=states)
+    settled = {
+        producer: state
+        for producer, state in states.items()
+        if state.begin not in (NO_SPAN, end.states[producer].begin)
+    }
+    if not settled:
+        return [fresh]
+    begins = {producer: state.begin for producer, state in settled.items()}
+    before = {p: ProducerState(state.last_ack, state.last_ack) for p, state in settled.items()}
+    earlier = Slice.whole(journal, end.content_type, min(begins.values()), start.offset, stop)
+    return [replace(earlier, states=before, only=begins), fresh]
+
+
+def to_json(journals: dict[str, Progress] | None) -> dict[str, Any]:
+    """None is a stream that has not begun.
+
+    Spark compares the text, so its order is fixed, and allows neither lists nor nulls in it.
+    """
+    if journals is None:
+        return {"version": VERSION}
+    entries = {
+        journal: {
+            "content_type": progress.content_type,
+            "first": progress.first,
+            "offset": progress.offset,
+            "producers": {
+                f"{producer:012x}": {
+                    "last_ack": state.last_ack,
+                    "highest": state.highest,
+                    "begin": state.begin,
+                }
+                for producer, state in sorted(progress.states.items())
+            },
+        }
+        for journal, progress in sorted(journals.items())
+    }
+    return {"version": VERSION, "journals": entries}
+
+
+def from_json(saved: dict[str, Any]) -> dict[str, Progress] | None:
+    if saved.get("version") != VERSION:
+        raise DataError(
+            f"the stream's checkpoint has version {saved.get('version')!r}, but this Gazette reads "
+            f"only version {VERSION}; run the Gazette that wrote it, or use a new checkpoint"
+        )
+    if "journals" not in saved:
+        return None
+    return {
+        journal: Progress(
+            entry["content_type"],
+            entry["first"],
+            entry["offset"],
+            {
+                int(name, 16): ProducerState(state["last_ack"], state["highest"], state["begin"])
+                for name, state in entry["producers"].items()
+            },
+        )
+        for journal, entry in saved["journals"].items()
+    }

@@ -1,0 +1,70 @@
+"""What task attempts leave to the driver, and the bytes that settle them. No I/O.
+
+Each attempt has a producer of its own, which readers would remember for a day. So the append that
+commits a producer also retires it: a second ACK, dated 1970, rewinds its clock, and the ordinary
+rule for idle producers then drops it from the next checkpoint.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from gazette.errors import InvalidInput
+from gazette.message.framing.base import Framing
+from gazette.message.source import FORGET_AFTER
+from gazette.message.uuids import RETIRED
+
+# Readers drop a transaction that has been open for a day. The rest is a margin for skewed clocks.
+LONGEST_WRITE_HOURS = 23
+
+# Readers measure idleness from a journal's newest producer. This one never publishes; it stands
+# in where all the others have retired.
+_YARDSTICK = 0x0100_0000_0000
+_YARDSTICK_CLOCK = RETIRED + 2 * FORGET_AFTER
+
+
+@dataclass(frozen=True)
+class Attempt:
+    producer: int
+    began_at: float
+    acks: dict[str, bytes]
+    retried: bool
+    """An append went unanswered, so a copy of it may still land."""
+    query: str = ""
+    """The id of its streaming query."""
+
+
+def commit_intents(
+    attempts: Iterable[Attempt], framing: Framing, *, retire: bool
+) -> dict[str, bytes]:
+    """For each journal, what commits the attempts. It may be appended any number of times."""
+    acks: dict[str, list[bytes]] = defaultdict(list)
+    finished = []
+    for attempt in attempts:
+        for journal, ack in attempt.acks.items():
+            acks[journal].append(ack)
+        # Only a reader that remembers the producer could tell a late copy from new messages.
+        if retire and not attempt.retried:
+            finished.append(attempt)
+    retirements = rollback_intents(finished, framing)
+    return {journal: b"".join(acks[journal]) + retirements.get(journal, b"") for journal in acks}
+
+
+def rollback_intents(attempts: Iterable[Attempt], framing: Framing) -> dict[str, bytes]:
+    """For each journal, what discards anything pending of the attempts, and retires them."""
+    frames: dict[str, list[bytes]] = defaultdict(
+        lambda: [framing.ack(_YARDSTICK_CLOCK, _YARDSTICK)]
+    )
+    for attempt in attempts:
+        for journal in attempt.acks:
+            frames[journal].append(framing.ack(RETIRED, attempt.producer))
+    return {journal: b"".join(parts) for journal, parts in frames.items()}
+
+
+def check_age(attempts: Sequence[Attempt], now: float) -> None:
+    hours = (now - min((each.began_at for each in attempts if each.acks), default=now)) / 3600
+    if hours > LONGEST_WRITE_HOURS:
+        raise InvalidInput(
+            f"the write began {hours:.0f} hours ago, so readers may have dropped its first rows; "
+            f"none is committed. Split it into writes of under {LONGEST_WRITE_HOURS} hours"
+        )

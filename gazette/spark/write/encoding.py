@@ -1,0 +1,93 @@
+"""Arrow to JSON lines, split by partition. Values take the form that Client.publish gives them."""
+
+import secrets
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from gazette.errors import InvalidInput
+from gazette.message.partitions import Partitions
+from gazette.spark.columns.json_decoding import check_column_types
+
+
+def check_columns(schema: pa.Schema, key: str | None, uuid_field: str) -> None:
+    check_column_types(schema)
+    for name in schema.names:
+        if name.lower() == uuid_field.lower():
+            raise InvalidInput(f"column {name} would hide each message's own UUID; rename it")
+        if schema.names.count(name) > 1:
+            raise InvalidInput(f"two columns are named {name}; rename one")
+    if key is None:
+        return
+    if key not in schema.names:
+        raise InvalidInput(f"the key {key!r} is not among the columns: {', '.join(schema.names)}")
+    kind = schema.field(key).type
+    if not (pa.types.is_string(kind) or pa.types.is_binary(kind) or pa.types.is_integer(kind)):
+        raise InvalidInput(f"the key {key!r} is a {kind}; cast it to a string, binary or integer")
+
+
+class JsonEncoder:
+    def __init__(self, columns: list[str], partitions: Partitions[Any], key: str | None) -> None:
+        # A column's name can be any text, so the fields have names of their own.
+        names = {f"field_{i}": column for i, column in enumerate(columns)}
+        self._row = msgspec.defstruct("Row", list(names), rename=names, gc=False)
+        self._encoder = msgspec.json.Encoder()
+        self._partitions = partitions
+        self._key = key
+
+    def encode(self, batch: pa.RecordBatch) -> Iterator[tuple[str, bytes]]:
+        """Each journal with its lines, which keep their order."""
+        for name, column in zip(batch.schema.names, batch.columns, strict=True):
+            _check_finite(name, column)
+        indexes = self._partition_of_each_row(batch)
+        batch = batch.take(np.argsort(indexes, kind="stable"))
+        rows = list(map(self._row, *map(_python_values, batch.columns)))
+        begin = 0
+        for index, count in enumerate(np.bincount(indexes).tolist()):
+            if count:
+                lines = self._encoder.encode_lines(rows[begin : begin + count])
+                yield self._partitions.journals[index], lines
+                begin += count
+
+    def _partition_of_each_row(self, batch: pa.RecordBatch) -> NDArray[np.intp]:
+        if self._key is None:
+            count = len(self._partitions.journals)
+            first = secrets.randbelow(count)
+            return np.arange(first, first + batch.num_rows, dtype=np.intp) % count
+        keys = batch.column(self._key)
+        if keys.null_count:
+            raise InvalidInput(f"the key {self._key!r} is null in a row; filter or fill such rows")
+        return np.array(self._partitions.indexes_for_keys(keys.to_pylist()), np.intp)
+
+
+def _python_values(column: pa.Array) -> list[Any]:
+    values: list[Any]
+    if _holds_map(column.type):  # Asking for dicts slows every other type down.
+        values = column.to_pylist(maps_as_pydicts="strict")
+    else:
+        values = column.to_pylist()
+    return values
+
+
+def _holds_map(kind: pa.DataType) -> bool:
+    children = (kind.field(i).type for i in range(kind.num_fields))
+    return pa.types.is_map(kind) or any(map(_holds_map, children))
+
+
+def _check_finite(name: str, values: pa.Array) -> None:
+    """JSON has no NaN or infinity, and the encoder would write null in their place."""
+    if pa.types.is_floating(values.type):
+        if pc.any(pc.invert(pc.is_finite(values))).as_py():
+            raise InvalidInput(f"column {name} has a NaN or an infinity, which JSON cannot hold")
+    elif pa.types.is_struct(values.type):
+        for child in values.flatten():
+            _check_finite(name, child)
+    elif pa.types.is_map(values.type):
+        _check_finite(name, values.items)
+    elif pa.types.is_list(values.type):
+        _check_finite(name, values.flatten())

@@ -1,0 +1,109 @@
+"""A write's traffic with the brokers: the tasks' rows, then the driver's commit."""
+
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+
+import pyarrow as pa
+
+from gazette.errors import Unavailable
+from gazette.journal.client import JournalClient
+from gazette.message.catalog import list_partitions, resolve_topic
+from gazette.message.partitions import Partitions
+from gazette.message.publisher import Publisher
+from gazette.spark.connection import Connection, for_each
+from gazette.spark.write.attempts import Attempt, check_age, commit_intents, rollback_intents
+from gazette.spark.write.commits import CommitJournal, Record
+from gazette.spark.write.encoding import JsonEncoder
+from gazette.spark.write.options import WriteOptions
+
+FLUSH_BYTES = 2 << 20
+# Long enough for a dead broker's journals to move.
+PATIENCE_SECONDS = 60.0
+
+
+class Sink:
+    """Spark ships it between processes, so it connects anew for each call."""
+
+    def __init__(self, options: WriteOptions) -> None:
+        self._options = options
+        # Resolved once, so that every task maps a key to the same journal.
+        with Connection(options.location) as connection:
+            self.journals = connection.call(_resolve(connection.client, options))
+
+    def append_rows(self, batches: Iterable[pa.RecordBatch], query: str = "") -> Attempt:
+        """Append them as pending messages of a new producer, which nothing here acknowledges."""
+        topic = self._options.topic()
+        partitions = Partitions(topic, self.journals)
+        publisher, began_at, retried = Publisher(transactional=True), time.time(), False
+        with self._connect() as connection:
+            # A client without patience tells us of every append that went unanswered.
+            patient, hasty = connection.client, connection.open_client(patience=0)
+
+            async def append(journal: str, content: bytes) -> None:
+                nonlocal retried
+                try:
+                    await (patient if retried else hasty).append(journal, content)
+                except Unavailable:
+                    retried = True
+                    await patient.append(journal, content)
+
+            encoder = None
+            for batch in batches:
+                encoder = encoder or JsonEncoder(batch.schema.names, partitions, self._options.key)
+                publisher.update_clock(time.time_ns())
+                for journal, lines in encoder.encode(batch):
+                    publisher.add_encoded(journal, topic.framing, lines)
+                if publisher.pending_bytes >= FLUSH_BYTES:
+                    connection.call(_append_each(append, publisher.take()))
+            connection.call(_append_each(append, publisher.take()))
+        return Attempt(publisher.producer, began_at, publisher.ack_intents(), retried, query)
+
+    def look_up(self, transaction: str) -> tuple[Record | None, int]:
+        with self._connect() as connection:
+            return connection.call(self._commits(connection).look_up(transaction))
+
+    def commit(
+        self, attempts: Sequence[Attempt], write: str | int | None = None, since: int = 0
+    ) -> None:
+        """Make the attempts' rows visible, unless those of an earlier run of `write` count."""
+        check_age(attempts, time.time())
+        framing, retire = self._options.topic().framing, self._options.retire
+        intents = commit_intents(attempts, framing, retire=retire)
+        winners = [attempt.producer for attempt in attempts if attempt.acks]
+        with self._connect() as connection:
+            if write is not None:
+                commits = self._commits(connection, attempts[0].query if attempts else "")
+                proposal = Record(write=write, producers=winners, intents=intents)
+                record = connection.call(commits.decide(proposal, since))
+                winners, intents = record.producers, record.intents
+            connection.call(_append_each(connection.client.append, intents))
+        losers = {attempt.producer for attempt in attempts}.difference(winners)
+        self.discard([attempt for attempt in attempts if attempt.producer in losers])
+
+    def discard(self, attempts: Sequence[Attempt]) -> None:
+        """Spare readers the rows of attempts that no record names, nor ever will."""
+        intents = rollback_intents(attempts, self._options.topic().framing)
+        if intents and self._options.retire:
+            with self._connect() as connection:
+                connection.call(_append_each(connection.client.append, intents))
+
+    def _commits(self, connection: Connection, query: str = "") -> CommitJournal:
+        commits = CommitJournal(connection.client, self._options.commit_journal(query))
+        connection.call(commits.create_like(self.journals))
+        return commits
+
+    def _connect(self) -> Connection:
+        return Connection(self._options.location, patience=PATIENCE_SECONDS)
+
+
+async def _resolve(client: JournalClient, options: WriteOptions) -> list[str]:
+    count = options.partitions
+    if count is None and options.location.topic is not None:
+        count = len(await list_partitions(client, options.location.topic))
+    return (await resolve_topic(client, options.topic(count or 1))).journals
+
+
+async def _append_each(
+    append: Callable[[str, bytes], Awaitable[object]], content: Mapping[str, bytes]
+) -> None:
+    await for_each(content, lambda journal: append(journal, content[journal]))

@@ -10,13 +10,13 @@ import traceback
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
+from gazette.consumer.transaction import Transaction, context_of
 from gazette.errors import DataError, InvalidInput
 from gazette.message.topic import Topic
 from gazette.store.contract import Store
 
 if TYPE_CHECKING:
     from gazette.consumer.shard import Shard
-    from gazette.consumer.transaction import Transaction
 
 M = TypeVar("M")
 S = TypeVar("S", bound=Store)
@@ -58,9 +58,9 @@ class Application(Generic[M, S]):
 
     def consume_batch(self, txn: Transaction[S], messages: list[M], /) -> None:
         """Handle consecutive messages of one journal."""
-        consume = self.consume
+        consume, context = self.consume, context_of(txn)
         for message in messages:
-            txn._current = message
+            context.message = message
             consume(txn, message)
 
     def finalize(self, txn: Transaction[S], /) -> None:

@@ -1,10 +1,10 @@
-"""What application code holds while it consumes."""
+"""What application code holds while it consumes, and the framework's side of the same."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from gazette.consumer.timers.microseconds import datetime_of, micros_of
 from gazette.errors import InvalidInput
@@ -12,7 +12,6 @@ from gazette.store.contract import Store
 
 if TYPE_CHECKING:
     from gazette.consumer.shard import Shard
-    from gazette.consumer.timers.scheduler import Scheduler
     from gazette.consumer.txn.outputs import Outputs
     from gazette.message.framing.base import Batch
     from gazette.message.topic import Topic
@@ -24,62 +23,109 @@ S = TypeVar("S", bound=Store)
 _NOTHING = object()
 
 
+class Scheduling(Protocol):
+    """A shard's timers and layers, as a transaction sees them."""
+
+    def set_timer(self, key: str, at: int) -> None: ...
+
+    def cancel_timer(self, key: str) -> None: ...
+
+    def of(self, layer: Any) -> object:
+        """The layer's part of this shard."""
+
+
+class Context:
+    """All that the processor, dead letters and layers may use of a transaction.
+
+    They get it from `context_of`. It is apart so that applications see none of its names.
+    """
+
+    __slots__ = (
+        "_envelopes",
+        "_indexes",
+        "batch",
+        "clock",
+        "ended",
+        "message",
+        "outputs",
+        "scheduler",
+    )
+
+    def __init__(self, outputs: Outputs, scheduler: Scheduling, clock: Callable[[], int]) -> None:
+        self.outputs = outputs
+        self.scheduler = scheduler
+        self.clock = clock
+        """Gives microseconds since 1970."""
+        self.ended = False
+        self.batch: Batch[Any] | None = None
+        """What is being consumed. None in every other hook."""
+        self.message: object = _NOTHING
+        """Of the batch. Whoever calls `consume` sets it first."""
+        self._envelopes: list[Envelope[Any]] | None = None
+        self._indexes: dict[int, int] | None = None
+
+    def offer(self, batch: Batch[Any] | None) -> None:
+        """Call before a batch is consumed, and with None after."""
+        self.batch = batch
+        self.message = _NOTHING
+        self._envelopes = self._indexes = None
+
+    def envelope(self) -> Envelope[Any] | None:
+        if self.batch is None:
+            return None
+        # By identity, so that a consume_batch which filters or sorts may still call super().
+        if self._indexes is None:
+            self._indexes = {id(message): i for i, message in enumerate(self.batch.messages)}
+        index = self._indexes.get(id(self.message))
+        return None if index is None else self.batch.envelope(index)
+
+    def envelopes(self) -> list[Envelope[Any]] | None:
+        if self._envelopes is None and self.batch is not None:
+            self._envelopes = self.batch.envelopes()
+        return self._envelopes
+
+
 class Transaction(Generic[S]):
     """Its store writes, its outputs and its input offsets commit together, or not at all."""
 
-    __slots__ = (
-        "_batch",
-        "_clock",
-        "_current",
-        "_envelopes",
-        "_indexes",
-        "_outputs",
-        "_scheduler",
-        "shard",
-        "store",
-    )
+    __slots__ = ("_context", "shard", "store")
 
     def __init__(
         self,
         shard: Shard,
         store: S,
         outputs: Outputs,
-        scheduler: Scheduler,
+        scheduler: Scheduling,
         clock: Callable[[], int],
     ) -> None:
-        self._scheduler = scheduler
-        self._clock = clock
         self.shard = shard
         self.store = store
-        self._outputs: Outputs | None = outputs
-        self._batch: Batch[Any] | None = None
-        self._current: object = _NOTHING
-        self._envelopes: list[Envelope[Any]] | None = None
-        self._indexes: dict[int, int] | None = None
+        self._context = Context(outputs, scheduler, clock)
 
     def publish(self, topic: Topic[M], message: M) -> None:
         """Publish the message as it is now. Readers see it once the transaction commits."""
-        if self._outputs is None:
+        context = self._context
+        if context.ended:
             raise InvalidInput("this transaction has ended; publish through the current one")
-        self._outputs.add(topic, message)
+        context.outputs.add(topic, message)
 
     def set_timer(self, key: str, at: datetime) -> None:
         """Have `on_timer(txn, key)` called at that time, or soon after. A key has one timer."""
-        self._open_scheduler().set_timer(key, micros_of(at, "a timer's time"))
+        context_of(self).scheduler.set_timer(key, micros_of(at, "a timer's time"))
 
     def cancel_timer(self, key: str) -> None:
         """Does nothing if the key has no timer."""
-        self._open_scheduler().timers.cancel(key)
+        context_of(self).scheduler.cancel_timer(key)
 
     @property
     def now(self) -> datetime:
         """The time in UTC, by the clock that timers go by. A test harness controls it."""
-        return datetime_of(self._clock())
+        return datetime_of(self._context.clock())
 
     @property
     def envelope(self) -> Envelope[Any]:
         """Where the message that `consume` was given came from."""
-        envelope = self._find_envelope()
+        envelope = self._context.envelope()
         if envelope is None:
             raise InvalidInput(
                 "txn.envelope is valid only in consume; in consume_batch use txn.envelopes"
@@ -89,30 +135,15 @@ class Transaction(Generic[S]):
     @property
     def envelopes(self) -> list[Envelope[Any]]:
         """One envelope for each message that `consume_batch` was given."""
-        if self._batch is None:
+        envelopes = self._context.envelopes()
+        if envelopes is None:
             raise InvalidInput("txn.envelopes is valid only in consume and consume_batch")
-        if self._envelopes is None:
-            self._envelopes = self._batch.envelopes()
-        return self._envelopes
+        return envelopes
 
-    def _open_scheduler(self) -> Scheduler:
-        if self._outputs is None:
-            raise InvalidInput("this transaction has ended; use the current one")
-        return self._scheduler
 
-    def _offer(self, batch: Batch[Any] | None) -> None:
-        self._batch = batch
-        self._current = _NOTHING
-        self._envelopes = self._indexes = None
-
-    def _find_envelope(self) -> Envelope[Any] | None:
-        if self._batch is None:
-            return None
-        # By identity, so that a consume_batch which filters or sorts may still call super().
-        if self._indexes is None:
-            self._indexes = {id(message): i for i, message in enumerate(self._batch.messages)}
-        index = self._indexes.get(id(self._current))
-        return None if index is None else self._batch.envelope(index)
-
-    def _end(self) -> None:
-        self._outputs = None
+def context_of(txn: Transaction[Any]) -> Context:
+    """Refuses a transaction that has ended, as an application may have kept one."""
+    context = txn._context
+    if context.ended:
+        raise InvalidInput("this transaction has ended; use the current one")
+    return context

@@ -20,11 +20,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gazette.consumer.timers.layer import Layer, Sources, TimedWork
 from gazette.consumer.timers.microseconds import micros_in, micros_of
 from gazette.consumer.timers.schedule import Entry, Schedule, TimeQueue
+from gazette.consumer.transaction import Transaction, context_of
 from gazette.errors import DataError, InvalidInput
 from gazette.layers.packing import Packing, pack, unpack
 
 if TYPE_CHECKING:
-    from gazette.consumer.transaction import Transaction
     from gazette.message.topic import Topic
     from gazette.store.contract import Table
 
@@ -70,11 +70,12 @@ class EventTimeLayer(Layer):
 
     def add(self, txn: Transaction[Any], message: Any) -> bool:
         """Take a message of the source being consumed. False if it is late, and so left out."""
-        sorter = txn._open_scheduler().of(self)
+        context = context_of(txn)
+        sorter = context.scheduler.of(self)
         assert isinstance(sorter, Sorter)
-        if txn._batch is None:
+        if context.batch is None:
             raise InvalidInput(f"{self!r} takes messages only in consume and consume_batch")
-        return sorter.add(txn._batch.journal, message, txn._clock())
+        return sorter.add(context.batch.journal, message, context.clock())
 
     def _getter(self, field: Field, what: str) -> Callable[[Any], Any]:
         if callable(field):

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from gazette.consumer.timers.layer import Layer, Sources
 from gazette.consumer.timers.microseconds import micros_in
 from gazette.consumer.timers.timers import Timers
+from gazette.consumer.transaction import Context, Transaction, context_of
 from gazette.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from gazette.consumer.transaction import Transaction
     from gazette.store.contract import Table
 
 
@@ -41,17 +41,18 @@ class Expiry(Layer):
             raise InvalidInput(
                 f"{self!r} cannot delete a key from a {type(txn.store).__name__}; give it on_expire"
             )
-        self._timers(txn).set(key, txn._clock() + self._after)
+        context = context_of(txn)
+        self._timers(context).set(key, context.clock() + self._after)
 
     def cancel(self, txn: Transaction[Any], key: str) -> None:
         """Let the key stay."""
-        self._timers(txn).cancel(key)
+        self._timers(context_of(txn)).cancel(key)
 
     def _open(self, table: Table, sources: Sources) -> Timers:
         return Timers(table, self._on_expire or _delete)
 
-    def _timers(self, txn: Transaction[Any]) -> Timers:
-        timers = txn._open_scheduler().of(self)
+    def _timers(self, context: Context) -> Timers:
+        timers = context.scheduler.of(self)
         assert isinstance(timers, Timers)
         return timers
 

@@ -8,14 +8,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from gazette.spark.lake import sync_parquet
+from gazette.spark.registration import register, schema_of
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
-    from pyspark.sql.types import StructType
 
     from gazette.consumer.application import Application
     from gazette.consumer.backfill.run import BackfillProgress
-    from gazette.message.topic import Topic
     from gazette.rpc.security import Security
 
 __all__ = ["BackfillProgress", "backfill", "register", "schema_of", "sync_parquet"]
@@ -29,35 +28,6 @@ if not TYPE_CHECKING:
         from gazette.consumer.backfill.run import BackfillProgress
 
         return BackfillProgress
-
-
-def register(spark: SparkSession) -> None:
-    """Make `format("gazette")` available in this session, for batches and streams.
-
-    Options: `broker`, and `topic` or `selector`. A write also takes `key`, the column that picks
-    the partition, and `partitions`, which defaults to the topic's count, or 1 for a new topic.
-
-    A write needs `mode("append")`, and shows no row until every task has succeeded. A read sees
-    committed messages only. Without a schema it first reads them all once to infer one.
-    """
-    from gazette.spark.sessions import count_cores, use_driver_python
-    from gazette.spark.source import GazetteDataSource
-
-    use_driver_python(spark)
-    cores = {"cores": count_cores(spark)}
-    spark.dataSource.register(type("SessionDataSource", (GazetteDataSource,), cores))
-
-
-def schema_of(topic: Topic[Any], *, metadata: bool = False) -> StructType:
-    """The columns of the topic's type; with `metadata`, also _journal, _offset, _published_at."""
-    import pyarrow as pa
-    from pyspark.sql.pandas.types import from_arrow_schema
-
-    from gazette.spark.columns.formats import message_schema
-    from gazette.spark.columns.rows import METADATA
-
-    fields = list(message_schema(topic.type, topic.uuid_field))
-    return from_arrow_schema(pa.schema(fields + (list(METADATA) if metadata else [])))
 
 
 def backfill(

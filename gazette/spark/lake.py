@@ -37,8 +37,8 @@ def sync_parquet(
     from pyspark.sql.types import StructType
 
     from gazette.errors import InvalidInput
-    from gazette.spark import register, schema_of
     from gazette.spark.columns.rows import METADATA
+    from gazette.spark.registration import register, schema_of
 
     register(spark)
     path = os.fspath(path)

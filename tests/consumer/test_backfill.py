@@ -9,6 +9,7 @@ import pytest
 
 import gazette
 from gazette.consumer.backfill.run import BackfillConfig, backfill_shard, begin_backfill
+from gazette.consumer.transaction import context_of
 from gazette.errors import Conflict, Fenced
 from gazette.etcd.client import EtcdClient
 from gazette.journal.client import JournalClient
@@ -68,7 +69,7 @@ def pausing(name):
         def consume(self, txn, click):
             super().consume(txn, click)
             if click.user == "pause" and not self.reached.is_set():
-                txn._outputs.flush()
+                context_of(txn).outputs.flush()
                 self.reached.set()
                 self.resume.wait(DEADLINE)
 

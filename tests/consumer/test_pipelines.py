@@ -9,6 +9,7 @@ import pytest
 
 import gazette
 from gazette.consumer.setup.starting_point import parse_starting_point
+from gazette.consumer.transaction import context_of
 from gazette.journal.client import JournalClient
 from tests.support.apps import Click, Total, counter
 from tests.support.consumers import http_get, notes_of, running
@@ -45,7 +46,7 @@ async def test_chain_is_exact_although_its_first_stage_dies_with_outputs_pending
 
     class Mortal(first):
         def finalize(self, txn):
-            txn._outputs.flush()
+            context_of(txn).outputs.flush()
             if deaths:
                 raise gazette.Unavailable(f"death {deaths.pop()}")
 

@@ -12,6 +12,7 @@ from pyspark import TaskContext
 import gazette
 import gazette.spark
 from gazette.cli.gazette import main
+from gazette.consumer.transaction import context_of
 from gazette.errors import GazetteError, InvalidInput
 from tests.support.apps import Click, counter
 from tests.support.consumers import assert_each_total_once, running
@@ -23,7 +24,7 @@ class Flaky(counter("flaky-backfill", partitions=2)):
     def consume(self, txn, click):
         super().consume(txn, click)
         if click.user == "trouble" and TaskContext.get().attemptNumber() == 0:
-            txn._outputs.flush()
+            context_of(txn).outputs.flush()
             raise RuntimeError("the first attempt fails")
 
 

@@ -9,7 +9,7 @@ from gazette.consumer.application import Application
 from gazette.consumer.dead_letters.records import MAX_RAW_BYTES, DeadLetter, Redrive, check_version
 from gazette.consumer.shard import Shard
 from gazette.consumer.tables import VersionedTable
-from gazette.consumer.transaction import Transaction
+from gazette.consumer.transaction import Transaction, context_of
 from gazette.consumer.txn.outputs import Outputs
 from gazette.errors import DataError, Fenced, InvariantError, Unavailable
 from gazette.message.frames import Frames
@@ -85,18 +85,19 @@ class DeadLettering:
         self._post(txn, unread, request.attempt + 1, error)
 
     def _deliver_each(self, txn: Transaction[Any], batch: Batch[Any], attempt: int) -> None:
-        consume = self._application.consume
-        txn._offer(batch)
+        consume, context = self._application.consume, context_of(txn)
+        context.offer(batch)
         for index, message in enumerate(batch.messages):
-            txn._current = message
+            context.message = message
             if (error := self._try(consume, txn, message)) is not None:
                 self._post(txn, batch.frames[index : index + 1], attempt, error)
-        txn._offer(None)
+        context.offer(None)
 
     def _deliver_batch(self, txn: Transaction[Any], batch: Batch[Any], attempt: int) -> None:
-        txn._offer(batch)
+        context = context_of(txn)
+        context.offer(batch)
         error = self._try(self._application.consume_batch, txn, list(batch.messages))
-        txn._offer(None)
+        context.offer(None)
         if error is None:
             return
         if half := len(batch.frames) // 2:

@@ -27,7 +27,7 @@ class Scheduler:
         self._title = type(application).__name__
         self._handles_timers = type(application).on_timer is not Application.on_timer
         self._timers_table = VersionedTable(store, shard_id, "timers", TIMERS_LAYOUT)
-        self.timers = Timers(self._timers_table.rows, application.on_timer)
+        self._timers = Timers(self._timers_table.rows, application.on_timer)
         self._layer_tables: list[VersionedTable] = []
         self._of_layer: dict[Layer, TimedWork] = {}
         for layer in layers_of(application):
@@ -37,13 +37,16 @@ class Scheduler:
         self._all = [*self._of_layer.values()]
         # Over history, a timer would fire before the message that cancels it had been read.
         if sources.listening_since is not None:
-            self._all.append(self.timers)
+            self._all.append(self._timers)
         self._turn = 0
 
     def set_timer(self, key: str, at: int) -> None:
         if not self._handles_timers:
             raise InvalidInput(f"{self._title} sets a timer, so it must define on_timer(txn, key)")
-        self.timers.set(key, at)
+        self._timers.set(key, at)
+
+    def cancel_timer(self, key: str) -> None:
+        self._timers.cancel(key)
 
     def of(self, layer: Layer) -> TimedWork:
         try:
@@ -73,7 +76,7 @@ class Scheduler:
 
     def stamp(self) -> None:
         """Before a commit. A store that never held a timer is left as it is."""
-        if self.timers.wake_at is not None:
+        if self._timers.wake_at is not None:
             self._timers_table.stamp()
         for table in self._layer_tables:
             table.stamp()

@@ -11,7 +11,7 @@ from gazette.consumer.setup.wiring import Wiring
 from gazette.consumer.shard import Shard
 from gazette.consumer.timers.layer import Sources
 from gazette.consumer.timers.scheduler import Scheduler
-from gazette.consumer.transaction import Transaction
+from gazette.consumer.transaction import Context, Transaction, context_of
 from gazette.consumer.txn.outputs import Outputs, Send
 from gazette.message.frames import Frames
 from gazette.message.framing.base import Invalid
@@ -126,7 +126,7 @@ class Processor:
         """End the transaction: send its last outputs, and return what the store must commit."""
         txn = self._transaction()
         self._application.finalize(txn)
-        txn._end()
+        context_of(txn).ended = True
         self._scheduler.stamp()
         if self._lettering is not None:
             self._lettering.table.stamp()
@@ -184,17 +184,18 @@ class Processor:
             self._fit_batch_size(len(frames), time.monotonic() - started)
 
     def _deliver_or_fail(self, txn: Transaction[Store], frames: Frames) -> None:
+        context = context_of(txn)
         for decoded in self._framings[frames.journal].decode(frames):
             if isinstance(decoded, Invalid):
                 self._application.on_invalid(txn, decoded.raw, decoded.error)
                 continue
-            txn._offer(decoded)
+            context.offer(decoded)
             try:
                 self._application.consume_batch(txn, list(decoded.messages))
             except Exception as error:
-                error.add_note(_place(txn, decoded.frames))
+                error.add_note(_place(context, decoded.frames))
                 raise
-            txn._offer(None)
+            context.offer(None)
 
     def _fit_batch_size(self, delivered: int, seconds: float) -> None:
         if seconds > 2 * _SLICE_SECONDS:
@@ -203,8 +204,8 @@ class Processor:
             self._batch_size = min(_LARGEST_BATCH, delivered * 2)
 
 
-def _place(txn: Transaction[Store], frames: Frames) -> str:
-    if (envelope := txn._find_envelope()) is not None:
+def _place(context: Context, frames: Frames) -> str:
+    if (envelope := context.envelope()) is not None:
         return f"while consuming the message of {envelope.journal} at offset {envelope.begin}"
     return f"while consuming {frames.journal} from offset {frames.begins[0]} to {frames.ends[-1]}"
 

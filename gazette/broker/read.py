@@ -18,7 +18,7 @@ from gazette.broker.spool.storage import Storage
 from gazette.errors import DataError, Unavailable
 from gazette.fragment.codecs import CHUNK_SIZE
 from gazette.fragment.names import Fragment
-from gazette.fragment.stores import read_fragment
+from gazette.fragment.stores import read_any_copy
 from gazette.fragment.urls import service_of
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.durations import to_seconds
@@ -124,6 +124,7 @@ class Reader:
                 write_head=replica.write_head,
                 fragment=fragment.to_proto(),
                 fragment_url=url,
+                verified=bool(fragment.store),
             )
             if (
                 request.metadata_only
@@ -152,12 +153,12 @@ class Reader:
     async def _from_store(
         self, replica: JournalReplica, fragment: Fragment, offset: int, end: int
     ) -> AsyncGenerator[Chunk, None]:
-        chunks = read_fragment(self._storage.open(fragment.store), fragment, offset)
+        chunks = read_any_copy(self._storage.open, replica.index.copies_of(fragment), offset, end)
         threads = self._threads[service_of(fragment.store)]
         decoding = threads.submit(next, chunks, b"")
         try:
             while offset < end:
-                content = (await asyncio.wrap_future(decoding))[: end - offset]
+                content = await asyncio.wrap_future(decoding)
                 if offset + len(content) < end:  # Decode the next while this one is sent.
                     decoding = threads.submit(next, chunks, b"")
                 yield Chunk(offset, content)

@@ -1,12 +1,13 @@
 """A stored fragment's content, decompressed and checked against its name."""
 
-import hashlib
 from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from typing import IO
 
 from gazette.errors import DataError, NotFound
 from gazette.fragment import codecs
 from gazette.fragment.names import Fragment
+from gazette.fragment.verifying import Verifier
 from gazette.protocol import broker_pb2 as pb
 
 # Stored bytes, and the codec that they arrive in.
@@ -14,37 +15,48 @@ Opened = tuple[IO[bytes], pb.CompressionCodec.ValueType]
 
 
 def read_checked(
-    fragment: Fragment, place: str, open_fragment: Callable[[], Opened], offset: int
+    fragment: Fragment, place: str, open_fragment: Callable[[], Opened], offset: int, end: int = 0
 ) -> Generator[bytes, None, None]:
-    """Yield the content from a journal offset on. Raises DataError if it is missing or damaged."""
+    """Yield the content from a journal offset on, to `end` if given, and no byte unchecked.
+
+    Raises DataError if the fragment is missing or damaged.
+    """
+    offset, end = max(offset, fragment.begin), min(end or fragment.end, fragment.end)
+    with naming_harm(fragment, place):
+        while offset < end:
+            with (
+                closing(Verifier(fragment, offset, end)) as verifier,
+                closing(_checked(fragment, open_fragment, verifier)) as pieces,
+            ):
+                for piece in pieces:
+                    offset += len(piece)
+                    yield piece
+
+
+@contextmanager
+def naming_harm(fragment: Fragment, place: str) -> Iterator[None]:
+    """Adds the file and the remedy to the reason why a fragment cannot be read."""
     what = f"fragment {fragment.path} in {place}"
-    advice = f"restore it, or read from {fragment.end}"
+    advice = f"restore it from a backup, or give its bytes up and read from {fragment.end}"
     try:
-        source, codec = open_fragment()
-        with source:
-            position = fragment.begin
-            for chunk in _checked(fragment, codecs.decompress(codec, source)):
-                if position + len(chunk) > offset:
-                    yield chunk[max(offset - position, 0) :]
-                position += len(chunk)
+        yield
     except NotFound as error:
         raise DataError(f"{what} is missing; {advice}") from error
     except DataError as error:
         raise DataError(f"{what} is damaged: {error}; {advice}") from error
 
 
-def _checked(fragment: Fragment, chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Holds back the last chunk until all is checked, so no reader finishes a damaged fragment."""
-    digest, length, held = hashlib.sha1(), 0, b""
-    for chunk in chunks:
-        length += len(chunk)
-        if length > fragment.length:
-            raise DataError(f"it holds more than {fragment.length} bytes")
-        if held:
-            yield held
-        digest.update(held := chunk)
-    if length < fragment.length:
-        raise DataError(f"it holds {length} bytes, not {fragment.length}")
-    if digest.digest() != fragment.sum:
-        raise DataError(f"its SHA-1 is {digest.hexdigest()}")
-    yield held
+def _checked(
+    fragment: Fragment, open_fragment: Callable[[], Opened], verifier: Verifier
+) -> Generator[bytes, None, None]:
+    source, codec = open_fragment()
+    with source:
+        position = fragment.begin
+        for chunk in codecs.decompress(codec, source):
+            yield from verifier.feed(chunk[max(verifier.needs_from - position, 0) :])
+            position += len(chunk)
+            if verifier.needs_to <= position < fragment.end:
+                break
+    if position < verifier.needs_to:
+        raise DataError(f"it holds {position - fragment.begin} bytes, not {fragment.length}")
+    yield from verifier.finish()

@@ -54,6 +54,11 @@ class CoverSet:
     def beginning_from(self, offset: int) -> list[Fragment]:
         return self._fragments[bisect_left(self._fragments, offset, key=_BEGIN) :]
 
+    def overlapping(self, begin: int, end: int) -> list[Fragment]:
+        fragments = self._fragments
+        first = bisect_right(fragments, begin, key=_END)
+        return fragments[first : bisect_left(fragments, end, key=_BEGIN)]
+
     def covers(self, begin: int, end: int) -> bool:
         while begin < end:
             fragment = self.at_or_after(begin)

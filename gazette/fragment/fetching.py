@@ -25,9 +25,10 @@ def read_fragment_url(
     fragment: Fragment | pb.Fragment,
     offset: int = 0,
     *,
+    end: int = 0,
     file_root: Path | str | None = None,
 ) -> Generator[bytes, None, None]:
-    """Yield the content from a journal offset on. `file_root` is the brokers' file root.
+    """Yield checked content between journal offsets. `file_root` is the brokers' file root.
 
     Raises DataError if the fragment is missing or damaged, and Unavailable if the store is away or
     the URL has expired.
@@ -45,7 +46,7 @@ def read_fragment_url(
         source, encoding = open_url(url)
         return source, pb.GZIP if encoding == "gzip" else pb.NONE
 
-    return read_checked(wanted, shown_url(url), open_fragment, offset)
+    return read_checked(wanted, shown_url(url), open_fragment, offset, end)
 
 
 def open_url(url: str, accept_encoding: str = "identity") -> tuple[IO[bytes], str]:

@@ -15,6 +15,7 @@ GAP_IS_PERMANENT_AFTER = 6 * 3600
 class Index(Generic[File]):
     def __init__(self) -> None:
         self.fragments = CoverSet()
+        self._spare: list[Fragment] = []  # Listed, but others hold their bytes too.
         self._local: dict[int, tuple[Fragment, File]] = {}  # By begin: a spool grows in place.
         self.uploaded: set[tuple[int, int]] = set()
         """The ranges of local fragments that are known to have reached a store."""
@@ -30,6 +31,12 @@ class Index(Generic[File]):
     def file_of(self, fragment: Fragment) -> File:
         return self._local[fragment.begin][1]
 
+    def copies_of(self, fragment: Fragment) -> list[Fragment]:
+        """A stored fragment, and then the others in any store that hold some of its bytes."""
+        near = self.fragments.overlapping(fragment.begin, fragment.end)
+        near += [f for f in self._spare if f.begin < fragment.end and fragment.begin < f.end]
+        return [fragment, *(each for each in near if each.store and each != fragment)]
+
     def replace_persisted(
         self, listed: Iterable[Fragment], uploaded_before: Set[tuple[int, int]] = frozenset()
     ) -> None:
@@ -37,7 +44,8 @@ class Index(Generic[File]):
 
         One that was uploaded before the listing began goes too: if absent, it has been pruned.
         """
-        self.fragments = CoverSet(listed)
+        self.fragments = CoverSet(listed := list(listed))
+        self._spare = sorted({*listed} - {*self.fragments})
         self._local = {
             begin: (fragment, file)
             for begin, (fragment, file) in self._local.items()

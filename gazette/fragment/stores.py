@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 
-from gazette.errors import InvalidInput
+from gazette.errors import DataError, InvalidInput, Unavailable
 from gazette.fragment import codecs
 from gazette.fragment.azure import AzureAdStore, AzureStore
 from gazette.fragment.blobs import BlobStore
@@ -67,10 +68,35 @@ def write_fragment(store: BlobStore, fragment: Fragment, content: Iterable[bytes
 
 
 def read_fragment(
-    store: BlobStore, fragment: Fragment, offset: int = 0
+    store: BlobStore, fragment: Fragment, offset: int = 0, end: int = 0
 ) -> Generator[bytes, None, None]:
-    """Yield the content from a journal offset on. Raises DataError if it is missing or damaged."""
+    """Yield checked content between journal offsets. Raises DataError if missing or damaged."""
     place = f"store {shown_url(store.url)}"
     return read_checked(
-        fragment, place, lambda: (store.open(fragment.path), fragment.codec), offset
+        fragment, place, lambda: (store.open(fragment.path), fragment.codec), offset, end
     )
+
+
+def read_any_copy(
+    open_store: Callable[[str], BlobStore], copies: Iterable[Fragment], offset: int, end: int
+) -> Generator[bytes, None, None]:
+    """As read_fragment, from the first of the fragments that gives each byte.
+
+    Where none does, it raises the error of the first that failed.
+    """
+    untried = list(copies)
+    failures: list[Exception] = []
+    while offset < end:
+        copy = next((each for each in untried if each.begin <= offset < each.end), None)
+        if copy is None:
+            raise failures[0]
+        if failures:
+            log.warning("reading %s in its place: %s", copy.path, failures[-1])
+        untried.remove(copy)
+        try:
+            with closing(read_fragment(open_store(copy.store), copy, offset, end)) as pieces:
+                for piece in pieces:
+                    offset += len(piece)
+                    yield piece
+        except (DataError, Unavailable) as error:
+            failures.append(error)

@@ -574,11 +574,17 @@ class ReadResponse(_message.Message):
     FRAGMENT_FIELD_NUMBER: _builtins.int
     FRAGMENT_URL_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
+    EXACT_HEAD_FIELD_NUMBER: _builtins.int
+    VERIFIED_FIELD_NUMBER: _builtins.int
     status: Global___Status.ValueType
     offset: _builtins.int
     write_head: _builtins.int
     fragment_url: _builtins.str
     content: _builtins.bytes
+    exact_head: _builtins.bool
+    """Ours alone: write_head covers every append that was acknowledged before the request."""
+    verified: _builtins.bool
+    """Ours alone: no byte of this fragment is sent before it has been checked against its sum."""
     @_builtins.property
     def header(self) -> Global___Header: ...
     @_builtins.property
@@ -593,10 +599,12 @@ class ReadResponse(_message.Message):
         fragment: Global___Fragment | None = ...,
         fragment_url: _builtins.str = ...,
         content: _builtins.bytes = ...,
+        exact_head: _builtins.bool = ...,
+        verified: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["fragment", b"fragment", "header", b"header"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "fragment", b"fragment", "fragment_url", b"fragment_url", "header", b"header", "offset", b"offset", "status", b"status", "write_head", b"write_head"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "exact_head", b"exact_head", "fragment", b"fragment", "fragment_url", b"fragment_url", "header", b"header", "offset", b"offset", "status", b"status", "verified", b"verified", "write_head", b"write_head"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -531,6 +531,7 @@ class ReadRequest(_message.Message):
     END_OFFSET_FIELD_NUMBER: _builtins.int
     BEGIN_MOD_TIME_FIELD_NUMBER: _builtins.int
     MIN_ETCD_REVISION_FIELD_NUMBER: _builtins.int
+    HELD_ONLY_FIELD_NUMBER: _builtins.int
     journal: _builtins.str
     offset: _builtins.int
     """-1 is the write head."""
@@ -540,6 +541,8 @@ class ReadRequest(_message.Message):
     end_offset: _builtins.int
     begin_mod_time: _builtins.int
     min_etcd_revision: _builtins.int
+    held_only: _builtins.bool
+    """Ours alone: a peer asks what this replica has now. It neither confirms its head nor asks others."""
     @_builtins.property
     def header(self) -> Global___Header: ...
     def __init__(
@@ -554,10 +557,11 @@ class ReadRequest(_message.Message):
         end_offset: _builtins.int = ...,
         begin_mod_time: _builtins.int = ...,
         min_etcd_revision: _builtins.int = ...,
+        held_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["begin_mod_time", b"begin_mod_time", "block", b"block", "do_not_proxy", b"do_not_proxy", "end_offset", b"end_offset", "header", b"header", "journal", b"journal", "metadata_only", b"metadata_only", "min_etcd_revision", b"min_etcd_revision", "offset", b"offset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["begin_mod_time", b"begin_mod_time", "block", b"block", "do_not_proxy", b"do_not_proxy", "end_offset", b"end_offset", "header", b"header", "held_only", b"held_only", "journal", b"journal", "metadata_only", b"metadata_only", "min_etcd_revision", b"min_etcd_revision", "offset", b"offset"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -741,6 +745,7 @@ class ReplicateRequest(_message.Message):
     ACKNOWLEDGE_FIELD_NUMBER: _builtins.int
     REGISTERS_FIELD_NUMBER: _builtins.int
     READ_FROM_FIELD_NUMBER: _builtins.int
+    AGREED_FIELD_NUMBER: _builtins.int
     deprecated_journal: _builtins.str
     content: _builtins.bytes
     content_delta: _builtins.int
@@ -748,6 +753,10 @@ class ReplicateRequest(_message.Message):
     acknowledge: _builtins.bool
     read_from: _builtins.int
     """Ours alone: asks that a mismatch come with spooled content from this offset."""
+    agreed: _builtins.int
+    """Ours alone: every other replica has reached this offset, so readers may see what lies below it.
+    It comes with each proposal, or by itself to a peer whose first response has `agreed`.
+    """
     @_builtins.property
     def header(self) -> Global___Header: ...
     @_builtins.property
@@ -765,13 +774,19 @@ class ReplicateRequest(_message.Message):
         acknowledge: _builtins.bool = ...,
         registers: Global___LabelSet | None = ...,
         read_from: _builtins.int | None = ...,
+        agreed: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_read_from", b"_read_from", "header", b"header", "proposal", b"proposal", "read_from", b"read_from", "registers", b"registers"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreed", b"_agreed", "_read_from", b"_read_from", "agreed", b"agreed", "header", b"header", "proposal", b"proposal", "read_from", b"read_from", "registers", b"registers"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_read_from", b"_read_from", "acknowledge", b"acknowledge", "content", b"content", "content_delta", b"content_delta", "deprecated_journal", b"deprecated_journal", "header", b"header", "proposal", b"proposal", "read_from", b"read_from", "registers", b"registers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreed", b"_agreed", "_read_from", b"_read_from", "acknowledge", b"acknowledge", "agreed", b"agreed", "content", b"content", "content_delta", b"content_delta", "deprecated_journal", b"deprecated_journal", "header", b"header", "proposal", b"proposal", "read_from", b"read_from", "registers", b"registers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__agreed: _TypeAlias = _typing.Literal["agreed"]  # noqa: Y015
+    _WhichOneofArgType__agreed: _TypeAlias = _typing.Literal["_agreed", b"_agreed"]  # noqa: Y015
     _WhichOneofReturnType__read_from: _TypeAlias = _typing.Literal["read_from"]  # noqa: Y015
     _WhichOneofArgType__read_from: _TypeAlias = _typing.Literal["_read_from", b"_read_from"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__agreed) -> _WhichOneofReturnType__agreed | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__read_from) -> _WhichOneofReturnType__read_from | None: ...
 
 Global___ReplicateRequest: _TypeAlias = ReplicateRequest  # noqa: Y015
@@ -785,9 +800,18 @@ class ReplicateResponse(_message.Message):
     FRAGMENT_FIELD_NUMBER: _builtins.int
     REGISTERS_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
+    AGREED_FIELD_NUMBER: _builtins.int
+    IS_FULL_FIELD_NUMBER: _builtins.int
+    HAS_READERS_FIELD_NUMBER: _builtins.int
     status: Global___Status.ValueType
     content: _builtins.bytes
     """Ours alone: see read_from."""
+    agreed: _builtins.int
+    """Ours alone, in the first response: how far readers may see here."""
+    is_full: _builtins.bool
+    """Ours alone, in the first response: the last write to the spool failed."""
+    has_readers: _builtins.bool
+    """Ours alone: a reader waits here for the next `agreed`."""
     @_builtins.property
     def header(self) -> Global___Header: ...
     @_builtins.property
@@ -802,12 +826,17 @@ class ReplicateResponse(_message.Message):
         fragment: Global___Fragment | None = ...,
         registers: Global___LabelSet | None = ...,
         content: _builtins.bytes = ...,
+        agreed: _builtins.int | None = ...,
+        is_full: _builtins.bool = ...,
+        has_readers: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["fragment", b"fragment", "header", b"header", "registers", b"registers"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreed", b"_agreed", "agreed", b"agreed", "fragment", b"fragment", "header", b"header", "registers", b"registers"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "fragment", b"fragment", "header", b"header", "registers", b"registers", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreed", b"_agreed", "agreed", b"agreed", "content", b"content", "fragment", b"fragment", "has_readers", b"has_readers", "header", b"header", "is_full", b"is_full", "registers", b"registers", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__agreed: _TypeAlias = _typing.Literal["agreed"]  # noqa: Y015
+    _WhichOneofArgType__agreed: _TypeAlias = _typing.Literal["_agreed", b"_agreed"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__agreed) -> _WhichOneofReturnType__agreed | None: ...
 
 Global___ReplicateResponse: _TypeAlias = ReplicateResponse  # noqa: Y015
 
@@ -973,12 +1002,15 @@ class FragmentsRequest(_message.Message):
     PAGE_LIMIT_FIELD_NUMBER: _builtins.int
     SIGNATURETTL_FIELD_NUMBER: _builtins.int
     DO_NOT_PROXY_FIELD_NUMBER: _builtins.int
+    HELD_ONLY_FIELD_NUMBER: _builtins.int
     journal: _builtins.str
     begin_mod_time: _builtins.int
     end_mod_time: _builtins.int
     next_page_token: _builtins.int
     page_limit: _builtins.int
     do_not_proxy: _builtins.bool
+    held_only: _builtins.bool
+    """Ours alone: as in ReadRequest."""
     @_builtins.property
     def header(self) -> Global___Header: ...
     @_builtins.property
@@ -994,10 +1026,11 @@ class FragmentsRequest(_message.Message):
         page_limit: _builtins.int = ...,
         signatureTTL: _duration_pb2.Duration | None = ...,
         do_not_proxy: _builtins.bool = ...,
+        held_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "signatureTTL", b"signatureTTL"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["begin_mod_time", b"begin_mod_time", "do_not_proxy", b"do_not_proxy", "end_mod_time", b"end_mod_time", "header", b"header", "journal", b"journal", "next_page_token", b"next_page_token", "page_limit", b"page_limit", "signatureTTL", b"signatureTTL"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["begin_mod_time", b"begin_mod_time", "do_not_proxy", b"do_not_proxy", "end_mod_time", b"end_mod_time", "header", b"header", "held_only", b"held_only", "journal", b"journal", "next_page_token", b"next_page_token", "page_limit", b"page_limit", "signatureTTL", b"signatureTTL"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

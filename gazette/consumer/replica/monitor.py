@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gazette.consumer import metrics
 from gazette.consumer.replica.primary import Primary
+from gazette.consumer.replica.standby import Standby
 from gazette.consumer.replica.status import StatusReporter
 from gazette.consumer.runtime import Runtime
 from gazette.protocol.consumer_pb2 import ReplicaStatus
-from gazette.recoverylog.player import Player
 
 _log = logging.getLogger(__name__)
 
@@ -21,10 +21,14 @@ _LAG_REPORT_SECONDS = 3.0
 
 class Monitor:
     def __init__(
-        self, runtime: Runtime, shard_id: str, log: str | None, status: StatusReporter
+        self,
+        runtime: Runtime,
+        shard_id: str,
+        log: str | None,
+        status: StatusReporter,
+        role: Callable[[], Standby | Primary | None],
     ) -> None:
-        self.player: Player | None = None
-        self.primary: Primary | None = None
+        self._role = role
         self.setback = ""
         """Why the replica is recovering again, if it is."""
         self._runtime = runtime
@@ -54,18 +58,19 @@ class Monitor:
         if self._status.explain(note) and note:
             _log.warning("shard %s: %s", self._shard_id, note)
         self._measure_playback()
-        if self.primary and (loop := self.primary.transactions):
+        if isinstance(role := self._role(), Primary) and (loop := role.transactions):
             for journal, offset in loop.progress.read_through.items():
                 metrics.READ_HEAD.labels(self._fqn, journal).set(offset)
                 metrics.LAG.labels(self._fqn, journal).set(max(0, loop.head_of(journal) - offset))
 
     def _obstacle(self) -> str:
-        journals: Sequence[str] = self.primary.journals if self.primary else [self._log or ""]
+        primary = role if isinstance(role := self._role(), Primary) else None
+        journals: Sequence[str] = primary.journals if primary else [self._log or ""]
         stall = next(filter(None, map(self._runtime.client.stalls.of, journals)), "")
-        return stall or self.setback or (self.primary.explain_wait() if self.primary else "")
+        return stall or self.setback or (primary.explain_wait() if primary else "")
 
     def _measure_playback(self) -> None:
-        player = self.player
+        player = role.player if isinstance(role := self._role(), Standby) else None
         lag = max(0, player.write_head - player.offset) if player else 0
         metrics.LOG_LAG.labels(self._fqn).set(lag)
         if player:

@@ -12,7 +12,7 @@ from gazette.consumer.backfill.claims import Claims
 from gazette.consumer.replica.hints import StoredHints
 from gazette.consumer.replica.monitor import Monitor
 from gazette.consumer.replica.primary import Primary
-from gazette.consumer.replica.standby import stand_by
+from gazette.consumer.replica.standby import Standby
 from gazette.consumer.replica.status import StatusReporter
 from gazette.consumer.runtime import Runtime
 from gazette.consumer.setup.scheme import ShardAssignment, recovery_log_of
@@ -40,7 +40,9 @@ class Replica:
         self._backoff = Backoff(longest=_LONGEST_BACKOFF_SECONDS)
         self.dismissed = False
         self.status = StatusReporter(runtime.view, lambda: self._assignment)
-        self._monitor = Monitor(runtime, spec.id, recovery_log_of(spec), self.status)
+        self._role: Standby | Primary | None = None
+        log = recovery_log_of(spec)
+        self._monitor = Monitor(runtime, spec.id, log, self.status, lambda: self._role)
         self.update(spec, assignment)
 
     def continues_as(self, spec: ShardSpec, assignment: ShardAssignment) -> bool:
@@ -63,8 +65,7 @@ class Replica:
     @property
     def transactions(self) -> TransactionLoop | None:
         """Present while this replica is a running primary."""
-        primary = self._monitor.primary
-        return primary.transactions if primary else None
+        return self._role.transactions if isinstance(self._role, Primary) else None
 
     async def run(self) -> None:
         """Until `dismissed` is set and the task cancelled. A failed one stays, to say why."""
@@ -96,14 +97,27 @@ class Replica:
         try:
             await Claims(self._runtime.view).revoke(self._spec.id)
             recovered = await self._stand_by(directory)
-            primary = self._monitor.primary = Primary(
+            primary = self._role = Primary(
                 self._runtime, lambda: self._spec, self._assignment, directory, recovered
             )
             await primary.run(lambda: self._reach(ReplicaStatus.PRIMARY))
         finally:
-            self._monitor.primary = None
+            self._role = None
             removal = asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
             await uninterrupted(removal, _REMOVAL_SECONDS)
+
+    async def _stand_by(self, directory: Path) -> Recovered | None:
+        """Returns once promoted."""
+        if recovery_log_of(self._spec) is None:
+            self._reach(ReplicaStatus.STANDBY)
+            await self._confirmed_promotion()
+            return None
+        self.status.report(ReplicaStatus.BACKFILL)
+        hints = StoredHints(self._runtime.view.etcd, self._spec)
+        standby = self._role = Standby(self._runtime.client, hints, directory)
+        return await standby.run(
+            lambda: self._reach(ReplicaStatus.STANDBY), self._confirmed_promotion
+        )
 
     async def _confirmed_promotion(self) -> None:
         await self._promoted.wait()
@@ -118,21 +132,6 @@ class Replica:
                 await backoff.wait()
         if held is None or held.create_revision != assignment.create_revision:
             raise Fenced(f"its assignment to {assignment.suffix} has ended")
-
-    async def _stand_by(self, directory: Path) -> Recovered | None:
-        if recovery_log_of(self._spec) is None:
-            self._reach(ReplicaStatus.STANDBY)
-            await self._confirmed_promotion()
-            return None
-        self.status.report(ReplicaStatus.BACKFILL)
-        return await stand_by(
-            self._runtime.client,
-            StoredHints(self._runtime.view.etcd, self._spec),
-            directory,
-            self._confirmed_promotion,
-            self._monitor,
-            lambda: self._reach(ReplicaStatus.STANDBY),
-        )
 
     def _reach(self, code: ReplicaStatus.Code.ValueType) -> None:
         _log.info("shard %s is %s here", self._spec.id, ReplicaStatus.Code.Name(code))

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from gazette.consumer.replica.hints import StoredHints
-from gazette.consumer.replica.monitor import Monitor
 from gazette.consumer.tasks import first_cause, running
 from gazette.errors import DataError, Unavailable
 from gazette.journal.client import JournalClient
@@ -15,39 +14,48 @@ from gazette.recoverylog.player import Player, Recovered
 _CHECK_SECONDS = 1.0
 
 
-async def stand_by(
-    client: JournalClient,
-    stored: StoredHints,
-    directory: Path,
-    promotion: Callable[[], Awaitable[None]],
-    monitor: Monitor,
-    on_caught_up: Callable[[], None],
-) -> Recovered:
-    hints = await stored.best()
-    player = monitor.player = Player(client, hints, directory)
+class Standby:
+    def __init__(self, client: JournalClient, stored: StoredHints, directory: Path) -> None:
+        self._client = client
+        self._stored = stored
+        self._directory = directory
+        self.player: Player | None = None
+        """Present while the log plays."""
 
-    async def hand_off() -> None:
-        await player.tailing.wait()
-        on_caught_up()
-        await promotion()
-        player.hand_off()
+    async def run(
+        self, on_caught_up: Callable[[], None], promotion: Callable[[], Awaitable[None]]
+    ) -> Recovered:
+        hints = await self._stored.best()
+        player = self.player = Player(self._client, hints, self._directory)
 
-    async def notice_holes() -> None:
-        # A reader waits at a hole, as it may be a fragment that is still being uploaded.
+        async def hand_off() -> None:
+            await player.tailing.wait()
+            on_caught_up()
+            await promotion()
+            player.hand_off()
+
+        try:
+            async with running(hand_off(), self._notice_holes(player, hints)):
+                return await player.play()
+        except ExceptionGroup as group:
+            if isinstance(error := first_cause(group), DataError):
+                await self._start_over_if_outdated(hints, str(error))
+            raise
+        finally:
+            self.player = None
+
+    async def _notice_holes(self, player: Player, hints: FSMHints) -> None:
+        """A reader waits at a hole, as it may be a fragment that is still being uploaded."""
+        client, log = self._client, self._stored.log
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
-            if client.stalls.of(stored.log) and await _is_at_hole(client, stored.log, player):
-                await _start_over_if_outdated(stored, hints, client.stalls.of(stored.log))
+            if client.stalls.of(log) and await _is_at_hole(client, log, player):
+                await self._start_over_if_outdated(hints, client.stalls.of(log))
 
-    try:
-        async with running(hand_off(), notice_holes()):
-            return await player.play()
-    except ExceptionGroup as group:
-        if isinstance(error := first_cause(group), DataError):
-            await _start_over_if_outdated(stored, hints, str(error))
-        raise
-    finally:
-        monitor.player = None
+    async def _start_over_if_outdated(self, ours: FSMHints, cause: str) -> None:
+        """Pruning serves the stored hints, so it may overtake a standby that is far behind."""
+        if await self._stored.best() != ours:
+            raise Unavailable(f"newer hints may avoid this: {cause}")
 
 
 async def _is_at_hole(client: JournalClient, log: str, player: Player) -> bool:
@@ -56,9 +64,3 @@ async def _is_at_hole(client: JournalClient, log: str, player: Player) -> bool:
     return any(offset < begin for begin, _ in ranges) and not any(
         begin <= offset < end for begin, end in ranges
     )
-
-
-async def _start_over_if_outdated(stored: StoredHints, ours: FSMHints, cause: str) -> None:
-    """Pruning serves the stored hints, so it may overtake a standby that has fallen far behind."""
-    if await stored.best() != ours:
-        raise Unavailable(f"newer hints may avoid this: {cause}")

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from gazette.errors import Unavailable
-from gazette.journal.appending import Writer
-from gazette.journal.client import JournalClient
+from gazette.journal.appending import AppendClient, Writer
 from gazette.protocol import broker_pb2 as pb
 
 MAX_QUEUED_BYTES = 16 << 20
@@ -67,7 +66,7 @@ class Appender:
     Use it from the event loop only. Producers call `room()` to keep the queues bounded.
     """
 
-    def __init__(self, client: JournalClient, *, max_queued_bytes: int = MAX_QUEUED_BYTES) -> None:
+    def __init__(self, client: AppendClient, *, max_queued_bytes: int = MAX_QUEUED_BYTES) -> None:
         self._client = client
         self._writer = Writer()
         self._max_queued_bytes = max_queued_bytes
@@ -114,6 +113,11 @@ class Appender:
         """The last future of each journal that is unfinished or has failed."""
         last = {journal: queue.batches[-1].end for journal, queue in self._queues.items()}
         return [future for journal, future in (last | self._failed).items() if journal != excluding]
+
+    def take_retried(self) -> set[str]:
+        """The journals with a retry since the last call. A late copy may yet land in each."""
+        retried, self._writer.retried = self._writer.retried, set()
+        return retried
 
     async def room(self, journal: str | None = None) -> None:
         """Wait until a journal's queue, or every queue, is under its bound. Failure empties one."""

@@ -5,7 +5,8 @@ import contextlib
 import os
 import secrets
 import tempfile
-from collections.abc import AsyncGenerator, AsyncIterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, Iterator, Sequence
+from typing import Protocol
 
 from gazette.errors import GazetteError, InvalidInput
 from gazette.journal.peer import Peer
@@ -25,16 +26,34 @@ _CONTENT_TAG = pb.AppendRequest.CONTENT_FIELD_NUMBER << 3 | 2
 class Writer:
     """Numbers attempts, so that a broker can refuse one that turns up after its successor.
 
-    Only for appends that follow one another within each journal.
+    Only for appends that follow one another within each journal. Go's brokers ignore the numbers,
+    and ours forget them when a journal moves, so exactly-once must not rest on them.
     """
 
     def __init__(self) -> None:
         self._id = secrets.randbits(64) | 1  # 0 means none.
         self._attempts = 0
+        self.retried: set[str] = set()
+        """The journals to which some append has been sent more than once."""
 
     def stamp(self, request: pb.AppendRequest) -> None:
+        if request.attempt:
+            self.retried.add(request.journal)
         self._attempts += 1
         request.writer, request.attempt = self._id, self._attempts
+
+
+class AppendClient(Protocol):
+    """The part of a JournalClient that writers need, which the test harness has in memory."""
+
+    async def append(
+        self,
+        journal: str,
+        content: bytes | Sequence[bytes] = b"",
+        *,
+        check_registers: pb.LabelSelector | None = None,
+        writer: Writer | None = None,
+    ) -> pb.AppendResponse: ...
 
 
 class Staged:

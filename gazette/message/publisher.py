@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from gazette.errors import InvalidInput, InvariantError
@@ -21,10 +21,14 @@ class Publisher:
     """Collects messages, then stamps them by the batch. For one thread at a time.
 
     A transactional publisher's messages stay pending until its ACK intents are appended.
+    `producer_of` gives each journal a producer of its own, which may change only after an ACK.
     """
 
-    def __init__(self, *, transactional: bool) -> None:
+    def __init__(
+        self, *, transactional: bool, producer_of: Callable[[str], int] | None = None
+    ) -> None:
         self.producer = new_producer()
+        self._producer_of = producer_of
         self.clock = clock_at(time.time_ns())
         self.pending_bytes = 0  # Encoded but not yet taken; UUIDs come on top.
         self._flags = CONTINUE if transactional else OUTSIDE
@@ -32,7 +36,7 @@ class Publisher:
         self._pending: dict[str, tuple[Framing, list[bytes]]] = {}
         self._additions: list[str] = []  # The journal of each pending part, in order.
         self._takes = 0
-        self._unacknowledged: dict[str, Framing] = {}
+        self._unacknowledged: dict[str, tuple[Framing, int]] = {}
 
     def add(self, partitions: Partitions[M], message: M) -> None:
         """Capture the message's value now. If this raises, nothing was added."""
@@ -98,11 +102,10 @@ class Publisher:
         taken = {}
         for journal, (framing, parts) in self._pending.items():
             frames = b"".join(parts)
-            taken[journal], self.clock = framing.stamp(
-                frames, self.clock, self.producer, self._flags
-            )
+            producer = self._producer_of(journal) if self._producer_of else self.producer
+            taken[journal], self.clock = framing.stamp(frames, self.clock, producer, self._flags)
             if self._flags == CONTINUE:
-                self._unacknowledged[journal] = framing
+                self._unacknowledged[journal] = framing, producer
         self._takes += bool(taken)
         self._pending.clear()
         self._additions.clear()
@@ -112,8 +115,8 @@ class Publisher:
     def ack_intents(self) -> dict[str, bytes]:
         """The ACK that commits each journal taken since the last call."""
         intents = {}
-        for journal, framing in self._unacknowledged.items():
+        for journal, (framing, producer) in self._unacknowledged.items():
             self.clock += TICK
-            intents[journal] = framing.ack(self.clock, self.producer)
+            intents[journal] = framing.ack(self.clock, producer)
         self._unacknowledged.clear()
         return intents

@@ -6,7 +6,7 @@ from gazette.errors import Fenced, InvariantError
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import recoverylog_pb2 as rpb
 from gazette.recoverylog.fsm import FSM
-from gazette.recoverylog.handoff import HandOff
+from gazette.recoverylog.handoff import HandOff, Recovered
 from gazette.recoverylog.playback import Playback
 from gazette.recoverylog.recorder import Recorder
 from gazette.recoverylog.staging import StagedFiles
@@ -46,6 +46,11 @@ class MemoryLog:
 
     def take_over(self, directory: Path, hints: rpb.FSMHints | None = None) -> Recorder:
         """Replay into `directory`, fence off earlier recorders, and return the next one."""
+        won = self.claim(directory, hints)
+        return Recorder(won.fsm, won.author, _FencedSink(self, won.author))
+
+    def claim(self, directory: Path, hints: rpb.FSMHints | None = None) -> Recovered:
+        """As `take_over`, for a recorder that brings a sink of its own."""
         playback = self._play(directory, hints)
         hand_off = HandOff(playback)
         begin, no_op = len(self.content), hand_off.claim(pb.LabelSet()).content
@@ -54,7 +59,7 @@ class MemoryLog:
         if not (won := hand_off.won()):
             raise InvariantError(f"{self.name!r} rejected a claim that had no rival")
         self.author = won.author
-        return Recorder(won.fsm, won.author, _FencedSink(self, won.author))
+        return won
 
     def _play(self, directory: Path, hints: rpb.FSMHints | None) -> Playback:
         playback = Playback(hints or rpb.FSMHints(log=self.name))

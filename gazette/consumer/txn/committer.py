@@ -3,22 +3,29 @@
 import asyncio
 import logging
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, TypeVar
 
 from gazette.consumer.txn.processor import Processor
-from gazette.consumer.txn.threads import ShardThread
 from gazette.errors import NotFound
 from gazette.journal.appender import Appender
-from gazette.journal.client import JournalClient
+from gazette.journal.appending import AppendClient
 from gazette.protocol.consumer_pb2 import Checkpoint
 from gazette.recoverylog.writer import LogWriter
 from gazette.store.contract import Store
 
 _log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 # Asking the loop whether the output queues have room costs the shard's thread a wait.
 _BYTES_BETWEEN_CHECKS = 2 << 20
+
+
+class Runner(Protocol):
+    """Runs blocking calls off the loop: a ShardThread, or in the harness the test's own thread."""
+
+    async def run(self, call: Callable[[], T], *, frees_memory: bool = False) -> T: ...
 
 
 class Commit:
@@ -51,33 +58,38 @@ class Commit:
 class Committer:
     """Build it on the event loop."""
 
-    def __init__(self, thread: ShardThread, appender: Appender, log: LogWriter | None) -> None:
+    def __init__(self, thread: Runner, appender: Appender, log: LogWriter | None) -> None:
         self._thread = thread
         self._appender = appender
         self._log = log
         self._loop = asyncio.get_running_loop()
         self._sent_unchecked = 0
 
-    def send(self, batches: dict[str, bytes]) -> None:
-        """Queue pending outputs, from the shard's thread. Blocks while the queues are full."""
+    def queue(self, batches: dict[str, bytes]) -> None:
+        """Queue pending outputs, from the shard's thread."""
 
-        def queue() -> None:
+        def append() -> None:
             for journal, data in batches.items():
                 self._appender.append(journal, data)
 
         # Callbacks run in order, so these are queued before `commit` hears that `prepare` ended.
-        self._loop.call_soon_threadsafe(queue)
+        self._loop.call_soon_threadsafe(append)
+
+    def send(self, batches: dict[str, bytes]) -> None:
+        """As `queue`, but blocks while the queues are full."""
+        self.queue(batches)
         self._sent_unchecked += sum(map(len, batches.values()))
         if self._sent_unchecked >= _BYTES_BETWEEN_CHECKS:
             self._sent_unchecked = 0
             asyncio.run_coroutine_threadsafe(self._appender.room(), self._loop).result()
 
     async def commit(self, processor: Processor) -> Commit:
-        """Only once the previous commit is complete."""
-        checkpoint = await self._thread.run(processor.prepare, frees_memory=True)
+        """Only once the previous commit is complete, so that every retry of its ACKs is known."""
+        retried = self._appender.take_retried()
+        checkpoint = await self._thread.run(lambda: processor.prepare(retried), frees_memory=True)
         await self._put_outputs_first(processor.store)
         durable = await self._commit_under_fence(processor.store, checkpoint)
-        acks = self._acknowledge(checkpoint.ack_intents, after=durable)
+        acks = self._acknowledge(processor.outputs.acks, after=durable)
         return Commit(durable, acks, processor.sequencer.read_through())
 
     async def _put_outputs_first(self, store: Store) -> None:
@@ -97,17 +109,20 @@ class Committer:
         return _already_done() if self._log is None else self._log.barrier()
 
     def _acknowledge(
-        self, intents: Mapping[str, bytes], after: asyncio.Future[Any]
+        self, acks: Mapping[str, bytes], after: asyncio.Future[Any]
     ) -> dict[str, asyncio.Future[int]]:
-        """ACKs wait, but queue now: one would discard the later messages that overtook it."""
+        """ACKs wait, but queue now, so that the next transaction's outputs follow them."""
         return {
-            journal: self._appender.append(journal, intent, after=[after])
-            for journal, intent in intents.items()
+            journal: self._appender.append(journal, ack, after=[after])
+            for journal, ack in acks.items()
         }
 
 
-async def repeat_acks(client: JournalClient, intents: Mapping[str, bytes]) -> None:
-    """Write a recovered checkpoint's ACKs, which its author may not have lived to write."""
+async def repeat_acks(client: AppendClient, intents: Mapping[str, bytes]) -> None:
+    """Write a recovered checkpoint's ACKs, which its author may not have lived to write.
+
+    Only once the author is fenced: they would roll back anything that it went on to commit.
+    """
 
     async def repeat(journal: str, intent: bytes) -> None:
         try:

@@ -1,8 +1,9 @@
 """Collects what a shard's transactions publish."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
+from gazette.consumer.txn.producers import Producers
 from gazette.errors import InvalidInput
 from gazette.message.partitions import Partitions
 from gazette.message.publisher import Mark, Publisher
@@ -22,7 +23,10 @@ class Outputs:
     def __init__(self, topics: Mapping[Topic[Any], Partitions[Any]], send: Send) -> None:
         self._topics = topics
         self._send = send
-        self._publisher = Publisher(transactional=True)
+        self._producers = Producers()
+        self._publisher = Publisher(transactional=True, producer_of=self._producers.of)
+        self.acks: dict[str, bytes] = {}
+        """What commits the transaction that finished last, for each of its journals."""
         self._mark: Mark | None = None  # Set while what is added may have to be taken back.
 
     def begin(self, unix_nanos: int) -> None:
@@ -64,7 +68,8 @@ class Outputs:
         if self._publisher.pending_bytes:
             self._send(self._publisher.take())
 
-    def finish(self) -> dict[str, bytes]:
-        """Send the rest, and return the ACK for each journal of this transaction."""
+    def finish(self, retried: Iterable[str]) -> dict[str, bytes]:
+        """Send the rest, set `acks`, and return the checkpoint's ACK intents."""
         self.flush()
-        return self._publisher.ack_intents()
+        self.acks = self._publisher.ack_intents()
+        return self._producers.end_transaction(self.acks, retried)

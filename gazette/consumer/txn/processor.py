@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from gazette.consumer.dead_letters.delivery import DeadLettering
 from gazette.consumer.query.definition import Query, encode_result
@@ -59,7 +59,7 @@ class Processor:
         self._sequencing: str | None = None  # The journal whose chunk is partly delivered.
         self.heads: Mapping[str, int] = {}
         """Where journals are known to end. One with input still to come is never idle."""
-        self._outputs = Outputs(wiring.outputs, send)
+        self.outputs = Outputs(wiring.outputs, send)
         self._application = wiring.factory()
         self.store: Store = self._application.open_store(shard)
         if not isinstance(self.store, Store):
@@ -73,7 +73,7 @@ class Processor:
             self._lettering = None
             if (letters := wiring.dead_letters) is not None:
                 self._lettering = DeadLettering(
-                    self._application, self.store, shard, self._outputs, letters, self._framings
+                    self._application, self.store, shard, self.outputs, letters, self._framings
                 )
         except BaseException:
             self.store.close()
@@ -120,10 +120,13 @@ class Processor:
                 self._sequencing, self.starved = None, True
             if not go_on():
                 break
-        self._outputs.flush()
+        self.outputs.flush()
 
-    def prepare(self) -> Checkpoint:
-        """End the transaction: send its last outputs, and return what the store must commit."""
+    def prepare(self, retried: Iterable[str] = ()) -> Checkpoint:
+        """End the transaction: send its last outputs, and return what the store must commit.
+
+        The journals that are `retried` get new producers from the next transaction on.
+        """
         txn = self._transaction()
         self._application.finalize(txn)
         context_of(txn).ended = True
@@ -132,7 +135,7 @@ class Processor:
             self._lettering.table.stamp()
         self._txn = self.began_at = None
         checkpoint = self.sequencer.checkpoint()
-        checkpoint.ack_intents.update(self._outputs.finish())
+        checkpoint.ack_intents.update(self.outputs.finish(retried))
         return checkpoint
 
     def answer(self, query: Query, arguments: Mapping[str, object]) -> bytes:
@@ -151,10 +154,10 @@ class Processor:
     def _transaction(self) -> Transaction[Store]:
         if self._txn is None:
             self.began_at = time.monotonic()
-            self._outputs.begin(time.time_ns())
+            self.outputs.begin(time.time_ns())
             self.store.begin()
             self._txn = Transaction(
-                self._shard, self.store, self._outputs, self._scheduler, self._now
+                self._shard, self.store, self.outputs, self._scheduler, self._now
             )
             self._application.begin(self._txn)
         return self._txn

@@ -34,6 +34,10 @@ class ClusterView(ClusterState[S, V]):
             raft_term=origin.raft_term,
         )
 
+    def get(self, key: str) -> KeyValue | None:
+        """Any key under the root, as of the same revision as the rest."""
+        return self._mirror.values.get(key)
+
     async def load(self) -> None:
         await self._mirror.load()
 

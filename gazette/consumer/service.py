@@ -21,9 +21,11 @@ from gazette.consumer.query.http import ConsumerRoutes
 from gazette.consumer.query.router import QueryRouter
 from gazette.consumer.replica.replicas import Replicas
 from gazette.consumer.runtime import Runtime, scratch_directory
+from gazette.consumer.setup.dealing import following_record
 from gazette.consumer.setup.deleted_outputs import absent_outputs, resume_outputs
 from gazette.consumer.setup.provision import etcd_root, provision
 from gazette.consumer.setup.scheme import ShardScheme
+from gazette.consumer.setup.selectors import Selectors
 from gazette.consumer.setup.wiring import AnyApplication, wire
 from gazette.consumer.tasks import first_cause, running
 from gazette.consumer.txn.threads import Turns
@@ -91,7 +93,7 @@ class Consumer:
             await provision(wiring, view, impatient, config.start_from)
         client = connect(patience=None)
         stack.push_async_callback(client.close)
-        return Runtime(wiring, view, client, Turns(), directory, config)
+        return Runtime(following_record(wiring, view), view, client, Turns(), directory, config)
 
     async def _serve(
         self,
@@ -107,7 +109,8 @@ class Consumer:
         http_peers, grpc_peers = QueryClient(security=security), ChannelPool(security)
         stack.push_async_callback(http_peers.close)
         stack.push_async_callback(grpc_peers.close)
-        router = QueryRouter(runtime, replicas, catalog, http_peers)
+        selectors = Selectors(runtime.wiring, runtime.view, runtime.client)
+        router = QueryRouter(runtime, replicas, catalog, http_peers, selectors)
         ConsumerRoutes(runtime, router, catalog).add_to(server.http)
         shards = ShardService(catalog, replicas, grpc_peers, security)
         shards.add_to(server)
@@ -124,7 +127,9 @@ class Consumer:
             membership.exit()
 
         discovering = _discover_brokers(runtime.client, runtime.wiring.sources[0].journals[0])
-        async with running(discovering, replicas.run(), announce(), exit_on_stop()):
+        async with running(
+            discovering, selectors.run(), replicas.run(), announce(), exit_on_stop()
+        ):
             await membership.run()
 
 

@@ -42,7 +42,7 @@ async def resolve_topic(
     for _ in range(_MAX_CONFLICTS + len(names) // _MAX_CHANGES):
         found = await list_partitions(client, topic.name)
         _check_count(topic, found)
-        _check_framing(topic, found)
+        check_framing(topic, found)
         present = {spec.name for spec in found}
         absent = [name for name in names if name not in present]
         if not absent:
@@ -95,7 +95,7 @@ async def _resolve_selector(
     found = [journal.spec for journal in await client.list(selector)]
     if not found:
         raise NotFound(f"no journal at {client.address} matches the selector {topic.name!r}")
-    _check_framing(topic, found)
+    check_framing(topic, found)
     terms = [label.name for label in selector.include.labels]
     is_whole_topic = terms == [TOPIC_LABEL] and not selector.exclude.labels
     if is_whole_topic and len(found) < (intended := _intended_count(found)):
@@ -123,7 +123,8 @@ def _check_count(topic: Topic[M], found: Sequence[pb.JournalSpec]) -> None:
         raise InvalidInput(
             f"topic {topic.name!r} is declared with partitions={topic.partitions}, but the cluster "
             f"has it with {count}. Another count would send keys to other partitions; "
-            f"use partitions={count}, or a new topic name"
+            f"use partitions={count}. For more or fewer, make a topic with another name, and give "
+            "each application that keeps state by key a new name too, so that it rebuilds its state"
         )
     if strays := {spec.name for spec in found}.difference(topic.journal_names()):
         raise InvalidInput(
@@ -133,7 +134,7 @@ def _check_count(topic: Topic[M], found: Sequence[pb.JournalSpec]) -> None:
         )
 
 
-def _check_framing(topic: Topic[M], found: Sequence[pb.JournalSpec]) -> None:
+def check_framing(topic: Topic[M], found: Sequence[pb.JournalSpec]) -> None:
     for spec in found:
         content_type = value_of(spec.labels, CONTENT_TYPE)
         if content_type and content_type != topic.framing.content_type:

@@ -1,6 +1,7 @@
 """Lists and changes shard specs and assignments, within a caller's claims."""
 
 from gazette.consumer.replica.hints import StoredHints
+from gazette.consumer.setup.dealing import refuse_second_readers
 from gazette.consumer.setup.scheme import ShardView, recovery_log_of
 from gazette.errors import InvalidInput, NotFound, Unauthorized
 from gazette.etcd.operations import MAX_TXN_OPS, Check, Delete, ModRevisionIs, Op, Put
@@ -58,6 +59,7 @@ class ShardCatalog:
                 key = StoredHints(self.view.etcd, spec).primary_key
                 writes[key] = Put(key, hints_to_json(change.primary_hints))
 
+        refuse_second_readers(self.view, request.changes)
         result = await self.view.etcd.txn(checks, list(writes.values()))
         await self.view.wait_for(result.revision)
         response = cpb.ApplyResponse(header=self.header())

@@ -15,6 +15,7 @@ from gazette.consumer.backfill.claims import Claims, Tally
 from gazette.consumer.replica.hints import StoredHints
 from gazette.consumer.replica.primary import Primary
 from gazette.consumer.runtime import Runtime, scratch_directory
+from gazette.consumer.setup.dealing import following_record
 from gazette.consumer.setup.provision import etcd_root, provision
 from gazette.consumer.setup.scheme import ShardAssignment, ShardScheme, ShardView, recovery_log_of
 from gazette.consumer.setup.wiring import AnyApplication, wire
@@ -142,7 +143,7 @@ async def backfill_shard(
         if task.shard not in view.items:
             raise NotFound(f"shard {task.shard} was deleted during its backfill")
         spec, claims = view.items[task.shard].spec, Claims(view)
-        wiring = await wire(client, application, factory)
+        wiring = following_record(await wire(client, application, factory), view)
         claim = await claims.claim(task.run, task.shard)
         reporter = _Reporter(claims, claim, task)
         with scratch_directory(None) as scratch:

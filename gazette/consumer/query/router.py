@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from gazette.consumer.admin.catalog import ShardCatalog
@@ -11,11 +12,14 @@ from gazette.consumer.query.definition import Query
 from gazette.consumer.replica.replicas import Replicas
 from gazette.consumer.runtime import Runtime
 from gazette.consumer.setup.scheme import ShardAssignment, primary_of
-from gazette.errors import NotFound, QueryFailed, Unauthorized, Unavailable
+from gazette.consumer.setup.selectors import Selectors
+from gazette.errors import InvalidInput, NotFound, QueryFailed, Unauthorized, Unavailable
 from gazette.message.position import Position
 from gazette.protocol.consumer_pb2 import ReplicaStatus
 from gazette.protocol.validation import strip_meta
 from gazette.rpc.tokens import Claims
+
+_log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.02
 
@@ -33,17 +37,25 @@ class Question:
 
 class QueryRouter:
     def __init__(
-        self, runtime: Runtime, replicas: Replicas, catalog: ShardCatalog, peers: QueryClient
+        self,
+        runtime: Runtime,
+        replicas: Replicas,
+        catalog: ShardCatalog,
+        peers: QueryClient,
+        selectors: Selectors,
     ) -> None:
         self._runtime = runtime
+        self._selectors = selectors
         self._view = runtime.view
         self._replicas = replicas
         self._catalog = catalog
         self._me = (catalog.me.zone, catalog.me.suffix)
         self._peers = peers
+        self._has_warned = False
 
     async def answer(self, question: Question) -> bytes:
         """The JSON result of the key's shard or, without a key, a list of every shard's."""
+        await self._check_position(question)
         if (key := question.query.key) is not None:
             shard_id = self._shard_for(question.arguments[key])
             self._check_visible(shard_id, question)
@@ -78,12 +90,44 @@ class QueryRouter:
         except TimeoutError:
             raise self._late(shard_id, question) from None
 
+    async def _check_position(self, question: Question) -> None:
+        """A position that no shard can wait for would give a stale answer at once."""
+        if not question.after:
+            return
+        if unread := self._unread(question.after):
+            name = self._runtime.wiring.application.name
+            awaited = await self._selectors.joining(unread)
+            if not awaited and len(unread) == len(question.after):
+                raise InvalidInput(
+                    f"{name} cannot wait for {min(unread)}, as none of its shards reads that. If "
+                    "another application stands between them, query that one with this position, "
+                    "and then use a position of the topic that it publishes to"
+                )
+            # Beside a journal that it does read, the rest may be meant for other applications.
+            if (ignored := unread - awaited) and not self._has_warned:
+                self._has_warned = True
+                _log.warning(
+                    "queries do not wait for %s, which %s does not read", min(ignored), name
+                )
+            try:
+                async with asyncio.timeout(question.timeout):
+                    while self._unread(awaited):
+                        await self._view.next_change()
+            except TimeoutError:
+                raise Unavailable(f"no shard of {name} reads {min(awaited)} yet") from None
+
+    def _unread(self, journals: Iterable[str]) -> set[str]:
+        specs = (item.spec for item in self._view.items.values())
+        return set(journals).difference(
+            strip_meta(s.journal) for spec in specs for s in spec.sources
+        )
+
     def _check_visible(self, shard_id: str, question: Question) -> None:
         if shard_id in self._view.items and not self._catalog.visible(shard_id, question.claims):
             raise Unauthorized("the token does not cover every shard that this query needs")
 
     def _shard_for(self, key: object) -> str:
-        journal = self._runtime.wiring.journal_for_key(key)
+        journal = self._selectors.journal_for_key(key)
         readers = [
             id
             for id, item in self._view.items.items()

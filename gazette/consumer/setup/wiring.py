@@ -26,10 +26,14 @@ class Wiring:
     dead_letters: Partitions[DeadLetter] | None = None
     redrives: Partitions[Redrive] | None = None
     """Every shard reads it beside the sources of its spec, so a hand-written spec does too."""
+    source_of: Callable[[str], str | None] = lambda journal: None
+    """Names the selector of a journal that was not in it when the topics were found."""
 
     def __post_init__(self) -> None:
         for first, other in itertools.combinations(self.sources, 2):
-            if len(other.journals) != len(first.journals):
+            # Selectors grow one journal at a time, so their counts are checked as they are dealt.
+            fixed = first.topic.selector is None and other.topic.selector is None
+            if fixed and len(other.journals) != len(first.journals):
                 difference = f"{len(first.journals)} and {len(other.journals)} partitions"
             elif other.topic.mapping != first.topic.mapping:
                 difference = "different mappings"
@@ -37,11 +41,15 @@ class Wiring:
                 difference = "journals in common"
             else:
                 continue
-            raise InvalidInput(
-                f"the sources {first.topic.name} and {other.topic.name} of {self.application.name} "
-                f"have {difference}; shard i reads partition i of each, so a key must map alike "
-                "in both, to separate journals"
-            )
+            raise unlike_sources(self.application.name, first.topic, other.topic, difference)
+
+    @property
+    def matches(self) -> dict[Topic[Any], Sequence[str]]:
+        return {source.topic: source.journals for source in self.sources}
+
+    @property
+    def has_selector(self) -> bool:
+        return any(source.topic.selector is not None for source in self.sources)
 
     @property
     def shard_count(self) -> int:
@@ -50,14 +58,13 @@ class Wiring:
     def journals_of_shard(self, index: int) -> list[str]:
         return sorted(source.journals[index] for source in self.sources)
 
-    def journal_for_key(self, key: Any) -> str:
-        first = self.sources[0]
-        return first.journals[first.index_for_key(key)]
-
     def topic_for(self, journal: str) -> Topic[Any]:
         name = strip_meta(journal)
         for source in self.sources:
             if name in source.journals:
+                return source.topic
+        for source in self.sources:
+            if source.topic.name == self.source_of(name):
                 return source.topic
         # A hand-written spec may name any journal, if there is only one type that it could hold.
         if len(self.sources) == 1:
@@ -66,6 +73,15 @@ class Wiring:
             f"journal {journal} is in none of the sources of {self.application.name}, so its "
             "message type is unknown; add its topic to the sources, or remove it from the shard"
         )
+
+
+def unlike_sources(
+    application: str, first: Topic[Any], other: Topic[Any], difference: str
+) -> InvalidInput:
+    return InvalidInput(
+        f"the sources {first.name} and {other.name} of {application} have {difference}; shard i "
+        "reads partition i of each, so a key must map alike in both, to separate journals"
+    )
 
 
 async def wire(

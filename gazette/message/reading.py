@@ -1,19 +1,18 @@
 """Reads the committed messages of a topic from the brokers."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing
 
 from gazette.errors import DataError
 from gazette.journal.client import JournalClient
 from gazette.journal.reading import Chunk
+from gazette.message.frames import Frames
 from gazette.message.framing.base import Batch, Invalid
 from gazette.message.partitions import Partitions
 from gazette.message.sequencer import Replay, Sequencer
 from gazette.message.types import M
 from gazette.protocol import consumer_pb2 as cpb
-
-_CHUNKS_BETWEEN_PRUNINGS = 10_000
 
 # A chunk of a journal, or None at its end.
 _Chunks = AsyncGenerator[tuple[str, Chunk | None], None]
@@ -54,7 +53,6 @@ async def read_decoded(
         checkpoint.sources[journal].read_through = starts[journal]
     sequencer = Sequencer(dict.fromkeys(starts, partitions.framing), checkpoint)
 
-    count = 0
     async with (
         aclosing((_follow if block else _scan)(client, starts)) as chunks,
         aclosing(Replayer(client)) as replayer,
@@ -64,14 +62,9 @@ async def read_decoded(
                 sequencer.finish(journal)
             else:
                 sequencer.feed(journal, chunk.offset, chunk.data)
-            while (step := sequencer.next()) is not None:
-                if isinstance(step, Replay):
-                    sequencer.feed_replay(*await replayer.read(step))
-                    continue
-                for decoded in partitions.framing.decode(step):
+            async for frames in replayer.drain(sequencer):
+                for decoded in partitions.framing.decode(frames):
                     yield decoded
-            if (count := count + 1) % _CHUNKS_BETWEEN_PRUNINGS == 0:
-                sequencer.forget_idle_producers()
 
 
 async def _scan(client: JournalClient, starts: Mapping[str, int]) -> _Chunks:
@@ -135,6 +128,14 @@ class Replayer:
         self._lost = lost
         self._stream: AsyncGenerator[Chunk, None] | None = None
         self._rest: Replay | None = None
+
+    async def drain(self, sequencer: Sequencer) -> AsyncIterator[Frames]:
+        """All that has committed in what the sequencer was fed."""
+        while (step := sequencer.next()) is not None:
+            if isinstance(step, Replay):
+                sequencer.feed_replay(*await self.read(step))
+            else:
+                yield step
 
     async def read(self, replay: Replay) -> tuple[int, bytes]:
         """The first bytes of the range, with their offset."""

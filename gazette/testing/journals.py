@@ -1,5 +1,6 @@
 """Journals in memory, and an application wired to them."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -25,12 +26,10 @@ class Journals(defaultdict[str, bytearray]):
 
     def committed(self, journal: str, framing: Framing) -> Iterator[Any]:
         """The messages that a real reader would be given."""
-        sequencer = Sequencer({journal: framing})
+        sequencer = Sequencer({journal: framing}, ring_bytes=sys.maxsize)
         sequencer.feed(journal, 0, bytes(self[journal]))
-        while (piece := sequencer.next()) is not None:
-            if isinstance(piece, Replay):
-                sequencer.feed_replay(*self.replay(piece))
-                continue
+        for piece in iter(sequencer.next, None):
+            assert not isinstance(piece, Replay)  # No pending message leaves so large a ring.
             for decoded in framing.decode(piece):
                 if isinstance(decoded, Invalid):
                     raise decoded.error

@@ -13,14 +13,12 @@ from gazette.journal.client import JournalClient
 from gazette.journal.reading import Chunk
 from gazette.message.framing.raw import raw_framing
 from gazette.message.reading import Replayer
-from gazette.message.sequencer import Replay, Sequencer
+from gazette.message.sequencer import Sequencer
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.protocol.labels import CONTENT_TYPE, value_of
 
 _log = logging.getLogger(__name__)
-
-_TURNS_BETWEEN_PRUNINGS = 1000
 
 
 @dataclass(frozen=True)
@@ -115,10 +113,7 @@ class JournalOutput:
                 self._offsets[spec.name] = chunk.offset + len(chunk.data)
                 self._advance(len(chunk.data))
 
-            turns = 0
             async for chunk in chunks:
-                if sequencer and (turns := turns + 1) % _TURNS_BETWEEN_PRUNINGS == 0:
-                    sequencer.forget_idle_producers()
                 async with self._turn:
                     await write(chunk)
                     while self._offsets[spec.name] < chunk.fragment_end and (
@@ -139,11 +134,8 @@ class JournalOutput:
         return Sequencer({spec.name: framing}, cpb.Checkpoint(sources={spec.name: start}))
 
     async def _write_committed(self, sequencer: Sequencer, replayer: Replayer) -> None:
-        while (step := sequencer.next()) is not None:
-            if isinstance(step, Replay):
-                sequencer.feed_replay(*await replayer.read(step))
-            else:
-                await self._write(step.data)
+        async for frames in replayer.drain(sequencer):
+            await self._write(frames.data)
 
     async def _write(self, data: bytes) -> None:
         def write() -> None:

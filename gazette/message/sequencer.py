@@ -1,7 +1,7 @@
 """Read-committed delivery: each committed message once, and no other. It does no I/O."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -9,16 +9,27 @@ from gazette.errors import InvariantError
 from gazette.message.bulk_rules import sequence_in_bulk
 from gazette.message.frames import BEGIN, CLOCK, FEW, FLAGS, PIECE_BYTES, PRODUCER, Frames
 from gazette.message.framing.base import Framing
+from gazette.message.producers import States, note_heard
 from gazette.message.rules import Outcome, Verdict, judge, sequence_plainly
-from gazette.message.source import Source
+from gazette.message.source import Source, save_producers
 from gazette.message.spans import Ring, Span
 from gazette.message.uuids import ACK, CONTINUE
 from gazette.message.walk import Replay, Walk
 from gazette.protocol import consumer_pb2 as cpb
 
-__all__ = ["Replay", "Sequencer"]
+__all__ = ["ProducerSaver", "Replay", "Sequencer"]
 
 RING_BYTES = 32 << 20
+
+
+class ProducerSaver:
+    """Puts every producer in the checkpoint. A subclass may keep some elsewhere."""
+
+    def note_changes(self, journal: str, producers: Iterable[int], states: States) -> None:
+        """These have been heard from, in this order, or are no longer in `states`."""
+
+    def save(self, journal: str, states: States, saved: cpb.Checkpoint.Source) -> None:
+        save_producers(saved, states, states)
 
 
 class Sequencer:
@@ -34,6 +45,7 @@ class Sequencer:
         checkpoint: cpb.Checkpoint | None = None,
         *,
         ring_bytes: int = RING_BYTES,
+        saver: ProducerSaver | None = None,
     ) -> None:
         saved = dict(checkpoint.sources) if checkpoint else {}
         self.commits = 0
@@ -43,6 +55,7 @@ class Sequencer:
         }
         # A journal that is not read now keeps its place, in case it becomes a source again.
         self._dormant = cpb.Checkpoint(sources=saved)
+        self._saver = saver or ProducerSaver()
         self._ring = Ring(ring_bytes)
         self._fed: deque[Source] = deque()
         self._opened: set[Span] = set()  # Since the last checkpoint, and still unresolved.
@@ -91,7 +104,7 @@ class Sequencer:
             if self._walk is None:
                 found: Frames | Replay | None = self._sequence(source, self._block, limit)
             else:
-                found = self._continue_walk(source, self._walk, limit)
+                found = self._continue_walk(source, self._block, self._walk, limit)
             if self._cursor == len(self._block):
                 self._block = None
             if found is not None:
@@ -116,20 +129,13 @@ class Sequencer:
 
     def checkpoint(self) -> cpb.Checkpoint:
         """The state to resume from, once every Frames returned so far has been consumed."""
-        self.forget_idle_producers()
         self._opened.clear()
         checkpoint = cpb.Checkpoint()
         checkpoint.CopyFrom(self._dormant)
         for journal, offset in self.read_through().items():
             checkpoint.sources[journal].read_through = offset
-            self._sources[journal].save(checkpoint.sources[journal])
+            self._saver.save(journal, self._sources[journal].states, checkpoint.sources[journal])
         return checkpoint
-
-    def forget_idle_producers(self) -> None:
-        """Bound the state. checkpoint() does this; a reader that takes none calls it itself."""
-        for source in self._sources.values():
-            if self._walk is None or source is not self._fed[0]:
-                source.forget_idle_producers(self._ring)
 
     def _sequence(self, source: Source, block: Frames, limit: int) -> Frames | None:
         """Settle the frames from the cursor up to the next ACK that needs a walk."""
@@ -146,7 +152,13 @@ class Sequencer:
         outcome = outcome or sequence_plainly(run, source.states)
         self._cursor = stop
         self.commits += outcome.commits
-        return self._apply(source, run, outcome)
+        delivered = self._apply(source, run, outcome)
+        self._note_heard(source, run)
+        return delivered
+
+    def _note_heard(self, source: Source, frames: Frames) -> None:
+        changed = note_heard(source.states, frames) + source.sweep(self._ring)
+        self._saver.note_changes(source.journal, changed, source.states)
 
     def _end_of_run(self, source: Source, block: Frames, limit: int) -> int:
         """How far to go at once, so that all that commits is in memory and makes one piece."""
@@ -199,8 +211,10 @@ class Sequencer:
         parts = [part for part in parts if part.data]
         return Frames.join(parts) if parts else None
 
-    def _continue_walk(self, source: Source, walk: Walk, limit: int) -> Frames | Replay | None:
-        found = walk.next(limit)
+    def _continue_walk(
+        self, source: Source, block: Frames, walk: Walk, limit: int
+    ) -> Frames | Replay | None:
+        found, ack = walk.next(limit), self._cursor
         # The ACK counts as read only now, so a checkpoint in mid-walk meets it again.
         if walk.finished:
             source.states[walk.producer].settle(walk.through)
@@ -208,4 +222,5 @@ class Sequencer:
             self._walk = None
             self._cursor += 1
             self.commits += 1
+        self._note_heard(source, block[ack : ack + 1])
         return found

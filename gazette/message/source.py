@@ -1,13 +1,16 @@
 """What the sequencer knows about one journal."""
 
 import logging
+import time
 from collections import deque
+from collections.abc import Iterable
 
 import numpy as np
 
 from gazette.errors import DataError
 from gazette.message.frames import PIECE_BYTES, PRODUCER, Frames
 from gazette.message.framing.base import Framing
+from gazette.message.producers import States, forget_idle
 from gazette.message.rules import NO_SPAN, ProducerState
 from gazette.message.spans import Ring, Span
 from gazette.message.uuids import TICK
@@ -15,6 +18,7 @@ from gazette.protocol import consumer_pb2 as cpb
 
 log = logging.getLogger(__name__)
 
+# Readers of Go Gazette, and of our first release, forget a producer this far behind the newest.
 FORGET_AFTER = 24 * 3600 * 1_000_000 * TICK
 
 
@@ -62,7 +66,8 @@ class Source:
         self.journal = journal
         self.framing = framing
         self.intake = Intake(framing, journal, saved.read_through)
-        self.states: dict[int, ProducerState] = {}
+        self.states: States = {}
+        self._sweep_at = 0  # The number of producers at which to look for idle ones again.
         self.spans: dict[int, Span] = {}  # Of exactly those producers whose `begin` is set.
         # Of what lies before this offset, restored spans know nothing but where they begin.
         self.known_from = saved.read_through
@@ -94,20 +99,21 @@ class Source:
                     ring.hold(self.spans[producer], frames.select(indexes))
         ring.trim()
 
-    def forget_idle_producers(self, ring: Ring) -> None:
-        """Forget those a day behind the newest. Their clocks decide, so every reader agrees."""
-        horizon = max((state.last_ack for state in self.states.values()), default=0) - FORGET_AFTER
-        for producer in [p for p, state in self.states.items() if state.highest < horizon]:
-            if producer in self.spans:
-                ring.release(self.spans.pop(producer))
-                log.warning(
-                    "journal %s: dropping the transaction that producer %012x left open at "
-                    "offset %d more than a day ago",
-                    *(self.journal, producer, self.states[producer].begin),
-                )
-            del self.states[producer]
+    def sweep(self, ring: Ring) -> list[int]:
+        """Forget idle producers and return them, so seldom that each new one pays a fixed share."""
+        if len(self.states) < self._sweep_at:
+            return []
+        forgotten, still_open = forget_idle(self.journal, self.states, time.time_ns())
+        self._sweep_at = len(self.states) * 9 // 8 + 1
+        for producer in self.spans.keys() & forgotten:
+            ring.release(self.spans.pop(producer))
+        for producer in still_open:  # If its ACK ever comes, its messages are read again.
+            ring.release(self.spans[producer])
+            self.spans[producer].evict()
+        return forgotten
 
-    def save(self, saved: cpb.Checkpoint.Source) -> None:
-        for producer, state in sorted(self.states.items()):
-            entry = saved.producers.add(id=producer.to_bytes(6))
-            entry.state.last_ack, entry.state.begin = state.last_ack, state.begin
+
+def save_producers(saved: cpb.Checkpoint.Source, states: States, which: Iterable[int]) -> None:
+    for producer in which:
+        entry, state = saved.producers.add(id=producer.to_bytes(6)).state, states[producer]
+        entry.last_ack, entry.begin = state.last_ack, state.begin

@@ -5,7 +5,6 @@ import pytest
 from gazette.errors import DataError, InvariantError
 from gazette.message.frames import PIECE_BYTES, Frames
 from gazette.message.sequencer import Replay, Sequencer
-from gazette.message.source import FORGET_AFTER
 from gazette.message.uuids import ACK, CONTINUE, OUTSIDE
 from gazette.protocol.consumer_pb2 import Checkpoint
 from tests.message.helpers import FRAMING, JOURNAL, Reader, line, numbered
@@ -61,12 +60,6 @@ def test_pending_means_a_span_opened_since_the_last_checkpoint():
     assert (sequencer.has_pending, sequencer.commits) == (True, 1)
     reader.run()
     assert (sequencer.has_pending, sequencer.commits) == (False, 3)
-
-
-def test_producers_a_day_behind_are_forgotten():
-    now = FORGET_AFTER + 100
-    events = [(1, 99, CONTINUE), (2, 100, OUTSIDE), (3, now, OUTSIDE)]
-    assert set(Reader(b"".join(numbered(events))).run().producers) == {2, 3}
 
 
 def test_offset_passes_blank_lines_but_not_an_unfinished_one():

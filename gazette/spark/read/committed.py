@@ -11,23 +11,15 @@ import numpy as np
 
 from gazette.message.bulk_rules import sequence_in_bulk
 from gazette.message.frames import CLOCK, FEW, FLAGS, SIZE, Frames, Indexes
-from gazette.message.rules import Outcome, ProducerState, sequence_plainly
-from gazette.message.source import FORGET_AFTER
+from gazette.message.producers import States
+from gazette.message.rules import Outcome, sequence_plainly
 from gazette.message.uuids import ACK, CONTINUE
 from gazette.spark.read.pending import Holding
-
-States = dict[int, ProducerState]
 
 
 def advance(states: States, frames: Frames) -> Outcome:
     outcome = sequence_in_bulk(frames, states) if len(frames) >= FEW else None
     return outcome or sequence_plainly(frames, states)
-
-
-def without_idle(states: States) -> States:
-    """Drops whom a consumer would forget: the producers that are a day behind the newest."""
-    horizon = max((state.last_ack for state in states.values()), default=0) - FORGET_AFTER
-    return {producer: state for producer, state in states.items() if state.highest >= horizon}
 
 
 def _outline(frames: Frames) -> Frames:
@@ -69,10 +61,6 @@ class CommitFilter:
     def waiting(self) -> bool:
         """Whether a message of the range still awaits its outcome."""
         return bool(self._holding.producers)
-
-    @property
-    def waits_only_for_idle(self) -> bool:
-        return self._holding.producers.isdisjoint(without_idle(self._states))
 
     def doubts(self, frames: Frames) -> bool:
         """If so, restate() must come before these frames are selected."""

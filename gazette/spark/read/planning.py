@@ -16,7 +16,6 @@ CLOCK_SLACK = 3600
 MIN_TASK_BYTES = 8 << 20
 # A range is cut no further once its tasks would warm up on this many times its size.
 MAX_WARM_UP = 3
-_DAY = 24 * 3600
 
 
 class Timeline:
@@ -60,10 +59,6 @@ class Timeline:
         part = replace(whole, begin=begin, end=end)
         if not committed:
             return replace(part, warm_up=max(whole.origin, self.fragment_before(begin)))
-        if (last := bisect_left(self._ends, end)) < len(self._ends):
-            later = bisect_right(self._times, self._times[last] + _DAY + CLOCK_SLACK)
-            if later < len(self._ends):
-                part = replace(part, patience=self._ends[later])
         # Twice the slack, so that the slice's own clocks are nearly always above the ceiling.
         warm_up = self.stored_before(self.time_before(begin) - 2 * CLOCK_SLACK)
         if warm_up > whole.origin:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from gazette.message.frames import FLAGS, PIECE_BYTES, PRODUCER, Frames
+from gazette.message.producers import States
 from gazette.message.uuids import ACK
-from gazette.spark.read.committed import CommitFilter, States, advance
+from gazette.spark.read.committed import CommitFilter, advance
 from gazette.spark.read.pending import Holding
 
 Gap = tuple[int, int]
@@ -29,7 +30,6 @@ class Slice:
     begin: int  # The messages that begin from here...
     end: int  # ...up to here are this slice's.
     stop: int  # An ACK counts only before this offset.
-    patience: int  # Past this offset, a transaction that a consumer would forget is given up.
     ceiling: int = 0  # No clock between origin and warm_up is higher.
     states: States = field(default_factory=dict)
     gaps: tuple[Gap, ...] = ()  # Those known at planning.
@@ -40,7 +40,7 @@ class Slice:
         cls, journal: str, content_type: str, begin: int, end: int, stop: int, **rest: Any
     ) -> "Slice":
         """One that looks at nothing before its beginning."""
-        return cls(journal, content_type, begin, begin, begin, end, stop, stop, **rest)
+        return cls(journal, content_type, begin, begin, begin, end, stop, **rest)
 
     @property
     def size(self) -> int:
@@ -65,8 +65,6 @@ def committed_frames(part: Slice, read: ReadFrames, holding: Holding) -> Iterato
                     committed.restate(states_at(int(frames.begins[0])))
                 yield from committed.select(frames)
             if reached >= part.end and not committed.waiting:
-                return
-            if reached >= part.patience and committed.waits_only_for_idle:
                 return
 
 

@@ -5,18 +5,17 @@ batch depends on nothing else, and reads the same after a restart.
 """
 
 import copy
-import logging
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gazette.errors import DataError
 from gazette.message.frames import Frames
+from gazette.message.producers import States, forget_idle, note_heard
 from gazette.message.rules import NO_SPAN, ProducerState
-from gazette.spark.read.committed import States, advance, without_idle
+from gazette.spark.read.committed import advance
 from gazette.spark.read.slices import Slice
-
-log = logging.getLogger(__name__)
 
 VERSION = 1
 
@@ -32,37 +31,33 @@ class Progress:
 
     def after(self, pieces: Iterable[tuple[Frames, int]], room: int, committed: bool) -> "Progress":
         """Goes on by the frames that begin within `room` bytes, and by at least one."""
-        states, offset = copy.deepcopy(without_idle(self.states)), self.offset
-        limit = self.offset + room
+        states, offset = copy.deepcopy(self.states), self.offset
+        limit, journal = self.offset + room, ""
         for frames, reached in pieces:
             count = max(1, int(frames.begins.searchsorted(limit)))
             offset = reached if count >= len(frames) else int(frames.begins[count])
             if committed and len(frames):
-                advance(states, frames[:count])
+                advance(states, run := frames[:count])
+                note_heard(states, run)
+                journal = run.journal
             if offset >= limit:
                 break
+        forget_idle(journal, states, time.time_ns())
         return replace(self, offset=offset, states=states) if offset > self.offset else self
 
 
 def batch_slices(journal: str, start: Progress | None, end: Progress) -> list[Slice]:
     """The open transactions that the batch settles, then what is new."""
     start = start or Progress(end.content_type, end.first, end.first)
-    states = without_idle(start.states)
-    stop = end.offset
+    states, stop = start.states, end.offset
     if stop == start.offset:
         return []
-    for producer in start.states.keys() - states.keys():
-        if (begin := start.states[producer].begin) != NO_SPAN:
-            log.warning(
-                "journal %s: dropping the transaction that producer %012x left open at "
-                "offset %d more than a day ago",
-                *(journal, producer, begin),
-            )
     fresh = Slice.whole(journal, end.content_type, start.offset, stop, stop, states=states)
+    still_open = {producer: state.begin for producer, state in end.states.items()}
     settled = {
         producer: state
         for producer, state in states.items()
-        if state.begin not in (NO_SPAN, end.states[producer].begin)
+        if state.begin not in (NO_SPAN, still_open.get(producer))
     }
     if not settled:
         return [fresh]
@@ -90,7 +85,7 @@ def to_json(journals: dict[str, Progress] | None) -> dict[str, Any]:
                     "highest": state.highest,
                     "begin": state.begin,
                 }
-                for producer, state in sorted(progress.states.items())
+                for producer, state in progress.states.items()
             },
         }
         for journal, progress in sorted(journals.items())

@@ -12,13 +12,15 @@ from hypothesis import strategies as st
 
 from gazette.errors import DataError
 from gazette.fragment.names import Fragment
-from gazette.message.source import FORGET_AFTER, Intake
-from gazette.message.uuids import ACK, CONTINUE, OUTSIDE, clock_at
+from gazette.message.source import Intake
+from gazette.message.uuids import ACK, CONTINUE, OUTSIDE, RETIRED, clock_at
 from gazette.spark.read.pending import Holding
 from gazette.spark.read.planning import MIN_TASK_BYTES, Timeline, plan_tasks
 from gazette.spark.read.slices import Slice, committed_frames, uncommitted_frames
 from gazette.spark.read.stream_offsets import Progress, batch_slices, from_json, to_json
 from tests.message.helpers import FRAMING, JOURNAL, Reader, numbered
+from tests.message.test_producers import hourly as one_an_hour
+from tests.message.test_producers import skewed_histories
 from tests.message.test_sequencer_model import histories
 
 HOUR = 3600
@@ -74,7 +76,13 @@ def test_any_split_delivers_what_the_sequencer_does(events, shares, chunk, memor
         assert journal.committed([part]) == own
 
 
-@given(histories, st.lists(st.integers(1, 6000), min_size=1), st.integers(1, 3), chunks, memories)
+@given(
+    histories | skewed_histories,
+    st.lists(st.integers(1, 6000), min_size=1),
+    st.integers(1, 3),
+    chunks,
+    memories,
+)
 def test_each_batch_of_a_stream_is_what_commits_within_it(events, rooms, tasks, chunk, memory):
     journal = Journal(events, chunk, memory)
     size, sequencer, start = len(journal.content), Reader(journal.content), None
@@ -162,15 +170,15 @@ def test_a_slice_of_a_long_history_reads_only_the_hours_around_it():
     assert middle.begin - 5 * 60 < min(journal.reads) < max(journal.reads) < middle.end + 60
 
 
-@pytest.mark.parametrize(("ack_after", "delivered"), [(20, [0]), (90, [])])
-def test_a_transaction_is_awaited_for_as_long_as_a_consumer_would(ack_after, delivered):
+@pytest.mark.parametrize("ack_after", [20, 90])
+def test_a_transaction_is_awaited_until_its_ack_and_no_longer(ack_after):
     appends = hourly(100)
     clock = appends[0][0][1]
     appends[0], appends[ack_after] = [(2, clock, CONTINUE)], [(2, clock + 1, ACK)]
     journal, timeline = stored(appends, chunk=60, step=HOUR)
 
-    assert journal.committed(journal.cut([0.005], timeline)[:1]) == delivered
-    assert max(journal.reads) < len(journal.content) / 3
+    assert journal.committed(journal.cut([0.005], timeline)[:1]) == [0]
+    assert max(journal.reads) < len(journal.content) * (ack_after + 2) / 100
 
 
 def test_a_raw_slice_has_every_message_but_no_ack():
@@ -181,23 +189,37 @@ def test_a_raw_slice_has_every_message_but_no_ack():
     assert [clock for frames in pieces for clock in frames.clocks.tolist()] == [5, 5, 7]
 
 
-def test_a_streams_offset_forgets_idle_producers():
-    journal = Journal([(1, 5, OUTSIDE), *((2, FORGET_AFTER + n, OUTSIDE) for n in (9, 10))])
-    progress = Progress("", 0, 0)
-    for _ in journal.lines:
-        progress = progress.after(journal.read(progress.offset, journal.whole.end), 1, True)
+def stream(journal, room):
+    """The offsets delivered, and the last progress."""
+    found, start = [], Progress("", 0, 0)
+    while start.offset < journal.whole.end:
+        end = start.after(journal.read(start.offset, journal.whole.end), room, True)
+        end = from_json(json.loads(json.dumps(to_json({JOURNAL: end}))))[JOURNAL]
+        found += journal.committed(batch_slices(JOURNAL, start, end))
+        start = end
+    return found, start
 
-    assert list(progress.states) == [2]
+
+def test_a_streams_offset_forgets_idle_producers_but_no_open_transaction():
+    events = one_an_hour(100)
+    clock = events[0][1]
+    journal = Journal([(1, clock, CONTINUE), *events, (1, clock + 1, ACK)])
+
+    found, progress = stream(journal, 300)
+
+    assert sorted(found) == sorted(Reader(journal.content).run().begins)
+    assert 0 in found
+    assert list(progress.states)[-27:] == [*range(1074, 1100), 1]
+    assert len(progress.states) < 35
 
 
-def test_a_stream_warns_of_the_open_transaction_that_it_forgets(caplog):
-    journal = Journal([(1, 5, CONTINUE), *((2, FORGET_AFTER + n, OUTSIDE) for n in (9, 10))])
-    start = Progress("", 0, 0).after(journal.read(0, journal.whole.end), 70, True)
-    end = start.after(journal.read(start.offset, journal.whole.end), 1, True)
+def test_a_stream_delivers_the_open_transaction_of_a_producer_that_commits_and_retires():
+    clock = clock_at(NOON * 10**9)
+    journal = Journal([(1, clock, CONTINUE)] * 2 + [(1, clock + 1, ACK), (1, RETIRED, ACK)])
 
-    batch_slices(JOURNAL, start, end)
+    found, progress = stream(journal, 2 * len(journal.lines[0]))
 
-    assert "producer 000000000001 left open at offset 0" in caplog.text
+    assert (found, progress.states) == ([0], {})
 
 
 def test_a_checkpoint_of_another_version_is_refused():

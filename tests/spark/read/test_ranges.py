@@ -246,7 +246,7 @@ def test_a_journal_that_stays_shorter_than_planned_fails_even_if_gaps_are_allowe
     topic.append(b'{"n":1}\n')
     reader = topic.source(allowGaps="true").reader(N)
     [task] = reader.partitions()
-    task.slices[0] = dataclasses.replace(task.slices[0], end=16, stop=16, patience=16)
+    task.slices[0] = dataclasses.replace(task.slices[0], end=16, stop=16)
 
     with pytest.raises(DataError, match="ends at offset 8, but reached 16"):
         rows_of(reader, [task])

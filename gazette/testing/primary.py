@@ -1,4 +1,4 @@
-"""One shard's real processor and store, on journals and a recovery log in memory."""
+"""One shard's real processor, store and committer, on journals and a recovery log in memory."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,8 +8,12 @@ from gazette.consumer.setup.wiring import Wiring
 from gazette.consumer.shard import Shard
 from gazette.consumer.txn.processor import Processor
 from gazette.errors import InvalidInput
+from gazette.recoverylog.handoff import Recovered
 from gazette.recoverylog.memory import MemoryLog
+from gazette.recoverylog.recorder import Recorder
+from gazette.testing.commits import SteppedCommitter
 from gazette.testing.journals import Journals
+from gazette.testing.loop import SteppedLoop
 
 _MAX_SLICES = 100
 
@@ -27,6 +31,7 @@ class SimulatedPrimary:
         index: int,
         directory: Path,
         journals: Journals,
+        loop: SteppedLoop,
         clock: Callable[[], float],
         after_step: Callable[[str], None],
     ) -> None:
@@ -35,33 +40,44 @@ class SimulatedPrimary:
         self._index = index
         self._directory = directory / self.id
         self._journals = journals
+        self._loop = loop
         self._clock = clock
         self._after_step = after_step
         self._born = clock()
         self._log = MemoryLog(f"recovery/{wiring.application.name}/{self.id}")
         self._processor: Processor | None = None
+        self._committer: SteppedCommitter | None = None
         self._commits = 0
 
     @property
     def processor(self) -> Processor:
         """If the shard is down, this recovers it from its log alone."""
         if self._processor is None:
+            self.stop()  # An earlier recovery may have got half way.
             fqn = f"{etcd_root(self.wiring.application.name)}/items/{self.id}"
             sources = tuple(self.wiring.journals_of_shard(self._index))
-            recorder = self._log.take_over(self._directory)
+            won = self._log.claim(self._directory)
+            committer = self._committer = self._loop.complete(self._new_committer(won))
+            recorder = Recorder(won.fsm, won.author, committer.log)
             self._processor = Processor(
                 self.wiring,
                 Shard(self.id, fqn, sources, self._directory, recorder),
-                self._journals.append,
+                committer.send,
                 {},
                 clock=self._clock,
                 listening_since=self._born,  # A recovery takes no time on the virtual clock.
                 paced=False,
             )
-            self._journals.append(dict(self._processor.restored.ack_intents))
+            committer.repeat_acks(self._processor.restored.ack_intents)
         return self._processor
 
+    async def _new_committer(self, won: Recovered) -> SteppedCommitter:
+        return SteppedCommitter(self._loop, self._journals, self._log, won)
+
     def stop(self) -> None:
+        committer, self._committer = self._committer, None
+        if committer is not None:
+            committer.close()
         processor, self._processor = self._processor, None
         if processor is not None:
             processor.store.close()
@@ -101,23 +117,5 @@ class SimulatedPrimary:
         self._commits += 1
         where = f"in commit {self._commits} of shard {self.id}"
         processor = self.processor
-        checkpoint = processor.prepare()
-        self._after_step(f"{where}, after its outputs were written")
-        before = len(self._log.ends)
-        processor.store.commit(checkpoint)
-        self._after_log_writes(before, f"{where}, after log write")
-        for journal in sorted(checkpoint.ack_intents):
-            self._journals.append({journal: checkpoint.ack_intents[journal]})
-            self._after_step(f"{where}, after its ACK to {journal}")
-        before = len(self._log.ends)
-        while processor.store.maintain():
-            pass
-        self._after_log_writes(before, f"{where}, after the store's upkeep made log write")
-
-    def _after_log_writes(self, first: int, step: str) -> None:
-        for number, end in enumerate(self._log.ends[first:], 1):
-            try:
-                self._after_step(f"{step} {number}")
-            except Crash:
-                self._log = self._log.cut(end)
-                raise
+        assert self._committer is not None
+        self._committer.commit(processor, lambda step: self._after_step(f"{where}, after {step}"))

@@ -10,6 +10,7 @@ from gazette.consumer.setup.wiring import Wiring
 from gazette.errors import InvalidInput
 from gazette.message.partitions import Partitions
 from gazette.testing.journals import Journals
+from gazette.testing.loop import SteppedLoop
 from gazette.testing.primary import Crash, SimulatedPrimary
 
 _MAX_COMMITS = 10_000
@@ -26,12 +27,14 @@ class Simulation:
         """Those of all commits so far. A crash follows the one that equals `crash_at`."""
         self._crash_at = crash_at
         self._folder = tempfile.TemporaryDirectory("-gazette")
+        self._loop = SteppedLoop()
         self.primaries = [
             SimulatedPrimary(
                 wiring,
                 index,
                 Path(self._folder.name),
                 self.journals,
+                self._loop,
                 lambda: self.now / 1e6,
                 self._after_step,
             )
@@ -41,6 +44,7 @@ class Simulation:
     def close(self) -> None:
         for primary in self.primaries:
             primary.stop()
+        self._loop.close()
         self._folder.cleanup()
 
     def append(self, batches: dict[str, bytes]) -> None:

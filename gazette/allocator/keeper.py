@@ -2,7 +2,8 @@
 
 The worker sends its orders as one line on the keeper's input, then a byte for each heartbeat.
 The keeper answers each renewal with its expiry on the monotonic clock, which processes share.
-It also speaks for a worker that a witness takes for dead, however busy the worker is.
+It also speaks for a worker that a witness takes for dead, however busy the worker is, and
+reports where a worker was when it died (`lookout.py`).
 """
 
 import asyncio
@@ -15,10 +16,12 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import msgspec
 import psutil
 
+from gazette.allocator.lookout import Lookout, is_stopped
 from gazette.allocator.standing import Standing, restate, standing_of
 from gazette.errors import GazetteError, Unavailable
 from gazette.etcd.client import EtcdClient
@@ -39,6 +42,7 @@ class Orders:
     lease: int
     lease_seconds: float
     member_key: str
+    whereabouts: str = ""  # The folder in which the worker says what it is doing, if it does.
     # A worker that is silent for longer is taken to be hung, not busy.
     silence_seconds: float = 30.0
     worker: int = field(default_factory=os.getpid)
@@ -93,15 +97,30 @@ class _Vigil:
         self._etcd = EtcdClient(orders.endpoints, orders.security)
         self._heard_at = time.monotonic()
         self._worker_gone = asyncio.Event()
+        self._lookout = None
+        if orders.whereabouts:
+            self._lookout = Lookout(
+                self._etcd,
+                orders.worker,
+                Path(orders.whereabouts),
+                orders.silence_seconds,
+                lambda: self._heard_at,
+            )
 
     async def run(self) -> None:
         asyncio.get_running_loop().add_reader(_INPUT, self._listen)
         async with asyncio.TaskGroup() as tasks:
             own = Mirror(self._etcd, self._orders.member_key, lambda changes: None)
             duties = [tasks.create_task(c) for c in (self._renew(), own.watch(), self._vouch(own))]
+            if self._lookout:
+                duties.append(tasks.create_task(self._lookout.run()))
             await self._worker_gone.wait()
             for duty in duties:
                 duty.cancel()
+        if self._lookout:  # First, so that whoever takes over finds it.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(REVOKE_SECONDS):
+                    await self._lookout.report_death()
         # The worker's items can move now, rather than when the lease runs out.
         with contextlib.suppress(GazetteError, TimeoutError):
             async with asyncio.timeout(REVOKE_SECONDS):
@@ -142,13 +161,13 @@ class _Vigil:
                     await asyncio.sleep(_RETRY_SECONDS)
 
     def _worker_is_running(self) -> bool:
-        if time.monotonic() - self._heard_at > self._orders.silence_seconds:
+        silence, allowed = time.monotonic() - self._heard_at, self._orders.silence_seconds
+        if silence > allowed and not (self._lookout and silence <= self._lookout.silence_allowed()):
             return False
         try:
-            status = psutil.Process(self._orders.worker).status()
+            return not is_stopped(psutil.Process(self._orders.worker))
         except psutil.NoSuchProcess:
             return False
-        return status not in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 
 
 def _main() -> None:

@@ -44,7 +44,7 @@ class Lease:
             self.why_lost, self.was_cut_short = why, time.monotonic() < self._expires_at
         self._lost.set()
 
-    async def keep(self, member_key: str, *, keeper_process: bool) -> None:
+    async def keep(self, member_key: str, *, keeper_process: bool, whereabouts: str = "") -> None:
         """Renew until the lease is known or presumed lost.
 
         The loop renews too when there is a keeper, which covers the time it takes to start.
@@ -52,7 +52,7 @@ class Lease:
         async with asyncio.TaskGroup() as tasks:
             renewing = [tasks.create_task(self._renew())]
             if keeper_process:
-                renewing.append(tasks.create_task(self._tend_keeper(member_key)))
+                renewing.append(tasks.create_task(self._tend_keeper(member_key, whereabouts)))
             while self.held:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(self._expires_at - time.monotonic()):
@@ -76,9 +76,11 @@ class Lease:
             self._expires_at = max(self._expires_at, sent_at + left)
             await asyncio.sleep(interval)
 
-    async def _tend_keeper(self, member_key: str) -> None:
+    async def _tend_keeper(self, member_key: str, whereabouts: str) -> None:
         etcd = self._etcd
-        orders = Orders(etcd.endpoints, etcd.security, self.id, self.seconds, member_key)
+        orders = Orders(
+            etcd.endpoints, etcd.security, self.id, self.seconds, member_key, whereabouts
+        )
         while True:
             try:
                 with Keeper(orders) as self._keeper:

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Generic
 
 from gazette.allocator.handover import Handover, awaited_handover
@@ -29,6 +30,7 @@ class Membership(Generic[S, V]):
     is a primary giving way: it starts again, with an empty value, as a new replica.
 
     `lives_in_replicas` tells the items of which something is lost with their last replica.
+    The keeper reports the sightings in the folder `whereabouts` if this process dies or hangs.
     """
 
     def __init__(
@@ -40,6 +42,7 @@ class Membership(Generic[S, V]):
         *,
         keeper_process: bool = True,
         lives_in_replicas: Callable[[S], bool] = lambda spec: False,
+        whereabouts: Path | None = None,
     ) -> None:
         check_name_part(process.id.zone, "a member's zone")
         check_name_part(process.id.suffix, "a member's id")
@@ -51,6 +54,7 @@ class Membership(Generic[S, V]):
         self._key = self._presence.key
         self._lease_seconds = lease_seconds
         self._keeper_process = keeper_process
+        self._whereabouts = str(whereabouts.absolute()) if whereabouts else ""
         self._lives_in_replicas = lives_in_replicas
         self._lease: Lease | None = None
         self._joined = asyncio.Event()
@@ -108,9 +112,12 @@ class Membership(Generic[S, V]):
         return member if member and member.lease == lease.id else None
 
     async def _serve(self, lease: Lease) -> None:
+        keeping = lease.keep(
+            self._key, keeper_process=self._keeper_process, whereabouts=self._whereabouts
+        )
         async with asyncio.TaskGroup() as group:
             tasks = [
-                group.create_task(lease.keep(self._key, keeper_process=self._keeper_process)),
+                group.create_task(keeping),
                 group.create_task(self._take_part(lease)),
                 group.create_task(self._hand_over(lease)),
                 group.create_task(self._bear_witness(lease)),

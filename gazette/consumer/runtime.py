@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from gazette.allocator.whereabouts import may_be_wanted
 from gazette.consumer.config import ConsumerConfig
 from gazette.consumer.setup.scheme import ShardView
 from gazette.consumer.setup.wiring import Wiring
@@ -17,6 +18,8 @@ from gazette.consumer.txn.threads import Turns
 from gazette.errors import InvalidInput
 from gazette.fragment.stores import Stores
 from gazette.journal.client import JournalClient
+
+WHEREABOUTS = "whereabouts"
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,12 @@ class Runtime:
     @cached_property
     def blob_stores(self) -> Stores:
         return Stores(self.config.file_root)
+
+    @cached_property
+    def whereabouts(self) -> Path:
+        """Where the shards say what they are doing, for the keeper."""
+        (folder := self.directory / WHEREABOUTS).mkdir()
+        return folder
 
 
 _PREFIX = "gazette-consumer-"
@@ -61,7 +70,16 @@ def _sweep(parent: Path) -> None:
         with contextlib.suppress(OSError):
             if (other / _LOCKED).exists():
                 with _lock(other):
-                    shutil.rmtree(other)
+                    _remove_abandoned(other)
+
+
+def _remove_abandoned(directory: Path) -> None:
+    """All but the record of where its process died, while the next primaries may still want it."""
+    if not may_be_wanted(directory / WHEREABOUTS):
+        return shutil.rmtree(directory)
+    for shard_files in directory.glob("*/"):
+        if shard_files.name not in (WHEREABOUTS, _LOCKED):
+            shutil.rmtree(shard_files)
 
 
 @contextlib.contextmanager

@@ -46,7 +46,21 @@ class DeadLettering:
         self._failures = 0
         self.table = VersionedTable(store, shard.id, "dead-letters", "dead letters 1")
 
-    def deliver(self, txn: Transaction[Any], frames: Frames, attempt: int = 1) -> None:
+    def take(self, txn: Transaction[Any], frames: Frames) -> None:
+        """Messages of a source, or requests to redrive."""
+        if frames.journal in self._shard.sources:
+            self._deliver(txn, frames, 1)
+        else:
+            self._redrive(txn, frames)
+
+    def set_aside(self, txn: Transaction[Any], frame: Frames, error: Exception) -> None:
+        """As `take`, for a message that must not even be decoded."""
+        if frame.journal in self._shard.sources:
+            self._post(txn, frame, 1, error)
+        else:
+            self._redrive(txn, frame, error)
+
+    def _deliver(self, txn: Transaction[Any], frames: Frames, attempt: int) -> None:
         for decoded in self._framings[frames.journal].decode(frames):
             if isinstance(decoded, Invalid):
                 handler = self._application.on_invalid
@@ -57,7 +71,9 @@ class DeadLettering:
             else:
                 self._deliver_each(txn, decoded, attempt)
 
-    def redrive(self, txn: Transaction[Any], requests: Frames) -> None:
+    def _redrive(
+        self, txn: Transaction[Any], requests: Frames, error: Exception | None = None
+    ) -> None:
         for decoded in self._framings[requests.journal].decode(requests):
             if isinstance(decoded, Invalid):
                 # It settles no letter, so nothing is lost, and no spec could skip past it.
@@ -65,9 +81,9 @@ class DeadLettering:
                 continue
             for request in decoded.messages:
                 check_version(request.version, f"a request in {requests.journal}")
-                self._settle(txn, request)
+                self._settle(txn, request, error)
 
-    def _settle(self, txn: Transaction[Any], request: Redrive) -> None:
+    def _settle(self, txn: Transaction[Any], request: Redrive, error: Exception | None) -> None:
         row = _row(request.journal, request.offset)
         if request.shard != self._shard.id or self.table.rows.get(row) != b"%d" % request.attempt:
             return
@@ -75,14 +91,14 @@ class DeadLettering:
         if request.raw is None:
             return
         journal, raw = request.journal, request.raw
-        if journal in self._shard.sources:
+        if error is None and journal in self._shard.sources:
             splitter = self._framings[journal].splitter(journal, request.offset)
             if frames := Frames.join([splitter.push(raw), splitter.finish()]):
-                self.deliver(txn, frames, request.attempt + 1)
+                self._deliver(txn, frames, request.attempt + 1)
                 return
-        error = DataError(f"shard {self._shard.id} no longer reads such messages from {journal}")
-        unread = Invalid(journal, request.offset, request.offset + len(raw), raw, error)
-        self._post(txn, unread, request.attempt + 1, error)
+        refusal = DataError(f"shard {self._shard.id} no longer reads such messages from {journal}")
+        unread = Invalid(journal, request.offset, request.offset + len(raw), raw, refusal)
+        self._post(txn, unread, request.attempt + 1, error or refusal)
 
     def _deliver_each(self, txn: Transaction[Any], batch: Batch[Any], attempt: int) -> None:
         consume, context = self._application.consume, context_of(txn)
@@ -102,8 +118,8 @@ class DeadLettering:
             return
         if half := len(batch.frames) // 2:
             # Decoded again, since the handler may have changed the messages.
-            self.deliver(txn, batch.frames[:half], attempt)
-            self.deliver(txn, batch.frames[half:], attempt)
+            self._deliver(txn, batch.frames[:half], attempt)
+            self._deliver(txn, batch.frames[half:], attempt)
         else:
             self._post(txn, batch.frames, attempt, error)
 

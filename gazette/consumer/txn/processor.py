@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 
 from gazette.consumer.dead_letters.delivery import DeadLettering
+from gazette.consumer.deaths.guard import BEGIN, FINALIZE, TIMERS, Guard, place_of_query
 from gazette.consumer.query.definition import Query, encode_result
 from gazette.consumer.setup.wiring import Wiring
 from gazette.consumer.shard import Shard
@@ -47,10 +48,12 @@ class Processor:
         listening_since: float | None = None,
         paced: bool = True,
         backfilling: bool = False,
+        guard: Guard | None = None,
     ) -> None:
         self._shard = shard
         self._clock = clock
         self._paced = paced
+        self._guard = guard or Guard()
         topics = {journal: wiring.topic_for(journal) for journal in shard.sources}
         self._framings = {journal: topic.framing for journal, topic in topics.items()}
         if wiring.redrives is not None:
@@ -128,7 +131,8 @@ class Processor:
         The journals that are `retried` get new producers from the next transaction on.
         """
         txn = self._transaction()
-        self._application.finalize(txn)
+        with self._guard.at(FINALIZE):
+            self._application.finalize(txn)
         context_of(txn).ended = True
         self._scheduler.stamp()
         if self._lettering is not None:
@@ -140,7 +144,7 @@ class Processor:
 
     def answer(self, query: Query, arguments: Mapping[str, object]) -> bytes:
         """Run a query. Only between transactions."""
-        with self.store.reading():
+        with self.store.reading(), self._guard.at(place_of_query(query.name, arguments)):
             return encode_result(getattr(self._application, query.name)(self.store, **arguments))
 
     def _now(self) -> int:
@@ -159,7 +163,8 @@ class Processor:
             self._txn = Transaction(
                 self._shard, self.store, self.outputs, self._scheduler, self._now
             )
-            self._application.begin(self._txn)
+            with self._guard.at(BEGIN):
+                self._application.begin(self._txn)
         return self._txn
 
     def _allowance(self, seconds: float) -> Callable[[], bool]:
@@ -171,16 +176,16 @@ class Processor:
 
     def _work(self, seconds: float) -> None:
         if self._scheduler.wake_at is not None:
-            self._scheduler.work(self._now(), self._transaction, self._allowance(seconds))
+            with self._guard.at(TIMERS):
+                self._scheduler.work(self._now(), self._transaction, self._allowance(seconds))
 
     def _deliver(self, frames: Frames) -> None:
         started = time.monotonic()
+        txn = self._transaction()
         if self._lettering is None:
-            self._deliver_or_fail(self._transaction(), frames)
-        elif frames.journal in self._shard.sources:
-            self._lettering.deliver(self._transaction(), frames)
+            self._guard.deliver(txn, frames, self._deliver_or_fail, None)
         else:
-            self._lettering.redrive(self._transaction(), frames)
+            self._guard.deliver(txn, frames, self._lettering.take, self._lettering.set_aside)
         self.delivered += len(frames)
         self._work(_AFTERMATH_SECONDS)
         if self._paced:

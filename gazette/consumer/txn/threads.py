@@ -104,13 +104,17 @@ class ShardThread:
         finally:
             self._turns.give_back()
 
+    @property
+    def ident(self) -> int:
+        return self._thread.ident or 0
+
     def close(self) -> None:
         self._calls.put(None)
 
     def stuck_at(self, seconds: float) -> str:
         """Where the thread is, if its present call began more than that long ago."""
         since = self._busy_since
-        frame = sys._current_frames().get(self._thread.ident or 0)
+        frame = sys._current_frames().get(self.ident)
         if since is None or frame is None or time.monotonic() - since < seconds:
             return ""
         frames = traceback.extract_stack(frame)

@@ -1,0 +1,196 @@
+"""Marks each call into the application, and retries the suspects so that a death names one."""
+
+import contextlib
+import ctypes
+import faulthandler
+import functools
+import hashlib
+import math
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from gazette.allocator.whereabouts import CRASH_FILE, Cause, Page, Place, Sighting
+from gazette.consumer.deaths.suspects import Suspect
+from gazette.consumer.transaction import Context, Transaction, context_of
+from gazette.errors import DataError
+from gazette.message.frames import Frames
+
+BEGIN = Place("hook", "the application's begin")
+FINALIZE = Place("hook", "the application's finalize")
+TIMERS = Place("hook", "on_timer or a layer's callback")
+
+# After what was likely an ordinary kill, messages go singly for only this long.
+_SINGLY_SECONDS = 0.25
+# Who dies with its keeper writes to etcd before each call, so it splits batches only this finely.
+_ANNOUNCED_PIECES = 64
+_ANNOUNCING_SECONDS = 5.0
+_LONGEST_QUEUE_SECONDS = 120.0
+_ENDS_THE_PROCESS = (os._exit, os.kill, os.killpg, signal.raise_signal, signal.pthread_kill)
+
+_one_at_a_time = threading.Lock()
+
+
+class Guard:
+    """Used on the shard's thread. With no arguments it does nothing.
+
+    `idle` is what the page says between calls. `announce` sends a sighting ahead.
+    """
+
+    def __init__(
+        self,
+        page: Page | None = None,
+        idle: Sighting = Sighting("", "", 0),  # noqa: B008 (it is frozen)
+        suspects: Sequence[Suspect] = (),
+        announce: Callable[[Sighting], None] | None = None,
+    ) -> None:
+        self._page = page
+        self._shown = idle
+        self._announce = announce
+        self._announce_until: float | None = None
+        self._singly_left = _SINGLY_SECONDS
+        self.suspects = suspects
+        self.passed: dict[Suspect, float] = {}
+        """When each suspect first returned, or was set aside."""
+
+    def deliver(
+        self,
+        txn: Transaction[Any],
+        frames: Frames,
+        consume: Callable[[Transaction[Any], Frames], None],
+        set_aside: Callable[[Transaction[Any], Frames, Exception], None] | None,
+    ) -> None:
+        for piece in self._pieces(frames) if self.suspects else (frames,):
+            place = _place_of(piece)
+            suspect = self._suspect_at(place)
+            if suspect and suspect.guilty and set_aside:
+                set_aside(txn, piece, DataError(str(suspect)))
+                self.passed[suspect] = time.monotonic()
+            else:
+                with self.at(place, context_of(txn)):
+                    consume(txn, piece)
+
+    @contextlib.contextmanager
+    def at(self, place: Place, context: Context | None = None) -> Iterator[None]:
+        """Around a call into the application. Raises rather than let a guilty one run."""
+        outer = self._shown
+        suspect = self._suspect_at(place)
+        if suspect and suspect.guilty:
+            raise DataError(f"{suspect}\n{_remedy(place)}")
+        with self._on_trial(suspect, place, context) if suspect else contextlib.nullcontext():
+            retrial = outer.retrial or bool(suspect and suspect.cause)
+            self._show(replace(outer, place=place, since=time.monotonic(), retrial=retrial))
+            self._send_ahead(on_trial=suspect is not None)
+            try:
+                yield
+            finally:
+                self._show(outer)
+
+    def _suspect_at(self, place: Place) -> Suspect | None:
+        found = [suspect for suspect in self.suspects if suspect.place.overlaps(place)]
+        return max(found, key=lambda suspect: suspect.guilty) if found else None
+
+    def _show(self, sighting: Sighting) -> None:
+        self._shown = sighting
+        if self._page is not None:
+            self._page.write(sighting)
+
+    def _send_ahead(self, *, on_trial: bool) -> None:
+        if self._announce is not None:
+            self._announce_until = self._announce_until or time.monotonic() + _ANNOUNCING_SECONDS
+            if on_trial or time.monotonic() < self._announce_until:
+                self._announce(self._shown)
+
+    def _pieces(self, frames: Frames) -> Iterator[Frames]:
+        """The frames in order, with the guilty alone, and the suspects as nearly so as is cheap."""
+        sizes = np.zeros(len(frames), np.int64)  # Of a piece that starts here; 0 for no bound.
+        doubtful = np.zeros(len(frames), np.bool_)
+        for suspect in sorted(self.suspects, key=lambda suspect: suspect.guilty):
+            if (place := suspect.place).count and place.name == frames.journal:
+                inside = (frames.begins < place.end) & (frames.ends > place.begin)
+                sizes[inside] = math.ceil(place.count / _ANNOUNCED_PIECES) if self._announce else 1
+                doubtful[inside] = suspect.deaths == 1 and not suspect.cause
+        edges = np.flatnonzero((np.diff(sizes) != 0) | np.diff(doubtful)) + 1
+        start = 0
+        for stop in (*edges.tolist(), len(frames)):
+            while start < stop:
+                size, began = int(sizes[start]), time.monotonic()
+                if not size or (doubtful[start] and self._singly_left <= 0):
+                    size = len(frames)
+                end = min(stop, start + size)
+                yield frames[start:end]
+                if doubtful[start]:
+                    self._singly_left -= time.monotonic() - began
+                start = end
+
+    @contextlib.contextmanager
+    def _on_trial(self, suspect: Suspect, place: Place, context: Context | None) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            # So that what the keeper sees of the whole process is no other suspect's doing.
+            must_queue = suspect.cause and not self._shown.retrial
+            if must_queue and _one_at_a_time.acquire(timeout=_LONGEST_QUEUE_SECONDS):
+                stack.callback(_one_at_a_time.release)
+            # The keeper cannot learn how its parent ended, so an exit is caught on its way out.
+            if sys.getprofile() is None:
+                stack.callback(sys.setprofile, None)
+                sys.setprofile(functools.partial(self._notice_exit, os.getpid(), context))
+            yield
+        if place.end >= suspect.place.end:
+            self.passed.setdefault(suspect, time.monotonic())
+
+    def _notice_exit(
+        self, pid: int, context: Context | None, frame: FrameType, event: str, function: object
+    ) -> None:
+        if event[:2] != "c_" or function not in _ENDS_THE_PROCESS or os.getpid() != pid:
+            return
+        seen = self._shown
+        if event == "c_call":
+            trace = f"  at line {frame.f_lineno} of {frame.f_code.co_filename[-500:]}"
+            seen = replace(seen, cause=Cause.EXIT, trace=trace)
+            one, place = context.envelope() if context else None, seen.place
+            if one and place and place.count > 1 and one.journal == place.name:
+                seen = replace(seen, place=replace(place, begin=one.begin, end=one.end, count=1))
+        if self._page is not None:
+            self._page.write(seen)
+        if self._announce is not None:
+            self._announce(seen)
+
+
+def place_of_query(name: str, arguments: Mapping[str, object]) -> Place:
+    """Arguments may be long or private, so only their hash is stored."""
+    digest = hashlib.blake2s(repr(sorted(arguments.items())).encode(), digest_size=8).hexdigest()
+    return Place("query", f"the query {name} (with arguments whose hash is {digest})")
+
+
+def record_crashes(folder: Path, *, take_over: bool) -> None:
+    """Have a fatal signal say in which thread it arose. Unless somebody else handles it.
+
+    A virtual machine in the process, such as Java's, needs its own handler to come first.
+    """
+    handler_of = ctypes.pythonapi.PyOS_getsig
+    handler_of.restype = ctypes.c_void_p
+    if not handler_of(int(signal.SIGSEGV)) or (take_over and faulthandler.is_enabled()):
+        faulthandler.enable((folder / CRASH_FILE).open("a"))
+
+
+def _place_of(frames: Frames) -> Place:
+    begin, end = int(frames.begins.min()), int(frames.ends.max())
+    return Place("messages", frames.journal, begin, end, len(frames))
+
+
+def _remedy(place: Place) -> str:
+    if place.kind == "query":
+        return "Mend the application, and allow it again with `gazctl shards unassign`"
+    retry = "Mend the application, and retry with `gazctl shards unassign --failed`"
+    if not place.count:
+        return retry
+    return f"{retry}; or restart with dead_letters = True, which sets this message aside unread"

@@ -103,7 +103,13 @@ class Consumer:
         stop: asyncio.Event,
     ) -> None:
         process = ProcessSpec(id=self.id, endpoint=server.endpoint)
-        membership = Membership(runtime.view, process, self._config.limit, self._config.lease)
+        membership = Membership(
+            runtime.view,
+            process,
+            self._config.limit,
+            self._config.lease,
+            whereabouts=runtime.whereabouts,
+        )
         replicas = Replicas(runtime, membership)
         security, catalog = self._config.security, ShardCatalog(runtime.view, self.id)
         http_peers, grpc_peers = QueryClient(security=security), ChannelPool(security)

@@ -1,5 +1,6 @@
 """Lists and changes shard specs and assignments, within a caller's claims."""
 
+from gazette.consumer.deaths.record import record_keys
 from gazette.consumer.replica.hints import StoredHints
 from gazette.consumer.setup.dealing import refuse_second_readers
 from gazette.consumer.setup.scheme import ShardView, recovery_log_of
@@ -96,10 +97,12 @@ class ShardCatalog:
                     if assignment.value.code == cpb.ReplicaStatus.FAILED
                     or (assignment.slot == 0 and not request.only_failed)
                 ]
-                if len(deletes) + len(doomed) > MAX_TXN_OPS:
+                # To unassign is to try again, so what killed its consumers is forgotten.
+                record = record_keys(self.view, shard_ids[0]) if doomed else ()
+                if len(deletes) + len(doomed) + len(record) > MAX_TXN_OPS:
                     break
                 checks += [ModRevisionIs(each.key, each.mod_revision) for each in doomed]
-                deletes += [Delete(each.key) for each in doomed]
+                deletes += [Delete(each.key) for each in doomed] + [*map(Delete, record)]
                 shard_id = shard_ids.pop(0)
                 affected += [shard_id] if doomed else []
             if deletes and not request.dry_run:

@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from gazette.consumer.deaths.guard import Guard
+from gazette.consumer.deaths.record import DeathRecord
 from gazette.consumer.replica.hints import StoredHints
 from gazette.consumer.replica.log_keeper import LogKeeper
 from gazette.consumer.runtime import Runtime
@@ -61,6 +63,8 @@ class Primary:
         self._min_offsets = {source.journal: source.min_offset for source in spec().sources}
         fqn = runtime.view.item_key(spec().id)
         self._shard = Shard(spec().id, fqn, tuple(self._min_offsets), directory, self._recorder)
+        # A backfill has no keeper, and Spark bounds its attempts.
+        self._deaths = DeathRecord(runtime, assignment) if until is None else None
         self._processor: Processor | None = None
         self.transactions: TransactionLoop | None = None
 
@@ -88,7 +92,7 @@ class Primary:
         if place := self._thread.stuck_at(_LONG_WAIT_SECONDS):
             return f"it has been in {place} for over {_LONG_WAIT_SECONDS:g}s"
         if self.transactions is None:
-            return ""
+            return self._deaths.note if self._deaths else ""
         commit = self.transactions.last_commit
         if commit.complete.done() or time.monotonic() - commit.started_at < _LONG_WAIT_SECONDS:
             return self.transactions.unfinished_input
@@ -108,11 +112,14 @@ class Primary:
             await self._thread.run(self._close_store)
         finally:
             self._thread.close()
+            if self._deaths is not None:
+                await self._deaths.close()
 
     async def _serve(self, on_started: Callable[[], None]) -> None:
         client = self._runtime.client
         handed_over = self._recorder.hints() if self._recorder else None
-        processor = await self._thread.run(self._open_store)
+        guard = await self._deaths.open(self._thread.ident) if self._deaths else None
+        processor = await self._thread.run(lambda: self._open_store(guard))
         # Before anything new: the first commit overwrites these, and they roll back what
         # the old primary published past its last commit.
         await repeat_acks(client, processor.restored.ack_intents)
@@ -127,13 +134,15 @@ class Primary:
         )
         self.transactions = loop
         on_started()
-        if self.log_keeper is None or handed_over is None:
-            return await loop.run()
-        async with running(self.log_keeper.run(handed_over)):
+        chores = [self._deaths.drop_the_passed(lambda: loop.last_commit)] if self._deaths else []
+        if self.log_keeper is not None and handed_over is not None:
+            chores.append(self.log_keeper.run(handed_over))
+        async with running(*chores):
             await loop.run()
-        await self.log_keeper.write_hints()
+        if self.log_keeper is not None:
+            await self.log_keeper.write_hints()
 
-    def _open_store(self) -> Processor:
+    def _open_store(self, guard: Guard | None) -> Processor:
         # Kept from the thread itself, so that a store opened after a cancellation is closed too.
         self._processor = Processor(
             self._runtime.wiring,
@@ -141,6 +150,7 @@ class Primary:
             self._committer.send,
             self._min_offsets,
             backfilling=self._until is not None,
+            guard=guard,
         )
         if self._recorder is None and not self._processor.store.external:
             raise InvalidInput(

@@ -157,7 +157,9 @@ class Sequencer:
         return delivered
 
     def _note_heard(self, source: Source, frames: Frames) -> None:
-        changed = note_heard(source.states, frames) + source.sweep(self._ring)
+        changed = note_heard(source.states, frames)
+        source.until_sweep -= len(changed)
+        changed += source.sweep(self._ring)
         self._saver.note_changes(source.journal, changed, source.states)
 
     def _end_of_run(self, source: Source, block: Frames, limit: int) -> int:

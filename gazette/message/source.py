@@ -67,7 +67,7 @@ class Source:
         self.framing = framing
         self.intake = Intake(framing, journal, saved.read_through)
         self.states: States = {}
-        self._sweep_at = 0  # The number of producers at which to look for idle ones again.
+        self.until_sweep = 0  # How many more producers to hear from before looking for idle ones.
         self.spans: dict[int, Span] = {}  # Of exactly those producers whose `begin` is set.
         # Of what lies before this offset, restored spans know nothing but where they begin.
         self.known_from = saved.read_through
@@ -100,11 +100,11 @@ class Source:
         ring.trim()
 
     def sweep(self, ring: Ring) -> list[int]:
-        """Forget idle producers and return them, so seldom that each new one pays a fixed share."""
-        if len(self.states) < self._sweep_at:
+        """Forget idle producers and return them, seldom enough to cost little for each message."""
+        if self.until_sweep > 0:
             return []
         forgotten, still_open = forget_idle(self.journal, self.states, time.time_ns())
-        self._sweep_at = len(self.states) * 9 // 8 + 1
+        self.until_sweep = len(self.states) // 8 + 4
         for producer in self.spans.keys() & forgotten:
             ring.release(self.spans.pop(producer))
         for producer in still_open:  # If its ACK ever comes, its messages are read again.

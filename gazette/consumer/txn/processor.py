@@ -14,6 +14,7 @@ from gazette.consumer.timers.layer import Sources
 from gazette.consumer.timers.scheduler import Scheduler
 from gazette.consumer.transaction import Context, Transaction, context_of
 from gazette.consumer.txn.outputs import Outputs, Send
+from gazette.consumer.txn.producer_pages import ProducerPages
 from gazette.message.frames import Frames
 from gazette.message.framing.base import Invalid
 from gazette.message.sequencer import Replay, Sequencer
@@ -69,7 +70,9 @@ class Processor:
             raise TypeError(f"open_store must return a store, not {self.store!r}")
         try:
             self.restored = self.store.restore()
-            self.sequencer = Sequencer(self._framings, _skip_to(min_offsets, self.restored))
+            pages = ProducerPages(self.store, shard.id)
+            start = _skip_to(min_offsets, pages.restore(self.restored, self._framings))
+            self.sequencer = Sequencer(self._framings, start, saver=pages)
             since = self._now() if listening_since is None else round(listening_since * 1e6)
             sources = Sources(topics, None if backfilling else since, self._has_backlog)
             self._scheduler = Scheduler(self._application, self.store, shard.id, sources)

@@ -65,10 +65,15 @@ class AsyncClient:
         return await publication.finish()
 
     async def read(
-        self, topic: Topic[M], *, block: bool = False, after: Mapping[str, int] | None = None
+        self,
+        topic: Topic[M],
+        *,
+        block: bool = False,
+        after: Mapping[str, int] | None = None,
+        allow_gaps: bool = False,
     ) -> AsyncGenerator[M, None]:
         """As `Client.read`, for `async for`."""
-        async with aclosing(self._connection.read(topic, after, block)) as batches:
+        async with aclosing(self._connection.read(topic, after, block, allow_gaps)) as batches:
             async for batch in batches:
                 for message in batch.messages:
                     yield message

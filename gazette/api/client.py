@@ -76,15 +76,22 @@ class Client:
         return self._loop.call(publication.finish())
 
     def read(
-        self, topic: Topic[M], *, block: bool = False, after: Mapping[str, int] | None = None
+        self,
+        topic: Topic[M],
+        *,
+        block: bool = False,
+        after: Mapping[str, int] | None = None,
+        allow_gaps: bool = False,
     ) -> Generator[M, None, None]:
         """Each committed message, from the start or from the position `after`.
 
         Order holds within a partition. With `block`, wait for more at the end. Raises DataError
-        on reaching a line that cannot be decoded.
+        on reaching a line that cannot be decoded, or messages that have been pruned or lost; with
+        `allow_gaps` it passes over those. A partition that `after` does not name is read from the
+        oldest message that it has left.
         """
         # Dropping `batches` makes its loop close it, which cancels its RPCs without blocking us.
-        batches = self._connection.read(topic, after, block)
+        batches = self._connection.read(topic, after, block, allow_gaps)
         while (batch := self._loop.call(_next_batch(batches))) is not None:
             yield from batch.messages
 

@@ -79,10 +79,12 @@ class Connection:
         return Publication(partitions, self._publisher, self._appender, loop)
 
     async def read(
-        self, topic: Topic[M], after: Mapping[str, int] | None, block: bool
+        self, topic: Topic[M], after: Mapping[str, int] | None, block: bool, allow_gaps: bool
     ) -> AsyncGenerator[Batch[M], None]:
         partitions = await self.resolve(topic)
-        batches = read_committed(self._journals, partitions, offsets=Position(after), block=block)
+        batches = read_committed(
+            self._journals, partitions, offsets=Position(after), block=block, allow_gaps=allow_gaps
+        )
         self._reads.add(batches)
         async with aclosing(batches):
             async for batch in batches:

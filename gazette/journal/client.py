@@ -8,11 +8,13 @@ from typing import Self, TypeVar
 
 import grpc
 
-from gazette.errors import Conflict, DataError, NotFound, Unavailable
-from gazette.journal import appending, gaps, listing
+from gazette.errors import Conflict, DataError, NotFound, Unauthorized, Unavailable
+from gazette.journal import appending, gaps, listing, ranges
 from gazette.journal.direct import DirectReads
+from gazette.journal.heads import Heads
 from gazette.journal.peer import Peer, naming
-from gazette.journal.reading import Chunk, Reader
+from gazette.journal.reading import Chunk, Reader, Sources
+from gazette.journal.replicas import Replicas
 from gazette.journal.retries import Retries, Setback, Stalls
 from gazette.journal.routing import MAX_ROUTES, Router
 from gazette.journal.statuses import raise_for_status
@@ -54,7 +56,10 @@ class JournalClient:
         self.stalls = Stalls()
         self._patience = patience
         self._router = Router(address, security, zone, max_routes)
-        self._direct = DirectReads(file_root or None) if direct_reads or file_root else None
+        replicas = Replicas(self._router)
+        self._heads = Heads(self._router, replicas)
+        direct = DirectReads(file_root or None) if direct_reads or file_root else None
+        self._sources = Sources(self._router, replicas, self._heads, direct)
 
     async def __aenter__(self) -> Self:
         return self
@@ -153,28 +158,22 @@ class JournalClient:
                 return fragments
             request.next_page_token = page.next_page_token
 
-    async def head(self, journal: str) -> int:
-        """The offset at which the journal ends."""
-        request = pb.ReadRequest(journal=journal, offset=-1, metadata_only=True)
-        validate(request)
+    async def head(self, journal: str, *, expected: int = 0) -> int:
+        """Where the journal ends, which is past every append that has been acknowledged.
+
+        A journal that has lost all its brokers ends with its store, until one of them uploads
+        more. While that may happen, an end before the `expected` one raises UncertainHead.
+        """
+        validate_journal_name(journal)
 
         async def attempt(peer: Peer, what: str) -> int:
-            call = peer.journals.Read(request, metadata=peer.token(Capability.READ, journal))
-            with peer.guard(call, what, retry_unknown=True):
-                responses = [response async for response in call]
-            if not responses:
-                raise Setback("the broker ended the read early")
-            first = responses[0]
-            if first.status == pb.SUSPENDED:
-                return (await self.get(journal)).spec.suspend.offset
-            if first.status != pb.OFFSET_NOT_YET_AVAILABLE:
-                raise_for_status(first.status, what)
-            self._router.learn(journal, first.header)
-            if not first.write_head:
-                await gaps.confirm_empty(peer, journal, what)
-            return first.write_head
+            return await self._heads.find(peer, journal, what)
 
-        return await self._persist(f"find the end of {journal}", attempt, journal)
+        head = await self._persist(f"find the end of {journal}", attempt, journal)
+        if head < expected:
+            with contextlib.suppress(Unauthorized):
+                return (await self.append(journal)).commit.end
+        return head
 
     async def append(
         self,
@@ -285,7 +284,8 @@ class JournalClient:
         """The bytes from `offset` (-1 is the head) to `end_offset`, or else to the head.
 
         With `block`, wait at the head for more. Fragments persisted before the Unix time
-        `begin_mod_time` are passed over. Close the generator to cancel its RPC.
+        `begin_mod_time` are passed over. Close the generator to cancel its RPC. It jumps over
+        bytes that are gone, so a caller that needs them all wants read_range().
         """
         request = pb.ReadRequest(
             journal=journal,
@@ -299,10 +299,37 @@ class JournalClient:
             # Fixed once, or a read that resumed would skip what was appended meanwhile.
             request.offset = await self.head(journal)
         what = self._failure(f"read {journal}")
-        reader = Reader(self._router, request, what, self._retries(what, journal), self._direct)
+        reader = Reader(self._sources, request, what, self._retries(what, journal))
         async with contextlib.aclosing(reader.chunks()) as chunks:
             async for chunk in chunks:
                 yield chunk
+
+    def read_range(
+        self,
+        journal: str,
+        begin: int | None,
+        end: int | None,
+        *,
+        allow_gaps: bool = False,
+        lost: gaps.Lost = gaps.gone,
+        begin_mod_time: int = 0,
+    ) -> AsyncGenerator[Chunk, None]:
+        """Every byte from `begin` to `end`, or else a DataError that names those which are gone.
+
+        Without `begin`, it starts at the oldest byte that is left. Without `end`, it follows the
+        journal for ever. `lost` words the error. With `allow_gaps`, the chunks' offsets jump.
+        """
+
+        def read_from(offset: int) -> AsyncGenerator[Chunk, None]:
+            return self.read(
+                journal,
+                offset,
+                block=end is None,
+                end_offset=end or 0,
+                begin_mod_time=begin_mod_time,
+            )
+
+        return ranges.read_range(read_from, journal, begin, end, None if allow_gaps else lost)
 
     async def _append(
         self,

@@ -21,21 +21,16 @@ class DirectReads:
         return bool(url) and (self._file_root is not None or not url.startswith("file:"))
 
     async def read(
-        self, url: str, fragment: pb.Fragment, offset: int
+        self, url: str, fragment: pb.Fragment, offset: int, end: int
     ) -> AsyncGenerator[bytes, None]:
-        """The fragment from the journal's `offset` on. Its last bytes come only once verified."""
+        """The fragment's verified bytes between two of the journal's offsets."""
         from gazette.fragment.fetching import read_fragment_url
 
-        pieces = _Pieces(read_fragment_url(url, fragment, offset, file_root=self._file_root))
+        source = read_fragment_url(url, fragment, offset, end=end, file_root=self._file_root)
+        pieces = _Pieces(source)
         try:
-            held = b""
             while (piece := await asyncio.to_thread(pieces.take)) is not None:
-                if piece:
-                    if held:
-                        yield held
-                    held = bytes(piece)
-            if held:
-                yield held
+                yield piece
         except Unavailable as error:
             raise Setback(str(error)) from error
         finally:

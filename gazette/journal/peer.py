@@ -114,7 +114,8 @@ class Peer:
         except grpc.RpcError as error:
             if never_connected(error):
                 cause = describe_rpc_error(error)
-                raise Setback(cause, self._silence(), unanswered=True) from error
+                is_down = "connection refused" in cause
+                raise Setback(cause, self._silence(), unanswered=True, is_down=is_down) from error
             raise _translated(error, what, retry_unknown) from error
         except asyncio.CancelledError:
             # gRPC raises this for a cancelled call as well as for a cancelled task.

@@ -2,17 +2,22 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncGenerator, Callable
 from typing import NamedTuple
 
-from gazette.errors import InvariantError
+from gazette.errors import DataError, InvariantError, NotFound, Unauthorized, Unavailable
 from gazette.journal import gaps
 from gazette.journal.direct import DirectReads
+from gazette.journal.heads import Heads
 from gazette.journal.peer import Peer
+from gazette.journal.replicas import Answer, Replicas
 from gazette.journal.retries import Retries, Setback
 from gazette.journal.routing import Router
 from gazette.journal.statuses import raise_for_status
 from gazette.protocol import broker_pb2 as pb
+
+_log = logging.getLogger(__name__)
 
 RECHECK_SECONDS = 15.0
 _SUSPENDED_POLL_SECONDS = 1.0
@@ -32,8 +37,13 @@ class Chunk(NamedTuple):
     fragment_end: int = 0
 
 
-class _Hole(Setback):
-    """The broker that we asked lacks the next bytes. Another may have them."""
+class Sources(NamedTuple):
+    """What the readers of one client share."""
+
+    router: Router
+    replicas: Replicas
+    heads: Heads
+    direct: DirectReads | None
 
 
 class Reader:
@@ -41,17 +51,14 @@ class Reader:
 
     So we block only once a plain read has shown that we are at the head, and look again after a
     long silence. That also tells an outage that is over from one that goes on.
+
+    One replica's word is never enough to pass over bytes, nor to end before the exact head.
     """
 
     def __init__(
-        self,
-        router: Router,
-        request: pb.ReadRequest,
-        what: str,
-        retries: Retries,
-        direct: DirectReads | None = None,
+        self, sources: Sources, request: pb.ReadRequest, what: str, retries: Retries
     ) -> None:
-        self._router = router
+        self._router, self._replicas, self._heads, self._direct = sources
         self._journal = request.journal
         self._offset = request.offset
         self._end = request.end_offset
@@ -59,56 +66,90 @@ class Reader:
         self._begin_mod_time = request.begin_mod_time
         self._what = what
         self._retries = retries
-        self._direct = direct
         self._at_head = False
         self._suspended = False
+        self._head: int | None = None  # The exact one, once a read that does not block needs it.
+        self._header = pb.Header()
+        self._holder: Peer | None = None  # Of bytes that the broker of our choice lacks.
         self._described = pb.ReadResponse()  # The broker's word on the fragment being read.
-        self._needs_broker = False  # Whether direct reading has met a fragment it cannot fetch.
+        self._direct_from = 0  # Before this offset, the store has failed us.
+        self._needs_broker = False  # Whether asking has met a fragment that comes in the stream.
 
     async def chunks(self) -> AsyncGenerator[Chunk, None]:
-        holes = 0
+        peer: Peer | None = None
         while not self._finished():
-            peer = self._router.peer_for(self._journal, writing=False, turn=holes)
+            if peer is not None and not peer.closed and self._is_fetched():
+                source = self._read_stored(peer)  # Only the one that described it surely has it.
+            else:
+                source = self._read_broker(peer := self._choose_peer())
             try:
-                source = self._read_store() if self._is_in_store() else self._read_broker(peer)
                 async with contextlib.aclosing(source) as chunks:
                     async for chunk in chunks:
                         yield chunk
             except Setback as setback:
-                self._described = pb.ReadResponse()  # Its URL will not last.
-                if isinstance(setback, _Hole):
-                    holes += 1
-                else:
-                    self._router.failed(self._journal, peer, setback)
-                await self._retries.wait_after(setback)
+                self._described, self._holder = pb.ReadResponse(), None  # Its URL will not last.
+                await self._wait_after(setback, peer)
+
+    def _choose_peer(self) -> Peer:
+        if self._holder is not None and (self._at_head or self._holder.closed):
+            self._holder = None
+        return self._holder or self._router.peer_for(self._journal, writing=False)
+
+    async def _wait_after(self, setback: Setback, peer: Peer) -> None:
+        if not isinstance(setback, gaps.Hole):
+            self._router.failed(self._journal, peer, setback)
+            return await self._retries.wait_after(setback)
+        try:
+            await self._retries.wait_after(setback)
+        except Unavailable as error:
+            gap = gaps.UnfilledGap(str(error))
+            gap.end = setback.end
+            raise gap from None
 
     def _finished(self) -> bool:
         return 0 < self._end <= self._offset or (self._at_head and not self._follow)
 
-    def _is_in_store(self) -> bool:
+    def _is_direct(self) -> bool:
         return (
             self._direct is not None
             and self._direct.can_fetch(self._described.fragment_url)
-            and self._offset < self._described.fragment.end
+            and self._direct_from < self._described.fragment.end
         )
 
-    async def _read_store(self) -> AsyncGenerator[Chunk, None]:
-        assert self._direct is not None
-        described, offset = self._described, max(self._offset, self._described.offset)
-        pieces = self._direct.read(described.fragment_url, described.fragment, offset)
-        async with contextlib.aclosing(pieces):
-            async for piece in pieces:
-                yield self._accept(offset, piece[: self._end - offset] if self._end else piece)
-                offset = self._offset
-                if self._finished():
-                    return
-        if offset != described.fragment.end:
-            raise InvariantError(f"{self._what}: a verified fragment ended early, at {offset}")
+    def _is_unverified(self) -> bool:
+        return bool(self._described.fragment.backing_store) and not self._described.verified
+
+    def _is_fetched(self) -> bool:
+        """Whether we fetch and check the fragment ourselves, and not take it from the stream."""
+        is_unread = self._offset < self._described.fragment.end
+        return is_unread and (self._is_direct() or self._is_unverified())
+
+    async def _read_stored(self, peer: Peer) -> AsyncGenerator[Chunk, None]:
+        from gazette.journal.checking import read_through  # Loads the codecs.
+
+        fragment, offset = self._described.fragment, max(self._offset, self._described.offset)
+        end = min(fragment.end, self._end or fragment.end)
+        if direct := self._direct if self._is_direct() else None:
+            pieces = direct.read(self._described.fragment_url, fragment, offset, end)
+        else:
+            pieces = read_through(peer, fragment, offset, end, self._what)
+        try:
+            async with contextlib.aclosing(pieces):
+                async for piece in pieces:
+                    yield self._accept(offset, piece)
+                    offset = self._offset
+        except DataError as error:
+            # A missing file is mostly a wrong file root, which a detour would hide.
+            if direct is None or isinstance(error.__cause__, NotFound):
+                raise
+            _log.warning("asking a broker, which may know of another copy: %s", error)
+            self._direct_from = fragment.end
 
     async def _read_broker(self, peer: Peer) -> AsyncGenerator[Chunk, None]:
         block, self._at_head = self._at_head, False
         # Asking first spares the broker from opening a fragment that we will fetch ourselves.
-        only_ask = self._direct is not None and not block and not self._needs_broker
+        may_fetch = self._direct is not None or self._is_unverified()
+        only_ask = may_fetch and not block and not self._needs_broker
         self._needs_broker = False
         request = pb.ReadRequest(
             journal=self._journal,
@@ -134,14 +175,17 @@ class Reader:
                         yield self._accept(offset, data)
                         continue
                     if response.HasField("header"):
+                        self._header = response.header
                         self._router.learn(self._journal, response.header)
                     if response.status != pb.OK:
                         refusal = response
                         break
+                    if response.offset > self._offset and await self._finds_skipped(response):
+                        return
                     self._described, self._suspended = response, False
                     if self._offset < self._end <= response.offset:
                         yield self._accept(self._end, b"")
-                    elif self._is_in_store():
+                    elif self._is_fetched():
                         return
                     elif only_ask:
                         self._needs_broker = True
@@ -177,27 +221,62 @@ class Reader:
 
     async def _on_refusal(self, peer: Peer, response: pb.ReadResponse) -> Chunk | None:
         if response.status == pb.SUSPENDED:
-            return await self._on_suspension(peer)
+            return await self._on_suspension(peer, response.write_head)
         if response.status != pb.OFFSET_NOT_YET_AVAILABLE:
             raise_for_status(response.status, self._what)
         self._described, self._suspended = response, False
         if jump := self._jump(response.offset):  # Over fragments older than begin_mod_time.
             return jump
-        if self._offset < response.write_head:
-            raise _Hole(await gaps.describe(peer, self._journal, self._offset, response.write_head))
-        if not (response.write_head or self._follow):
-            await gaps.confirm_empty(peer, self._journal, self._what)
-        self._at_head = True
-        self._retries.made_progress()
+        head = response.write_head
+        if self._offset >= head and not self._follow:
+            if self._head is None:
+                self._head = await self._heads.confirm(
+                    peer, self._journal, self._header, response, self._what
+                )
+            head = self._head
+        if self._offset < head:
+            await self._seek_missing(peer, head)
+        else:
+            self._at_head = True
+            self._retries.made_progress()
         return None
 
-    async def _on_suspension(self, peer: Peer) -> Chunk | None:
+    async def _finds_skipped(self, response: pb.ReadResponse) -> bool:
+        """A broker jumps by its own index and clock, and may lack what another replica has."""
+        await self._find_holder(response.offset, insist=not gaps.is_old(response.fragment))
+        return self._holder is not None
+
+    async def _seek_missing(self, peer: Peer, head: int) -> None:
+        answers = await self._find_holder(head, insist=True)
+        if self._holder is None:
+            following = [
+                fragment
+                for each in {peer, *(answer.peer for answer in answers)}
+                for fragment in await gaps.next_fragment(each, self._journal, self._offset)
+            ]
+            raise gaps.Hole(self._offset, min(following, key=lambda f: f.begin, default=None), head)
+
+    async def _find_holder(self, before: int, *, insist: bool) -> list[Answer]:
+        """Choose the replica whose bytes go on soonest, if that is before an offset."""
+        request = pb.ReadRequest(
+            journal=self._journal,
+            offset=self._offset,
+            end_offset=before,
+            begin_mod_time=self._begin_mod_time,
+        )
+        answers = await self._replicas.ask_all(self._header, request, self._what, insist=insist)
+        holders = [answer for answer in answers if answer.has_content]
+        self._holder = min(holders, key=lambda each: each.response.offset).peer if holders else None
+        return answers
+
+    async def _on_suspension(self, peer: Peer, resumes_at: int) -> Chunk | None:
         """Only a journal with no content left is suspended for readers. An append resumes it."""
         self._retries.made_progress()
         if self._suspended:
             await asyncio.sleep(_SUSPENDED_POLL_SECONDS)
             return None
-        resumes_at = await gaps.suspended_at(peer, self._journal)
+        with contextlib.suppress(Unauthorized):  # A token may allow reading alone.
+            resumes_at = resumes_at or await gaps.suspended_at(peer, self._journal)
         self._suspended, self._at_head = True, not self._follow
         return self._jump(resumes_at)
 

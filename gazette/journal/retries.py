@@ -17,13 +17,17 @@ _LONGEST_ATTEMPT_SECONDS = 7.0
 class Setback(Exception):
     """A failure that may pass. It had already `lasted` some seconds when we noticed it.
 
-    It is `unanswered` if the broker that we dialled could not be reached at all.
+    It is `unanswered` if the broker that we dialled could not be reached at all. That broker
+    `is_down` if nothing listens at its address, so that it is not merely slow or cut off.
     """
 
-    def __init__(self, cause: str, lasted: float = 0.0, *, unanswered: bool = False) -> None:
+    def __init__(
+        self, cause: str, lasted: float = 0.0, *, unanswered: bool = False, is_down: bool = False
+    ) -> None:
         super().__init__(cause)
         self.lasted = lasted
         self.unanswered = unanswered
+        self.is_down = is_down
 
 
 class Stalls:

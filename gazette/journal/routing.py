@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import time
+from collections.abc import Iterable
 
 from gazette.errors import GazetteError, InvalidInput
 from gazette.journal.peer import Peer, naming
@@ -22,13 +23,8 @@ _SEEK_SECONDS = 1.0
 _FAILURES_PER_FORWARDER = 4
 
 
-def preferred_member(
-    route: pb.Route, *, writing: bool, zone: str, address: str, turn: int = 0
-) -> int | None:
-    """Only the primary takes writes. For reads, a near member is best, then one already dialled.
-
-    Each `turn` goes on to the next best.
-    """
+def preferred_member(route: pb.Route, *, writing: bool, zone: str, address: str) -> int | None:
+    """Only the primary takes writes. For reads, a near member is best, then one already dialled."""
     if writing:
         primary, endpoints = route.primary, route.endpoints
         is_known = 0 <= primary < len(endpoints) and _may_dial(endpoints[primary], address)
@@ -41,7 +37,7 @@ def preferred_member(
             index != route.primary,
         )
     )
-    return members[turn % len(members)] if members else None
+    return members[0] if members else None
 
 
 def _may_dial(endpoint: str, address: str) -> bool:
@@ -78,7 +74,7 @@ class Router:
         self._introduced_at: dict[str, float] = {}
         self._introductions: set[asyncio.Task[None]] = set()
 
-    def peer_for(self, journal: str, *, writing: bool, turn: int = 0) -> Peer:
+    def peer_for(self, journal: str, *, writing: bool) -> Peer:
         if self._seeking and (live := [p for p in self._introduced if not p.closed]):
             self._forwarder, self._seeking = live[0].endpoint, False
             _log.info("%s does not answer; calls go through %s", self._address, self._forwarder)
@@ -86,9 +82,7 @@ class Router:
         if header is None or self._closed:
             return self._peer(forwarder)
         route = header.route
-        member = preferred_member(
-            route, writing=writing, zone=self._zone, address=forwarder, turn=turn
-        )
+        member = preferred_member(route, writing=writing, zone=self._zone, address=forwarder)
         if member is None or (endpoint := route.endpoints[member]) == forwarder:
             return self._peer(forwarder)
         peer = self._peers.get(endpoint)
@@ -96,6 +90,10 @@ class Router:
             return peer
         self._start_introduction(journal, header, member, _REINTRODUCE_SECONDS)
         return self._peer(forwarder)
+
+    def peers_at(self, endpoints: Iterable[str]) -> list[Peer]:
+        """With no introduction, so the caller must check who answers."""
+        return [self._peer(each) for each in endpoints if _may_dial(each, self._address)]
 
     def learn(self, journal: str, header: pb.Header) -> None:
         route, self._seeking = header.route, False

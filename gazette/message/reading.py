@@ -1,11 +1,13 @@
 """Reads the committed messages of a topic from the brokers."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing
 
 from gazette.errors import DataError
 from gazette.journal.client import JournalClient
+from gazette.journal.gaps import Lost
 from gazette.journal.reading import Chunk
 from gazette.message.frames import Frames
 from gazette.message.framing.base import Batch, Invalid
@@ -14,6 +16,10 @@ from gazette.message.sequencer import Replay, Sequencer
 from gazette.message.types import M
 from gazette.protocol import consumer_pb2 as cpb
 
+_log = logging.getLogger(__name__)
+
+# Where to read each journal from, or None for its oldest byte.
+_Starts = Mapping[str, int | None]
 # A chunk of a journal, or None at its end.
 _Chunks = AsyncGenerator[tuple[str, Chunk | None], None]
 
@@ -24,13 +30,16 @@ async def read_committed(
     *,
     offsets: Mapping[str, int] | None = None,
     block: bool = False,
+    allow_gaps: bool = False,
 ) -> AsyncGenerator[Batch[M], None]:
-    """Each committed message once, from `offsets` (0 if absent; -1 is the head).
+    """Each committed message once, from `offsets` (the oldest if absent; -1 is the head).
 
     Without `block`, the partitions are read in turn, up to where they ended at the start. Raises
-    DataError on reaching a frame that cannot be decoded. Closing the generator cancels its RPCs.
+    DataError on reaching a frame that cannot be decoded or, unless they are allowed, a gap.
+    Closing the generator cancels its RPCs.
     """
-    async with aclosing(read_decoded(client, partitions, offsets=offsets, block=block)) as pieces:
+    pieces = read_decoded(client, partitions, offsets=offsets, block=block, allow_gaps=allow_gaps)
+    async with aclosing(pieces):
         async for decoded in pieces:
             if isinstance(decoded, Invalid):
                 raise decoded.error
@@ -43,18 +52,19 @@ async def read_decoded(
     *,
     offsets: Mapping[str, int] | None = None,
     block: bool = False,
+    allow_gaps: bool = False,
 ) -> AsyncGenerator[Batch[M] | Invalid, None]:
     """As read_committed, but it yields a frame that cannot be decoded, and goes on."""
     checkpoint = cpb.Checkpoint()
-    starts = {journal: (offsets or {}).get(journal, 0) for journal in partitions.journals}
+    starts = {journal: (offsets or {}).get(journal) for journal in partitions.journals}
     for journal in starts:
         if starts[journal] == -1:
             starts[journal] = await client.head(journal)
-        checkpoint.sources[journal].read_through = starts[journal]
+        checkpoint.sources[journal].read_through = starts[journal] or 0
     sequencer = Sequencer(dict.fromkeys(starts, partitions.framing), checkpoint)
 
     async with (
-        aclosing((_follow if block else _scan)(client, starts)) as chunks,
+        aclosing((_follow if block else _scan)(client, starts, allow_gaps)) as chunks,
         aclosing(Replayer(client)) as replayer,
     ):
         async for journal, chunk in chunks:
@@ -67,23 +77,28 @@ async def read_decoded(
                     yield decoded
 
 
-async def _scan(client: JournalClient, starts: Mapping[str, int]) -> _Chunks:
+async def _scan(client: JournalClient, starts: _Starts, allow_gaps: bool) -> _Chunks:
     # Fixed ends let a reader finish even if it publishes to the topic that it reads.
     ends = {journal: await client.head(journal) for journal in starts}
     for journal, start in starts.items():
-        if start < ends[journal]:
-            async with aclosing(client.read(journal, start, end_offset=ends[journal])) as chunks:
+        if (start or 0) > (end := ends[journal]):
+            _log.warning("%s ends at %d, before offset %d; was it made anew?", journal, end, start)
+        elif (start or 0) < end:
+            chunks = client.read_range(journal, start, end, allow_gaps=allow_gaps, lost=_skipped)
+            async with aclosing(chunks):
                 async for chunk in chunks:
                     yield journal, chunk
             yield journal, None
 
 
-async def _follow(client: JournalClient, starts: Mapping[str, int]) -> _Chunks:
+async def _follow(client: JournalClient, starts: _Starts, allow_gaps: bool) -> _Chunks:
     inbox: asyncio.Queue[tuple[str, Chunk] | Exception] = asyncio.Queue(maxsize=2)
 
     async def pump(journal: str) -> None:
         try:
-            async with aclosing(client.read(journal, starts[journal], block=True)) as chunks:
+            start = starts[journal]
+            chunks = client.read_range(journal, start, None, allow_gaps=allow_gaps, lost=_skipped)
+            async with aclosing(chunks):
                 async for chunk in chunks:
                     await inbox.put((journal, chunk))
         except Exception as error:
@@ -103,6 +118,13 @@ async def _follow(client: JournalClient, starts: Mapping[str, int]) -> _Chunks:
         await asyncio.wait(pumps)
 
 
+def _skipped(journal: str, begin: int, end: int) -> DataError:
+    return DataError(
+        f"journal {journal} no longer holds offsets {begin} to {end}, so the read would miss "
+        "messages; restore those fragments, or pass allow_gaps=True to read what is left"
+    )
+
+
 def _gone(journal: str, begin: int, end: int) -> DataError:
     return DataError(
         f"journal {journal}, offset {begin}: part of a committed transaction "
@@ -116,15 +138,8 @@ class Replayer:
     `lost` makes the error for a journal, and the offsets between which it has no bytes.
     """
 
-    def __init__(
-        self,
-        client: JournalClient,
-        *,
-        block: bool = False,
-        lost: Callable[[str, int, int], DataError] = _gone,
-    ) -> None:
+    def __init__(self, client: JournalClient, *, lost: Lost = _gone) -> None:
         self._client = client
-        self._block = block
         self._lost = lost
         self._stream: AsyncGenerator[Chunk, None] | None = None
         self._rest: Replay | None = None
@@ -141,12 +156,10 @@ class Replayer:
         """The first bytes of the range, with their offset."""
         if self._stream is None or replay != self._rest:
             await self.aclose()
-            self._stream = self._client.read(
-                replay.journal, replay.begin, block=self._block, end_offset=replay.end
+            self._stream = self._client.read_range(
+                replay.journal, replay.begin, replay.end, lost=self._lost
             )
-        chunk = await anext(self._stream, None)
-        if chunk is None or chunk.offset > replay.begin:
-            raise self._lost(replay.journal, replay.begin, chunk.offset if chunk else replay.end)
+        chunk = await anext(self._stream)
         self._rest = replay._replace(begin=chunk.offset + len(chunk.data))
         if self._rest.begin >= replay.end:
             await self.aclose()

@@ -19,9 +19,6 @@ __all__ = ["Player", "Recovered"]
 
 logger = logging.getLogger(__name__)
 
-# A broker that has just joined a route may not have listed the blob store yet.
-_PAUSES_BEFORE_LOSS = (0.02, 0.1, 0.5, 1.0, 2.0)
-
 
 class Player:
     """Keeps a standby's directory up to date, without opening what is in it."""
@@ -71,8 +68,11 @@ class Player:
 
     async def _backfill(self, playback: Playback) -> None:
         await self._on_disk(self._files.prepare)
-        # Only an append learns the true head; a read may be served by a replica that lags.
-        heads = {log: (await self._client.append(log)).commit.end for log in playback.logs()}
+        needed = {each.log: each.last_offset for each in playback.fsm.unread_segments}
+        heads = {
+            log: await self._client.head(log, expected=needed.get(log, 0))
+            for log in playback.logs()
+        }
         playback.check_heads(heads)
         while True:
             log = playback.log
@@ -132,21 +132,16 @@ class Player:
         """Play the current log up to `head`, unless playback stops or moves to another log."""
         log = playback.log
         self.offset, self.write_head = playback.offset, head
-        pauses = iter(_PAUSES_BEFORE_LOSS)
-        while playback.log == log and not playback.stopped and (begin := playback.offset) < head:
+        while playback.log == log and not playback.stopped and playback.offset < head:
             await self._read_once(playback, head)
-            if (playback.log, playback.offset) != (log, begin):
-                pauses = iter(_PAUSES_BEFORE_LOSS)
-            elif pause := next(pauses, None):
-                await asyncio.sleep(pause)
-            else:
-                break
         if playback.log == log:
             playback.reach_head(head)
 
     async def _read_once(self, playback: Playback, head: int) -> None:
         log = playback.log
-        async with aclosing(self._client.read(log, playback.offset, end_offset=head)) as chunks:
+        # Playback judges gaps: pruning leaves many that do no harm.
+        chunks = self._client.read_range(log, playback.offset, head, allow_gaps=True)
+        async with aclosing(chunks):
             async for chunk in chunks:
                 await self._apply(playback, chunk.offset, chunk.data, chunk.write_head)
                 # However short the skip: a read that runs into a pruned hole stalls there.

@@ -29,8 +29,9 @@ def content(offset, data):
     return pb.ReadResponse(offset=offset, content=data)
 
 
-def not_yet(offset, head):
-    return pb.ReadResponse(status=pb.OFFSET_NOT_YET_AVAILABLE, offset=offset, write_head=head)
+def not_yet(offset, head, *, exact=True):
+    status = pb.OFFSET_NOT_YET_AVAILABLE
+    return pb.ReadResponse(status=status, offset=offset, write_head=head, exact_head=exact)
 
 
 @pytest.fixture

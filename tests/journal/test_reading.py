@@ -15,7 +15,6 @@ from gazette.journal import reading, retries
 from gazette.journal.client import JournalClient
 from gazette.protocol import broker_pb2 as pb
 from gazette.rpc import loops
-from tests.journal.scripted_broker import ScriptedBroker
 from tests.journal.test_client import JOURNAL, creation
 from tests.journal.test_client_faults import content, metadata, not_yet
 from tests.support.dev import in_process_dev
@@ -82,14 +81,20 @@ async def test_direct_reads_take_history_from_the_store_and_the_rest_from_the_br
 
 
 @pytest.mark.parametrize("harm", ["altered", "missing"])
-async def test_a_harmed_fragment_is_named_and_never_read_to_its_end(stored, tmp_path, harm):
+async def test_a_harmed_fragment_is_named_and_read_from_a_whole_copy_or_not_at_all(
+    stored, tmp_path, harm, caplog
+):
     copy = tmp_path / "copy" / JOURNAL / stored.files[0].name
     copy.parent.mkdir(parents=True)
     if harm == "altered":
         copy.write_bytes(PIECES[1])
     async with JournalClient(stored.address, file_root=tmp_path / "copy") as client:
+        if harm == "altered":
+            assert await read(client) == WHOLE
+            assert copy.stem in caplog.text
+            stored.files[0].write_bytes(PIECES[2])
         with pytest.raises(DataError, match=copy.stem):
-            await read(client, end_offset=300_000)
+            await anext(client.read(JOURNAL, end_offset=10))
 
 
 async def test_a_direct_read_resumes_after_a_store_outage(stored, monkeypatch):
@@ -146,8 +151,10 @@ async def test_a_jump_to_the_head_is_shown_and_is_no_hole(broker, client):
 async def test_a_broker_that_has_yet_to_list_the_store_does_not_pass_for_empty(broker, client):
     persisted = {"spec": {"end": 3, "backing_store": "file:///"}}
     broker.fragment_pages[0] = pb.FragmentsResponse(fragments=[persisted])
-    broker.read_steps += [[not_yet(0, 0)], [not_yet(3, 3)]]
-    broker.read_steps += [[not_yet(0, 0)], [metadata(0, 3), content(0, b"abc"), not_yet(3, 3)]]
+    broker.append_steps += [pb.INSUFFICIENT_JOURNAL_BROKERS] * 2
+    unlisted = not_yet(0, 0, exact=False)
+    broker.read_steps += [[unlisted], [not_yet(3, 3)]]
+    broker.read_steps += [[unlisted], [metadata(0, 3), content(0, b"abc"), not_yet(3, 3)]]
     assert (await client.head(JOURNAL), await read(client)) == (3, b"abc")
 
 
@@ -167,17 +174,6 @@ async def test_a_hole_that_opens_under_a_blocked_read_is_reported_until_it_fills
         assert (await first).data == b"late"
         assert client.stalls.of(JOURNAL) == ""
         await chunks.aclose()
-
-
-async def test_what_one_replica_lacks_is_read_from_another(broker, client):
-    async with ScriptedBroker("second") as other:
-        route = pb.Route(members=[broker.id, other.id], endpoints=[broker.endpoint, other.endpoint])
-        broker.route = other.route = route
-        hole = not_yet(0, 3)
-        hole.header.CopyFrom(broker.header)
-        broker.read_steps += [[hole]] * 1000
-        other.read_steps.append([metadata(0, 3), content(0, b"abc"), not_yet(3, 3)])
-        assert await read(client) == b"abc"
 
 
 def test_ten_thousand_abandoned_tailing_reads_leave_nothing_behind(tmp_path):

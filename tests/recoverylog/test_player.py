@@ -64,7 +64,7 @@ class FirstClaimIntercepted:
     """A client whose first claim goes through `intercept(send)`."""
 
     def __init__(self, client, intercept):
-        self.read = client.read
+        self.read, self.read_range, self.head = client.read, client.read_range, client.head
         self._client = client
         self._intercepts = [intercept]
 
@@ -272,7 +272,8 @@ async def test_a_range_that_the_broker_skips_is_a_data_error_and_nobody_is_fence
     await primary.commit("/b", b"2")
 
     class Expired:
-        append = shard.client.append
+        append, head = shard.client.append, shard.client.head
+        read_range = JournalClient.read_range
 
         def read(self, journal, offset, **options):
             return shard.client.read(journal, max(offset, lost_end), **options)

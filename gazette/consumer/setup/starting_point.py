@@ -1,18 +1,21 @@
 """Where a new application begins to read, if not at the start."""
 
 import contextlib
+import logging
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
 import numpy as np
 
-from gazette.errors import InvalidInput
+from gazette.errors import DataError, InvalidInput
 from gazette.journal.client import JournalClient
 from gazette.message.framing.base import Framing
 from gazette.message.partitions import Partitions
 from gazette.message.position import Position
 from gazette.message.uuids import clock_at
+
+_log = logging.getLogger(__name__)
 
 StartingPoint = datetime | Position
 
@@ -50,7 +53,18 @@ async def offsets_at(
             raise InvalidInput(f"cannot start from {journal}: it is not a source's journal")
         if offset > (head := await client.head(journal)):
             raise InvalidInput(f"cannot start from offset {offset} of {journal}: it ends at {head}")
+        async with contextlib.aclosing(
+            client.read_range(journal, offset, head, lost=_pruned)
+        ) as chunks:
+            await anext(chunks, None)
     return dict(start)
+
+
+def _pruned(journal: str, begin: int, end: int) -> DataError:
+    return DataError(
+        f"cannot start from offset {begin} of {journal}: it no longer holds anything from there "
+        f"to {end}; restore those fragments, or start from {journal}:{end}"
+    )
 
 
 async def _first_since(
@@ -61,17 +75,17 @@ async def _first_since(
     A line without a UUID has no time. It counts as earlier only if an earlier message follows it,
     or its fragment was stored well before the time.
     """
-    offset = 0
-    for index, found in enumerate(await client.fragments(journal)):
-        fragment = found.spec
-        if not 0 < fragment.mod_time < time.timestamp() - _CLOCK_SKEW_SECONDS:
-            offset = offset if index else fragment.begin
+    head, offset = await client.head(journal), 0
+    for found in await client.fragments(journal):
+        if not 0 < found.spec.mod_time < time.timestamp() - _CLOCK_SKEW_SECONDS:
             break
-        offset = fragment.end
+        offset = found.spec.end
     since = np.uint64(clock_at(max(0, round(time.timestamp() * 1e6)) * 1000))
-    splitter = framing.splitter(journal, offset)
-    async with contextlib.aclosing(client.read(journal, offset)) as chunks:
+    splitter, oldest = None, 0
+    chunks = client.read_range(journal, offset or None, head, lost=_pruned)
+    async with contextlib.aclosing(chunks):
         async for chunk in chunks:
+            splitter = splitter or framing.splitter(journal, oldest := chunk.offset)
             frames = splitter.push(chunk.data)
             later = np.flatnonzero(frames.clocks >= since)
             stamped = np.flatnonzero(frames.clocks[: later[0] if len(later) else None])
@@ -79,4 +93,9 @@ async def _first_since(
                 offset = int(frames.ends[stamped[-1]])
             if len(later):
                 break
-    return offset
+    if oldest > offset:
+        _log.warning(
+            "%s has been pruned up to offset %d, perhaps of messages published since %s",
+            *(journal, oldest, time),
+        )
+    return max(offset, oldest)

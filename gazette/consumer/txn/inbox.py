@@ -58,11 +58,8 @@ class Inbox:
 
     async def check_reaches(self, journal: str, consumed: int) -> None:
         """A journal that was deleted and made again would otherwise be skipped in silence."""
-        self.heads[journal] = await self._client.head(journal)
-        if consumed <= self.heads[journal]:
-            return
-        # A read may be served by a replica that lags; an append learns the true head.
-        if consumed > (head := (await self._client.append(journal)).commit.end):
+        head = self.heads[journal] = await self._client.head(journal, expected=consumed)
+        if consumed > head:
             raise DataError(
                 f"journal {journal} ends at {head}, but this shard has consumed up to {consumed}; "
                 "restore its fragments, or give the application a new name to start afresh"
@@ -70,21 +67,19 @@ class Inbox:
 
     async def follow(self, journal: str, offset: int) -> None:
         if self._until is None:
-            return await self._read(journal, offset, 0)
+            return await self._read(journal, offset, None)
         if offset < (end := self._until.get(journal, 0)):
             await self._read(journal, offset, end)
         self._unread.discard(journal)
         self._behind.discard(journal)
         self._on_input()
 
-    async def _read(self, journal: str, offset: int, end: int) -> None:
-        chunks = self._client.read(journal, offset, block=True, end_offset=end)
+    async def _read(self, journal: str, offset: int, end: int | None) -> None:
+        chunks = self._client.read_range(journal, offset or None, end, lost=lost_input)
         Inbox._reads += 1
         try:
             async for chunk in chunks:
                 if chunk.offset != offset:
-                    if offset:
-                        raise lost_input(journal, offset, chunk.offset)
                     _log.warning("%s now begins at %d; starting there", journal, chunk.offset)
                 offset = chunk.offset + len(chunk.data)
                 self._put(journal, chunk)

@@ -45,7 +45,7 @@ class TransactionLoop:
         self._committer = committer
         self._wake = asyncio.Event()
         self._inbox = Inbox(client, self._wake.set, until)
-        self._replayer = Replayer(client, block=True, lost=lost_input)
+        self._replayer = Replayer(client, lost=lost_input)
         # A source whose backlog is still at the broker must not pass for an idle one.
         processor.heads = self._inbox.heads
         self._maintained_at = -math.inf  # When the store last said that it had no more to do.

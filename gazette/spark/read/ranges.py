@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Collection
 from dataclasses import replace
 
-from gazette.errors import InvalidInput, NotFound, Unavailable
+from gazette.errors import InvalidInput, NotFound
 from gazette.fragment.names import Fragment
 from gazette.message.catalog import list_partitions
 from gazette.message.frames import FLAGS
@@ -17,8 +17,6 @@ from gazette.spark.read.options import ReadOptions
 from gazette.spark.read.planning import CLOCK_SLACK, Timeline
 from gazette.spark.read.scan import SliceReader, gap_error
 from gazette.spark.read.slices import Gap, Slice
-
-_UPLOAD_SECONDS = 600
 
 
 def content_types(
@@ -56,12 +54,20 @@ def check_named_journals(options: ReadOptions, journals: Collection[str]) -> Non
             )
 
 
-def first_offset(options: ReadOptions, journal: str, head: int, timeline: Timeline) -> int:
+def oldest_offset(connection: Connection, journal: str, head: int, timeline: Timeline) -> int:
+    listed = head if timeline.first_offset is None else min(timeline.first_offset, head)
+    gaps = connection.call(_gaps_within(connection, journal, 0, listed))
+    return gaps[0][1] if gaps and not gaps[0][0] else 0
+
+
+def first_offset(
+    connection: Connection, options: ReadOptions, journal: str, head: int, timeline: Timeline
+) -> int:
     offsets = options.starting_offsets
     if isinstance(offsets, dict):
         offset = _within(journal, offsets.get(journal, 0), head)
-    elif offsets == "earliest" and timeline.first_offset is not None:
-        offset = timeline.first_offset
+    elif offsets == "earliest":
+        offset = oldest_offset(connection, journal, head, timeline)
     else:
         offset = head
     if options.starting_time:
@@ -79,9 +85,14 @@ def batch_ranges(connection: Connection, options: ReadOptions) -> list[tuple[Sli
     ranges = []
     for journal, timeline in timelines(connection, types).items():
         stop = stops[journal]
-        begin = first_offset(options, journal, stop, timeline)
+        begin = first_offset(connection, options, journal, stop, timeline)
         end = max(begin, _within(journal, options.ending_offsets.get(journal, stop), stop))
-        gaps = connection.call(_confirmed_gaps(connection, journal, timeline, begin, stop))
+        gaps = tuple(
+            gap
+            for listed in timeline.gaps(stop)
+            if listed[1] > begin
+            for gap in connection.call(_gaps_within(connection, journal, *listed))
+        )
         whole = Slice.whole(journal, types[journal], begin, end, stop, gaps=gaps)
         if options.ending_time:
             whole = replace(whole, end=_end_in_time(connection, options, whole, timeline))
@@ -92,23 +103,14 @@ def batch_ranges(connection: Connection, options: ReadOptions) -> list[tuple[Sli
     return ranges
 
 
-async def _confirmed_gaps(
-    connection: Connection, journal: str, timeline: Timeline, begin: int, head: int
-) -> tuple[Gap, ...]:
-    """A broker that is new to a journal lists a gap until a peer's upload lands. A read waits."""
-
-    async def is_filled(gap: Gap) -> bool:
-        chunks = connection.client.read(journal, gap[0], end_offset=gap[1])
-        with contextlib.suppress(Unavailable):
-            async with contextlib.aclosing(chunks):
-                async for chunk in chunks:
-                    return chunk.offset == gap[0]
-            return True  # The replica lags. The task will wait for it.
-        return False
-
-    settled = max(begin, timeline.stored_before(time.time() - _UPLOAD_SECONDS))
-    gaps = timeline.gaps(head)
-    return tuple([gap for gap in gaps if gap[1] <= settled or not await is_filled(gap)])
+async def _gaps_within(connection: Connection, journal: str, begin: int, end: int) -> list[Gap]:
+    """What is truly gone of a range that is not listed: the listing is one replica's alone."""
+    gaps: list[Gap] = []
+    async for chunk in connection.client.read_range(journal, begin, end, allow_gaps=True):
+        if chunk.offset > begin:
+            gaps.append((gaps.pop()[0] if gaps and gaps[-1][1] == begin else begin, chunk.offset))
+        begin = chunk.offset + len(chunk.data)
+    return gaps
 
 
 def _end_in_time(

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import tempfile
-import time
 from collections.abc import Generator, Iterator
 from typing import IO
 
@@ -15,10 +14,6 @@ from gazette.spark.connection import Connection
 from gazette.spark.read.options import ReadOptions
 from gazette.spark.read.pending import Holding
 from gazette.spark.read.slices import Slice, coalesced, committed_frames, uncommitted_frames
-
-# How long one replica may report an end before that which another has reported.
-LAG_SECONDS = 10.0
-POLL_SECONDS = 0.25
 
 
 def connect(options: ReadOptions) -> Connection:
@@ -45,15 +40,6 @@ def gap_error(journal: str, begin: int, end: int) -> DataError:
         f"journal {journal} has a gap from offset {begin} to {end}: its fragments there were "
         f"deleted or lost, so the result would lack rows; to read what is left, set {remedy}"
     )
-
-
-def tries_through_lag() -> Iterator[None]:
-    """One try at once, and more for as long as a replica may lag."""
-    yield
-    deadline = time.monotonic() + LAG_SECONDS
-    while time.monotonic() < deadline:
-        time.sleep(POLL_SECONDS)
-        yield
 
 
 class SliceReader:
@@ -88,21 +74,13 @@ class SliceReader:
             offset = max(offset, gap_end)
 
     def _stretch(self, offset: int, end: int) -> Generator[tuple[int, bytes], None, None]:
-        """A replica that lags ends a read early. That is no gap: the bytes must not be skipped."""
         journal = self._part.journal
-        for _ in tries_through_lag():
-            chunks = self._connection.client.read(journal, offset, end_offset=end)
-            with contextlib.closing(self._connection.iterate(chunks)) as each:
-                for chunk in each:
-                    yield from self._jump(offset, min(chunk.offset, end))
-                    yield chunk.offset, chunk.data
-                    offset = chunk.offset + len(chunk.data)
-            if offset >= end:
-                return
-        raise DataError(
-            f"journal {journal} ends at offset {offset}, but reached {end} when the read was "
-            "planned; if it was made anew, load it again, and give a stream a new checkpoint"
-        )
+        chunks = self._connection.client.read_range(journal, offset, end, allow_gaps=True)
+        with contextlib.closing(self._connection.iterate(chunks)) as each:
+            for chunk in each:
+                yield from self._jump(offset, chunk.offset)  # Only some gaps matter to a slice.
+                yield chunk.offset, chunk.data
+                offset = chunk.offset + len(chunk.data)
 
     def _jump(self, begin: int, end: int) -> Iterator[tuple[int, bytes]]:
         if begin < end:

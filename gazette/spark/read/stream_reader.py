@@ -20,7 +20,7 @@ from gazette.spark.read import ranges
 from gazette.spark.read.options import STREAM_OPTIONS
 from gazette.spark.read.planning import Timeline
 from gazette.spark.read.reader import Task, TaskReader
-from gazette.spark.read.scan import SliceReader, connect, tries_through_lag
+from gazette.spark.read.scan import SliceReader, connect
 from gazette.spark.read.slices import Slice
 from gazette.spark.read.stream_offsets import Progress, batch_slices, from_json, to_json
 from gazette.spark.worker_errors import plain_errors
@@ -93,9 +93,10 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
         joiners = {}
         for journal, timeline in ranges.timelines(connection, heads.keys() - (known or {})).items():
             if known is not None and options.starting_offsets == "latest":
-                first = timeline.first_offset or 0  # All that it holds is new to the stream.
+                # All that it holds is new to the stream.
+                first = ranges.oldest_offset(connection, journal, heads[journal], timeline)
             else:
-                first = ranges.first_offset(options, journal, heads[journal], timeline)
+                first = ranges.first_offset(connection, options, journal, heads[journal], timeline)
             joiners[journal] = Progress(types[journal], first, first)
         return joiners
 
@@ -109,8 +110,12 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
         """Each journal gets a share of the limit in proportion to its backlog."""
         backlogs = {}
         for journal, head in heads.items():
-            _await_head(connection, journal, head, journals[journal].offset)
-            backlogs[journal] = max(0, head - journals[journal].offset)
+            if head < (offset := journals[journal].offset):
+                raise DataError(
+                    f"journal {journal} ends at offset {head}, but the stream has read to "
+                    f"{offset}; if it was made anew, use a new checkpoint"
+                )
+            backlogs[journal] = head - offset
         total = sum(backlogs.values())
         allowed = limit.max_bytes if isinstance(limit, ReadMaxBytes) else total
         for journal in filter(backlogs.get, backlogs):
@@ -120,16 +125,3 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
             room = max(1, min(backlogs[journal], allowed * backlogs[journal] // total))
             with contextlib.closing(reader.frames(part.begin, head, finish=False)) as pieces:
                 journals[journal] = progress.after(pieces, room, self._options.committed)
-
-
-def _await_head(connection: Connection, journal: str, head: int, offset: int) -> None:
-    """Tells a replica that lags from a journal that has lost what the stream read."""
-    if head >= offset:
-        return
-    for _ in tries_through_lag():
-        if (head := ranges.heads(connection, [journal])[journal]) >= offset:
-            return
-    raise DataError(
-        f"journal {journal} ends at offset {head}, but the stream has read to {offset}; "
-        "if it was made anew, use a new checkpoint"
-    )

@@ -113,16 +113,10 @@ class CommitJournal:
         if begin >= end:
             return
         offset, unfinished = begin, bytearray()
-        chunks = self._client.read(self.name, begin, block=True, end_offset=end)
+        chunks = self._client.read_range(self.name, begin or None, end, lost=_lost_records)
         async with contextlib.aclosing(chunks):
             async for chunk in chunks:
-                if chunk.offset != offset + len(unfinished):
-                    if offset or unfinished:
-                        raise DataError(
-                            f"journal {self.name} has lost offsets {offset} to {chunk.offset}, so "
-                            "it is unknown which writes were committed; restore its fragments"
-                        )
-                    offset = chunk.offset  # Old records were pruned.
+                offset = chunk.offset - len(unfinished)  # The oldest records may have been pruned.
                 unfinished += chunk.data
                 if b"\n" in chunk.data:
                     *lines, unfinished = unfinished.split(b"\n")
@@ -131,6 +125,13 @@ class CommitJournal:
                         offset += len(line) + 1
         if unfinished:  # The next record would run on from it.
             yield offset, bytes(unfinished)
+
+
+def _lost_records(journal: str, begin: int, end: int) -> DataError:
+    return DataError(
+        f"journal {journal} has lost offsets {begin} to {end}, so it is unknown which writes "
+        "were committed; restore its fragments"
+    )
 
 
 def _unchanged_from(registers: pb.LabelSet) -> pb.LabelSelector:

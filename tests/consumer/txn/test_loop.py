@@ -23,10 +23,10 @@ LINE = b'{"user": "ann"}\n'
 
 
 class OneLine:
-    async def head(self, journal):
+    async def head(self, journal, expected):
         return len(LINE)
 
-    async def read(self, journal, offset, **options):
+    async def read_range(self, journal, offset, end, **options):
         yield SimpleNamespace(offset=0, data=LINE, write_head=len(LINE))
         await asyncio.Future()
 

@@ -14,7 +14,6 @@ from gazette.errors import DataError, InvalidInput
 from gazette.journal.client import JournalClient
 from gazette.message.uuids import ACK, CONTINUE, OUTSIDE, clock_at
 from gazette.protocol import broker_pb2 as pb
-from gazette.spark.read import scan
 from tests.message.helpers import line
 from tests.spark.journals import N, numbers, read, rows_of, store, struct
 
@@ -214,39 +213,28 @@ def test_a_bad_read_option_is_named(topic, options, message):
 
 
 @pytest.mark.parametrize("allow_gaps", [False, True])
-def test_bytes_that_a_lagging_replica_lacks_are_awaited_and_are_no_gap(
-    topic, monkeypatch, allow_gaps
+@pytest.mark.parametrize("options", [{}, {"startingOffsets": "earliest"}])
+@pytest.mark.parametrize("listed", [[], [{"spec": {"begin": 8, "end": 16}}]])
+def test_bytes_that_a_new_replica_does_not_list_are_no_gap(
+    topic, monkeypatch, allow_gaps, options, listed
 ):
     topic.create()
     topic.append(b'{"n":1}\n{"n":2}\n')
-    lagging_reads, read_on = iter(range(3)), JournalClient.read
 
-    async def lagging_fragments(client, journal):
-        return []
+    async def fragments(client, journal):
+        return pb.FragmentsResponse(fragments=listed).fragments
 
-    async def lagging_read(client, journal, offset, *, end_offset):
-        if (turn := next(lagging_reads, None)) is not None:
-            end_offset = [0, 8, 8][turn]  # At planning, and twice in the task.
-        if offset < end_offset:
-            async for chunk in read_on(client, journal, offset, end_offset=end_offset):
-                yield chunk
+    monkeypatch.setattr(JournalClient, "fragments", fragments)
 
-    monkeypatch.setattr(scan, "POLL_SECONDS", 0)
-    monkeypatch.setattr(JournalClient, "fragments", lagging_fragments)
-    monkeypatch.setattr(JournalClient, "read", lagging_read)
-
-    assert numbers(topic, allowGaps=allow_gaps) == [1, 2]
+    assert numbers(topic, allowGaps=allow_gaps, **options) == [1, 2]
 
 
-def test_a_journal_that_stays_shorter_than_planned_fails_even_if_gaps_are_allowed(
-    topic, monkeypatch
-):
-    monkeypatch.setattr(scan, "LAG_SECONDS", 0.1)
+def test_a_journal_that_stays_shorter_than_planned_fails_even_if_gaps_are_allowed(topic):
     topic.create()
     topic.append(b'{"n":1}\n')
     reader = topic.source(allowGaps="true").reader(N)
     [task] = reader.partitions()
     task.slices[0] = dataclasses.replace(task.slices[0], end=16, stop=16)
 
-    with pytest.raises(DataError, match="ends at offset 8, but reached 16"):
+    with pytest.raises(DataError, match="ends before offset 16, which it once reached"):
         rows_of(reader, [task])

@@ -9,7 +9,6 @@ from gazette.errors import DataError
 from gazette.message.catalog import ensure_journals
 from gazette.message.uuids import ACK, OUTSIDE
 from gazette.protocol.labels import label_set
-from gazette.spark.read import ranges, scan
 from gazette.spark.source import GazetteDataSource
 from tests.spark.journals import N, rows_of, store
 from tests.spark.read.test_ranges import row
@@ -125,8 +124,7 @@ def test_a_gap_stops_a_stream_unless_allowed(topic, root):
     assert [n for _ in range(3) for n in stream.batch()] == [0, 2]
 
 
-def test_a_journal_shorter_than_the_checkpoint_is_refused(topic, monkeypatch):
-    monkeypatch.setattr(scan, "LAG_SECONDS", 0.1)
+def test_a_journal_shorter_than_the_checkpoint_is_refused(topic):
     topic.create()
     stream = Stream(**topic.options)
     stream.batch()
@@ -134,18 +132,6 @@ def test_a_journal_shorter_than_the_checkpoint_is_refused(topic, monkeypatch):
 
     with pytest.raises(DataError, match="ends at offset 0, but the stream has read to 8"):
         stream.batch()
-
-
-def test_a_replica_that_lags_for_a_moment_does_not_stop_the_stream(topic, monkeypatch):
-    topic.create()
-    topic.append(b'{"n":1}\n')
-    stream = Stream(**topic.options)
-    assert stream.batch() == [1]
-    stale, heads = [{topic.journal: 0}], ranges.heads
-    monkeypatch.setattr(ranges, "heads", lambda *given: stale.pop() if stale else heads(*given))
-    topic.append(b'{"n":2}\n')
-
-    assert [stream.batch(), stream.batch()] == [[], [2]]
 
 
 def test_offsets_and_an_empty_batch_have_the_forms_that_spark_asks_for(topic):

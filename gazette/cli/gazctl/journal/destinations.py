@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from gazette.cli.gazctl.selection import has_content
-from gazette.errors import InvalidInput, NotFound
+from gazette.errors import DataError, InvalidInput, NotFound
 from gazette.journal.client import JournalClient
 from gazette.journal.reading import Chunk
 from gazette.message.framing.raw import raw_framing
@@ -27,6 +27,7 @@ class ReadSettings:
     begin_mod_time: int
     committed: bool
     uuid_field: str
+    allow_gaps: bool
 
 
 class JournalOutput:
@@ -43,6 +44,7 @@ class JournalOutput:
         self._client = client
         self._settings = settings
         self._offsets = offsets
+        self._given = set(offsets)
         self._output = output
         self._advance = advance
         self._turn = asyncio.Lock()  # Held from a fragment's first byte to its last.
@@ -62,7 +64,9 @@ class JournalOutput:
                 await asyncio.wait([work])
 
     async def _scan(self, specs: Sequence[pb.JournalSpec]) -> None:
-        for spec in filter(has_content, specs):
+        for spec in specs:
+            if not (has_content(spec) or spec.name in self._given):
+                continue
             head = await self._client.head(spec.name)
             start = self._offsets.setdefault(spec.name, head if self._settings.tail else 0)
             if start == -1:
@@ -94,17 +98,20 @@ class JournalOutput:
 
     async def _copy(self, spec: pb.JournalSpec, end: int) -> None:
         sequencer = self._sequencer(spec) if self._settings.committed else None
-        chunks = self._client.read(
+        begin = self._offsets[spec.name]
+        chunks = self._client.read_range(
             spec.name,
-            self._offsets[spec.name],
-            block=not end,
-            end_offset=end,
+            begin if begin or spec.name in self._given else None,
+            end or None,
+            # A broker's jump over fragments that are too old looks the same as a gap.
+            allow_gaps=self._settings.allow_gaps or bool(self._settings.begin_mod_time),
+            lost=_lost,
             begin_mod_time=self._settings.begin_mod_time,
         )
         async with aclosing(chunks), aclosing(Replayer(self._client)) as replayer:
 
             async def write(chunk: Chunk) -> None:
-                self._note_jump(spec.name, chunk.offset)
+                self._note_jump(spec.name, begin, chunk.offset)
                 if sequencer:
                     sequencer.feed(spec.name, chunk.offset, chunk.data)
                     await self._write_committed(sequencer, replayer)
@@ -145,9 +152,14 @@ class JournalOutput:
         # A full pipe must not stop the loop, or brokers would look frozen.
         await asyncio.to_thread(write)
 
-    def _note_jump(self, journal: str, offset: int) -> None:
+    def _note_jump(self, journal: str, begin: int, offset: int) -> None:
         expected = self._offsets[journal]
-        if 0 < expected < offset and not (
-            self._settings.begin_mod_time or self._settings.committed
-        ):
+        if expected < offset and expected > (begin if self._settings.begin_mod_time else 0):
             _log.warning("journal %s has no content from %d to %d", journal, expected, offset)
+
+
+def _lost(journal: str, begin: int, end: int) -> DataError:
+    return DataError(
+        f"journal {journal} no longer holds offsets {begin} to {end}; restore those fragments, "
+        "or pass --allow-gaps to read what is left"
+    )

@@ -31,6 +31,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @options.file_root("Read file:/// fragments from this folder, not through a broker.")
 @click.option("--offsets", type=_FILE, help="A JSON object of journals and where to start.")
 @click.option("--offsets-out", type=_FILE, help="Save the offsets reached, for --offsets.")
+@click.option("--allow-gaps", is_flag=True, help="Pass over bytes that were pruned or lost.")
 @click.option("--committed", is_flag=True, help="Only committed messages, once each, without ACKs.")
 @click.option("--uuid-field", default="uuid", help="With --committed: the JSON field of the UUID.")
 @broker_options
@@ -44,6 +45,7 @@ def read_journals(
     file_root: Path | None,
     offsets: Path | None,
     offsets_out: Path | None,
+    allow_gaps: bool,
     committed: bool,
     uuid_field: str,
 ) -> None:
@@ -71,7 +73,7 @@ def read_journals(
     specs = [journal.spec for journal in broker.run(lambda client: client.list(selector))]
     if not specs:
         click.echo(f"Warning: no journal matches {selector!r}", err=True)
-    settings = ReadSettings(tail, since, committed, uuid_field)
+    settings = ReadSettings(tail, since, committed, uuid_field, allow_gaps)
 
     with (
         click.open_file(output, "wb") as file,

@@ -12,6 +12,7 @@ import pytest
 
 import gazette
 from gazette.protocol.labels import JSON_LINES, RECOVERY_LOG
+from tests.consumer.txn import late_copies
 from tests.interop.go import Gazctl, GoConsumer, OurBroker, program
 from tests.support.brokers import fresh_prefix
 from tests.support.waiting import wait_until
@@ -134,3 +135,15 @@ def test_each_message_counts_once_through_a_kill_a_freeze_and_the_loss_of_a_brok
     wait_until(lambda: sum(map(len, deployment.totals().values())) >= sent.total(), "every total")
     assert deployment.totals() == {key: list(range(1, n + 1)) for key, n in sent.items()}
     assert third.counts() == sent
+
+
+def test_late_copies_of_our_shards_appends_change_nothing_for_gos_reader(deployment, tmp_path):
+    network = late_copies.run(tmp_path, [5, 4], unanswered={2, 3, 6, 16})
+    content = network.content(network.places())
+    deployment.journals("append", "-l", "name=events/part-000", "--framing=none", input=content)
+    deployment.client.publish(EVENTS, {"key": "end", "n": 1})
+    consumer = deployment.add_consumer()
+    deployment.create_shard()
+
+    wait_until(lambda: "end" in (consumer.counts() or {}), "the last event")
+    assert consumer.counts() == {"all": sum(range(1, 19)), "end": 1}

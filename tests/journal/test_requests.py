@@ -63,6 +63,15 @@ async def test_an_appender_numbers_every_attempt_upward(broker, client):
     assert 0 != stamps[0].writer == stamps[1].writer != stamps[2].writer
 
 
+async def test_an_appender_tells_once_of_each_journal_with_a_retry(broker, client):
+    broker.append_steps += [pb.OK, grpc.StatusCode.UNAVAILABLE]
+    appender = Appender(client)
+    for journal in ("shop/a", "shop/b", "shop/a"):
+        await appender.append(journal, b"x")
+    assert appender.take_retried() == {"shop/b"}
+    assert appender.take_retried() == set()
+
+
 async def test_a_stream_is_one_append_and_is_retried_whole(broker, client):
     pieces = [b"small", b"", bytes(range(256)) * 9000, bytearray(b"end")]
     broker.append_steps.append(grpc.StatusCode.UNAVAILABLE)

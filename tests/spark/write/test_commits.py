@@ -270,6 +270,37 @@ def test_a_late_copy_of_an_unanswered_append_is_not_committed_by_a_repeated_comm
     assert job.visible() == list(range(100))
 
 
+@pytest.mark.parametrize("order", [list, reversed])
+@pytest.mark.parametrize("tasks_too", [False, True])
+def test_late_copies_of_every_append_change_no_write(job, wire, order, tasks_too):
+    copies, seen = [], set()
+
+    async def keep_a_copy(journal, content, send):
+        is_rows = b'"n":' in content
+        if content not in seen and (tasks_too or not is_rows):
+            seen.add(content)
+            copies.append((journal, content))
+            if is_rows:
+                raise Unavailable("no reply")
+        return await send()
+
+    def land_copies():  # Without their register checks, as if the brokers had lost the registers.
+        for journal, content in order(copies):
+            job.topic.append(content, journal)
+
+    wire.fault = keep_a_copy
+    job.run(0)
+    job.run(0)
+    in_flight = job.run_tasks(1)
+    land_copies()
+    in_flight.commit()
+    land_copies()
+    job.run(1)
+    job.run(2)
+
+    assert job.visible() == list(range(300))
+
+
 def test_a_write_that_readers_may_have_begun_to_drop_is_refused(job):
     tasks = job.run_tasks(0)
     attempt = tasks.results[0].attempt

@@ -1,1 +1,4 @@
-"""Real processes under faults, and a checker of what they did. See docs/guarantees.md."""
+"""Real processes under faults, and a checker of what they did.
+
+See docs/contributing/fault-testing.md.
+"""

@@ -4,6 +4,8 @@ import pytest
 
 from tests.docs.pages import PAGES, ROOT, prose
 
+ARCHITECTURE = "docs/contributing/architecture.md"
+
 
 def anchors(page):
     """As GitHub makes them from headings."""
@@ -26,11 +28,21 @@ def test_links_lead_somewhere(page):
     ]
 
 
-def test_the_readme_lists_every_page():
-    assert set(ROOT.glob("docs/*.md")) <= {path for path, _ in links(ROOT / "README.md")}
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    assert set(ROOT.glob("docs/**/*.md")) - {path for path, _ in links(index)} == {index}
 
 
-def test_the_architecture_page_names_every_package_and_only_real_files():
-    named = set(re.findall(r"`([\w/]+(?:\.py|/))`", prose("docs/architecture.md")))
+def files_named_in(page):
+    return set(re.findall(r"`([\w/]+(?:\.py|/))`", prose(page)))
+
+
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", ARCHITECTURE])
+def test_a_guide_to_the_code_names_only_real_files(page):
+    named = files_named_in(page)
     assert not [n for n in named if not ((ROOT / "gazette" / n).exists() or (ROOT / n).exists())]
-    assert {f"{init.parent.name}/" for init in ROOT.glob("gazette/*/__init__.py")} <= named
+
+
+def test_the_architecture_page_names_every_package():
+    packages = {f"{init.parent.name}/" for init in ROOT.glob("gazette/*/__init__.py")}
+    assert packages <= files_named_in(ARCHITECTURE)

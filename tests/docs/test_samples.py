@@ -107,7 +107,8 @@ async def test_serving_inside_a_program(tmp_path, monkeypatch):
 
 
 def test_column_families(gazette_harness):
-    opening, _, writing = sample("stores", "RocksDBStore").strip().rpartition("\n")
+    code = sample("stores", "Column families and options")
+    opening, _, writing = code.strip().rpartition("\n")
     methods = (
         f"def open_store(self, shard):\n{textwrap.indent(opening, '    ')}\n    return store\n"
         f"def consume(self, txn, visit):\n    txn.{writing}\n"
@@ -122,6 +123,20 @@ def test_sqlite(gazette_harness):
     harness = gazette_harness(application)
     harness.feed(visits, Visit("ann", "/"))
     assert harness.query(application.pages, user="ann") == [{"page": "/"}]
+
+
+def test_json_file(gazette_harness):
+    harness = gazette_harness(as_application(sample("stores", "JSONFileStore")))
+    harness.feed(visits, Visit("ann", "/"))
+    harness.restart()
+    assert harness.store().state == {"ann": {"/"}}
+
+
+def test_publishing_and_reading(gazette_cluster, monkeypatch, capsys):
+    code = sample("messages", "Topics, messages and clients")
+    as_module(code.replace("http://localhost:8080", gazette_cluster.broker), monkeypatch)
+    printed = sorted(capsys.readouterr().out.splitlines())
+    assert printed == ["Click(user='ann', n=1)", "Click(user='bob', n=2)"]
 
 
 def test_postgres(gazette_harness, postgres):

@@ -1,6 +1,8 @@
 """Finds the journals that a read names, and the range of each that its options leave."""
 
 import contextlib
+import itertools
+import math
 import time
 from bisect import bisect_left
 from collections.abc import Collection
@@ -121,14 +123,22 @@ def _end_in_time(
     limit = options.ending_time.timestamp() + CLOCK_SLACK
     reader = SliceReader(connection, replace(options, allow_gaps=True), whole)
 
-    def is_too_late(offset: int) -> bool:
-        with contextlib.closing(reader.frames(offset, whole.stop)) as pieces:
-            for frames, _ in pieces:
-                if len(clocks := frames.clocks[frames.table[FLAGS] != ACK]):
-                    return unix_nanos_of(int(clocks.min())) > limit * 1e9
+    cuts = [offset for offset in timeline.begins_after(limit) if whole.begin < offset < whole.end]
+
+    def is_too_late(cut: int) -> bool:
+        """A whole fragment must say so. A clock that is ahead of the store's says nothing."""
+        for begin, end in itertools.pairwise([*cuts[bisect_left(cuts, cut) :], whole.end]):
+            earliest = math.inf
+            with contextlib.closing(reader.frames(begin, end)) as pieces:
+                for frames, _ in pieces:
+                    if len(clocks := frames.clocks[frames.table[FLAGS] != ACK]):
+                        earliest = min(earliest, unix_nanos_of(int(clocks.min())) / 1e9)
+                    if earliest <= limit:
+                        return False
+            if earliest <= timeline.time_before(end) + CLOCK_SLACK:
+                return True
         return False
 
-    cuts = [offset for offset in timeline.begins_after(limit) if whole.begin < offset < whole.end]
     if cuts and is_too_late(cuts[0]):
         return cuts[0]
     return [*cuts, whole.end][bisect_left(cuts, True, key=is_too_late)]

@@ -111,6 +111,15 @@ def test_a_time_range_opens_only_the_fragments_near_it(topic, root):
     assert numbers(topic, startingTime=day(3), endingTime=day(5), fileRoot=root) == [3, 4]
 
 
+def test_a_clock_that_is_ahead_does_not_end_a_time_range_for_others(topic, root):
+    ahead = line(2, clock_at((NOON + 900 * DAY) * 10**9), OUTSIDE)
+    lines = [daily(1)[0], ahead, *daily(5)[1:]]
+    store(root, topic.journal, lines, times=[NOON, *[NOON + 5 * DAY] * 5])  # Uploaded late.
+    topic.create()
+
+    assert numbers(topic, endingTime=day(3), fileRoot=root) == [0, 1, 2]
+
+
 def test_a_time_range_holds_in_a_bucket_that_was_copied_later(topic, root):
     store(root, topic.journal, daily(10))
     topic.create()

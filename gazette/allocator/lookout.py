@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import shutil
 import time
 from collections import deque
@@ -13,7 +14,14 @@ import msgspec
 import psutil
 from msgspec.structs import replace
 
-from gazette.allocator.whereabouts import WATCHED_FILE, Cause, Sighting, last_sightings, sightings
+from gazette.allocator.whereabouts import (
+    WATCHED_FILE,
+    Cause,
+    Sighting,
+    crash_dump,
+    last_sightings,
+    sightings,
+)
 from gazette.errors import GazetteError
 from gazette.etcd.client import EtcdClient
 from gazette.etcd.operations import MAX_TXN_OPS, Delete, Op, Put
@@ -22,8 +30,10 @@ log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.1
 _RETRIAL_SILENCES = 3
-# A death is put down to memory if one call has taken this much, and is still taking more.
+# A death is put down to memory if the process is still growing, and has grown by half and by this
+# much during one call. Taking memory is work, so a call that only waits is not the cause.
 _SWOLLEN_BYTES = 128 << 20
+_SWELLING_CPU_SECONDS = 0.02
 _GROWING_BYTES = 1 << 20
 _GROWING_SECONDS = 2.0
 _SIZES_KEPT = 6000
@@ -66,9 +76,11 @@ class Lookout:
             replace(s, cause=s.cause or accused.get((s.term, s.since)))
             for s in last_sightings(self._folder)
         ]
+        if dump := crash_dump(self._folder):
+            log.error("%s", dump)
         for s in found:
             if s.place and s.cause:
-                log.error("process %d died (%s) in %s\n%s", self._worker, s.cause, s.place, s.trace)
+                log.error("process %d died (%s) in %s", self._worker, s.cause, s.place)
         if await self._send([_put(sighting) for sighting in found]):
             shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -84,7 +96,7 @@ class Lookout:
             if silence > self._silence_seconds and silence > self.silence_allowed():
                 await self._deal_with_hang(worker, silence)
             elif size := worker.memory_info().rss:
-                await self._follow_memory(looked_at, size)
+                await self._follow_memory(worker, looked_at, size)
 
     async def _deal_with_hang(self, worker: psutil.Process, silence: float) -> None:
         calls = [s for s in sightings(self._folder) if s.place]
@@ -97,7 +109,7 @@ class Lookout:
         if hung and silence > _RETRIAL_SILENCES * self._silence_seconds:
             worker.kill()
 
-    async def _follow_memory(self, now: float, size: int) -> None:
+    async def _follow_memory(self, worker: psutil.Process, now: float, size: int) -> None:
         """Reported ahead, since a container's OOM killer takes the keeper too."""
         self._sizes.append((now, size))
         if size > self._grew_to + _GROWING_BYTES:
@@ -106,15 +118,19 @@ class Lookout:
             self._grew_to = size
         swollen = []
         if now - self._grew_at < _GROWING_SECONDS:
-            swollen = [
+            swollen = [s for s in sightings(self._folder) if s.place and self._has_swollen(s.since)]
+        cpu = {t.id: t.user_time + t.system_time for t in worker.threads()} if swollen else {}
+        await self._accuse(
+            [
                 replace(s, cause=Cause.MEMORY)
-                for s in sightings(self._folder)
-                if s.place and size - self._size_at(s.since) >= _SWOLLEN_BYTES
+                for s in swollen
+                if cpu.get(s.native_thread, math.inf) - s.cpu_before >= _SWELLING_CPU_SECONDS
             ]
-        await self._accuse(swollen)
+        )
 
-    def _size_at(self, moment: float) -> int:
-        return next((n for at, n in reversed(self._sizes) if at <= moment), self._sizes[0][1])
+    def _has_swollen(self, since: float) -> bool:
+        before = next((n for at, n in reversed(self._sizes) if at <= since), self._sizes[0][1])
+        return self._sizes[-1][1] - before >= max(_SWOLLEN_BYTES, before // 2)
 
     async def _accuse(self, calls: list[Sighting]) -> None:
         if calls == self._accused:

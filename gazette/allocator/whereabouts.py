@@ -62,9 +62,13 @@ class Sighting(msgspec.Struct, frozen=True, omit_defaults=True):
     """Where in etcd to report it."""
     term: str
     thread: int
+    """As Python knows it."""
+    native_thread: int = 0
     place: Place | None = None
     since: float = 0.0
     """On the monotonic clock, which processes share."""
+    cpu_before: float = 0.0
+    """The thread's CPU time when the call began."""
     retrial: bool = False
     """The call has brought a process down before, so it is given longer."""
     cause: Cause | None = None
@@ -97,10 +101,7 @@ def sightings(folder: Path) -> Iterator[Sighting]:
 def last_sightings(folder: Path) -> list[Sighting]:
     """Of a worker that has died. If one thread is known to be the cause, the others are clear."""
     found = [replace(sighting, last=True) for sighting in sightings(folder)]
-    dump = ""
-    with contextlib.suppress(OSError):
-        dump = (folder / CRASH_FILE).read_text(errors="replace")
-    if dump:
+    if dump := crash_dump(folder):
         crashed = _CRASHED_THREAD.search(dump)
         thread, stack = (int(crashed[1], 16), crashed[2]) if crashed else (None, "")
         trace = f"{dump.splitlines()[0]}\n{stack}".rstrip()
@@ -113,6 +114,12 @@ def last_sightings(folder: Path) -> list[Sighting]:
     if culprits := [s for s in found if s.cause and s.cause.names_the_thread]:
         return [s if s in culprits else replace(s, place=None) for s in found]
     return found
+
+
+def crash_dump(folder: Path) -> str:
+    with contextlib.suppress(OSError):
+        return (folder / CRASH_FILE).read_text(errors="replace")
+    return ""
 
 
 def may_be_wanted(folder: Path) -> bool:

@@ -19,7 +19,7 @@ from gazette.errors import InvalidInput
 from gazette.fragment.stores import Stores
 from gazette.journal.client import JournalClient
 
-WHEREABOUTS = "whereabouts"
+_WHEREABOUTS = "whereabouts"
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Runtime:
     @cached_property
     def whereabouts(self) -> Path:
         """Where the shards say what they are doing, for the keeper."""
-        (folder := self.directory / WHEREABOUTS).mkdir()
+        (folder := self.directory / _WHEREABOUTS).mkdir()
         return folder
 
 
@@ -75,10 +75,10 @@ def _sweep(parent: Path) -> None:
 
 def _remove_abandoned(directory: Path) -> None:
     """All but the record of where its process died, while the next primaries may still want it."""
-    if not may_be_wanted(directory / WHEREABOUTS):
+    if not may_be_wanted(directory / _WHEREABOUTS):
         return shutil.rmtree(directory)
     for shard_files in directory.glob("*/"):
-        if shard_files.name not in (WHEREABOUTS, _LOCKED):
+        if shard_files.name not in (_WHEREABOUTS, _LOCKED):
             shutil.rmtree(shard_files)
 
 

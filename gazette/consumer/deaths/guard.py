@@ -88,7 +88,8 @@ class Guard:
             raise DataError(f"{suspect}\n{_remedy(place)}")
         with self._on_trial(suspect, place, context) if suspect else contextlib.nullcontext():
             retrial = outer.retrial or bool(suspect and suspect.cause)
-            self._show(replace(outer, place=place, since=time.monotonic(), retrial=retrial))
+            now, cpu = time.monotonic(), time.thread_time()
+            self._show(replace(outer, place=place, since=now, cpu_before=cpu, retrial=retrial))
             self._send_ahead(on_trial=suspect is not None)
             try:
                 yield
@@ -179,7 +180,13 @@ def record_crashes(folder: Path, *, take_over: bool) -> None:
     handler_of = ctypes.pythonapi.PyOS_getsig
     handler_of.restype = ctypes.c_void_p
     if not handler_of(int(signal.SIGSEGV)) or (take_over and faulthandler.is_enabled()):
-        faulthandler.enable((folder / CRASH_FILE).open("a"))
+        faulthandler.enable(_crash_file(folder))
+
+
+@functools.cache
+def _crash_file(folder: Path) -> int:
+    """Never closed: a signal may come at any time, and must not write to a reused descriptor."""
+    return os.open(folder / CRASH_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
 
 
 def _place_of(frames: Frames) -> Place:

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from gazette.allocator.whereabouts import WATCHED_FILE, Page, Sighting, last_sightings
 from gazette.consumer.deaths.guard import Guard, record_crashes
 from gazette.consumer.deaths.suspects import Suspect, after_death
-from gazette.consumer.runtime import WHEREABOUTS, Runtime
+from gazette.consumer.runtime import Runtime
 from gazette.consumer.setup.scheme import ShardAssignment, ShardView
 from gazette.consumer.txn.committer import Commit
 from gazette.errors import Fenced, GazetteError
@@ -41,8 +41,8 @@ class Term(msgspec.Struct, frozen=True):
     """A shard that was deleted and made again inherits nothing."""
     lease: int
     """Its process's; 0 once the term has ended with the process alive."""
-    directory: str
-    """The name of its process's scratch directory."""
+    whereabouts: str
+    """The folder of its process's sightings, for a successor that can see the same disk."""
     suspects: list[Suspect]
 
 
@@ -63,9 +63,8 @@ class DeathRecord:
         self._term_key, self._seen_key = record_keys(runtime.view, self._shard_id)
         item = runtime.view.items.get(self._shard_id)
         revision = item.create_revision if item else 0
-        self._term = Term(
-            secrets.token_hex(8), revision, assignment.lease, runtime.directory.name, []
-        )
+        folder = str(runtime.whereabouts.absolute())
+        self._term = Term(secrets.token_hex(8), revision, assignment.lease, folder, [])
         self._written_at = 0
         self._loop = asyncio.get_running_loop()
         self._page: Page | None = None
@@ -74,13 +73,13 @@ class DeathRecord:
         self.note = ""
         """Why the primary has not started, if it is waiting."""
 
-    async def open(self, thread: int) -> Guard:
+    async def open(self, thread: tuple[int, int]) -> Guard:
         """Learn how the last primary ended, and return the guard for this one's thread."""
         suspects, blind = await self._inherit()
         self._term = replace(self._term, suspects=suspects)
         folder = self._runtime.whereabouts
         record_crashes(folder, take_over=bool(suspects))
-        idle = Sighting(self._seen_key, self._term.id, thread)
+        idle = Sighting(self._seen_key, self._term.id, *thread)
         self._page = Page(folder, self._term.id)
         self._page.write(idle)
         owner = self._assignment
@@ -128,7 +127,7 @@ class DeathRecord:
         leases = {member.lease for member in self._runtime.view.members.values()}
         died = term is not None and term.lease != 0 and term.lease not in leases
         # Before etcd: a keeper removes the files only once it has reported.
-        local = self._find_on_this_machine(term) if term and died else None
+        local = _find_on_disk(term) if term and died else None
         stored = await self._etcd.get(self._seen_key)
         sent = msgspec.json.decode(stored.value, type=Sighting) if stored else None
         if sent and ((term and sent.term != term.id) or not (died or sent.last)):
@@ -142,10 +141,6 @@ class DeathRecord:
             level = logging.WARNING if seen.cause or suspects[-1].deaths > 1 else logging.INFO
             _log.log(level, "shard %s: %s", self._shard_id, suspects[-1])
         return suspects, not (local or (sent and sent.last))
-
-    def _find_on_this_machine(self, term: Term) -> Sighting | None:
-        folder = self._runtime.directory.parent / Path(term.directory).name / WHEREABOUTS
-        return next((seen for seen in last_sightings(folder) if seen.term == term.id), None)
 
     async def _wait_before_trial(self, suspects: list[Suspect], folder: Path) -> None:
         if suspects and (seconds := suspects[-1].wait_seconds):
@@ -180,6 +175,12 @@ class DeathRecord:
                 result = await self._etcd.txn([ours], [op])
                 return result.revision if result.succeeded else 0
         return None
+
+
+def _find_on_disk(term: Term) -> Sighting | None:
+    with contextlib.suppress(OSError):  # It may be another user's.
+        return next((s for s in last_sightings(Path(term.whereabouts)) if s.term == term.id), None)
+    return None
 
 
 def _is_behind(suspect: Suspect, commit: Commit) -> bool:

@@ -105,8 +105,9 @@ class ShardThread:
             self._turns.give_back()
 
     @property
-    def ident(self) -> int:
-        return self._thread.ident or 0
+    def ident(self) -> tuple[int, int]:
+        """As Python knows the thread, and as the system does."""
+        return self._thread.ident or 0, self._thread.native_id or 0
 
     def close(self) -> None:
         self._calls.put(None)
@@ -114,7 +115,7 @@ class ShardThread:
     def stuck_at(self, seconds: float) -> str:
         """Where the thread is, if its present call began more than that long ago."""
         since = self._busy_since
-        frame = sys._current_frames().get(self.ident)
+        frame = sys._current_frames().get(self._thread.ident or 0)
         if since is None or frame is None or time.monotonic() - since < seconds:
             return ""
         frames = traceback.extract_stack(frame)

@@ -95,7 +95,7 @@ class Primary:
             return self._deaths.note if self._deaths else ""
         commit = self.transactions.last_commit
         if commit.complete.done() or time.monotonic() - commit.started_at < _LONG_WAIT_SECONDS:
-            return self.transactions.unfinished_input
+            return self.transactions.explain_input()
         journals = [journal for journal, ack in commit.acks.items() if not ack.done()]
         journals += [] if commit.durable.done() else [self._log_name]
         return (
@@ -131,6 +131,7 @@ class Primary:
             processor,
             self._committer,
             self._until,
+            [j for j in self._shard.sources if self._runtime.wiring.topic_for(j).selector],
         )
         self.transactions = loop
         on_started()

@@ -1,15 +1,17 @@
 """Reads a shard's source journals ahead of its transactions, up to a bound."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
-from gazette.errors import DataError
+from gazette.errors import DataError, NotFound, Unavailable
 from gazette.journal.client import JournalClient
 from gazette.journal.reading import Chunk
 
 _log = logging.getLogger(__name__)
 
+_ABSENCE_SECONDS = 2.0
 _MAX_BYTES = 1 << 20
 _PROCESS_BYTES = 8 << 20
 
@@ -24,7 +26,11 @@ class Inbox:
         client: JournalClient,
         on_input: Callable[[], None],
         until: Mapping[str, int] | None = None,
+        selected: Collection[str] = (),
     ) -> None:
+        """The `selected` journals are a selector's, so it is no failure if one is deleted."""
+        self._selected = selected
+        self._deleted: set[str] = set()
         self._client = client
         self._until = until
         self._unread = set(until or ())
@@ -50,6 +56,13 @@ class Inbox:
         """All up to `until` has arrived, and nothing more will."""
         return self._until is not None and not self._unread
 
+    @property
+    def absence(self) -> str:
+        return "; ".join(
+            f"its journal {journal} is deleted, and will be read again if it returns"
+            for journal in sorted(self._deleted)
+        )
+
     def take(self) -> list[tuple[str, int, bytes]]:
         """Everything read so far, as (journal, offset, bytes)."""
         chunks, self._chunks, self._bytes = self._chunks, [], 0
@@ -58,7 +71,9 @@ class Inbox:
 
     async def check_reaches(self, journal: str, consumed: int) -> None:
         """A journal that was deleted and made again would otherwise be skipped in silence."""
-        head = self.heads[journal] = await self._client.head(journal, expected=consumed)
+        head = consumed
+        with self._noting_deletion(journal):
+            head = self.heads[journal] = await self._client.head(journal, expected=consumed)
         if consumed > head:
             raise DataError(
                 f"journal {journal} ends at {head}, but this shard has consumed up to {consumed}; "
@@ -66,13 +81,30 @@ class Inbox:
             )
 
     async def follow(self, journal: str, offset: int) -> None:
-        if self._until is None:
-            return await self._read(journal, offset, None)
-        if offset < (end := self._until.get(journal, 0)):
-            await self._read(journal, offset, end)
+        if self._until is not None:
+            if offset < (end := self._until.get(journal, 0)):
+                await self._read(journal, offset, end)
+        elif journal not in self._deleted:
+            with self._noting_deletion(journal):
+                await self._read(journal, offset, None)
         self._unread.discard(journal)
         self._behind.discard(journal)
         self._on_input()
+        while self._until is None:
+            await asyncio.sleep(_ABSENCE_SECONDS)
+            with contextlib.suppress(NotFound):
+                await self._client.get(journal)
+                # The shard starts over, and so checks that the journal is still the same.
+                raise Unavailable(f"journal {journal} was deleted, and is back")
+
+    @contextlib.contextmanager
+    def _noting_deletion(self, journal: str) -> Iterator[None]:
+        try:
+            yield
+        except NotFound:
+            if journal not in self._selected:
+                raise
+            self._deleted.add(journal)
 
     async def _read(self, journal: str, offset: int, end: int | None) -> None:
         chunks = self._client.read_range(journal, offset or None, end, lost=lost_input)

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from gazette.consumer import metrics
 from gazette.consumer.query.desk import QueryDesk
@@ -37,6 +37,7 @@ class TransactionLoop:
         processor: Processor,
         committer: Committer,
         until: Mapping[str, int] | None = None,
+        selected: Collection[str] = (),
     ) -> None:
         self._meters = metrics.Meters(fqn)
         self._spec = spec
@@ -44,7 +45,7 @@ class TransactionLoop:
         self._processor = processor
         self._committer = committer
         self._wake = asyncio.Event()
-        self._inbox = Inbox(client, self._wake.set, until)
+        self._inbox = Inbox(client, self._wake.set, until, selected)
         self._replayer = Replayer(client, lost=lost_input)
         # A source whose backlog is still at the broker must not pass for an idle one.
         processor.heads = self._inbox.heads
@@ -58,6 +59,9 @@ class TransactionLoop:
 
     def head_of(self, source: str) -> int:
         return self._inbox.heads.get(source, 0)
+
+    def explain_input(self) -> str:
+        return self._inbox.absence or self.unfinished_input
 
     async def run(self) -> None:
         """Returns only with `until`, once all input before those offsets is committed."""

@@ -6,6 +6,7 @@ import pytest
 
 import gazette
 from gazette.consumer.admin.client import ShardClient
+from gazette.consumer.backfill.run import BackfillConfig, backfill_shard, begin_backfill
 from gazette.consumer.setup.provision import etcd_root
 from gazette.etcd.client import EtcdClient
 from gazette.etcd.operations import Delete
@@ -15,7 +16,7 @@ from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.protocol.labels import CONTENT_TYPE, CSV, label_set
 from tests.support.apps import Click, Total, counter
-from tests.support.consumers import running
+from tests.support.consumers import notes_of, running
 from tests.support.waiting import eventually
 
 
@@ -128,6 +129,30 @@ async def test_journal_that_leaves_and_returns_keeps_its_shard(scene):
     assert await scene.dealt() == [["m"], ["z"], ["a"]]
 
 
+async def test_deleted_journal_leaves_its_shard_answering(scene):
+    async def is_noted():
+        return any(f"{scene.name}/m" in note for note in await notes_of(client))
+
+    await scene.add("m", "z")
+    await scene.send("m", "z")
+    async with scene.running() as client:
+        await scene.check(client)
+        await scene.delete("m")
+        await eventually(is_noted, "a note of the deleted journal")
+        await scene.check(client)
+    await scene.add("a")
+    await scene.send("a")
+    async with scene.running() as client:
+        await scene.check(client)
+        await eventually(is_noted, "a note of the deleted journal")
+        await scene.add("m")
+        with contextlib.suppress(gazette.Conflict):
+            await scene.journals.reset_head(f"{scene.name}/m")
+        await scene.send("m")
+        await scene.check(client)
+    assert await scene.dealt() == [["m"], ["z"], ["a"]]
+
+
 async def test_several_sources_grow_apart_and_keep_their_types(scene):
     class Other(gazette.Message):
         user: str
@@ -148,6 +173,28 @@ async def test_several_sources_grow_apart_and_keep_their_types(scene):
         counts = await client.query(scene.application.everything, after=scene.position)
         assert counts == [{"m": 1, "n": 0}, {"a": 1, "b": 0}]
         assert Total("b", 0) in [total async for total in client.read(scene.application.totals)]
+
+
+async def test_backfill_follows_journals_that_join_and_go(scene):
+    config = BackfillConfig(
+        scene.dev.broker, scene.dev.etcd, gazette.Security(), gazette.Security()
+    )
+
+    async def backfill():
+        async with begin_backfill(scene.application, config) as run:
+            return [
+                (await backfill_shard(scene.application, config, t)).messages for t in run.tasks
+            ]
+
+    await scene.add("m", "z")
+    await scene.send("m", "z")
+    assert await backfill() == [1, 1]
+    await scene.delete("m")
+    await scene.add("a")
+    await scene.send("a", "a")
+    assert await backfill() == [0, 0, 2]
+    async with scene.running() as client:
+        await scene.check(client)
 
 
 async def test_journal_of_another_content_type_gets_no_shard(scene, caplog):

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from gazette.consumer.service import serve
     from gazette.consumer.shard import Shard
     from gazette.consumer.transaction import Transaction
+    from gazette.layers.dropped import Dropped
     from gazette.layers.expiry import Expiry
     from gazette.layers.joins import Join
     from gazette.layers.windows import Window, Windows
@@ -44,6 +45,7 @@ __all__ = [
     "Conflict",
     "DataError",
     "DeadLetter",
+    "Dropped",
     "Envelope",
     "Expiry",
     "Fenced",
@@ -73,6 +75,7 @@ _MODULE_OF = {
     "Capability": "rpc.tokens",
     "Client": "api.client",
     "DeadLetter": "consumer.dead_letters.records",
+    "Dropped": "layers.dropped",
     "Envelope": "message.types",
     "Expiry": "layers.expiry",
     "Join": "layers.joins",

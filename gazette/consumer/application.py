@@ -7,9 +7,10 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
+from gazette.consumer.callbacks import check_plain, check_ran
 from gazette.consumer.transaction import Transaction, context_of
 from gazette.errors import DataError, InvalidInput
 from gazette.message.topic import Topic
@@ -58,10 +59,12 @@ class Application(Generic[M, S]):
 
     def consume_batch(self, txn: Transaction[S], messages: list[M], /) -> None:
         """Handle consecutive messages of one journal."""
-        consume, context = self.consume, context_of(txn)
+        consume: Callable[[Transaction[S], M], object] = self.consume
+        context = context_of(txn)
         for message in messages:
             context.message = message
-            consume(txn, message)
+            if (result := consume(txn, message)) is not None:
+                check_ran(result, "consume")
 
     def finalize(self, txn: Transaction[S], /) -> None:
         """Called after a transaction's last message. It may still write and publish."""
@@ -102,6 +105,12 @@ def check_application(application: type[Application[Any, Any]]) -> None:
         and application.consume_batch is Application.consume_batch
     ):
         raise InvalidInput(f"{title} must define consume or consume_batch")
+    # A consume_batch of the user's own may well await or iterate over consume.
+    consuming = (
+        "consume" if application.consume_batch is Application.consume_batch else "consume_batch"
+    )
+    for hook in (consuming, "open_store", "begin", "finalize", "on_timer", "on_invalid"):
+        check_plain(getattr(application, hook), f"{title}.{hook}")
 
 
 def load_application(reference: str) -> type[Application[Any, Any]]:

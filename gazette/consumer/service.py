@@ -21,9 +21,8 @@ from gazette.consumer.query.http import ConsumerRoutes
 from gazette.consumer.query.router import QueryRouter
 from gazette.consumer.replica.replicas import Replicas
 from gazette.consumer.runtime import Runtime, scratch_directory
-from gazette.consumer.setup.dealing import following_record
 from gazette.consumer.setup.deleted_outputs import absent_outputs, resume_outputs
-from gazette.consumer.setup.provision import etcd_root, provision
+from gazette.consumer.setup.provision import etcd_root, provision, tied_to_record
 from gazette.consumer.setup.scheme import ShardScheme
 from gazette.consumer.setup.selectors import Selectors
 from gazette.consumer.setup.wiring import AnyApplication, wire
@@ -93,7 +92,8 @@ class Consumer:
             await provision(wiring, view, impatient, config.start_from)
         client = connect(patience=None)
         stack.push_async_callback(client.close)
-        return Runtime(following_record(wiring, view), view, client, Turns(), directory, config)
+        wiring = await stack.enter_async_context(tied_to_record(wiring, view))
+        return Runtime(wiring, view, client, Turns(), directory, config)
 
     async def _serve(
         self,

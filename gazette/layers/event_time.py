@@ -17,7 +17,8 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gazette.consumer.timers.layer import Layer, Sources, TimedWork
+from gazette.consumer.callbacks import check_plain
+from gazette.consumer.timers.layer import Layer, Settings, Sources, TimedWork
 from gazette.consumer.timers.microseconds import micros_in, micros_of
 from gazette.consumer.timers.schedule import Entry, Schedule, TimeQueue
 from gazette.consumer.transaction import Transaction, context_of
@@ -67,6 +68,7 @@ class EventTimeLayer(Layer):
         self._grace = micros_in(grace, f"the grace of {self!r}", zero=True)
         self._idle = None if idle is None else micros_in(idle, f"the idle of {self!r}")
         self._sources = sources
+        self._time, self._key = time, key
 
     def add(self, txn: Transaction[Any], message: Any) -> bool:
         """Take a message of the source being consumed. False if it is late, and so left out."""
@@ -77,8 +79,19 @@ class EventTimeLayer(Layer):
             raise InvalidInput(f"{self!r} takes messages only in consume and consume_batch")
         return sorter.add(context.batch.journal, message, context.clock())
 
+    def _settings(self, sources: Sources) -> Settings:
+        fields = {f"key in {t.name}": self._key_for(t) for t in sources.topics.values()}
+        fields["time"] = self._time
+        return {name: field for name, field in fields.items() if isinstance(field, str)}
+
+    def _key_for(self, topic: Topic[Any]) -> object:
+        if self._sources is not None and topic not in self._sources:
+            return None
+        return topic.key if self._key is None else self._key
+
     def _getter(self, field: Field, what: str) -> Callable[[Any], Any]:
         if callable(field):
+            check_plain(field, f"the {what} of {self!r}")
             return field
         if not isinstance(field, str):
             raise InvalidInput(f"the {what} of {self!r} must be a field name or a function")
@@ -111,6 +124,7 @@ class Sorter(TimedWork):
         self._wake_at: int | None = -_NEVER
         self._watermark = self._horizon = -_NEVER  # Of all journals, and of those not idle.
         self._late = 0
+        self._floors = dict.fromkeys(self._topics, -2 * _NEVER)
 
     @abstractmethod
     def on_event(self, txn: Transaction[Any], event: Event) -> None: ...
@@ -122,6 +136,17 @@ class Sorter(TimedWork):
         """One byte that orders messages of equal time."""
         return b"\0"
 
+    def resume(self, before: Settings) -> Settings:
+        """A longer grace must not take a watermark back, or closed windows would open again."""
+        floors: dict[str, int] = dict(before.get("floors", {}))
+        grace = self._layer._grace
+        for journal in self._topics:
+            newest, count, _ = self._progress(journal.encode())
+            if count and before.get("grace", grace) < grace:
+                floors[journal] = max(newest - before["grace"], floors.get(journal, -_NEVER))
+        self._floors |= floors
+        return {"grace": grace, "floors": floors}
+
     def add(self, journal: str, message: Any, now: int) -> bool:
         layer = self._layer
         if (topic := self._topics.get(journal)) is None:
@@ -131,7 +156,7 @@ class Sorter(TimedWork):
         name = journal.encode()
         newest, count, _ = self._progress(name)
         self.table.put(b"p" + name, _PROGRESS.pack(max(newest, at), count + 1, now))
-        if at < newest - layer._grace:
+        if at < newest - layer._grace or at < self._floors[journal]:
             self._note_late(journal, newest - at)
             return False
         self._held.push(at, self.rank(topic) + name + b"\0" + count.to_bytes(8), value)
@@ -187,7 +212,7 @@ class Sorter(TimedWork):
         idle_times = []
         for journal in self._topics:
             newest, _, heard = self._progress(journal.encode())
-            watermark = newest - self._layer._grace
+            watermark = max(newest - self._layer._grace, self._floors[journal])
             self._watermark = min(self._watermark, watermark)
             if idle is not None and self._listening_since is not None:
                 if (idle_at := max(heard, self._listening_since) + idle) <= now:

@@ -6,6 +6,7 @@ from collections.abc import Callable, MutableMapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+from gazette.consumer.callbacks import check_plain
 from gazette.consumer.timers.layer import Layer, Sources
 from gazette.consumer.timers.microseconds import micros_in
 from gazette.consumer.timers.timers import Timers
@@ -33,6 +34,7 @@ class Expiry(Layer):
     ) -> None:
         super().__init__(name)
         self._after = micros_in(after, f"the period of {self!r}")
+        check_plain(on_expire, f"the on_expire of {self!r}")
         self._on_expire = on_expire
 
     def touch(self, txn: Transaction[Any], key: str) -> None:
@@ -49,7 +51,7 @@ class Expiry(Layer):
         self._timers(context_of(txn)).cancel(key)
 
     def _open(self, table: Table, sources: Sources) -> Timers:
-        return Timers(table, self._on_expire or _delete)
+        return Timers(table, self._on_expire or _delete, f"the on_expire of {self!r}")
 
     def _timers(self, context: Context) -> Timers:
         timers = context.scheduler.of(self)

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from gazette.consumer.timers.layer import Sources
+from gazette.consumer.callbacks import check_plain, check_ran
+from gazette.consumer.timers.layer import Settings, Sources
 from gazette.consumer.timers.microseconds import micros_in
 from gazette.consumer.timers.schedule import pack_time, unpack_time
 from gazette.errors import InvalidInput
@@ -46,11 +47,26 @@ class Join(EventTimeLayer, Generic[L, R]):
         if left is right or left.key is None or right.key is None:
             raise InvalidInput(f"{self!r} needs two different topics, each with a key")
         self._left, self._right = left, right
-        self._on_match = on_match
+        check_plain(on_match, f"the on_match of {self!r}")
+        self._on_match: Callable[[Transaction[Any], L, Any], object] = on_match
         self._within = None
         if within is not None:
             self._within = micros_in(within, f"the interval of {self!r}", zero=True)
         self._layout = "latest join 1" if within is None else "interval join 1"
+
+    def _settings(self, sources: Sources) -> Settings:
+        sides = {"left": self._left.name, "right": self._right.name, "within": self._within or 0}
+        return super()._settings(sources) | {"sides": sides}
+
+    def _conflict(self, before: Settings, now: Settings) -> str | None:
+        old = (now | before)["sides"]
+        if self._left.name == old["right"] or self._right.name == old["left"]:
+            return "its left and right have changed places"
+        # A shorter interval finds all that it needs. For a longer one, rows go too soon.
+        if (self._within or 0) > old["within"]:
+            was, wanted = (timedelta(microseconds=s["within"]) for s in (old, now["sides"]))
+            return f"its within was {was} and is now {wanted}"
+        return super()._conflict(before | {"sides": now["sides"]}, now)
 
     def _open(self, table: Table, sources: Sources) -> Sorter:
         for topic in (self._left, self._right):
@@ -76,7 +92,9 @@ class _Joining(Sorter):
     def match(self, txn: Transaction[Any], left: bytes, right: bytes | None) -> None:
         join = self.join
         found = None if right is None else self.packings[join._right].unpack(right)
-        join._on_match(txn, self.packings[join._left].unpack(left), found)
+        result = join._on_match(txn, self.packings[join._left].unpack(left), found)
+        if result is not None:
+            check_ran(result, f"the on_match of {join!r}")
 
 
 class _LatestJoin(_Joining):

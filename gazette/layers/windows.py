@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from gazette.consumer.timers.layer import Sources
+from gazette.consumer.callbacks import check_plain, check_ran
+from gazette.consumer.timers.layer import Settings, Sources
 from gazette.consumer.timers.microseconds import datetime_of, micros_in
 from gazette.consumer.timers.schedule import pack_time
 from gazette.errors import InvalidInput
@@ -68,8 +69,10 @@ class Windows(EventTimeLayer, Generic[A]):
                 f"the value of {self!r} must be a type that can be stored and needs no arguments, "
                 f"such as int, dict[str, int] or a class with defaults, not {value!r}: {error}"
             ) from error
+        check_plain(fold, f"the fold of {self!r}")
+        check_plain(on_close, f"the on_close of {self!r}")
         self._fold = fold
-        self._on_close = on_close
+        self._on_close: Callable[[Transaction[Any], Window[A]], object] = on_close
         self._gap = self._size = self._step = 0
         if gap is not None and size is None and step is None:
             self._gap = micros_in(gap, f"the gap of {self!r}")
@@ -82,6 +85,11 @@ class Windows(EventTimeLayer, Generic[A]):
             self._layout = "fixed windows 1"
         else:
             raise InvalidInput(f"give {self!r} either size, or size and step, or gap")
+
+    def _settings(self, sources: Sources) -> Settings:
+        lengths = {"size": self._size, "step": self._step, "gap": self._gap}
+        shape = {name: str(timedelta(microseconds=n)) for name, n in lengths.items() if n}
+        return shape | super()._settings(sources)
 
     def _open(self, table: Table, sources: Sources) -> Sorter:
         return (_Sessions if self._gap else _FixedWindows)(self, table, sources)
@@ -118,7 +126,8 @@ class _OpenWindows(Sorter):
     ) -> None:
         folded = self.windows._packing.unpack(value)
         window = Window(unpack(key), datetime_of(start), datetime_of(end), folded, idle)
-        self.windows._on_close(txn, window)
+        if (result := self.windows._on_close(txn, window)) is not None:
+            check_ran(result, f"the on_close of {self.windows!r}")
 
 
 class _FixedWindows(_OpenWindows):

@@ -78,6 +78,10 @@ class Store(ABC):
         """A context whose writes, tables included, are undone if an exception leaves it."""
         raise InvalidInput(f"{type(self).__name__} cannot undo writes: it must define savepoint()")
 
+    def _is_blank(self) -> bool:
+        """Whether the application is known to keep nothing here. Asked at commits until False."""
+        return False
+
     def maintain(self) -> bool:
         """Do one bounded slice of background work, and say whether more is ready.
 

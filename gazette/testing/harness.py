@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self, TypeVar
@@ -10,6 +11,7 @@ from typing import Any, Self, TypeVar
 from gazette.consumer.application import check_application
 from gazette.consumer.dead_letters.records import DeadLetter, Redrive, identity
 from gazette.consumer.query.definition import query_of
+from gazette.consumer.setup.advice import advice_on
 from gazette.consumer.setup.wiring import AnyApplication, Wiring
 from gazette.consumer.timers.microseconds import datetime_of, micros_in, micros_of
 from gazette.errors import InvalidInput
@@ -42,6 +44,8 @@ class Harness:
     ) -> None:
         check_application(application)
         self._wiring = wire_in_memory(application, factory)
+        for advice in advice_on(self._wiring):
+            warnings.warn(advice, stacklevel=2)
         self._start = micros_of(start, "start")
         if self._start <= 0:
             raise InvalidInput(f"start must be after 1970 began, not {start}")

@@ -15,8 +15,7 @@ from gazette.consumer.backfill.claims import Claims, Tally
 from gazette.consumer.replica.hints import StoredHints
 from gazette.consumer.replica.primary import Primary
 from gazette.consumer.runtime import Runtime, scratch_directory
-from gazette.consumer.setup.dealing import following_record
-from gazette.consumer.setup.provision import etcd_root, provision
+from gazette.consumer.setup.provision import etcd_root, provision, tied_to_record
 from gazette.consumer.setup.scheme import ShardAssignment, ShardScheme, ShardView, recovery_log_of
 from gazette.consumer.setup.wiring import AnyApplication, wire
 from gazette.consumer.tasks import first_cause, running, uninterrupted
@@ -143,14 +142,14 @@ async def backfill_shard(
         if task.shard not in view.items:
             raise NotFound(f"shard {task.shard} was deleted during its backfill")
         spec, claims = view.items[task.shard].spec, Claims(view)
-        wiring = following_record(await wire(client, application, factory), view)
+        wiring = await wire(client, application, factory)
         claim = await claims.claim(task.run, task.shard)
         reporter = _Reporter(claims, claim, task)
         with scratch_directory(None) as scratch:
-            runtime = Runtime(wiring, view, client, Turns(), scratch)
             directory = scratch / "shard"
             directory.mkdir()
-            async with running(reporter.run()):
+            async with running(reporter.run()), tied_to_record(wiring, view) as wiring:
+                runtime = Runtime(wiring, view, client, Turns(), scratch)
                 recovered = await _take_over(runtime, spec, directory)
                 primary = Primary(runtime, lambda: spec, claim, directory, recovered, task.heads)
                 reporter.primary = primary
@@ -201,7 +200,11 @@ async def _take_over(runtime: Runtime, spec: ShardSpec, directory: Path) -> Reco
 
 
 async def _heads_of(client: JournalClient, spec: ShardSpec) -> dict[str, int]:
-    return {source.journal: await client.head(source.journal) for source in spec.sources}
+    heads = {}
+    for source in spec.sources:
+        with contextlib.suppress(NotFound):  # Its shard knows whether that is a failure.
+            heads[source.journal] = await client.head(source.journal)
+    return heads
 
 
 @contextlib.asynccontextmanager

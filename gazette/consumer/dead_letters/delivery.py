@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from gazette.consumer.application import Application
+from gazette.consumer.callbacks import NeverRan, check_ran
 from gazette.consumer.dead_letters.records import MAX_RAW_BYTES, DeadLetter, Redrive, check_version
 from gazette.consumer.shard import Shard
 from gazette.consumer.tables import VersionedTable
@@ -19,7 +20,7 @@ from gazette.store.contract import Store
 
 _log = logging.getLogger(__name__)
 
-_NOT_THE_MESSAGES_FAULT = (Unavailable, Fenced, InvariantError, MemoryError)
+_NOT_THE_MESSAGES_FAULT = (Unavailable, Fenced, InvariantError, MemoryError, NeverRan)
 _MAX_ERROR = 1000
 _MAX_TRACEBACK = 1 << 16
 
@@ -123,14 +124,15 @@ class DeadLettering:
         else:
             self._post(txn, batch.frames, attempt, error)
 
-    def _try(self, handler: Callable[..., None], *arguments: object) -> Exception | None:
+    def _try(self, handler: Callable[..., object], *arguments: object) -> Exception | None:
         """Call the handler. If it is to blame for a failure, undo it and return the error."""
         blamed = None
         self._outputs.hold()
         try:
             with self._store.savepoint():
                 try:
-                    handler(*arguments)
+                    if (result := handler(*arguments)) is not None:
+                        check_ran(result, getattr(handler, "__name__", "a handler"))
                 except Exception as error:
                     blamed = error
                     raise

@@ -4,7 +4,6 @@ A shard's offsets are its own, so a journal that moved to another would be consu
 topic's partition i goes to shard i. A selector's journals come and go, so etcd keeps their places.
 """
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Collection, Mapping, Sequence
@@ -12,8 +11,9 @@ from typing import Any
 
 import msgspec
 
+from gazette.consumer.setup.partitioning import Partitioning
 from gazette.consumer.setup.scheme import ShardView
-from gazette.consumer.setup.wiring import Wiring, unlike_sources
+from gazette.consumer.setup.wiring import unlike_sources
 from gazette.errors import DataError, InvalidInput
 from gazette.message.topic import Topic
 from gazette.protocol.consumer_pb2 import ApplyRequest
@@ -38,6 +38,7 @@ class Record(msgspec.Struct, frozen=True):
 
     version: int = VERSION
     places: dict[str, Place] = {}
+    sources: dict[str, Partitioning] = {}
 
 
 def record_key(view: ShardView) -> str:
@@ -62,16 +63,6 @@ def _decode(key: str, value: bytes) -> Record:
         return msgspec.convert(plain, Record)
     except msgspec.DecodeError as error:
         raise DataError(f"etcd's key {key} is damaged: {error}") from None
-
-
-def following_record(wiring: Wiring, view: ShardView) -> Wiring:
-    """A wiring that also knows the types of journals that have joined or left its selectors."""
-
-    def source_of(journal: str) -> str | None:
-        place = record_of(view).places.get(journal)
-        return place.source if place else None
-
-    return dataclasses.replace(wiring, source_of=source_of)
 
 
 def refuse_second_readers(view: ShardView, changes: Sequence[ApplyRequest.Change]) -> None:

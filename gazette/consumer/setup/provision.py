@@ -1,63 +1,47 @@
 """Creates an application's shards and recovery logs, and leaves an operator's specs alone."""
 
-import hashlib
+import asyncio
+import contextlib
+import dataclasses
+import functools
 import itertools
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 
 import msgspec
 
+from gazette.consumer.setup.advice import advice_on
 from gazette.consumer.setup.dealing import (
     Matches,
     Place,
-    Record,
     deal,
     record_key,
     record_of,
-    shard_id,
 )
+from gazette.consumer.setup.partitioning import moved_keys, partitioning_of
 from gazette.consumer.setup.scheme import ShardView, recovery_log_of
+from gazette.consumer.setup.specs import as_coded, reading_of, warn_of_oddities, with_joined
 from gazette.consumer.setup.starting_point import StartingPoint, offsets_at
 from gazette.consumer.setup.wiring import Wiring
+from gazette.consumer.tasks import running
+from gazette.errors import InvalidInput, Unavailable
 from gazette.etcd.operations import ModRevisionIs, Put
 from gazette.journal.client import JournalClient
 from gazette.message.catalog import ensure_journals
 from gazette.protocol import labels
 from gazette.protocol.broker_pb2 import SNAPPY
 from gazette.protocol.consumer_pb2 import ShardSpec
-from gazette.protocol.durations import from_seconds
-from gazette.protocol.validation import strip_meta, validate
+from gazette.rpc.backoff import Backoff
 
 _log = logging.getLogger(__name__)
 
-# A digest of the spec as we wrote it. While it matches, nobody has edited the spec.
-_SUM_LABEL = "gazette-streams/spec-sum-v1"
 _CHANGES_PER_TXN = 100
-_MAX_TXN_SECONDS = 1.0
 # Pruning removes whole fragments, and a recovery reads them whole.
 _LOG_FRAGMENT_BYTES = 8 << 20
 
 
 def etcd_root(name: str) -> str:
     return f"/gazette/consumers/{name}"
-
-
-def default_spec(name: str, id: str, min_offsets: Mapping[str, int], standbys: int) -> ShardSpec:
-    spec = ShardSpec(
-        id=id,
-        sources=[
-            ShardSpec.Source(journal=j, min_offset=at) for j, at in sorted(min_offsets.items())
-        ],
-        recovery_log_prefix=f"recovery/{name}",
-        hint_prefix=f"/gazette/hints/{name}",
-        hint_backups=1,
-        max_txn_duration=from_seconds(_MAX_TXN_SECONDS),
-        hot_standbys=standbys,
-    )
-    spec.labels.CopyFrom(labels.label_set({_SUM_LABEL: _sum_of(spec)}))
-    validate(spec)
-    return spec
 
 
 async def provision(
@@ -72,18 +56,70 @@ async def provision(
         )
     elif start is not None:
         offsets = await offsets_at(client, wiring.sources, start)
+    for advice in advice_on(wiring):
+        _log.warning("%s", advice)
+    await _record_partitioning(wiring, view, client)
     matches = wiring.matches
-    await _converge(wiring, view, client, matches, lambda p: _as_coded(wiring, view, p, offsets))
+    await _converge(wiring, view, client, matches, lambda p: as_coded(wiring, view, p, offsets))
     await _ensure_logs(client, matches, [item.spec for item in view.items.values()])
-    _warn_of_oddities(wiring, view, matches)
+    warn_of_oddities(wiring, view, matches)
 
 
 async def provision_joined(
     wiring: Wiring, view: ShardView, client: JournalClient, matches: Matches, joined: set[str]
 ) -> None:
     """Give journals their shards, and change nothing else: newer code may have started since."""
-    await _converge(wiring, view, client, matches, lambda p: _with_joined(wiring, view, p, joined))
-    _warn_of_oddities(wiring, view, matches)
+    await _converge(wiring, view, client, matches, lambda p: with_joined(wiring, view, p, joined))
+    warn_of_oddities(wiring, view, matches)
+
+
+@contextlib.asynccontextmanager
+async def tied_to_record(wiring: Wiring, view: ShardView) -> AsyncIterator[Wiring]:
+    """The wiring for running shards: it knows journals that join, and notes that state exists."""
+    has_state, loop = asyncio.Event(), asyncio.get_running_loop()
+
+    def source_of(journal: str) -> str | None:
+        place = record_of(view).places.get(journal)
+        return place.source if place else None
+
+    async def note_state() -> None:
+        await has_state.wait()
+        backoff = Backoff()
+        while view.get(_stateful_key(view)) is None:
+            try:
+                await view.etcd.put(_stateful_key(view), b"")
+                return
+            except Unavailable:
+                await backoff.wait()
+
+    on_state = functools.partial(loop.call_soon_threadsafe, has_state.set)
+    async with running(note_state()):
+        yield dataclasses.replace(wiring, source_of=source_of, on_state=on_state)
+
+
+def _stateful_key(view: ShardView) -> str:
+    return f"{record_key(view)}/stateful"
+
+
+async def _record_partitioning(wiring: Wiring, view: ShardView, client: JournalClient) -> None:
+    """Old shards would refuse a change by themselves, but new ones would count from nothing."""
+    name, key, sources = wiring.application.name, record_key(view), partitioning_of(wiring)
+    while (record := record_of(view)).sources != sources:
+        seen, checks = view.revision, _unchanged(view, [key, _stateful_key(view)])
+        reason = moved_keys(record.sources, sources) if view.get(_stateful_key(view)) else None
+        # Deleted specs leave their state in the logs.
+        if reason and (view.items or await client.list(f"prefix=recovery/{name}/")):
+            raise InvalidInput(f"{name} cannot start: {reason}")
+        wanted = msgspec.json.encode(msgspec.structs.replace(record, sources=sources))
+        if (result := await view.etcd.txn(checks, [Put(key, wanted)])).succeeded:
+            return await view.wait_for(result.revision)
+        await view.wait_for(seen + 1)
+
+
+def _unchanged(view: ShardView, keys: Iterable[str]) -> list[ModRevisionIs]:
+    return [
+        ModRevisionIs(key, found.mod_revision if (found := view.get(key)) else 0) for key in keys
+    ]
 
 
 async def _converge(
@@ -96,8 +132,8 @@ async def _converge(
     key = record_key(view)
     while True:
         seen, record = view.revision, record_of(view)
-        places = deal(wiring.application.name, matches, record.places, _reading(view))
-        wanted = Record(places=places if wiring.has_selector else record.places)
+        places = deal(wiring.application.name, matches, record.places, reading_of(view))
+        wanted = msgspec.structs.replace(record, places=places) if wiring.has_selector else record
         # The record goes first and alone, so that rivals agree before any journal is read.
         puts, specs = {key: msgspec.json.encode(wanted)}, []
         if wanted == record:
@@ -109,110 +145,11 @@ async def _converge(
             if not (specs := list(itertools.islice(changed, _CHANGES_PER_TXN))):
                 return
             puts = {view.item_key(spec.id): spec.SerializeToString() for spec in specs}
-        checks = [
-            ModRevisionIs(each, found.mod_revision if (found := view.get(each)) else 0)
-            for each in dict.fromkeys([key, *puts])
-        ]
+        checks = _unchanged(view, {key, *puts})
         # Logs first: a shard may be assigned the moment that its spec exists.
         await _ensure_logs(client, matches, specs)
         result = await view.etcd.txn(checks, [Put(*put) for put in puts.items()])
         await view.wait_for(result.revision if result.succeeded else seen + 1)
-
-
-def _as_coded(
-    wiring: Wiring, view: ShardView, places: Mapping[str, Place], offsets: Mapping[str, int]
-) -> Iterator[ShardSpec]:
-    name, standbys = wiring.application.name, wiring.application.standbys
-    matched = {journal for source in wiring.sources for journal in source.journals}
-    selectors = {source.topic.name for source in wiring.sources if source.topic.selector}
-    # A journal that has left its selector is still read, but not one of a source that was removed.
-    kept = matched | {journal for journal, place in places.items() if place.source in selectors}
-    unread = _unread_by_shard(view, places, matched)
-    for id in sorted({*unread, *view.items}):
-        if not _is_ours(name, view, id):
-            continue
-        now = _min_offsets(view, id)
-        wanted = {journal: offset for journal, offset in now.items() if journal in kept}
-        wanted |= {journal: 0 if now else offsets.get(journal, 0) for journal in unread.get(id, ())}
-        yield default_spec(name, id, wanted or now, standbys)
-
-
-def _with_joined(
-    wiring: Wiring, view: ShardView, places: Mapping[str, Place], joined: set[str]
-) -> Iterator[ShardSpec]:
-    name = wiring.application.name
-    for id, journals in _unread_by_shard(view, places, joined).items():
-        if _is_ours(name, view, id):
-            item = view.items.get(id)
-            standbys = item.spec.hot_standbys if item else wiring.application.standbys
-            wanted = _min_offsets(view, id) | dict.fromkeys(journals, 0)
-            yield default_spec(name, id, wanted, standbys)
-
-
-def _unread_by_shard(
-    view: ShardView, places: Mapping[str, Place], journals: set[str]
-) -> dict[str, list[str]]:
-    unread = defaultdict(list)
-    for journal in sorted(journals.difference(*_reading(view).values())):
-        unread[places[journal].shard].append(journal)
-    return unread
-
-
-def _reading(view: ShardView) -> dict[str, set[str]]:
-    return {id: set(map(strip_meta, _min_offsets(view, id))) for id in view.items}
-
-
-def _min_offsets(view: ShardView, id: str) -> dict[str, int]:
-    item = view.items.get(id)
-    return {source.journal: source.min_offset for source in item.spec.sources} if item else {}
-
-
-def _warn_of_oddities(wiring: Wiring, view: ShardView, matches: Matches) -> None:
-    name, places = wiring.application.name, record_of(view).places
-    readers = Counter(journal for journals in _reading(view).values() for journal in journals)
-    matched = {journal for journals in matches.values() for journal in journals}
-    keyed = {topic.name for topic in matches if topic.key is not None}
-    oddities = {
-        "no shard of %s reads %s; the specs were edited by hand, so add them there": (
-            matched - readers.keys()
-        ),
-        "several shards of %s read %s, so each message is consumed more than once; unless that is "
-        "meant, take the journal out of all specs but one": {j for j in readers if readers[j] > 1},
-        "%s still reads %s, though none of its sources has that now; to stop, edit or delete "
-        "the shard's spec": readers.keys() - matched,
-        "%s has a keyed selector that %s joined. Writers now send some keys to other journals, "
-        "whose shards lack those keys' state. If results by key matter, rebuild the state under a "
-        "new name, from a topic with fixed partitions": {
-            journal for journal, place in places.items() if place.joined and place.source in keyed
-        },
-    }
-    for text, journals in oddities.items():
-        if journals:
-            _log.warning(text, name, ", ".join(sorted(journals)))
-
-
-def _is_ours(name: str, view: ShardView, id: str) -> bool:
-    """Whether the spec is one that we write, or would."""
-    if item := view.items.get(id):
-        return _is_unedited(item.spec)
-    index = id.rpartition("-")[2]
-    return (
-        id not in view.unreadable_items and index.isdecimal() and id == shard_id(name, int(index))
-    )
-
-
-def _is_unedited(spec: ShardSpec) -> bool:
-    return spec.labels == labels.label_set({_SUM_LABEL: _sum_of(spec)})
-
-
-def _sum_of(spec: ShardSpec) -> str:
-    bare = ShardSpec()
-    bare.CopyFrom(spec)
-    bare.ClearField("labels")
-    # Go's tools write a zero duration where we write none.
-    if not bare.min_txn_duration.ToNanoseconds():
-        bare.ClearField("min_txn_duration")
-    return hashlib.sha256(bare.SerializeToString(deterministic=True)).hexdigest()[:16]
 
 
 async def _ensure_logs(client: JournalClient, matches: Matches, specs: list[ShardSpec]) -> None:

@@ -28,6 +28,8 @@ class Wiring:
     """Every shard reads it beside the sources of its spec, so a hand-written spec does too."""
     source_of: Callable[[str], str | None] = lambda journal: None
     """Names the selector of a journal that was not in it when the topics were found."""
+    on_state: Callable[[], object] = lambda: None
+    """A primary calls it from its thread, once it is seen to hold state."""
 
     def __post_init__(self) -> None:
         for first, other in itertools.combinations(self.sources, 2):

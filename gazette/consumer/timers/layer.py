@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,48}")
 
+Settings = dict[str, Any]
+"""What a layer's rows depend on, as JSON, under the names that an error would use."""
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -47,12 +50,16 @@ class TimedWork(ABC):
     def step(self, txn: Transaction[Any], now: int) -> bool:
         """Once `is_due`, do one piece of work, or return False if none is left."""
 
+    def resume(self, before: Settings) -> Settings:
+        """Take over rows written under other settings. The result is recorded with the new ones."""
+        return {}
+
 
 class Layer(ABC):
     """An attribute of an application. It holds only settings, so shards may share it."""
 
-    _layout: str
-    """Names the kind and version of what it stores."""
+    _layout: str | None
+    """Names the kind and version of what it stores. None takes any rows, and keeps none."""
 
     def __init__(self, name: str) -> None:
         if not isinstance(name, str) or not _NAME.fullmatch(name):
@@ -66,8 +73,28 @@ class Layer(ABC):
     def _open(self, table: Table, sources: Sources) -> TimedWork:
         """The table is the layer's own, so its keys and timers meet nobody else's."""
 
+    def _settings(self, sources: Sources) -> Settings:
+        """Leaves out what may change freely, and functions, which cannot be compared."""
+        return {}
+
+    def _conflict(self, before: Settings, now: Settings) -> str | None:
+        """Why rows written under `before` would give wrong results now, if they would."""
+        for name, value in now.items():
+            if before.get(name, value) != value:
+                return f"its {name} was {before[name]} and is now {value}"
+        return None
+
+    def _key_for(self, topic: Topic[Any]) -> object:
+        """The field or function by which it groups the topic's messages, if it does."""
+        return None
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
+
+
+def is_open(table: Table) -> bool:
+    """Whether a layer has state. Rows under `\\0` and `p` are only its format and its progress."""
+    return bool(table.scan(b"\1", b"p", 1) or table.scan(b"q", None, 1))
 
 
 def layers_of(application: object) -> list[Layer]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from gazette.consumer.application import Application
 from gazette.consumer.tables import VersionedTable
-from gazette.consumer.timers.layer import Layer, Sources, TimedWork, layers_of
+from gazette.consumer.timers.layer import Layer, Settings, Sources, TimedWork, is_open, layers_of
 from gazette.consumer.timers.timers import TIMERS_LAYOUT, Timers
-from gazette.errors import InvalidInput
+from gazette.errors import DataError, InvalidInput
 
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
@@ -24,21 +24,54 @@ class Scheduler:
         shard_id: str,
         sources: Sources,
     ) -> None:
+        self._store, self._shard_id, self._sources = store, shard_id, sources
         self._title = type(application).__name__
         self._handles_timers = type(application).on_timer is not Application.on_timer
         self._timers_table = VersionedTable(store, shard_id, "timers", TIMERS_LAYOUT)
-        self._timers = Timers(self._timers_table.rows, application.on_timer)
+        self._timers = Timers(self._timers_table.rows, application.on_timer, "on_timer")
         self._layer_tables: list[VersionedTable] = []
         self._of_layer: dict[Layer, TimedWork] = {}
         for layer in layers_of(application):
-            table = VersionedTable(store, shard_id, f"layer.{layer.name}", layer._layout)
-            self._layer_tables.append(table)
-            self._of_layer[layer] = layer._open(table.rows, sources)
+            name = _table_name(layer.name)
+            if layer._layout is not None:
+                self._layer_tables.append(VersionedTable(store, shard_id, name, layer._layout))
+            self._of_layer[layer] = layer._open(store.table(name), sources)
         self._all = [*self._of_layer.values()]
         # Over history, a timer would fire before the message that cancels it had been read.
         if sources.listening_since is not None:
             self._all.append(self._timers)
         self._turn = 0
+
+    @property
+    def layers(self) -> list[Layer]:
+        return list(self._of_layer)
+
+    def resume(self, recorded: Mapping[str, Settings]) -> dict[str, Settings]:
+        """Refuse layers that would misread or abandon their rows. Returns what to record now."""
+        settings = {}
+        for layer, work in self._of_layer.items():
+            before, now = recorded.get(layer.name, {}), layer._settings(self._sources)
+            if before.get("dropped") and not now.get("dropped"):
+                self._refuse_if_open(layer.name, "it is only partly dropped")
+            elif conflict := layer._conflict(before, now):
+                self._refuse_if_open(layer.name, conflict)
+            settings[layer.name] = now | work.resume(before)
+        for name in sorted(recorded.keys() - settings.keys()):
+            self._refuse_if_open(name, f"{self._title} no longer has a layer of that name")
+        return settings
+
+    def holds_state(self) -> bool:
+        tables = [self._timers_table, *self._layer_tables]
+        return any(is_open(table.rows) for table in tables)
+
+    def _refuse_if_open(self, name: str, reason: str) -> None:
+        if is_open(self._store.table(_table_name(name))):
+            raise DataError(
+                f"shard {self._shard_id} holds open state of the layer {name!r}, but {reason}. "
+                "Put it back as it was, and give any new layer another name. Then, to drain the "
+                "old one, add nothing more to it (windows need idle= to close); or, to discard "
+                f"its state, replace it with the attribute gazette.Dropped({name!r})"
+            )
 
     def set_timer(self, key: str, at: int) -> None:
         if not self._handles_timers:
@@ -80,3 +113,7 @@ class Scheduler:
             self._timers_table.stamp()
         for table in self._layer_tables:
             table.stamp()
+
+
+def _table_name(layer: str) -> str:
+    return f"layer.{layer}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from gazette.consumer.callbacks import check_ran
 from gazette.consumer.timers.layer import TimedWork
 from gazette.consumer.timers.schedule import Schedule
 from gazette.errors import InvalidInput
@@ -17,9 +18,12 @@ TIMERS_LAYOUT = "timers 1"
 
 
 class Timers(TimedWork):
-    def __init__(self, table: Table, fire: Callable[[Transaction[Any], str], None]) -> None:
+    def __init__(
+        self, table: Table, fire: Callable[[Transaction[Any], str], object], what: str
+    ) -> None:
         self._schedule = Schedule(table)
         self._fire = fire
+        self._what = what
 
     def set(self, key: str, at: int) -> None:
         self._schedule.set(_encode(key), at)
@@ -42,7 +46,8 @@ class Timers(TimedWork):
         self._schedule.cancel(entry.key)
         key = entry.key.decode(errors="surrogatepass")
         try:
-            self._fire(txn, key)
+            if (result := self._fire(txn, key)) is not None:
+                check_ran(result, self._what)
         except Exception as error:
             error.add_note(f"while firing the timer of {key!r}")
             raise

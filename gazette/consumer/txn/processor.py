@@ -5,9 +5,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 
+from gazette.consumer.callbacks import run_hook
 from gazette.consumer.dead_letters.delivery import DeadLettering
 from gazette.consumer.deaths.guard import BEGIN, FINALIZE, TIMERS, Guard, place_of_query
 from gazette.consumer.query.definition import Query, encode_result
+from gazette.consumer.setup.assumptions import Assumptions
 from gazette.consumer.setup.wiring import Wiring
 from gazette.consumer.shard import Shard
 from gazette.consumer.timers.layer import Sources
@@ -76,6 +78,9 @@ class Processor:
             since = self._now() if listening_since is None else round(listening_since * 1e6)
             sources = Sources(topics, None if backfilling else since, self._has_backlog)
             self._scheduler = Scheduler(self._application, self.store, shard.id, sources)
+            self._assumptions = Assumptions(
+                wiring, shard, self.store, self.restored, self._scheduler
+            )
             self._lettering = None
             if (letters := wiring.dead_letters) is not None:
                 self._lettering = DeadLettering(
@@ -135,9 +140,10 @@ class Processor:
         """
         txn = self._transaction()
         with self._guard.at(FINALIZE):
-            self._application.finalize(txn)
+            run_hook(self._application, "finalize", txn)
         context_of(txn).ended = True
         self._scheduler.stamp()
+        self._assumptions.stamp()
         if self._lettering is not None:
             self._lettering.table.stamp()
         self._txn = self.began_at = None
@@ -167,7 +173,7 @@ class Processor:
                 self._shard, self.store, self.outputs, self._scheduler, self._now
             )
             with self._guard.at(BEGIN):
-                self._application.begin(self._txn)
+                run_hook(self._application, "begin", self._txn)
         return self._txn
 
     def _allowance(self, seconds: float) -> Callable[[], bool]:
@@ -198,11 +204,11 @@ class Processor:
         context = context_of(txn)
         for decoded in self._framings[frames.journal].decode(frames):
             if isinstance(decoded, Invalid):
-                self._application.on_invalid(txn, decoded.raw, decoded.error)
+                run_hook(self._application, "on_invalid", txn, decoded.raw, decoded.error)
                 continue
             context.offer(decoded)
             try:
-                self._application.consume_batch(txn, list(decoded.messages))
+                run_hook(self._application, "consume_batch", txn, list(decoded.messages))
             except Exception as error:
                 error.add_note(_place(context, decoded.frames))
                 raise

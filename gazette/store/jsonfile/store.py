@@ -48,7 +48,7 @@ class JSONFileStore(Store):
             check_kind(self._where, shard, _STATE)
         else:
             check_holes(self._where, shard.recorder.unwritten())
-        encoded = self._encode_checked()
+        encoded = self._blank = self._encode_checked()
         try:
             if (path := shard.directory / _STATE[1:]).exists():
                 encoded, self._checkpoint = decode_file(path.read_bytes())
@@ -95,6 +95,9 @@ class JSONFileStore(Store):
 
     def close(self) -> None:
         pass
+
+    def _is_blank(self) -> bool:
+        return self._encode() == self._blank
 
     def _encode(self) -> bytes:
         try:

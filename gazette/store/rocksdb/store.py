@@ -130,6 +130,10 @@ class RocksDBStore(Family, Store):
         finally:
             self._restrict_all(self._write_refusal)
 
+    def _is_blank(self) -> bool:
+        # A deletion counts as a use, or each commit would scan over more tombstones.
+        return not any(family._changed or family for family in (self, *self._families.values()))
+
     def maintain(self) -> bool:
         for family in (self, *self._families.values()):
             family._keep_to_shares(self._write_buffer_bytes)

@@ -3,6 +3,7 @@
 from gazette.broker.spool.spool import Content
 from gazette.errors import InvalidInput
 from gazette.protocol import broker_pb2 as pb
+from gazette.protocol.varints import read_varint, varint
 
 _CONTENT_TAG = b"\x22"  # In AppendRequest and ReplicateRequest alike.
 _REPLICATE_DELTA_TAG = b"\x28"
@@ -24,14 +25,14 @@ def append_content(raw: bytes) -> Content:
 
 def replicate_request(delta: int, content: Content) -> bytes:
     """A ReplicateRequest with just these two fields."""
-    head = _REPLICATE_DELTA_TAG + _varint(delta) + _CONTENT_TAG + _varint(len(content))
+    head = _REPLICATE_DELTA_TAG + varint(delta) + _CONTENT_TAG + varint(len(content))
     return head + content
 
 
 def replicated(raw: bytes) -> pb.ReplicateRequest | tuple[int, Content]:
     """A ReplicateRequest, or the delta and content of a large one from replicate_request()."""
     if len(raw) > _WORTH_SPARING and raw.startswith(_REPLICATE_DELTA_TAG):
-        delta, at = _read_varint(raw, 1)
+        delta, at = read_varint(raw, 1)
         if delta >= 0 and (content := _last_field(raw, at, _CONTENT_TAG)) is not None:
             return delta, content
     return pb.ReplicateRequest.FromString(raw)
@@ -39,36 +40,14 @@ def replicated(raw: bytes) -> pb.ReplicateRequest | tuple[int, Content]:
 
 def read_response(offset: int, content: Content) -> bytes:
     """A ReadResponse with just these two fields."""
-    head = _READ_OFFSET_TAG + _varint(offset) + _READ_CONTENT_TAG + _varint(len(content))
+    head = _READ_OFFSET_TAG + varint(offset) + _READ_CONTENT_TAG + varint(len(content))
     return head + content
 
 
 def _last_field(raw: bytes, at: int, tag: bytes) -> memoryview | None:
     """The bytes of the field at this position, if it has this tag and nothing follows it."""
     if raw.startswith(tag, at):
-        length, at = _read_varint(raw, at + 1)
+        length, at = read_varint(raw, at + 1)
         if length >= 0 and at + length == len(raw):
             return memoryview(raw)[at:]
     return None
-
-
-def _read_varint(raw: bytes, at: int) -> tuple[int, int]:
-    """Its value and its end. The value is -1 if it is long or cut off: the library can judge."""
-    value = shift = 0
-    for byte in raw[at : at + 5]:
-        value |= (byte & 0x7F) << shift
-        at, shift = at + 1, shift + 7
-        if byte < 0x80:
-            return value, at
-    return -1, at
-
-
-def _varint(value: int) -> bytes:
-    if value <= 0x7F:
-        return value.to_bytes()
-    encoded = bytearray()
-    while value > 0x7F:
-        encoded.append(value & 0x7F | 0x80)
-        value >>= 7
-    encoded.append(value)
-    return bytes(encoded)

@@ -13,6 +13,7 @@ from gazette.journal.peer import Peer
 from gazette.journal.retries import Setback
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.validation import validate, validate_journal_name
+from gazette.protocol.varints import varint
 from gazette.rpc.link.client import Call
 from gazette.rpc.tokens import Capability
 
@@ -20,7 +21,7 @@ CHUNK_BYTES = 1 << 20
 # A broker rolls an append back if no whole chunk arrives for a second, so a slow link needs these.
 SMALL_CHUNK_BYTES = 32 << 10
 
-_CONTENT_TAG = pb.AppendRequest.CONTENT_FIELD_NUMBER << 3 | 2
+_CONTENT_TAG = varint(pb.AppendRequest.CONTENT_FIELD_NUMBER << 3 | 2)
 
 
 class Writer:
@@ -173,13 +174,4 @@ def _encode_content(content: bytes, chunk_bytes: int) -> Iterator[bytes]:
     view = memoryview(content)
     for begin in range(0, len(view), chunk_bytes):
         chunk = view[begin : begin + chunk_bytes]
-        yield _content_prefix(len(chunk)) + chunk
-
-
-def _content_prefix(length: int) -> bytes:
-    prefix = bytearray([_CONTENT_TAG])
-    while length > 0x7F:
-        prefix.append(length & 0x7F | 0x80)
-        length >>= 7
-    prefix.append(length)
-    return bytes(prefix)
+        yield _CONTENT_TAG + varint(len(chunk)) + chunk

@@ -10,6 +10,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from gazette.message.frames import MAX_FRAME_BYTES, OVERSIZED_HEAD, Frames, Row
 from gazette.message.uuids import BINARY_SIZE, UNSTAMPED, Stamp, unpack_stamp
+from gazette.protocol.varints import varint
 
 MAGIC = b"\x66\x33\x93\x36"
 HEADER = struct.Struct("<4sI")  # The magic, and the length of the payload.
@@ -17,11 +18,7 @@ HEADER = struct.Struct("<4sI")  # The magic, and the length of the payload.
 
 def uuid_opening(field_number: int) -> bytes:
     """What precedes a UUID in that field: its tag as a varint, and its length."""
-    tag, octets = field_number << 3 | 2, []
-    while tag > 0x7F:
-        octets.append(tag & 0x7F | 0x80)
-        tag >>= 7
-    return bytes([*octets, tag, BINARY_SIZE])
+    return varint(field_number << 3 | 2) + varint(BINARY_SIZE)
 
 
 class FixedSplitter:

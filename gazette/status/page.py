@@ -11,6 +11,7 @@ import msgspec
 from aiohttp import web
 
 from gazette.errors import GazetteError, InvalidInput, NotFound, Unauthorized
+from gazette.rpc.http_statuses import http_status_of
 from gazette.rpc.security import Security
 from gazette.rpc.tokens import Capability, Claims
 from gazette.status import journals
@@ -20,7 +21,6 @@ PATH = "/debug/status"
 ROWS_PER_PAGE = 15
 
 _DEADLINE_SECONDS = 3 * journals.ANSWER_SECONDS
-_STATUSES = {InvalidInput: 400, Unauthorized: 401, NotFound: 404}
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
@@ -106,7 +106,7 @@ def _as_json(
             async with asyncio.timeout(_DEADLINE_SECONDS):
                 body = msgspec.json.encode(await answer(request))
         except (GazetteError, TimeoutError) as error:
-            status = next((s for kind, s in _STATUSES.items() if isinstance(error, kind)), 503)
+            status = http_status_of(error, otherwise=503)
             text = str(error) or "the brokers do not answer"
             return web.Response(status=status, text=text, headers=_HEADERS)
         return web.Response(body=body, content_type="application/json", headers=_HEADERS)

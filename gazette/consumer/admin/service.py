@@ -10,7 +10,6 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from gazette.consumer.admin.catalog import ShardCatalog
-from gazette.consumer.query.client import status_of
 from gazette.consumer.replica.replicas import Replicas
 from gazette.consumer.setup.scheme import primary_of
 from gazette.errors import GazetteError, InvalidInput, Unavailable
@@ -18,6 +17,7 @@ from gazette.protocol import consumer_pb2 as cpb
 from gazette.protocol.consumer_pb2_grpc import ShardStub
 from gazette.protocol.validation import validate
 from gazette.rpc.channels import ChannelPool, code_of, from_rpc_error
+from gazette.rpc.http_statuses import http_status_of
 from gazette.rpc.security import Security
 from gazette.rpc.server import Server
 from gazette.rpc.tokens import Capability, Claims
@@ -141,7 +141,7 @@ class ShardService:
                 validate(request)
                 response = await method.serve(request, claims)
             except GazetteError as error:
-                return web.json_response({"error": str(error)}, status=status_of(error))
+                return web.json_response({"error": str(error)}, status=http_status_of(error))
             return web.json_response(
                 json_format.MessageToDict(response, always_print_fields_with_no_presence=True)
             )

@@ -8,33 +8,17 @@ import aiohttp
 
 from gazette.consumer.query.definition import query_of
 from gazette.errors import (
-    GazetteError,
     InvalidInput,
-    NotFound,
-    QueryFailed,
-    Unauthorized,
     Unavailable,
 )
 from gazette.message.position import Position
+from gazette.rpc.http_statuses import ERROR_OF_STATUS
 from gazette.rpc.security import Security
 from gazette.rpc.tokens import Capability
 
 DEFAULT_TIMEOUT = 60.0
 
-_STATUS_OF_ERROR: dict[type[GazetteError], int] = {
-    InvalidInput: 400,
-    Unauthorized: 401,
-    NotFound: 404,
-    QueryFailed: 500,
-    Unavailable: 503,
-}
-_ERROR_OF_STATUS = {status: kind for kind, status in _STATUS_OF_ERROR.items()}
-
 _CONNECT_SECONDS = 5.0
-
-
-def status_of(error: GazetteError) -> int:
-    return next((code for kind, code in _STATUS_OF_ERROR.items() if isinstance(error, kind)), 500)
 
 
 class QueryClient:
@@ -99,6 +83,6 @@ class QueryClient:
         if response.status != 200:
             # Any other status comes from a proxy on the way.
             other = Unavailable if response.status > 500 or response.status == 429 else InvalidInput
-            kind = _ERROR_OF_STATUS.get(response.status, other)
+            kind = ERROR_OF_STATUS.get(response.status, other)
             raise kind(body.decode(errors="replace").strip())
         return body

@@ -7,7 +7,7 @@ from typing import Any
 from aiohttp import web
 
 from gazette.consumer.admin.catalog import ShardCatalog
-from gazette.consumer.query.client import DEFAULT_TIMEOUT, status_of
+from gazette.consumer.query.client import DEFAULT_TIMEOUT
 from gazette.consumer.query.definition import queries_of
 from gazette.consumer.query.router import QueryRouter, Question
 from gazette.consumer.runtime import Runtime
@@ -15,6 +15,7 @@ from gazette.consumer.setup.scheme import primary_of
 from gazette.errors import GazetteError, InvalidInput, NotFound
 from gazette.message.position import Position
 from gazette.protocol.consumer_pb2 import ReplicaStatus
+from gazette.rpc.http_statuses import http_status_of
 from gazette.rpc.tokens import Capability
 
 _log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ class ConsumerRoutes:
             else:
                 body = await self._router.answer(question)
         except GazetteError as error:
-            status = status_of(error)
+            status = http_status_of(error)
             if status == 500 and error.__cause__:
                 _log.error("%s", error, exc_info=error.__cause__)
             return web.Response(status=status, text=f"{error}\n")
@@ -67,7 +68,7 @@ class ConsumerRoutes:
         try:
             claims = self._security.verify(request.headers.get("Authorization"), Capability.LIST)
         except GazetteError as error:
-            return web.Response(status=status_of(error), text=f"{error}\n")
+            return web.Response(status=http_status_of(error), text=f"{error}\n")
         visible = [id for id in sorted(self._view.items) if self._catalog.visible(id, claims)]
         return web.json_response([self._describe(id) for id in visible])
 

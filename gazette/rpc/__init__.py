@@ -1,4 +1,8 @@
-"""Channels, TLS, tokens, and the port that HTTP and gRPC share."""
+"""Channels, TLS, tokens, and the port that HTTP and gRPC share.
+
+Start with `server.py` for the serving side, and `channels.py` for the calling side. `security.py`
+holds a process's certificates and keys, and `link/` is our faster transport.
+"""
 
 import os
 

@@ -1,4 +1,8 @@
-"""Gazette as a Spark data source and sink."""
+"""Gazette as a Spark data source and sink.
+
+Start with `source.py`, the class that Spark knows, which leads to `read/` and `write/`.
+`backfilling.py` runs an application over history, and `lake.py` keeps a Parquet table.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Where an application keeps its state."""
+"""Where an application keeps its state.
+
+Start with `contract.py`, which says what every store must do. Each sub-package is one store, and
+`jsonfile/` is the simplest.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,8 @@
-"""Test an application with no servers, or on a throw-away cluster."""
+"""Test an application with no servers, or on a throw-away cluster.
+
+Start with `harness.py`, and `crashes.py` for its crash check. `cluster.py` is the cluster, and
+`plugin.py` makes pytest fixtures of both.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -1,1 +1,5 @@
-"""State in a remote database."""
+"""State in a remote database.
+
+Start with `store.py`. `session.py` is its connection, and `dialects.py` has what differs between
+databases.
+"""

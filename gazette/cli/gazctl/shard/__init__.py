@@ -1,1 +1,4 @@
-"""The commands of `gazctl shards`, each in the file of its name. `logs.py` prunes and recovers."""
+"""The commands of `gazctl shards`, each in the file of its name.
+
+Start with `listing.py`. `logs.py` has both `prune` and `recover`.
+"""

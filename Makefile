@@ -41,6 +41,7 @@ test: lint
 		$(BIN)/python -m pytest -p tests.support.grouping -n 3 --dist loadgroup \
 		--ignore tests/chaos/test_runs.py
 	$(WITH_TOOLS) etcd weed -- $(BIN)/python -m pytest tests/chaos/test_runs.py
+	@$(BIN)/python -m tests.support.go_notice
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -17,13 +17,18 @@ import (
 func appendMany() result {
 	brokers, head := connect(*journalName)
 	content := randomBytes(*size)
+	appendOne := func() { appendWhole(brokers, content) }
+	if *coalesce {
+		service := client.NewAppendService(ctx, brokers)
+		appendOne = func() { appendCoalesced(service, content) }
+	}
 	var taken atomic.Int64
 	var writers sync.WaitGroup
 	began := time.Now()
 	for range *concurrency {
 		writers.Go(func() {
 			for taken.Add(1) <= int64(*count) {
-				appendWhole(brokers, content)
+				appendOne()
 			}
 		})
 	}
@@ -58,6 +63,15 @@ func appendWhole(brokers pb.RoutedJournalClient, content []byte) {
 	appender := client.NewAppender(ctx, brokers, pb.AppendRequest{Journal: pb.Journal(*journalName)})
 	must(appender.Write(content))
 	check(appender.Close())
+}
+
+// appendCoalesced waits until its content is durable. The service sends in one RPC all that
+// queued during the one before.
+func appendCoalesced(service *client.AppendService, content []byte) {
+	queued := service.StartAppend(pb.AppendRequest{Journal: pb.Journal(*journalName)}, nil)
+	must(queued.Writer().Write(content))
+	check(queued.Release())
+	check(queued.Err())
 }
 
 func follow(brokers pb.RoutedJournalClient, name string, offset int64) *client.RetryReader {

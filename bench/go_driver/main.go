@@ -4,7 +4,7 @@
 //	serve    a consumer that counts keys (count.go)
 //	stores   the stores that serve can use
 //	shard    --consumer --id --source [--standbys]: creates a shard
-//	append   --broker --journal --count --size [--concurrency]: one RPC for each append
+//	append   --broker --journal --count --size [--concurrency] [--coalesce]: each awaited
 //	read     --broker --journal: from offset 0 to the write head
 //	tail     --broker --journal --count --size [--rate]: from an append to a tailing reader
 //	publish  --broker --journal --count: through the batching publisher, until durable
@@ -44,6 +44,7 @@ var (
 	count           = flag.Int("count", 1, "appends or messages")
 	size            = flag.Int("size", 100, "bytes in an append")
 	concurrency     = flag.Int("concurrency", 1, "appends under way at once")
+	coalesce        = flag.Bool("coalesce", false, "append through an AppendService, not an RPC each")
 	rate            = flag.Int("rate", 0, "a second; with 0, each when the last has arrived")
 )
 

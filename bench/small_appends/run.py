@@ -1,7 +1,7 @@
 """Each writer waits until its last append is durable before it makes the next.
 
-Our public client sends in one call what queued during the one before, and Go's makes an RPC for
-each. So our broker is also timed with a call for each, on a link and by gRPC.
+Our public client and Go's AppendService both send in one call what queued during the one before,
+and those two are judged. Both brokers are also timed with a call for each append.
 """
 
 import itertools
@@ -16,10 +16,12 @@ from gazette.rpc import loops
 
 SIZE = 100
 AT_ONCE = 64
-COUNT = 20_000
+COUNT = 100_000
+CALL_COUNT = 20_000
 RPC_COUNT = 4000
 CALLS = "Gazette, a call on a link for each"
 RPCS = "Gazette, an RPC from Go's client for each"
+GO_RPCS = "Go Gazette, an RPC for each"
 _PADDING = "x" * 29  # Makes a line of SIZE bytes, with its UUID.
 
 
@@ -29,21 +31,22 @@ class Numbered(gazette.Message):
 
 
 def main(repeats: int) -> None:
-    count, rpc_count = harness.scaled(COUNT), harness.scaled(RPC_COUNT)
+    count, call_count, rpc_count = map(harness.scaled, (COUNT, CALL_COUNT, RPC_COUNT))
     for replication in one_journal.REPLICATIONS:
         systems = {
             report.OURS: partial(by_our_client, replication, count),
-            CALLS: partial(by_separate_calls, replication, count),
+            go.NAME: partial(by_gos_client, go.NAME, replication, count, coalesce=True),
+            CALLS: partial(by_separate_calls, replication, call_count),
             RPCS: partial(by_gos_client, report.OURS, replication, rpc_count),
-            go.NAME: partial(by_gos_client, go.NAME, replication, count),
+            GO_RPCS: partial(by_gos_client, go.NAME, replication, call_count),
         }
         report.record(
             f"Small appends, {AT_ONCE} at once, replication {replication}",
             "appends/s",
             report.in_turn(repeats, systems),
             report.at_least(1, of=go.NAME),
-            report.ratio(system=CALLS, of=go.NAME),
-            report.ratio(system=RPCS, of=go.NAME),
+            report.ratio(system=CALLS, of=GO_RPCS),
+            report.ratio(system=RPCS, of=GO_RPCS),
         )
 
 
@@ -88,9 +91,9 @@ def by_separate_calls(replication: int, count: int) -> float:
     return count / seconds
 
 
-def by_gos_client(system: str, replication: int, count: int) -> float:
+def by_gos_client(system: str, replication: int, count: int, coalesce: bool = False) -> float:
     go.require()
     with one_journal.hosted(system, replication) as hosted:
-        load = {"size": SIZE, "count": count, "concurrency": AT_ONCE}
+        load = {"size": SIZE, "count": count, "concurrency": AT_ONCE, "coalesce": coalesce}
         appended = go.drive("append", broker=hosted.primary, journal=JOURNAL, **load)
     return count / float(appended["seconds"])

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bench import harness
 from gazette.protocol import broker_pb2 as pb
+from tests.support.ports import free_port
 
 
 @dataclass(frozen=True)
@@ -18,14 +19,14 @@ class Site:
     file_root: Path
 
     def broker(self, *flags: str) -> contextlib.AbstractContextManager[harness.Served]:
-        port = harness.free_port()
+        port = free_port()
         place = [f"--etcd.address={self.etcd}", f"--broker.file-root={self.file_root}"]
         address = ["--broker.host=127.0.0.1", f"--broker.port={port}"]
         return harness.gazette_process(port, "serve", *place, *address, *flags)
 
     def cluster(self, broker: harness.Served) -> harness.Cluster:
         """What a consumer needs, ours or Go's."""
-        return harness.Cluster(broker.address, self.etcd, self.file_root.parent)
+        return harness.Cluster(broker.address, self.etcd, self.file_root.parent, self.file_root)
 
 
 def etcd_program() -> str:
@@ -38,7 +39,7 @@ def etcd_program() -> str:
 @contextlib.contextmanager
 def site() -> Iterator[Site]:
     program = etcd_program()
-    client, peer = (f"http://127.0.0.1:{harness.free_port()}" for _ in range(2))
+    client, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
     with tempfile.TemporaryDirectory(prefix="gazette-bench-") as directory:
         command = [program, f"--data-dir={directory}/etcd", f"--initial-cluster=default={peer}"]
         command += [f"--listen-client-urls={client}", f"--advertise-client-urls={client}"]

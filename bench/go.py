@@ -22,6 +22,7 @@ import msgspec
 from bench import brokers, harness
 from gazette.journal.client import JournalClient
 from gazette.protocol.labels import CONTENT_TYPE, JSON_LINES, RECOVERY_LOG
+from tests.support.ports import free_port
 
 NAME = "Go Gazette"
 DRIVER = "bench-driver"
@@ -53,7 +54,7 @@ def require(name: str = DRIVER) -> str:
 @contextlib.contextmanager
 def broker(site: brokers.Site, *flags: str) -> Iterator[harness.Served]:
     """As `site.broker`, with a cluster of its own in etcd: it never joins our brokers."""
-    port = harness.free_port()
+    port = free_port()
     command = [require("gazette"), "serve", "--broker.host=127.0.0.1", f"--broker.port={port}"]
     command += [f"--etcd.address={site.etcd}", "--etcd.prefix=/go/brokers"]
     command += [f"--broker.file-root={site.file_root}", *flags]
@@ -66,12 +67,12 @@ def consumer(cluster: harness.Cluster, *flags: str) -> Iterator[harness.Served]:
     """The keyed count. Flags: `--count.store=json|rocksdb`, `--count.output=JOURNAL`, and Go's."""
     if "--count.store=rocksdb" in flags and "rocksdb" not in drive("stores")["stores"]:
         raise harness.Absent(f"{DRIVER} was built without RocksDB")
-    port = harness.free_port()
+    port = free_port()
     command = [require(), "serve", "--consumer.host=127.0.0.1", f"--consumer.port={port}"]
     command += [f"--etcd.address={cluster.etcd}", "--etcd.prefix=/go/consumers"]
     command += [f"--broker.address={cluster.broker}", "--broker.cache.size=256"]
     # It reads a recovery log's persisted fragments from the store, never through a broker.
-    command += [f"--broker.file-root={cluster.directory / 'fragments'}", *flags]
+    command += [f"--broker.file-root={cluster.file_root}", *flags]
     with _server(port, command) as served:
         yield served
 

@@ -2,8 +2,6 @@
 
 import contextlib
 import os
-import random
-import socket
 import subprocess
 import sys
 import tempfile
@@ -13,11 +11,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.ports import free_port
+
 ROOT = Path(__file__).resolve().parent.parent
 SCALE_VARIABLE = "GAZETTE_BENCH_SCALE"
-
-# Each is given once, and lies below those that the kernel hands to connections in the meantime.
-_PORTS = iter(random.sample(range(10_000, 20_000), 10_000))
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -35,6 +32,7 @@ class Cluster:
     broker: str
     etcd: str
     directory: Path
+    file_root: Path
 
 
 @dataclass(frozen=True)
@@ -46,13 +44,6 @@ class Served:
 def scaled(size: int) -> int:
     """The size of an input under `--scale`."""
     return max(1, round(size * float(os.environ.get(SCALE_VARIABLE, 1))))
-
-
-def free_port() -> int:
-    while True:
-        port = next(_PORTS)
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return port
 
 
 def gazette_process(port: int, *arguments: str) -> contextlib.AbstractContextManager[Served]:
@@ -91,7 +82,8 @@ def dev_cluster() -> Iterator[Cluster]:
     with tempfile.TemporaryDirectory(prefix="gazette-bench-") as directory:
         flags = [f"--dir={directory}/dev", f"--port={port}", f"--etcd-port={etcd_port}"]
         with gazette_process(port, "dev", *flags) as dev:
-            yield Cluster(dev.address, f"http://127.0.0.1:{etcd_port}", Path(directory))
+            etcd, file_root = f"http://127.0.0.1:{etcd_port}", Path(directory, "dev", "fragments")
+            yield Cluster(dev.address, etcd, Path(directory), file_root)
 
 
 def consumer(

@@ -90,7 +90,7 @@ def _run_backfill(
             Backfilled,
             broker=cluster.broker,
             etcd=cluster.etcd,
-            file_root=cluster.directory / "dev" / "fragments",
+            file_root=cluster.file_root,
             progress=lambda _: None,
         )
         seconds = time.monotonic() - began

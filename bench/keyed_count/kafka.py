@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bench import harness
+from tests.support.ports import free_port
 
 KAFKA_VERSION = "4.1.0"
 QUIX_VERSION = "3.28.1"
@@ -47,8 +48,8 @@ def broker(folder: Path) -> Iterator[str]:
     if not shutil.which("java"):
         raise harness.Absent("Kafka needs java on PATH")
     java = ["java", "-Xmx1g", "-cp", f"{_installed(f'kafka-{KAFKA_VERSION}', _fetch_jars)}/*"]
-    port, settings, log = harness.free_port(), folder / "kafka.properties", folder / "kafka.log"
-    settings.write_text(_SETTINGS.format(port=port, controller=harness.free_port(), folder=folder))
+    port, settings, log = free_port(), folder / "kafka.properties", folder / "kafka.log"
+    settings.write_text(_SETTINGS.format(port=port, controller=free_port(), folder=folder))
     formatting = ["format", "--cluster-id", "Z2F6ZXR0ZS1iZW5jaG1yaw", "--config", str(settings)]
     subprocess.run([*java, "kafka.tools.StorageTool", *formatting], capture_output=True, check=True)
     command = [*java, "kafka.Kafka", str(settings)]

@@ -35,7 +35,7 @@ def main(repeats: int) -> None:
 def _run(application: str, rounds: int) -> tuple[int, int, float]:
     blocks = [ballast.Block(first, _ROWS_PER_BLOCK) for first in range(0, _ROWS, _ROWS_PER_BLOCK)]
     with harness.dev_cluster() as cluster:
-        fragments = cluster.directory / "dev" / "fragments"
+        fragments = cluster.file_root
         flags = f"--consumer.prune-interval={_PRUNE_SECONDS}s", f"--consumer.file-root={fragments}"
         with (
             harness.consumer(cluster, application, *flags) as first,

@@ -70,7 +70,7 @@ def _scans(
     spark: SparkSession, cluster: harness.Cluster, layout: Layout
 ) -> tuple[Callable[[], float], Callable[[], float]]:
     """Ours and Spark's. Each plans anew, checks its answer and returns the seconds it took."""
-    root = cluster.directory / "dev" / "fragments"
+    root = cluster.file_root
     expected = store(layout, cluster.broker, root)
     name, schema = layout.topic.name, gazette.spark.schema_of(layout.topic)
 

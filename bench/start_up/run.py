@@ -1,14 +1,13 @@
 """Times `import gazette`, and `gazette dev` from its launch, on a new folder and on a used one."""
 
-import contextlib
 import os
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 
 from bench import harness, report
+from tests.support.ports import free_port
 
 APPLICATION = "examples.word_count.app:WordCount"
 QUERY = "query/starting_with?prefix=a"  # Every shard must answer it.
@@ -49,7 +48,7 @@ def _import_seconds() -> float:
 
 def _dev_seconds(directory: str, arguments: list[str]) -> float:
     """Until the broker is ready and the application, if there is one, has answered a query."""
-    port, etcd_port = _free_ports()
+    port, etcd_port = free_port(2), free_port()  # The application takes the broker's + 1.
     flags = [f"--dir={directory}", f"--port={port}", f"--etcd-port={etcd_port}"]
     began = time.monotonic()
     with harness.gazette_process(port, "dev", *arguments, *flags):
@@ -58,15 +57,6 @@ def _dev_seconds(directory: str, arguments: list[str]) -> float:
                 raise harness.WrongResult(f"{APPLICATION} did not answer in {PATIENCE} s")
             time.sleep(0.01)
         return time.monotonic() - began
-
-
-def _free_ports() -> tuple[int, int]:
-    """The broker's and etcd's. The application takes the port after the broker's."""
-    while True:
-        port, etcd_port = harness.free_port(), harness.free_port()
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port + 1)):
-            if etcd_port not in (port, port + 1):
-                return port, etcd_port
 
 
 def _answers(url: str) -> bool:

@@ -13,11 +13,11 @@ _PORTS = range(12000, 30000)
 _CLAIMS = os.open(
     os.path.join(tempfile.gettempdir(), f"gazette-test-ports-{os.getuid()}"), os.O_RDWR | os.O_CREAT
 )
-_ours = set()
+_ours: set[int] = set()
 
 
-def free_port(count=1):
-    """The first of `count` consecutive ports that no other test will be given."""
+def free_port(count: int = 1) -> int:
+    """The first of `count` consecutive ports that no other test or benchmark will be given."""
     for _ in range(100):
         first = random.SystemRandom().choice(_PORTS)
         ports = range(first, first + count)
@@ -29,7 +29,7 @@ def free_port(count=1):
     raise AssertionError("found no free ports")
 
 
-def is_free(port):
+def is_free(port: int) -> bool:
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError:

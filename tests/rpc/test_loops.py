@@ -36,13 +36,8 @@ def test_ctrl_c_cancels_the_call_and_the_loop_carries_on(loop_thread):
         finally:
             cancelled.set()
 
-    # A shell's background job starts with SIGINT ignored.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            loop_thread.call(interrupt_caller())
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt):
+        loop_thread.call(interrupt_caller())
     assert cancelled.wait(60)
     assert loop_thread.call(asyncio.sleep(0, "alive")) == "alive"
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import TypeVar
 
-from gazette.errors import InvalidInput
+from gazette.errors import InvalidInput, Unavailable
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import labels
 from gazette.protocol.validation import strip_meta, validate
@@ -65,18 +65,29 @@ def _check_count(what: str, *sets: pb.LabelSet) -> None:
         raise InvalidInput(f"{what} has {count} labels; the limit is {MAX_SELECTOR_LABELS}")
 
 
-def until_expiry(claims: Claims, parts: AsyncGenerator[_Part, None]) -> AsyncGenerator[_Part, None]:
-    """End a stream cleanly when its token expires. Clients resume with another."""
-    return parts if claims.expires_at == math.inf else _until(claims.expires_at, parts)
+def until_expiry(
+    claims: Claims, parts: AsyncGenerator[_Part, None], *, is_finite: bool = False
+) -> AsyncGenerator[_Part, None]:
+    """End a stream when its token expires. Clients resume with another.
+
+    It ends cleanly, unless it has an end of its own, for which that could be taken.
+    """
+    return parts if claims.expires_at == math.inf else _until(claims.expires_at, parts, is_finite)
 
 
-async def _until(end: float, parts: AsyncGenerator[_Part, None]) -> AsyncGenerator[_Part, None]:
+async def _until(
+    end: float, parts: AsyncGenerator[_Part, None], is_finite: bool
+) -> AsyncGenerator[_Part, None]:
     async with aclosing(parts):
         end = max(end, time.time() + 1)  # A token that passed by the leeway still gets an answer.
         while (left := end - time.time()) > 0:
             try:
                 async with asyncio.timeout(left):
                     part = await anext(parts)
-            except (TimeoutError, StopAsyncIteration):
+            except StopAsyncIteration:
                 return
+            except TimeoutError:
+                break
             yield part
+    if is_finite:
+        raise Unavailable("the token expired before the read was over; go on with another")

@@ -58,9 +58,10 @@ async def _send(
 
 
 async def read(
-    resolver: Resolver, header: pb.Header, request: pb.ReadRequest
+    resolver: Resolver, header: pb.Header, request: pb.ReadRequest, member: int | None = None
 ) -> AsyncGenerator[pb.ReadResponse, None]:
-    route, nearest = header.route, _nearest(resolver, header.route)
+    """From the member at that place in the route, or else from the nearest."""
+    route, nearest = header.route, _nearest(resolver, header.route) if member is None else member
     token = peer_metadata(resolver.config.security, Capability.READ, request.journal)
     call = _stub(resolver, route, nearest).Read(_with_header(request, header), metadata=token)
     try:
@@ -68,14 +69,15 @@ async def read(
             async for response in call:
                 yield response
     except Unavailable:
-        if not resolver.is_stopping:  # An exit ends reads cleanly, and they resume elsewhere.
+        # An exit ends tailing reads cleanly, and they resume elsewhere. Others would seem whole.
+        if not (resolver.is_stopping and request.block):
             raise
 
 
 async def list_fragments(
-    resolver: Resolver, header: pb.Header, request: pb.FragmentsRequest
+    resolver: Resolver, header: pb.Header, request: pb.FragmentsRequest, member: int | None = None
 ) -> pb.FragmentsResponse:
-    route, nearest = header.route, _nearest(resolver, header.route)
+    route, nearest = header.route, _nearest(resolver, header.route) if member is None else member
     token = peer_metadata(resolver.config.security, Capability.READ, request.journal)
     stub = _stub(resolver, route, nearest)
     call = stub.ListFragments(_with_header(request, header), metadata=token)

@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from typing import NamedTuple
 
-from gazette.broker import metrics, proxy
+from gazette.broker import gaps, metrics, proxy
 from gazette.broker.access import until_expiry
 from gazette.broker.append import rules
+from gazette.broker.heads import confirm_head
 from gazette.broker.replica import JournalReplica
 from gazette.broker.resolver import Resolution, Resolver
 from gazette.broker.spool.files import INLINE_BYTES, SpoolFile, on_disk_thread
@@ -22,6 +23,7 @@ from gazette.fragment.stores import read_any_copy
 from gazette.fragment.urls import service_of
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.durations import to_seconds
+from gazette.protocol.validation import strip_meta
 from gazette.rpc.tokens import Claims
 
 READ_URL_SECONDS = 60.0
@@ -50,12 +52,14 @@ class Reader:
         self, request: pb.ReadRequest, claims: Claims
     ) -> AsyncGenerator[pb.ReadResponse | Chunk, None]:
         """Yield metadata and then that fragment's content, over and over."""
-        return until_expiry(claims, self._read(request, claims))
+        return until_expiry(claims, self._read(request, claims), is_finite=not request.block)
 
     async def _read(
         self, request: pb.ReadRequest, claims: Claims
     ) -> AsyncGenerator[pb.ReadResponse | Chunk, None]:
         found = await self._resolver.resolve(request, claims, request.min_etcd_revision)
+        if is_exact := _needs_head(request, found):
+            found = await confirm_head(self._resolver, strip_meta(request.journal), claims)
         if status := _refusal(found, request.do_not_proxy):
             yield pb.ReadResponse(status=status, header=found.header)
         elif found.local is None:
@@ -64,7 +68,8 @@ class Reader:
                     content = response.content
                     yield Chunk(response.offset, content) if content else response
         else:
-            async with aclosing(self._read_here(found.local.replica, found, request)) as parts:
+            parts = self._read_here(found.local.replica, found, request, is_exact)
+            async with aclosing(parts):
                 async for part in parts:
                     yield part
 
@@ -72,6 +77,8 @@ class Reader:
         self, request: pb.FragmentsRequest, claims: Claims
     ) -> pb.FragmentsResponse:
         found = await self._resolver.resolve(request, claims)
+        if not request.held_only:
+            found = await confirm_head(self._resolver, strip_meta(request.journal), claims)
         if status := _refusal(found, request.do_not_proxy):
             return pb.FragmentsResponse(status=status, header=found.header)
         if found.local is None:
@@ -79,9 +86,12 @@ class Reader:
         replica = found.local.replica
         await replica.first_listing()
         _check_listed(replica)
+        fragments = replica.index.fragments
+        if not request.held_only:
+            fragments = await gaps.all_fragments(self._resolver, replica)
         response = pb.FragmentsResponse(header=found.header)
         page: list[Fragment] = []
-        for fragment in replica.index.fragments.beginning_from(request.next_page_token):
+        for fragment in fragments.beginning_from(request.next_page_token):
             if len(page) == (request.page_limit or DEFAULT_PAGE):
                 response.next_page_token = fragment.begin
                 break
@@ -93,39 +103,42 @@ class Reader:
         return response
 
     async def _read_here(
-        self, replica: JournalReplica, found: Resolution, request: pb.ReadRequest
+        self, replica: JournalReplica, found: Resolution, request: pb.ReadRequest, is_exact: bool
     ) -> AsyncGenerator[pb.ReadResponse | Chunk, None]:
         await replica.first_listing()
         header: pb.Header | None = found.header
         offset = replica.write_head if request.offset == -1 else request.offset
         limit = request.end_offset or 2**63
         while not replica.is_closed:
-            offset, fragment = replica.index.find(offset, time.time(), request.begin_mod_time)
+            offset, fragment, lender = await self._locate(replica, request, offset)
+            head = replica.write_head
+            response = pb.ReadResponse(
+                header=header, offset=offset, write_head=head, exact_head=is_exact
+            )
             if fragment is None:
                 _check_listed(replica)
-                if offset < replica.write_head:
+                if offset < head:
                     replica.listing_wanted.set()  # A peer may have uploaded these bytes by now.
                 if request.block:
-                    await replica.next_change()
+                    await replica.more_to_read()
                     continue
-                status, head = pb.OFFSET_NOT_YET_AVAILABLE, replica.write_head
-                yield pb.ReadResponse(status=status, header=header, offset=offset, write_head=head)
+                response.status = pb.OFFSET_NOT_YET_AVAILABLE
+                yield response
+                # For a caller that took that status for the end, without a look at the head.
+                if offset < min(head, limit) and replica.index.fragments and not request.held_only:
+                    raise gaps.missing(replica, offset, head)
                 return
-            end = min(fragment.end, limit)
-            url = ""
-            if fragment.store:
+            end = min(fragment.end, limit, head)
+            fragment.fill(response.fragment)
+            if lender:
+                chunks = self._from_peer(lender, offset, end)
+            elif fragment.store:
                 chunks = self._from_store(replica, fragment, offset, end)
-                (url,) = await self._urls([fragment], READ_URL_SECONDS)
+                (response.fragment_url,) = await self._urls([fragment], READ_URL_SECONDS)
+                response.verified = True
             else:
                 chunks = self._from_spool(replica.index.file_of(fragment), fragment, offset, end)
-            yield pb.ReadResponse(
-                header=header,
-                offset=offset,
-                write_head=replica.write_head,
-                fragment=fragment.to_proto(),
-                fragment_url=url,
-                verified=bool(fragment.store),
-            )
+            yield response
             if (
                 request.metadata_only
                 or offset >= limit
@@ -139,6 +152,33 @@ class Reader:
             if end == limit:
                 return
             offset, header = end, None
+        if not request.block:
+            raise Unavailable(f"journal {replica.journal} left this broker during the read")
+
+    async def _locate(
+        self, replica: JournalReplica, request: pb.ReadRequest, offset: int
+    ) -> tuple[int, Fragment | None, gaps.PeerSpool | None]:
+        """Where a read goes on, from which fragment, and from which peer if not from here."""
+        index, since = replica.index, request.begin_mod_time
+        if offset < replica.unsure_below and not request.held_only:
+            # Past fragments that are too old to be wanted.
+            while (old := index.fragments.at_or_after(offset)) and old.begin <= offset:
+                if not old.store or old.mod_time >= since:
+                    break
+                offset = old.end
+            if lender := await gaps.find(self._resolver, replica, offset):
+                if lender.fragment.begin <= offset:
+                    return offset, lender.fragment, lender
+                if index.find(offset, time.time(), since)[0] > lender.fragment.begin:
+                    return offset, None, None  # A jump would take us over the peer's bytes.
+        return *index.find(offset, time.time(), since), None
+
+    async def _from_peer(
+        self, lender: gaps.PeerSpool, offset: int, end: int
+    ) -> AsyncGenerator[Chunk, None]:
+        async with aclosing(gaps.read(self._resolver, lender, offset, end)) as responses:
+            async for response in responses:
+                yield Chunk(response.offset, response.content)
 
     async def _from_spool(
         self, file: SpoolFile, fragment: Fragment, begin: int, end: int
@@ -178,6 +218,14 @@ class Reader:
         if not seconds:
             return [""] * len(fragments)
         return await self._storage.run(lambda: [sign(fragment) for fragment in fragments])
+
+
+def _needs_head(request: pb.ReadRequest, found: Resolution) -> bool:
+    """Whether the read begins at the head, or may end there."""
+    if request.held_only:
+        return False
+    head = found.local.replica.write_head if found.local else 0
+    return request.offset == -1 or not (request.block or 0 < request.end_offset <= head)
 
 
 def _refusal(found: Resolution, do_not_proxy: bool) -> pb.Status.ValueType:

@@ -35,6 +35,12 @@ class JournalReplica:
         self.index: Index[SpoolFile] = Index()
         self.is_listed = False  # Whether the index has ever held a full listing of the stores.
         self.listing_error = ""  # Of the latest listing.
+        self.listed_at = 0.0  # When the latest one that succeeded began, on the monotonic clock.
+        # Where and when the spool last moved on without the bytes. See gaps.py.
+        self.unsure_below, self.joined_time = 0, 0.0
+        self.agreed_end = files.end  # Every replica has reached it, and readers see up to it.
+        self.waiting_readers = 0
+        self.is_full = False  # Whether the latest write to the spool failed.
         self.listings_begun = self.listings_ended = 0
         self.listing_wanted = asyncio.Event()
         self.pulse_wanted = asyncio.Event()
@@ -42,7 +48,7 @@ class JournalReplica:
         self.persister = persister
         self._writer: object = None
         self._unrevealed: deque[tuple[Fragment, SpoolFile]] = deque()
-        self._revealed_end = files.end
+        self._delays: dict[int, float] = {}  # Of completed fragments that await agreement, by end.
         self._counted_length = 0
         self._changed = asyncio.Event()
         self._confirmations: Confirmations[CompletedSpool] = Confirmations(files.end)
@@ -58,7 +64,7 @@ class JournalReplica:
 
     @property
     def write_head(self) -> int:
-        return max(self.index.fragments.end, self._revealed_end)
+        return max(self.index.fragments.end, self.agreed_end)
 
     @property
     def has_writer(self) -> bool:
@@ -72,6 +78,7 @@ class JournalReplica:
         if self.is_closed:
             raise Unavailable(f"journal {self.journal} is no longer assigned to this broker")
         self._writer = writer
+        self._delays.clear()  # The broker that was to upload these may be gone.
         self.spool.roll_back()
 
     def release(self, writer: object) -> None:
@@ -90,8 +97,17 @@ class JournalReplica:
         # A write that its append abandoned must land before another goes to the same place.
         while self._writing and not self._writing.done():
             await asyncio.wait([self._writing])
-        if not self.is_held_by(writer):
-            return
+        if self.is_held_by(writer):
+            try:
+                await self._add(writer, content, delta, also)
+            except OSError:
+                self.is_full = True
+                raise
+            self.is_full = False
+
+    async def _add(
+        self, writer: object, content: Content, delta: int, also: Callable[[Content], None] | None
+    ) -> None:
         if len(content) <= INLINE_BYTES:
             self.spool.add(content, delta)
             return also(content) if also else None
@@ -117,7 +133,7 @@ class JournalReplica:
 
         A replica at offset 0 is new, and needs none, unless no append has ever been completed.
         """
-        if not offset and self._revealed_end:
+        if not offset and self.agreed_end:
             return b""
         held = list(self._unrevealed)
         if (shown := self.index.fragments.at_or_after(offset)) and not shown.store:
@@ -129,16 +145,18 @@ class JournalReplica:
         return b""
 
     def confirm(self, end: int) -> None:
-        """Another replica has reached this offset, or there is no other."""
+        """Every replica has reached this offset, so what lies below it may be persisted."""
         self._persist(self._confirmations.confirm(end))
 
     def reveal(self, end: int) -> None:
-        """Show readers what is committed below an offset."""
+        """Every replica has reached this offset: show readers, and the store, what is below it."""
+        if (end := min(end, self.spool.fragment.end)) <= self.agreed_end:
+            return
+        self.confirm(end)
         while self._unrevealed and self._unrevealed[0][0].end <= end:
             self.index.add_local(*self._unrevealed.popleft())
-        if end > self._revealed_end:
-            self._revealed_end = end
-            self.notify()
+        self.agreed_end = end
+        self.notify()
 
     def notify(self) -> None:
         self._changed.set()
@@ -146,6 +164,14 @@ class JournalReplica:
 
     async def next_change(self) -> None:
         await self._changed.wait()
+
+    async def more_to_read(self) -> None:
+        """As next_change(), but the primary hears of the wait, and hurries its news."""
+        self.waiting_readers += 1
+        try:
+            await self._changed.wait()
+        finally:
+            self.waiting_readers -= 1
 
     async def first_listing(self) -> None:
         """Wait until it has succeeded or failed."""
@@ -163,13 +189,14 @@ class JournalReplica:
         """End reads and writes, and hand the spool to the persister."""
         if not self.is_closed:
             self.is_closed, self._writer, self.persist_delay = True, None, 0
+            self._delays.clear()
             self.notify()
             self.spool.complete()
             self._persist(self._confirmations.give_up())
             self.persister.hurry(self.journal)
             if doubted := self._confirmations.doubted_bytes:
                 log.warning(
-                    "journal %s: not persisting %d bytes that no peer acknowledged",
+                    "journal %s: not persisting %d bytes that another replica may lack",
                     self.journal,
                     doubted,
                 )
@@ -189,6 +216,8 @@ class JournalReplica:
     def rolled(self, completed: Fragment, opened: Fragment, registers: pb.LabelSet) -> None:
         file = self.files.advance() if completed.length else None
         self.files.record(opened, registers)
+        if opened.begin > completed.end:
+            self.unsure_below, self.joined_time = opened.begin, time.monotonic()
         if file is not None:
             self._complete(completed, file)
         self.first_commit_time, self._counted_length = 0.0, 0
@@ -203,11 +232,12 @@ class JournalReplica:
             self.files.syncing(),
             partial(self._on_persisted, fragment),
         )
+        self._delays[fragment.end] = self.persist_delay
         self._persist(self._confirmations.completed(fragment, spool))
 
     def _persist(self, confirmed: list[tuple[Fragment, CompletedSpool]]) -> None:
         for fragment, spool in confirmed:
-            self.persister.add(replace(spool, fragment=fragment), self.persist_delay)
+            self.persister.add(replace(spool, fragment=fragment), self._delays.pop(fragment.end, 0))
 
     def _on_persisted(self, fragment: Fragment) -> None:
         self.index.uploaded.add((fragment.begin, fragment.end))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gazette.allocator.membership import Membership
+from gazette.allocator.state import Assignment
 from gazette.broker.access import UNRESTRICTED, may_reach
 from gazette.broker.append.rules import Attempts, RateLimit
 from gazette.broker.config import BrokerConfig
@@ -42,6 +43,7 @@ class Resolution:
     status: pb.Status.ValueType = pb.OK
     spec: pb.JournalSpec = field(default_factory=pb.JournalSpec)
     local: LocalJournal | None = None  # None unless this broker is a member.
+    assignment: Assignment[pb.Route] | None = None  # This broker's own.
     is_primary: bool = False
     is_consistent: bool = False
     wanted_replicas: int = 0
@@ -155,6 +157,7 @@ class Resolver:
             pb.SUSPENDED if is_suspended else pb.OK,
             item.spec,
             local,
+            assigned.get(journal),
             is_primary=local is not None and assigned[journal].slot == 0,
             is_consistent=local is not None and scheme.is_consistent(assignments[0], assignments),
             wanted_replicas=scheme.replication(item.spec),

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Container
 from itertools import accumulate
 
@@ -29,6 +30,7 @@ async def keep_listing(resolver: Resolver, storage: Storage, replica: JournalRep
     while item := resolver.view.items.get(replica.journal):
         replica.listing_wanted.clear()
         replica.listings_begun += 1
+        begun = time.monotonic()
         interval = to_seconds(item.spec.fragment.refresh_interval)
         urls, uploaded = list(item.spec.fragment.stores), set(replica.index.uploaded)
         try:
@@ -42,7 +44,7 @@ async def keep_listing(resolver: Resolver, storage: Storage, replica: JournalRep
             replica.index.replace_persisted(
                 (f for f in listed if not _is_nested(f, journals)), uploaded
             )
-            replica.is_listed, replica.listing_error = True, ""
+            replica.is_listed, replica.listing_error, replica.listed_at = True, "", begun
         replica.listings_ended += 1
         replica.notify()
         await asyncio.sleep(LEAST_SECONDS_BETWEEN_LISTINGS)

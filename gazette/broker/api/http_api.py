@@ -1,5 +1,6 @@
 """GET, HEAD and PUT of /<journal>."""
 
+import logging
 import re
 from collections.abc import AsyncIterator
 from contextlib import aclosing
@@ -22,6 +23,9 @@ from gazette.protocol.validation import validate
 from gazette.rpc.tokens import Capability, Claims
 from gazette.status.page import PATH as STATUS_PATH
 
+log = logging.getLogger(__name__)
+
+_AT_HEAD = pb.Status.Name(pb.OFFSET_NOT_YET_AVAILABLE)
 _MAX_OFFSET = 2**63 - 1
 _BOOLEANS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 _TEXT = {"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"}
@@ -60,12 +64,14 @@ class HttpApi:
     async def _get(
         self, request: web.Request, claims: Claims, call: metrics.Call
     ) -> web.StreamResponse:
-        async with aclosing(self._reader.read(_parse_read(request), claims)) as parts:
+        read = _parse_read(request)
+        async with aclosing(self._reader.read(read, claims)) as parts:
             first = await anext(parts, None)
             if not isinstance(first, pb.ReadResponse):
                 raise Unavailable("the journal left this broker, or the token expired; try again")
             headers = _route_headers(request, first.header.route) | _read_headers(first)
             if first.status != pb.OK:
+                await anext(parts, None)  # It raises if this is a hole, and not the head.
                 call.status = metrics.status_name(first.status)
                 return _status_refusal(request, first.status, headers)
             if request.method == "HEAD":
@@ -78,7 +84,11 @@ class HttpApi:
                 response.enable_chunked_encoding()
             writer = await response.prepare(request)
             reason = await _copy(response, first.offset, opening, parts)
-        if response.chunked:
+        if not read.block and reason != _AT_HEAD and request.transport:
+            # Few clients show a trailer, but all notice a body that lacks its last chunk.
+            log.warning("a GET of journal %s is cut short: %s", read.journal, reason)
+            request.transport.close()
+        elif response.chunked:
             # aiohttp has no trailers, so we write the last chunk ourselves.
             writer.chunked = False  # type: ignore[union-attr]
             text = quote(reason, safe=" /:;,=+()")
@@ -125,6 +135,8 @@ async def _copy(
             if isinstance(part, Chunk):
                 await response.write(part.content)
                 offset += len(part.content)
+            elif part.status == pb.OFFSET_NOT_YET_AVAILABLE and part.offset < part.write_head:
+                return f"offset {part.offset} is missing"
             elif part.status != pb.OK:
                 return pb.Status.Name(part.status)
             elif part.offset != offset:

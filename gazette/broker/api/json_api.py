@@ -101,6 +101,8 @@ def _result(part: pb.ListResponse | pb.ReadResponse | Chunk) -> dict[str, Any]:
     if isinstance(part, Chunk):
         part = pb.ReadResponse(offset=part.offset, content=part.content)
     fields = json_format.MessageToDict(part, always_print_fields_with_no_presence=True)
+    for ours_alone in ("exactHead", "verified"):
+        fields.pop(ours_alone, None)
     return _with_nulls(fields, part.DESCRIPTOR)
 
 

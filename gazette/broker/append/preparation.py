@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from gazette.broker.append import rules
 from gazette.broker.replica import JournalReplica
-from gazette.broker.replication.catch_up import level
+from gazette.broker.replication.catch_up import catch_up
 from gazette.broker.replication.pipeline import Pipeline, StaleRoute
 from gazette.broker.resolver import LocalJournal, Resolution, Resolver
 from gazette.errors import Unavailable
@@ -91,7 +91,7 @@ async def _rebuild_pipeline(resolver: Resolver, local: LocalJournal, found: Reso
     pipeline = local.pipeline = Pipeline(replica, found.header, resolver.channels, resolver.config)
     exiting = {id for id, member in resolver.view.members.items() if member.exiting}
     with _or_abort(pipeline, replica.journal):
-        await level(pipeline, replica, exiting)
+        await catch_up(pipeline, replica, exiting)
     await synchronise(pipeline, due_roll(replica, found.spec) or replica.spool.fragment)
 
 

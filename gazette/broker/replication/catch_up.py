@@ -3,6 +3,9 @@
 A broken stream or a new primary leaves commits that only some replicas hold. To roll the others
 past them would stake the journal on those few: if they died before their upload, every reader
 would wait at the hole.
+
+A new replica takes no bytes from below the hindmost of the others, but goes there in one step.
+So a replica is either at offset 0, or at or past every byte that any reader has seen.
 """
 
 import hashlib
@@ -13,62 +16,98 @@ from gazette.broker import wire
 from gazette.broker.replica import JournalReplica
 from gazette.broker.replication.peer_stream import PeerStream
 from gazette.broker.replication.pipeline import PEER_CHUNK_SIZE, Pipeline, proposing
+from gazette.errors import Unavailable
 from gazette.fragment.names import Fragment
 from gazette.protocol import broker_pb2 as pb
 
 log = logging.getLogger(__name__)
 
-_State = pb.ReplicateResponse  # A peer's fragment and registers. It ends at 0 if the peer is new.
+_State = pb.ReplicateResponse  # A replica's fragment and registers. It ends at 0 if it is new.
 
 
-async def level(
+async def catch_up(
     pipeline: Pipeline, replica: JournalReplica, exiting: Container[tuple[str, str]]
 ) -> None:
-    """Moves no replica's end without the bytes, unless nobody has them in a spool to give."""
+    """Give every replica every commit.
+
+    Only two go without: an exiting broker with a full disk, which leaves only once we have
+    succeeded, and all those who lack what a Go broker alone holds, as it gives nothing.
+    """
     asked = [(peer, pipeline.ask(peer, _probe(replica))) for _, peer in pipeline.peers]
     states = {peer: await pipeline.answer(barrier) for peer, barrier in asked}
-    ends = {peer: state.fragment.end for peer, state in states.items() if state.fragment.end}
-    seasoned = sorted(ends, key=ends.__getitem__)
-    for peer in seasoned:
-        if ends[peer] > replica.spool.fragment.end:
-            await _fetch(pipeline, replica, peer, states[peer])
-    # A broker may be leaving because its disk is full, and it leaves only once we have succeeded.
-    staying = [peer for id, peer in pipeline.peers if (id.zone, id.suffix) not in exiting]
-    for peer in staying or states:
-        # A new replica joins the hindmost: what lies below that is on all the others.
-        since = states[seasoned[0] if seasoned and peer not in seasoned else peer]
-        if since.fragment.end < replica.spool.fragment.end:
-            await _supply(pipeline, replica, peer, since)
+    spool = replica.spool
+    ours = _State(fragment=spool.fragment.to_proto(), registers=spool.registers)
+    started = [state for state in (ours, *states.values()) if state.fragment.end]
+    if not started:
+        return
+    furthest, start = max(started, key=_end), _State()
+    # Until something is agreed, a replica at 0 is not new: it has missed the first append.
+    if replica.agreed_end or any(peer.shown_end(_end(state)) for peer, state in states.items()):
+        start = min(started, key=_end)
+        # Before a new replica goes there, so that the others persist what it will lack.
+        pipeline.agree(_end(start))
+        if not spool.fragment.end:
+            _roll(pipeline, replica, start)
 
-
-async def _fetch(
-    pipeline: Pipeline, replica: JournalReplica, peer: PeerStream, ahead: _State
-) -> None:
-    """Reach a peer's end, with its bytes if it gives them. A Go broker gives none."""
-    spool, request = replica.spool, _probe(replica)
+    source = _Source(pipeline, replica, states)
     try:
-        while (offset := spool.fragment.end + spool.pending) < ahead.fragment.end:
-            request.read_from = offset
-            content = (await pipeline.answer(pipeline.ask(peer, request))).content
-            if not content:
-                break
-            await replica.add(pipeline, content[: ahead.fragment.end - offset], spool.pending, None)
-            pipeline.check_open()
+        await _fetch(source, furthest)
     except OSError as error:
-        log.warning("journal %s: cannot spool what a peer holds: %s", replica.journal, error)
-    if (reached := spool.extended()).end < ahead.fragment.end:
-        reached = spool.empty_at(ahead.fragment.end, ahead.fragment.compression_codec)
-    pipeline.apply(reached, ahead.registers)
+        if (pipeline.member.zone, pipeline.member.suffix) not in exiting:
+            raise Unavailable(
+                f"journal {replica.journal}: its primary {pipeline.member.suffix} cannot spool "
+                f"what another replica holds, and needs room or must be stopped: {error}"
+            ) from error
+        log.warning("journal %s: leaving without what a peer holds: %s", replica.journal, error)
+    for member, peer in pipeline.peers:
+        since = max(states[peer], start, key=_end)
+        is_excused = (member.zone, member.suffix) in exiting and peer.may_be_full
+        if _end(since) < _end(furthest) and not is_excused:
+            await _supply(source, peer, since, furthest)
+    if spool.fragment.end < _end(furthest):
+        _roll(pipeline, replica, furthest)
 
 
-async def _supply(
-    pipeline: Pipeline, replica: JournalReplica, peer: PeerStream, since: _State
-) -> None:
-    """Commit our bytes from an offset on a peer, as a fragment of their own."""
-    ours, begin, digest = replica.spool.fragment, since.fragment.end, hashlib.sha1()
-    opened = replica.spool.empty_at(offset := begin, ours.codec)
-    while offset < ours.end:
-        if not (content := await replica.spooled(offset, PEER_CHUNK_SIZE)):
+class _Source:
+    """Committed bytes, from our spools or else from a peer's."""
+
+    def __init__(
+        self, pipeline: Pipeline, replica: JournalReplica, states: dict[PeerStream, _State]
+    ) -> None:
+        self.pipeline = pipeline
+        self.replica = replica
+        self._states = states
+
+    async def read(self, offset: int, end: int) -> bytes:
+        """Empty if nobody gives any."""
+        content = await self.replica.spooled(offset, PEER_CHUNK_SIZE)
+        request = _probe(self.replica)
+        request.read_from = offset
+        for peer, state in self._states.items():
+            if not content and offset < _end(state):
+                content = (await self.pipeline.answer(self.pipeline.ask(peer, request))).content
+        self.pipeline.check_open()
+        return content[: end - offset]
+
+
+async def _fetch(source: _Source, furthest: _State) -> None:
+    """Commit on our own spool what lies between its end and the furthest, if we can get it all."""
+    pipeline, replica, spool = source.pipeline, source.replica, source.replica.spool
+    while (offset := spool.fragment.end + spool.pending) < _end(furthest):
+        if not (content := await source.read(offset, _end(furthest))):
+            return
+        await replica.add(pipeline, content, spool.pending, None)
+        pipeline.check_open()
+    if spool.pending:
+        pipeline.apply(spool.extended(), furthest.registers)
+
+
+async def _supply(source: _Source, peer: PeerStream, since: _State, furthest: _State) -> None:
+    """Commit the bytes between two ends on a peer, as a fragment of their own."""
+    pipeline, begin, digest = source.pipeline, _end(since), hashlib.sha1()
+    opened = source.replica.spool.empty_at(offset := begin, furthest.fragment.compression_codec)
+    while offset < _end(furthest):
+        if not (content := await source.read(offset, _end(furthest))):
             return
         if offset == begin:
             await pipeline.answer(pipeline.ask(peer, proposing(opened, since.registers)))
@@ -78,7 +117,16 @@ async def _supply(
         offset += len(content)
         await pipeline.room(peer)
     supplied = opened._replace(end=offset, sum=digest.digest())
-    await pipeline.answer(pipeline.ask(peer, proposing(supplied, replica.spool.registers)))
+    await pipeline.answer(pipeline.ask(peer, proposing(supplied, furthest.registers)))
+
+
+def _roll(pipeline: Pipeline, replica: JournalReplica, to: _State) -> None:
+    replica.spool.roll_back()
+    pipeline.apply(replica.spool.empty_at(_end(to), to.fragment.compression_codec), to.registers)
+
+
+def _end(state: _State) -> int:
+    return state.fragment.end
 
 
 def _probe(replica: JournalReplica) -> pb.ReplicateRequest:

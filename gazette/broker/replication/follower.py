@@ -54,11 +54,15 @@ async def follow(
                 raise Unavailable(f"journal {replica.journal} has changed its route")
             if isinstance(step := wire.replicated(raw), tuple):
                 await spool(*step)
-            elif not step.HasField("proposal"):
+            elif step.content and not step.HasField("proposal"):
                 await spool(step.content_delta, step.content)
+            elif not step.HasField("proposal"):
+                replica.reveal(step.agreed)
             elif response := _apply(replica, step):
                 if step.HasField("header"):
                     response.header.CopyFrom(found.header)
+                    response.agreed, response.is_full = replica.agreed_end, replica.is_full
+                response.has_readers = replica.waiting_readers > 0
                 if step.HasField("read_from"):
                     response.content = await replica.spooled(step.read_from, PEER_CHUNK_SIZE)
                 await send(response.SerializeToString())
@@ -79,9 +83,8 @@ def _apply(replica: JournalReplica, request: pb.ReplicateRequest) -> pb.Replicat
     # An acknowledged roll is a synchronisation, and then the primary may lack our bytes.
     replica.persist_delay = 0 if request.acknowledge else PEER_PERSIST_DELAY_SECONDS
     matches = spool.propose(proposal, request.registers)
-    # As a former primary we may be ahead of the new one, with bytes that nobody else knows of.
-    replica.confirm(shared := min(proposal.end, spool.fragment.end))
-    replica.reveal(shared)
+    # A primary that never says what all replicas have, such as Go's, leaves us only its own word.
+    replica.reveal(request.agreed if request.HasField("agreed") else proposal.end)
     if matches:
         return pb.ReplicateResponse() if request.acknowledge else None
     if not request.acknowledge:

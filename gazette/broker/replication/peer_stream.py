@@ -34,6 +34,17 @@ class PeerStream:
         self._expected: deque[OnResponse] = deque()
         self._is_finishing = False
         self._linked: Call | None = None
+        self._greeting: pb.ReplicateResponse | None = None  # The first response.
+        self.holds_back = False  # Whether it shows bytes only once it is told that all have them.
+        self.has_readers = False
+
+    @property
+    def may_be_full(self) -> bool:
+        return not (self._greeting and self.holds_back) or self._greeting.is_full
+
+    def shown_end(self, end: int) -> int:
+        """How far its readers could see when the stream opened, given where its spool ended."""
+        return self._greeting.agreed if self._greeting and self.holds_back else end
 
     @property
     def has_room(self) -> bool:
@@ -78,7 +89,7 @@ class PeerStream:
             while isinstance(response := await call.read(), bytes):
                 if not self._expected:
                     raise Unavailable(f"broker {self.name} sent a response that nobody asked for")
-                self._expected.popleft()(pb.ReplicateResponse.FromString(response))
+                self._on_response(pb.ReplicateResponse.FromString(response))
             if self._expected or not self._is_finishing:
                 raise Unavailable(f"broker {self.name} ended its replication stream")
         except grpc.RpcError as error:
@@ -88,6 +99,12 @@ class PeerStream:
         finally:
             sending.cancel()
             call.cancel()
+
+    def _on_response(self, response: pb.ReplicateResponse) -> None:
+        if self._greeting is None:
+            self._greeting, self.holds_back = response, response.HasField("agreed")
+        self.has_readers = response.has_readers
+        self._expected.popleft()(response)
 
     async def _send_all(self, call: "_Call") -> None:
         try:

@@ -8,6 +8,7 @@ from gazette.broker import wire
 from gazette.broker.access import peer_metadata
 from gazette.broker.config import BrokerConfig
 from gazette.broker.replica import JournalReplica
+from gazette.broker.replication.agreement import Agreement
 from gazette.broker.replication.barriers import Barrier, Barriers
 from gazette.broker.replication.peer_stream import PeerStream
 from gazette.broker.spool.spool import Content
@@ -41,7 +42,7 @@ class Pipeline:
     ) -> None:
         replica.claim(self)
         replica.persist_delay = 0
-        self.route = header.route
+        self.route, self.member = header.route, header.process_id
         self._replica = replica
         self._spool = replica.spool
         self._header = header
@@ -55,7 +56,8 @@ class Pipeline:
         self._loop = asyncio.get_running_loop()
         # Readers see a commit only once all agree: until then, a fail-over could reuse its offsets.
         patience = self._patience if self.peers else None
-        self._barriers = Barriers(patience, replica.reveal, self._give_up)
+        self._agreement = Agreement()
+        self._barriers = Barriers(patience, self._on_agreed, self._give_up)
         self._unopened = {peer: member for member, peer in self.peers}
         self._peers_have_pending = False
         self._error = Unavailable(f"journal {replica.journal} changed its route during the append")
@@ -72,8 +74,13 @@ class Pipeline:
             mismatches: list[pb.ReplicateResponse] = []
             await self.settled(self._propose(attempt, self._spool.registers, mismatches))
             if not mismatches:
-                return
+                return self._agreement.tell_all()
         raise Unavailable(f"journal {proposal.journal}: its replicas differ at {proposal.end}")
+
+    def agree(self, end: int) -> None:
+        """Every replica that is not new is known to have reached this offset."""
+        self._on_agreed(end)
+        self._agreement.tell_all()
 
     def ask(self, peer: PeerStream, request: pb.ReplicateRequest) -> Barrier:
         """Propose to one peer alone, which confirms and reveals nothing."""
@@ -92,7 +99,7 @@ class Pipeline:
         self.apply(proposal, self._spool.registers)
         request = proposing(proposal, self._spool.registers, acknowledge=False)
         for _, peer in self.peers:
-            peer.send(request.SerializeToString())
+            peer.send(self._agreement.stamp(request, peer))
 
     async def send(self, content: Content, also: Callable[[Content], None] | None) -> None:
         """The peers get it first, so that all replicas spool it at the same time."""
@@ -145,6 +152,7 @@ class Pipeline:
     def finish(self) -> None:
         """Send no more, but collect the acknowledgements that are on their way."""
         self._replica.release(self)
+        self._agreement.close()
         for _, peer in self.peers:
             peer.finish()
 
@@ -162,6 +170,7 @@ class Pipeline:
             self._replica.pulse_wanted.set()  # Replicas may differ now, even if nobody appends.
             if isinstance(error, Unavailable):
                 self._error = error
+        self._agreement.close()
         for stream in self._streams:
             stream.cancel()
         self._barriers.fail(error)
@@ -174,20 +183,27 @@ class Pipeline:
     ) -> Barrier:
         self.apply(proposal, registers)
         barrier = self._barriers.add(proposal.end, len(self.peers) + 1, mismatches)
+        syncing = self._replica.files.syncing()
         if not self.peers:
             self._replica.confirm(proposal.end)
         else:
             request = proposing(proposal, registers)
+            # An only follower is the last to get a commit, and need not be told that all have it.
+            last = proposal.end if len(self.peers) == 1 and not syncing else 0
             for _, peer in self.peers:
-                self._request_answer(peer, request, barrier)
-        if syncing := self._replica.files.syncing():
+                self._request_answer(peer, request, barrier, last)
+        if syncing:
             syncing.add_done_callback(lambda _: self._barriers.count(barrier))
         else:
             self._barriers.count(barrier)
         return barrier
 
+    def _on_agreed(self, end: int) -> None:
+        self._replica.reveal(end)
+        self._agreement.reach(end)
+
     def _request_answer(
-        self, peer: PeerStream, request: pb.ReplicateRequest, barrier: Barrier
+        self, peer: PeerStream, request: pb.ReplicateRequest, barrier: Barrier, agreed: int = 0
     ) -> None:
         if member := self._unopened.pop(peer, None):
             opening = pb.ReplicateRequest(deprecated_journal=self._replica.journal)
@@ -195,7 +211,8 @@ class Pipeline:
             opening.header.process_id.CopyFrom(member)
             opening.MergeFrom(request)
             request = opening
-        peer.send(request.SerializeToString(), partial(self._on_response, barrier, peer))
+        encoded = self._agreement.stamp(request, peer, agreed)
+        peer.send(encoded, partial(self._on_response, barrier, peer))
 
     def _on_response(
         self, barrier: Barrier, peer: PeerStream, response: pb.ReplicateResponse
@@ -211,8 +228,6 @@ class Pipeline:
             ):
                 self.abort(StaleRoute(theirs.etcd.revision))
             raise Unavailable(f"broker {peer.name} answered {pb.Status.Name(response.status)}")
-        reached = barrier.end if response.status == pb.OK else response.fragment.end
-        self._replica.confirm(min(reached, barrier.end))
         self._barriers.count(barrier)
 
     async def _run(self, peer: PeerStream) -> None:

@@ -1,7 +1,7 @@
 """Which of a replica's commits may be persisted. No I/O.
 
-A primary commits before its peers do. If it is deposed before any of them has heard of the commit,
-the next primary gives the same offsets to other bytes, and ours must never reach the store.
+A commit is confirmed once every replica has it. Until then, one that lacks it may outlive all the
+others and give the same offsets to other bytes, and ours must never reach the store.
 """
 
 from collections import deque
@@ -14,7 +14,7 @@ Spool = TypeVar("Spool")
 
 class Confirmations(Generic[Spool]):
     def __init__(self, end: int) -> None:
-        self._end = end  # Another replica has moved past every offset below this.
+        self._end = end  # Every replica has moved past every offset below this.
         self._latest: Fragment | None = None  # The last commit that is confirmed.
         self._commits: deque[Fragment] = deque()
         self._completed: deque[tuple[Fragment, Spool]] = deque()

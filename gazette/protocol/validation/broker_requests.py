@@ -60,13 +60,15 @@ def _check_fence(encoded: bytes, at: str) -> None:
 
 def check_replicate_request(request: pb.ReplicateRequest, at: str) -> None:
     fields = [field.name for field, _ in request.ListFields()]
+    if fields == ["agreed"]:
+        return
     if "proposal" not in fields:
         check_only(fields, at, ("content", "content_delta"), "without a proposal")
         if "content" not in fields:
             raise InvalidField(at, "needs a proposal or content")
         check_range(request.content_delta, f"{at}.content_delta", 0)
         return
-    allowed = ("header", "deprecated_journal", "proposal", "acknowledge", "registers")
+    allowed = ("header", "deprecated_journal", "proposal", "acknowledge", "registers", "agreed")
     check_only(fields, at, allowed, "beside a proposal")
     check_fragment(request.proposal, f"{at}.proposal")
     check_label_set(request.registers, f"{at}.registers")

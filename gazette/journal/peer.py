@@ -11,18 +11,18 @@ import grpc
 from gazette.errors import Unavailable
 from gazette.journal.retries import Setback
 from gazette.protocol import broker_pb2 as pb
-from gazette.protocol import broker_pb2_grpc, extension_pb2, extension_pb2_grpc
+from gazette.protocol import broker_pb2_grpc, extension_pb2_grpc
 from gazette.protocol.validation import strip_meta
 from gazette.rpc.channels import describe_rpc_error, from_rpc_error, never_connected, open_channel
 from gazette.rpc.link.client import Call, Dialler, Link
 from gazette.rpc.link.connection import LinkError
+from gazette.rpc.probe import probe
 from gazette.rpc.security import Security
 from gazette.rpc.tokens import Capability
 
 QUIET_SECONDS = 1.0
 PROBE_SECONDS = 4.0
 REST_SECONDS = 3.0
-_PROBE_WAITS = 8
 
 
 def naming(journal: str) -> pb.LabelSelector:
@@ -33,9 +33,8 @@ def naming(journal: str) -> pb.LabelSelector:
 class Peer:
     """Calls have no deadline, since a tailing read or a throttled append may rightly take long.
 
-    Instead, while calls wait and nothing is heard, we ask the broker a trivial question. Any
-    answer will do, a refusal too. HTTP/2 pings would be simpler, but Go brokers hang up on them.
-    A link, which carries appends and reads if the broker is one of ours, watches over itself.
+    Instead, while calls wait and nothing is heard, we probe the broker. A link, which carries
+    appends and reads if the broker is one of ours, watches over itself.
     """
 
     def __init__(self, endpoint: str, security: Security) -> None:
@@ -156,21 +155,10 @@ class Peer:
 
     async def _is_silent(self) -> bool:
         quiet_since = self._quiet_since
-        # We keep the time ourselves, as gRPC's deadline does not fire behind a blocked write.
-        # Counting short waits keeps a pause of our own process from being blamed on the broker.
-        probe = self.extension.Defaults(extension_pb2.DefaultsRequest())
-        answered = asyncio.ensure_future(probe.code())
-        try:
-            for _ in range(_PROBE_WAITS):
-                await asyncio.wait([answered], timeout=PROBE_SECONDS / _PROBE_WAITS)
-                if answered.done():
-                    if answered.result() != grpc.StatusCode.UNAVAILABLE:
-                        self.heard()
-                    return False
-            return self._quiet_since == quiet_since
-        finally:
-            answered.cancel()
-            probe.cancel()
+        code = await probe(self._channel, PROBE_SECONDS)
+        if code not in (None, grpc.StatusCode.UNAVAILABLE):
+            self.heard()
+        return code is None and self._quiet_since == quiet_since
 
 
 class _LinkGuard:

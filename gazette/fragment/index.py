@@ -16,6 +16,8 @@ class Index(Generic[File]):
     def __init__(self) -> None:
         self.fragments = CoverSet()
         self._spare: list[Fragment] = []  # Listed, but others hold their bytes too.
+        self._seen_to: int | None = None  # What is missing below this was lost or pruned.
+        self._awaited: dict[int, float] = {}  # When we first met each gap above it, by its end.
         self._local: dict[int, tuple[Fragment, File]] = {}  # By begin: a spool grows in place.
         self.uploaded: set[tuple[int, int]] = set()
         """The ranges of local fragments that are known to have reached a store."""
@@ -55,6 +57,12 @@ class Index(Generic[File]):
         self.uploaded -= uploaded_before
         for fragment, _ in self._local.values():
             self.fragments.add(fragment)
+        seen_to = self.fragments.end if self._seen_to is None else self._seen_to
+        seen_to = max(seen_to, self.fragments.begin)
+        while (following := self.fragments.at_or_after(seen_to)) and following.begin <= seen_to:
+            seen_to = following.end
+        self._seen_to = seen_to
+        self._awaited = {end: since for end, since in self._awaited.items() if end > seen_to}
 
     def find(self, offset: int, now: float, begin_mod_time: int = 0) -> tuple[int, Fragment | None]:
         """Where a read at the offset proceeds, which may be further on, and from what fragment."""
@@ -67,6 +75,10 @@ class Index(Generic[File]):
         return offset, None
 
     def _may_jump_to(self, fragment: Fragment, now: float) -> bool:
-        is_first = fragment.begin == self.fragments.begin
-        is_old = now - fragment.mod_time > GAP_IS_PERMANENT_AFTER
-        return bool(fragment.store) and (is_first or is_old)
+        if not fragment.store or fragment.begin == self.fragments.begin:
+            return bool(fragment.store)
+        since: float = fragment.mod_time
+        if fragment.begin > (self._seen_to or 0):
+            # It opened in our time, so we can tell its age without trusting two clocks to agree.
+            since = self._awaited.setdefault(fragment.begin, now)
+        return now - since > GAP_IS_PERMANENT_AFTER

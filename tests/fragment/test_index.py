@@ -53,3 +53,19 @@ def test_local_fragment_that_was_pruned_before_any_listing_showed_it_is_dropped(
     index.uploaded.add((10, 20))
     index.replace_persisted([], before_listing)
     assert [fragment.begin for fragment in index.fragments] == [10]
+
+
+def test_a_clock_that_is_days_ahead_does_not_give_up_on_an_upload():
+    ahead, index = NOW + 2 * 24 * 3600, Index()
+    index.replace_persisted([stored(0, 10)])
+    index.replace_persisted([stored(0, 10), stored(20, 30)])
+    assert index.find(10, ahead) == (10, None)
+    assert index.find(10, ahead + GAP_IS_PERMANENT_AFTER + 1) == (20, stored(20, 30))
+
+
+def test_bytes_that_were_here_and_went_are_not_awaited():
+    old, index = stored(20, 30, age=GAP_IS_PERMANENT_AFTER + 1), Index()
+    index.replace_persisted([stored(0, 10)])
+    index.replace_persisted([stored(0, 10), stored(10, 20), old])
+    index.replace_persisted([stored(0, 10), old])
+    assert index.find(10, NOW) == (20, old)

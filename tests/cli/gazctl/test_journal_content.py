@@ -14,6 +14,7 @@ import pytest
 
 from gazette.message import uuids
 from gazette.message.mappings import Modulo, Rendezvous
+from tests.support.fragments import put_fragment
 from tests.support.waiting import DEADLINE, wait_until
 
 
@@ -220,3 +221,13 @@ def test_a_watch_lists_again_after_a_change(gazctl):
         assert len(json.loads(watcher.stdout.readline())["journals"]) == 2
         watcher.terminate()
         assert watcher.wait(DEADLINE) == 0
+
+
+def test_an_offset_that_has_been_pruned_is_an_error_unless_gaps_are_allowed(gazctl, cluster):
+    put_fragment(cluster.file_root, "gappy/a", 8, b"left\n")
+    gazctl.create("gappy", "a")
+    Path("at.json").write_text('{"gappy/a": 0}')
+    assert read(gazctl, "gappy/a") == b"left\n"
+    refusal = gazctl("journals read -l name=gappy/a --offsets at.json", status=1)
+    assert "no longer holds offsets 0 to 8" in refusal
+    assert read(gazctl, "gappy/a", "--offsets", "at.json", "--allow-gaps") == b"left\n"

@@ -1,8 +1,8 @@
 """What task attempts leave to the driver, and the bytes that settle them. No I/O.
 
 Each attempt has a producer of its own, which readers would remember for a day. So the append that
-commits a producer also retires it: a second ACK, dated 1970, rewinds its clock, and the ordinary
-rule for idle producers then drops it from the next checkpoint.
+commits a producer also retires it: a second ACK, dated 1970, rewinds its clock. Our readers
+know that date, and Go Gazette's take the producer for an idle one.
 """
 
 from collections import defaultdict
@@ -14,11 +14,11 @@ from gazette.message.framing.base import Framing
 from gazette.message.source import FORGET_AFTER
 from gazette.message.uuids import RETIRED
 
-# Readers drop a transaction that has been open for a day. The rest is a margin for skewed clocks.
+# Go's readers drop a transaction that has been open for a day. The rest is a margin for skew.
 LONGEST_WRITE_HOURS = 23
 
-# Readers measure idleness from a journal's newest producer. This one never publishes; it stands
-# in where all the others have retired.
+# Go's readers measure idleness from a journal's newest producer. This one never publishes; it
+# stands in where all the others have retired.
 _YARDSTICK = 0x0100_0000_0000
 _YARDSTICK_CLOCK = RETIRED + 2 * FORGET_AFTER
 

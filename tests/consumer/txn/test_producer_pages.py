@@ -6,14 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import gazette
 from gazette.consumer.txn import producer_pages
 from gazette.consumer.txn.producer_pages import MAX_INLINE, TABLE, ProducerPages
 from gazette.errors import DataError
 from gazette.message.sequencer import Sequencer
 from gazette.message.uuids import ACK, CONTINUE, OUTSIDE, RETIRED
 from gazette.protocol.consumer_pb2 import Checkpoint
+from gazette.store import JSONFileStore
 from gazette.store.jsonfile.tables import MemoryTables
 from gazette.store.undo import UndoLog
+from gazette.testing import Harness
 from tests.message.helpers import FRAMING, JOURNAL, Reader, numbered
 from tests.message.test_producers import NOON, hourly, skewed_histories
 from tests.message.test_sequencer_model import histories, model
@@ -121,6 +124,28 @@ def test_a_commit_records_what_changed_and_not_every_producer(primaries):  # noq
         assert shard.append([(producer, clock + 1, flags)]) == 1
         shard.commit()
         assert len(primaries.log.content) - before < 50_000
+
+
+def test_an_application_drops_the_retries_of_many_clients_after_a_restart():
+    topic = gazette.Topic("visits", dict, partitions=1)
+
+    class Count(gazette.Application):
+        name = "count"
+        sources = (topic,)
+
+        def open_store(self, shard):
+            return JSONFileStore(shard, {"n": 0})
+
+        def consume(self, txn, message):
+            txn.store.state["n"] += 1
+
+    with Harness(Count) as harness:
+        harness.feed_raw(topic, b"".join(numbered(clients(1000))))
+        harness.restart()
+        harness.feed_raw(topic, b"".join(numbered(clients(1001))))
+
+        assert harness.store().state == {"n": 1001}
+        assert harness.store().table(TABLE).scan(b"\1", None)
 
 
 def test_a_shard_with_few_producers_has_a_plain_checkpoint_and_no_table():

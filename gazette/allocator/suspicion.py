@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from gazette.allocator.standing import Standing
 from gazette.allocator.state import ClusterState, Member, MemberId, S, V
+from gazette.etcd.operations import Check, ModRevisionIs, NoPutAfter
 
 
 def address_of(member: Member) -> tuple[str, int] | None:
@@ -70,6 +71,37 @@ def survivors(
         if chosen.keys().isdisjoint(others):
             chosen.update([others.popitem()])
     return list(chosen.values())
+
+
+def still_replicated(
+    state: ClusterState[S, V],
+    revision: int,
+    suspect: Member,
+    kept: list[Member],
+    lives_in_replicas: Callable[[S], bool],
+    room: int,
+) -> list[Check] | None:
+    """At most `room` checks that the survivors still hold what they held at this revision.
+
+    A transaction has no room to name every assignment. But an allocator takes one away only after
+    a write to some item or assignment, unless its item has a surplus of consistent replicas now.
+    None if even those are too many to name, which they are not for long.
+    """
+    checks: list[Check] = [NoPutAfter(state.item_key(""), revision)]
+    # Shards' statuses are written all the time, and their last replica is no loss.
+    if any(lives_in_replicas(item.spec) for item in state.items.values()):
+        checks.append(NoPutAfter(f"{state.root}/assign/", revision))
+    others: list[Check] = []
+    holders = {member.id for member in kept}
+    for item_id in state.assigned_to(*suspect.id):
+        if (item := state.items.get(item_id)) and lives_in_replicas(item.spec):
+            current = state.assignments_of(item_id)
+            consistent = sum(state.scheme.is_consistent(a, current) for a in current)
+            named = checks if consistent > state.scheme.replication(item.spec) else others
+            named += [
+                ModRevisionIs(a.key, a.mod_revision) for a in current if a.member_id in holders
+            ]
+    return (checks + others)[:room] if len(checks) <= room else None
 
 
 def host_of(member: Member) -> str:

@@ -14,7 +14,7 @@ from typing import Generic
 
 from gazette.allocator.standing import Standing, restate, standing_of
 from gazette.allocator.state import Member, S, V
-from gazette.allocator.suspicion import address_of, survivors, watched_by
+from gazette.allocator.suspicion import address_of, still_replicated, survivors, watched_by
 from gazette.allocator.tripwire import tripped
 from gazette.allocator.view import ClusterView
 from gazette.errors import GazetteError, Unavailable
@@ -112,13 +112,18 @@ class Witness(Generic[S, V]):
         view = self._view
         while self._is_open(suspect, question):
             planned_at, kept = view.revision, survivors(view, suspect, self._lives_in_replicas)
-            if kept is None or len(kept) + 2 > MAX_TXN_OPS:
+            if kept is None or len(kept) + 4 > MAX_TXN_OPS:
                 log.warning("%s seems gone, but may hold a last replica, and stays", suspect.key)
                 return
             # Two members cannot evict each other, nor two witnesses an item's last two replicas.
             checks: list[Check] = [ModRevisionIs(suspect.key, question)]
             checks += [CreateRevisionIs(m.key, m.create_revision) for m in {self._member, *kept}]
-            if (await view.etcd.txn(checks, [Delete(suspect.key)])).succeeded:
+            room = MAX_TXN_OPS - len(checks)
+            held = still_replicated(view, planned_at, suspect, kept, self._lives_in_replicas, room)
+            if held is None:
+                await view.next_change()
+                continue
+            if (await view.etcd.txn(checks + held, [Delete(suspect.key)])).succeeded:
                 log.warning("evicted %s: its port closed, and it did not answer", suspect.key)
                 return
             await view.wait_for(planned_at + 1)

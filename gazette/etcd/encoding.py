@@ -10,6 +10,7 @@ from gazette.etcd.operations import (
     Delete,
     KeyValue,
     ModRevisionIs,
+    NoPutAfter,
     Op,
     Origin,
     Put,
@@ -73,6 +74,13 @@ def commits(response: Any) -> Iterator[Commit]:
 
 
 def _compare(check: Check) -> Any:
+    if isinstance(check, NoPutAfter):
+        return rpc.Compare(
+            **prefix_range(check.prefix),
+            target=rpc.Compare.MOD,
+            result=rpc.Compare.LESS,
+            mod_revision=check.revision + 1,
+        )
     key = key_bytes(check.key)
     if isinstance(check, ModRevisionIs):
         return rpc.Compare(key=key, target=rpc.Compare.MOD, mod_revision=check.revision)

@@ -28,6 +28,14 @@ class CreateRevisionIs:
 
 
 @dataclass(frozen=True, slots=True)
+class NoPutAfter:
+    """No key under the prefix was written after the revision. Deletions go unnoticed."""
+
+    prefix: str
+    revision: int
+
+
+@dataclass(frozen=True, slots=True)
 class Put:
     key: str
     value: bytes
@@ -46,7 +54,7 @@ class Get:
     key: str
 
 
-Check = ModRevisionIs | CreateRevisionIs
+Check = ModRevisionIs | CreateRevisionIs | NoPutAfter
 Op = Put | Delete | Get
 
 

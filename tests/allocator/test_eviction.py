@@ -14,7 +14,7 @@ import pytest
 from gazette.allocator import presence, tripwire, witness
 from gazette.allocator.standing import Standing, with_standing
 from gazette.errors import Unavailable
-from gazette.etcd.operations import Delete
+from gazette.etcd.operations import Delete, Put
 from gazette.rpc.server import Server
 from tests.allocator.test_keeper import WORKER, connected_keeper, worker
 from tests.allocator.toy import READY, ToyMember, ToyScheme, process
@@ -195,6 +195,37 @@ async def test_a_question_to_one_incarnation_does_not_evict_the_next_on_its_port
         assert (await view.etcd.get(view.member_key("z", "a"))).lease == lease
         await door.watched()
         assert not logged("evicted")
+
+
+@pytest.mark.parametrize("change", ["survivor unassigned", "suspect assigned", "item resumed"])
+async def test_a_member_that_gets_a_last_replica_just_before_the_verdict_stays(
+    endpoint, view, door, logged, monkeypatch, change
+):
+    """The other members lead no allocation, and an item of no replicas keeps nothing in them."""
+    await view.etcd.put(view.item_key("y"), b"0")
+    lease = await plant(view, "a", door.url, holding=[("w", 0), ("y", 0)])
+    await plant(view, "other", "unix:///socket", Standing.ALOOF, holding=[("w", 1)])
+    b = ToyMember(endpoint, view.root, "b", lives_in_replicas=bool)
+    send, changes = (
+        b.view.etcd.txn,
+        {
+            "survivor unassigned": Delete(view.assignment_key("w", ("z", "other"), 1)),
+            "suspect assigned": Put(view.assignment_key("x", ("z", "a"), 0), READY, lease),
+            "item resumed": Put(view.item_key("y"), b"1"),
+        },
+    )
+
+    async def change_just_before_the_verdict(checks, ops, otherwise=()):
+        if ops == [Delete(view.member_key("z", "a"))] and change in changes:
+            await send([], [changes.pop(change)])
+        return await send(checks, ops, otherwise)
+
+    monkeypatch.setattr(b.view.etcd, "txn", change_just_before_the_verdict)
+    async with b.running():
+        await door.watched()
+        door.reject()
+        await eventually(lambda: logged("last replica") or logged("evicted"))
+        assert change not in changes and not logged("evicted")
 
 
 async def test_an_eviction_whose_reply_is_lost_still_frees_the_assignments(

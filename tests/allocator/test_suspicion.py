@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from gazette.allocator.standing import Standing, standing_of, with_standing
 from gazette.allocator.state import ClusterState, Member
 from gazette.allocator.succession import may_have_to_solve
-from gazette.allocator.suspicion import survivors, watched_by
-from gazette.etcd.operations import KeyValue
+from gazette.allocator.suspicion import still_replicated, survivors, watched_by
+from gazette.etcd.operations import KeyValue, ModRevisionIs
 from gazette.protocol import broker_pb2 as pb
 from tests.allocator.toy import READY, ToyScheme
 
@@ -61,6 +61,21 @@ def test_a_survivor_has_synchronised_the_item_in_its_present_life(value, lease, 
     ]
     state.apply({kv.key: kv for kv in keys})
     assert survivors(state, suspect, lambda spec: True) == ([other] if survives else None)
+
+
+@pytest.mark.parametrize(("surplus", "fits"), [(8, True), (9, False)])
+def test_the_assignments_that_an_allocator_may_remove_next_are_always_named(surplus, fits):
+    state, (suspect, other) = ClusterState("", ToyScheme()), (member(n, "a", 1) for n in (0, 1))
+    state.members = {suspect.id: suspect, other.id: other}
+    for item in range(200):
+        keys = [KeyValue(f"/items/{item}", b"1" if item >= 200 - surplus else b"2", 1, 1)]
+        keys += [KeyValue(f"/assign/{item}#a#{n}#{n}", READY, 1, 1, 1) for n in (0, 1)]
+        state.apply({kv.key: kv for kv in keys})
+    checks = still_replicated(state, 1, suspect, [other], bool, room=10)
+    if fits:
+        assert checks[2:] == [ModRevisionIs(f"/assign/{n}#a#1#1", 1) for n in range(192, 200)]
+    else:
+        assert checks is None
 
 
 def test_an_endpoint_without_a_tcp_port_is_not_watched():

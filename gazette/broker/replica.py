@@ -40,7 +40,7 @@ class JournalReplica:
         self.unsure_below, self.joined_time = 0, 0.0
         self.agreed_end = files.end  # Every replica has reached it, and readers see up to it.
         self.waiting_readers = 0
-        self.is_full = False  # Whether the latest write to the spool failed.
+        self.is_full = False  # Whether the latest content was refused for want of room.
         self.listings_begun = self.listings_ended = 0
         self.listing_wanted = asyncio.Event()
         self.pulse_wanted = asyncio.Event()

@@ -44,6 +44,7 @@ async def follow(
 
     async def spool(delta: int, content: Content) -> None:
         if not delta and (cause := replica.persister.overflow(found.spec, max_backlog)):
+            replica.is_full = True
             raise Unavailable(cause)
         await replica.add(stream, content, delta, None)
 

@@ -15,10 +15,9 @@ from gazette.broker.resolver import Resolver
 from gazette.errors import Unavailable
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.broker_pb2_grpc import JournalStub
-from gazette.protocol.extension_pb2 import DefaultsRequest
-from gazette.protocol.extension_pb2_grpc import BrokerExtensionStub
 from gazette.protocol.validation import strip_meta
 from gazette.rpc.channels import from_rpc_error
+from gazette.rpc.probe import probe
 from gazette.rpc.tokens import Capability
 
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ async def append(
     call = _stub(resolver, header.route, primary).Append(metadata=token)
     with _minding(resolver, header.route, primary, call):
         watch = _watch(resolver, request.journal, header.route, primary)
-        return await _answer(call, watch, _send(call, forwarded, body))
+        return await _answer(call, *watch, _send(call, forwarded, body))
 
 
 async def _send(
@@ -82,7 +81,7 @@ async def list_fragments(
     stub = _stub(resolver, route, nearest)
     call = stub.ListFragments(_with_header(request, header), metadata=token)
     with _minding(resolver, route, nearest, call):
-        return await _answer(call, _watch(resolver, request.journal, route, nearest))
+        return await _answer(call, *_watch(resolver, request.journal, route, nearest))
 
 
 async def _answer(call: Awaitable[_Response], *chores: Coroutine[Any, Any, None]) -> _Response:
@@ -105,29 +104,25 @@ async def _answer(call: Awaitable[_Response], *chores: Coroutine[Any, Any, None]
                 task.exception()  # Nobody else will look at it.
 
 
-async def _watch(resolver: Resolver, journal: str, route: pb.Route, index: int) -> None:
-    """Fail once the peer is out of the route, or silent. Any answer to a probe will do.
-
-    We keep the time ourselves, as gRPC's deadlines and pings do not fire behind a blocked write.
-    Counting short waits keeps a pause of our own process from being blamed on the peer.
-    """
+def _watch(
+    resolver: Resolver, journal: str, route: pb.Route, index: int
+) -> list[Coroutine[Any, Any, None]]:
+    """Chores that fail once the peer is out of the route, or silent."""
     member, endpoint = route.members[index], route.endpoints[index]
-    probe, silence, is_member = None, 0.0, True
-    try:
-        while silence < resolver.config.peer_patience:
+
+    async def watch_route() -> None:
+        while member in resolver.look_up(strip_meta(journal)).header.route.members:
             await asyncio.sleep(LAST_ANSWER_SECONDS)
-            if not is_member:
-                raise Unavailable(f"broker {member.suffix} no longer holds journal {journal}")
-            is_member = member in resolver.look_up(strip_meta(journal)).header.route.members
-            if probe is None or probe.done():
-                stub = BrokerExtensionStub(resolver.channels.get(endpoint))
-                probe, silence = stub.Defaults(DefaultsRequest()), 0.0
-            else:
-                silence += LAST_ANSWER_SECONDS
-        raise Unavailable(f"broker {member.suffix} ({endpoint}) does not answer")
-    finally:
-        if probe is not None:
-            probe.cancel()
+        await asyncio.sleep(LAST_ANSWER_SECONDS)
+        raise Unavailable(f"broker {member.suffix} no longer holds journal {journal}")
+
+    async def watch_silence() -> None:
+        while True:
+            await asyncio.sleep(LAST_ANSWER_SECONDS)
+            if await probe(resolver.channels.get(endpoint), resolver.config.peer_patience) is None:
+                raise Unavailable(f"broker {member.suffix} ({endpoint}) does not answer")
+
+    return [watch_route(), watch_silence()]
 
 
 def _with_header(request: _Request, header: pb.Header) -> _Request:

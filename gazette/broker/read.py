@@ -1,11 +1,10 @@
 """Read and ListFragments: a journal's committed bytes, from spools and blob stores."""
 
-import asyncio
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from typing import NamedTuple
 
 from gazette.broker import gaps, metrics, proxy
@@ -16,11 +15,10 @@ from gazette.broker.replica import JournalReplica
 from gazette.broker.resolver import Resolution, Resolver
 from gazette.broker.spool.files import INLINE_BYTES, SpoolFile, on_disk_thread
 from gazette.broker.spool.storage import Storage
-from gazette.errors import DataError, Unavailable
+from gazette.broker.stored_reads import StoredReads
+from gazette.errors import Unavailable
 from gazette.fragment.codecs import CHUNK_SIZE
 from gazette.fragment.names import Fragment
-from gazette.fragment.stores import read_any_copy
-from gazette.fragment.urls import service_of
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.durations import to_seconds
 from gazette.protocol.validation import strip_meta
@@ -61,17 +59,21 @@ class Reader:
         if is_exact := _needs_head(request, found):
             found = await confirm_head(self._resolver, strip_meta(request.journal), claims)
         if status := _refusal(found, request.do_not_proxy):
-            yield pb.ReadResponse(status=status, header=found.header)
+            # A fully suspended journal has no index, and a reader's token may not show its spec.
+            head = found.spec.suspend.offset if status == pb.SUSPENDED else 0
+            yield pb.ReadResponse(status=status, header=found.header, write_head=head)
         elif found.local is None:
             async with aclosing(proxy.read(self._resolver, found.header, request)) as responses:
                 async for response in responses:
                     content = response.content
                     yield Chunk(response.offset, content) if content else response
         else:
-            parts = self._read_here(found.local.replica, found, request, is_exact)
-            async with aclosing(parts):
-                async for part in parts:
-                    yield part
+            replica, limit = found.local.replica, request.end_offset or 2**63
+            with closing(StoredReads(self._threads, self._storage, replica, limit)) as stored:
+                parts = self._read_here(replica, stored, found.header, request, is_exact)
+                async with aclosing(parts):
+                    async for part in parts:
+                        yield part
 
     async def list_fragments(
         self, request: pb.FragmentsRequest, claims: Claims
@@ -103,10 +105,14 @@ class Reader:
         return response
 
     async def _read_here(
-        self, replica: JournalReplica, found: Resolution, request: pb.ReadRequest, is_exact: bool
+        self,
+        replica: JournalReplica,
+        stored: StoredReads,
+        header: pb.Header | None,
+        request: pb.ReadRequest,
+        is_exact: bool,
     ) -> AsyncGenerator[pb.ReadResponse | Chunk, None]:
         await replica.first_listing()
-        header: pb.Header | None = found.header
         offset = replica.write_head if request.offset == -1 else request.offset
         limit = request.end_offset or 2**63
         while not replica.is_closed:
@@ -133,7 +139,7 @@ class Reader:
             if lender:
                 chunks = self._from_peer(lender, offset, end)
             elif fragment.store:
-                chunks = self._from_store(replica, fragment, offset, end)
+                chunks = self._from_store(stored, fragment, offset, end)
                 (response.fragment_url,) = await self._urls([fragment], READ_URL_SECONDS)
                 response.verified = True
             else:
@@ -191,23 +197,11 @@ class Reader:
                 yield Chunk(offset, await on_disk_thread(file.read, position, size))
 
     async def _from_store(
-        self, replica: JournalReplica, fragment: Fragment, offset: int, end: int
+        self, stored: StoredReads, fragment: Fragment, begin: int, end: int
     ) -> AsyncGenerator[Chunk, None]:
-        chunks = read_any_copy(self._storage.open, replica.index.copies_of(fragment), offset, end)
-        threads = self._threads[service_of(fragment.store)]
-        decoding = threads.submit(next, chunks, b"")
-        try:
-            while offset < end:
-                content = await asyncio.wrap_future(decoding)
-                if offset + len(content) < end:  # Decode the next while this one is sent.
-                    decoding = threads.submit(next, chunks, b"")
+        async with aclosing(stored.read(fragment, begin, end)) as pieces:
+            async for offset, content in pieces:
                 yield Chunk(offset, content)
-                offset += len(content)
-        except DataError:
-            replica.listing_wanted.set()  # It may have been pruned, and then reads jump over it.
-            raise
-        finally:
-            decoding.add_done_callback(lambda _: chunks.close())
 
     async def _urls(self, fragments: list[Fragment], seconds: float) -> list[str]:
         def sign(fragment: Fragment) -> str:

@@ -243,6 +243,8 @@ class Reader:
 
     async def _finds_skipped(self, response: pb.ReadResponse) -> bool:
         """A broker jumps by its own index and clock, and may lack what another replica has."""
+        if response.verified:
+            return False  # It is one of ours, which ask their peers first.
         await self._find_holder(response.offset, insist=not gaps.is_old(response.fragment))
         return self._holder is not None
 

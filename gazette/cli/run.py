@@ -106,7 +106,7 @@ def run(
     workers: int,
 ) -> None:
     """Run an application's consumers. Modules are found from the working directory."""
-    from gazette.cli.workers import exit_with_supervisor, supervise
+    from gazette.cli.workers import ends_its_container, exit_with_supervisor, supervise
     from gazette.consumer.application import load_application
     from gazette.consumer.config import ConsumerConfig
     from gazette.consumer.setup.starting_point import parse_starting_point
@@ -128,6 +128,8 @@ def run(
         file_root=consumer_file_root,
         start_from=parse_starting_point(start_from) if start_from else None,
     )
+    if workers == 1 and ends_its_container():  # Before the application takes memory twice.
+        sys.exit(supervise(1, consumer_port, consumer_id))
     loaded = load_application(application)
     if name is not None:
         loaded = type(loaded.__name__, (loaded,), {"name": name})

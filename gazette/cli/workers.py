@@ -1,12 +1,26 @@
-"""Runs this command line again as several processes, for `--workers`."""
+"""Runs this command line again in child processes: for `--workers`, and in a container."""
 
+import contextlib
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
+
+import psutil
 
 _SUPERVISED = "GAZETTE_SUPERVISOR_PIPE"
+_CONTAINER_INITS = ("docker-init", "tini", "dumb-init", "catatonit", "podman-init")
+_LAST_REPORT_SECONDS = 1.0
+
+
+def ends_its_container() -> bool:
+    """Whether this process's death would kill its keeper, before that could say where it died."""
+    with contextlib.suppress(psutil.Error):
+        if os.getppid() == 1:
+            return psutil.Process(1).name() in _CONTAINER_INITS
+    return os.getpid() == 1
 
 
 def supervise(count: int, port: int, member_id: str | None) -> int:
@@ -16,12 +30,12 @@ def supervise(count: int, port: int, member_id: str | None) -> int:
     for index in range(count):
         # The last occurrence of a flag wins.
         flags = ["--workers=1", f"--consumer.port={port + index if port else 0}"]
-        flags += [f"--consumer.id={member_id}-{index}"] if member_id else []
+        flags += [f"--consumer.id={member_id}-{index}"] if member_id and count > 1 else []
         worker = subprocess.Popen(
             [sys.executable, "-m", "gazette.cli", *sys.argv[1:], *flags],
             env=os.environ | {_SUPERVISED: str(lifeline)},
             pass_fds=[lifeline],
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.DEVNULL if count > 1 else None,
             # Out of the terminal's reach, or each would get Ctrl-C twice and skip its hand-over.
             start_new_session=True,
         )
@@ -29,17 +43,22 @@ def supervise(count: int, port: int, member_id: str | None) -> int:
 
     def stop_all(*_: object) -> None:
         for pid in workers:
-            os.kill(pid, signal.SIGTERM)
+            with contextlib.suppress(ProcessLookupError):  # It has only just been reaped.
+                os.kill(pid, signal.SIGTERM)
 
     signal.signal(signal.SIGINT, stop_all)
     signal.signal(signal.SIGTERM, stop_all)
     failure = 0
     while workers:
-        exited = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
-        # Forgotten before it is reaped, so that no signal goes to a reused process id.
-        if exited and (status := workers.pop(exited.si_pid).wait()) and not failure:
+        pid, ending = os.wait()
+        if pid not in workers:  # A container's first process inherits every orphan.
+            continue
+        status = workers.pop(pid).returncode = os.waitstatus_to_exitcode(ending)
+        if status and not failure:
             failure = status if status > 0 else 128 - status
             stop_all()
+    if failure and ends_its_container():
+        time.sleep(_LAST_REPORT_SECONDS)
     return failure
 
 

@@ -93,12 +93,15 @@ def assert_each_total_once(totals, expected):
 
 
 class ConsumerProcess:
-    def __init__(self, reference, broker, etcd, directory, name, *flags, port=None, cwd=ROOT):
+    def __init__(
+        self, reference, broker, etcd, directory, name, *flags, port=None, cwd=ROOT, under=()
+    ):
         self.name = name
         port = port or free_port()
         self.address = f"http://127.0.0.1:{port}"
         self._log_path = Path(directory) / f"{name}.log"
-        command = [sys.executable, "-m", "gazette.cli", "run", reference, "--log.level=info"]
+        command = [*under, sys.executable, "-m", "gazette.cli", "run", reference]
+        command += ["--log.level=info"]
         command += [f"--broker.address={broker}", f"--etcd.address={etcd}"]
         command += ["--consumer.host=127.0.0.1", f"--consumer.port={port}"]
         command += [f"--consumer.id={name}", f"--consumer.zone={name}"]

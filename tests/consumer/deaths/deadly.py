@@ -46,7 +46,7 @@ def act(deed):
             while True:
                 hoard.append(b"x" * ((32 << 20) if len(hoard) < 8 else (2 << 20)))
                 time.sleep(0.05 if len(hoard) < 100 else 60)
-        case "wipe":  # As when a container's first process ends.
+        case "wipe":  # As when the whole container is killed.
             for child in psutil.Process().children():
                 child.kill()
             ctypes.string_at(0)

@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import json
 import shutil
+import subprocess
 
 import psutil
 import pytest
 
 import gazette
+from gazette.allocator import keeper
 from gazette.consumer.admin.client import ShardClient
 from gazette.consumer.dead_letters import redrive
 from gazette.etcd.client import EtcdClient
@@ -19,12 +21,14 @@ from tests.support.dev import DevProcess
 from tests.support.waiting import eventually
 
 DEADLY = "tests.consumer.deaths.deadly:Deadly"
+CONTAINER = ("unshare", "--pid", "--kill-child", "--mount-proc")
 
 
 class Supervised:
     """One consumer, which is started again whenever `until` finds it dead."""
 
-    def __init__(self, dev, folder, name, journals, client):
+    def __init__(self, dev, folder, name, journals, client, under):
+        self.under = under
         self.dev, self.folder, self.name = dev, folder, name
         self.journals, self.client = journals, client
         self.deaths = 0
@@ -34,7 +38,13 @@ class Supervised:
     def start(self):
         (disk := self.folder / "disk").mkdir(exist_ok=True)
         self.consumer = ConsumerProcess(
-            DEADLY, self.dev.broker, self.dev.etcd, disk, "only", "--etcd.lease=2s"
+            DEADLY,
+            self.dev.broker,
+            self.dev.etcd,
+            disk,
+            "only",
+            "--etcd.lease=2s",
+            under=self.under,
         )
 
     async def until(self, condition):
@@ -91,19 +101,20 @@ class Supervised:
             await shards.unassign(list(self.shards()), **options)
 
     def keeper(self):
-        children = psutil.Process(self.consumer.process.pid).children()
-        return next((child for child in children if child.net_connections("tcp")), None)
+        children = psutil.Process(self.consumer.process.pid).children(recursive=True)
+        keepers = (child for child in children if child.cmdline()[-1:] == [keeper.__name__])
+        return next((child for child in keepers if child.net_connections("tcp")), None)
 
 
 @pytest.fixture
 def supervised(dev, tmp_path, monkeypatch):
     @contextlib.asynccontextmanager
-    async def run(name, options=""):
+    async def run(name, options="", under=()):
         monkeypatch.setenv("DEADLY_NAME", name)
         monkeypatch.setenv("DEADLY_FOLDER", str(tmp_path))
         monkeypatch.setenv("DEADLY_OPTIONS", options)
         async with JournalClient(dev.broker) as journals, gazette.AsyncClient(dev.broker) as client:
-            app = Supervised(dev, tmp_path, name, journals, client)
+            app = Supervised(dev, tmp_path, name, journals, client, under)
             app.start()
             try:
                 app.consumer.wait_ready().wait_settled(1)
@@ -169,9 +180,7 @@ async def test_kills_from_outside_in_one_slow_message_blame_nothing(supervised):
             await app.until(lambda tries=tries: app.tries("wait") == tries)
             app.consumer.kill()
         await app.until(lambda: app.tries("wait") == 3)
-        keeper = await eventually(app.keeper)
-        app.consumer.freeze()
-        keeper.kill()
+        (await eventually(app.keeper)).kill()
         app.consumer.kill()
         await app.until(lambda: app.tries("wait") == 4)
         (app.folder / "go").touch()
@@ -208,6 +217,19 @@ async def test_with_no_keeper_and_no_disk_the_next_primary_writes_ahead(supervis
         _, place, _ = await app.send(0, "ok", "wipe", "ok")
         await app.until(lambda: f"{place} was under way at the death of 2" in app.consumer.log())
         assert app.deaths == 3
+
+
+async def test_a_container_lasts_until_the_keeper_has_reported(supervised):
+    if not shutil.which("unshare") or subprocess.run([*CONTAINER, "true"]).returncode:
+        pytest.skip("this user may not make a PID namespace")
+    async with supervised("contained", under=CONTAINER) as app:
+        app.keeps_disk = False
+        _, place = await app.send(0, "ok", "segfault")
+        assert place in (await app.until(app.errors))["contained-000"] and app.deaths == 2
+        assert list(app.shards()["contained-000"]["replicas"]) == ["only"]
+        (first,) = psutil.Process(app.consumer.process.pid).children()
+        first.terminate()
+        assert app.consumer.process.wait(60) == 0
 
 
 async def test_a_held_gil_gets_longer_the_second_time_but_not_for_ever(supervised):

@@ -11,7 +11,6 @@ from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 
 from gazette.broker import metrics
-from gazette.broker.api.json_api import http_status_of
 from gazette.broker.append.append import append
 from gazette.broker.append.body import Body
 from gazette.broker.read import Chunk, Reader
@@ -20,6 +19,7 @@ from gazette.errors import GazetteError, InvalidInput, Unavailable
 from gazette.fragment.names import Fragment
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.validation import validate
+from gazette.rpc.http_statuses import http_status_of
 from gazette.rpc.tokens import Capability, Claims
 from gazette.status.page import PATH as STATUS_PATH
 

@@ -14,10 +14,11 @@ from gazette.broker import access, metrics
 from gazette.broker.api.listing import list_journals
 from gazette.broker.read import Chunk, Reader
 from gazette.broker.resolver import Resolver
-from gazette.errors import GazetteError, InvalidInput, Unauthorized, Unavailable
+from gazette.errors import GazetteError, InvalidInput
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.validation import validate
 from gazette.rpc.channels import code_of
+from gazette.rpc.http_statuses import http_status_of
 from gazette.rpc.tokens import Capability
 
 _Request = TypeVar("_Request", pb.ListRequest, pb.ReadRequest)
@@ -73,11 +74,6 @@ class JsonApi:
         claims = security.verify(token, Capability.READ)
         validate(reading := await _parse(request, pb.ReadRequest()))
         return self._reader.read(reading, claims)
-
-
-def http_status_of(error: GazetteError) -> int:
-    kinds = {InvalidInput: 400, Unauthorized: 401, Unavailable: 503}
-    return next((status for kind, status in kinds.items() if isinstance(error, kind)), 500)
 
 
 async def _parse(request: web.Request, message: _Request) -> _Request:

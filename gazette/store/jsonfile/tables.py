@@ -18,6 +18,9 @@ from gazette.store.undo import UndoLog
 TABLES = "/tables.bin"
 _FORMAT = b"1"
 _LENGTH_BYTES = 8
+# A small file is cheap to record again, so it need not keep megabytes of the log from pruning.
+_SMALL_BYTES = 4096
+_SMALL_AGE_PER_BYTE = 16
 
 # The file is a line with its format, then one of these for each commit, each after its length.
 _Changes = dict[str, dict[bytes, bytes | None]]
@@ -85,13 +88,18 @@ class MemoryTables:
             table.changed.clear()
         if recorder is None or not ((size := recorder.size(TABLES)) or changes):
             return
-        if not size or size > self._rewrite_at or overdue_files(recorder, self._rebase_bytes):
+        if not size or size > self._rewrite_at or self._is_old(recorder, size):
             whole = _record({name: dict(table.entries) for name, table in self.by_name.items()})
             recorder.create(TABLES)
             recorder.write(TABLES, 0, _FORMAT + b"\n" + whole)
             self._rewrite_at = max(self._rebase_bytes, 3 * len(whole))
         elif changes:
             recorder.write(TABLES, size, _record(changes))
+
+    def _is_old(self, recorder: Recorder, size: int) -> bool:
+        if size <= _SMALL_BYTES and recorder.ages()[TABLES] > _SMALL_AGE_PER_BYTE * size:
+            return True
+        return bool(overdue_files(recorder, self._rebase_bytes))
 
 
 def _record(changes: _Changes) -> bytes:

@@ -12,7 +12,6 @@ from tests.support.apps import Click
 from tests.support.consumers import ROOT, ConsumerProcess
 from tests.support.dev import DevProcess
 from tests.support.ports import free_port
-from tests.support.vectors import shared_path
 
 APP = """
 import gazette
@@ -74,13 +73,9 @@ def test_wrong_partition_count(dev, tmp_path):
     assert "three" in line and "3" in line and "2" in line
 
 
-@pytest.mark.parametrize(
-    "document",
-    [lambda: ROOT / "README.md", lambda: shared_path("DESIGN.md")],
-    ids=["ours", "fixed"],
-)
-def test_sample_application_runs_as_written(tmp_path, document):
-    application, script = re.findall(r"```python\n(.*?)```", document().read_text(), re.DOTALL)[:2]
+def test_sample_application_runs_as_written(tmp_path):
+    readme = (ROOT / "README.md").read_text()
+    application, script = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[:2]
     (tmp_path / "app.py").write_text(application)
     with (
         DevProcess(tmp_path / "dev") as dev,

@@ -11,9 +11,6 @@
 BIN := .venv/bin
 WITH_TOOLS := $(BIN)/python scripts/with_tools.py
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
-PROTOC := $(BIN)/python -m grpc_tools.protoc -I. \
-	--plugin=$(BIN)/protoc-gen-mypy --plugin=$(BIN)/protoc-gen-mypy_grpc
-PROTOS := $(wildcard gazette/protocol/*.proto)
 
 # The user's text travels in the environment, so that neither make nor the shell expands it.
 # PREFIX counts only on the command line, as many environments set it to an install location.
@@ -63,8 +60,7 @@ bench: .venv/installed-bench
 	@exec $(WITH_TOOLS) java etcd -- $(BIN)/python -m bench
 
 protos: .venv/installed-dev
-	$(PROTOC) --python_out=. --mypy_out=quiet:. $(PROTOS)
-	$(PROTOC) --grpc_python_out=. --mypy_grpc_out=quiet:. $$(grep -l '^service ' $(PROTOS))
+	$(BIN)/python scripts/generate_protos.py
 
 .venv/installed: pyproject.toml constraints.txt
 	@sh scripts/create_venv.sh

@@ -22,6 +22,7 @@ from gazette.rpc.tokens import Claims
 
 ASSIGNMENT_PATIENCE_SECONDS = 3.0  # A journal is often used the moment that it is created.
 REVISION_PATIENCE_SECONDS = 10.0
+ABSENCE_PATIENCE_SECONDS = 2.0
 
 
 @dataclass
@@ -100,12 +101,26 @@ class Resolver:
         if min_revision:
             await self.reach(min_revision)
         journal = strip_meta(request.journal)
+        if journal not in self.view.items:
+            await self._confirm_absent(journal)
         if _is_unassigned(found := self.look_up(journal, claims)):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(ASSIGNMENT_PATIENCE_SECONDS):
                     while _is_unassigned(found := self.look_up(journal, claims)):
                         await self.view.next_change()
         return found
+
+    async def _confirm_absent(self, journal: str) -> None:
+        """It may have just been created through another broker, and callers take "no" as final."""
+        try:
+            async with asyncio.timeout(ABSENCE_PATIENCE_SECONDS):
+                stored = await self.view.etcd.get(self.view.item_key(journal))
+        except TimeoutError:
+            raise Unavailable(
+                f"broker {self.identity.suffix} knows no journal {journal}, and cannot ask etcd"
+            ) from None
+        if stored is not None:
+            await self.reach(stored.create_revision)
 
     async def accept(self, header: pb.Header) -> None:
         """Check that a peer meant this broker, and catch up with the peer's view."""

@@ -129,6 +129,8 @@ async def _admit(
         if status == pb.REGISTER_MISMATCH:
             refusal.response.registers.CopyFrom(spool.registers)
         elif status == pb.INDEX_HAS_GREATER_OFFSET:
+            # A deposed primary finds the store ahead of it too, but its peers will not follow it.
+            await synchronise(pipeline, spool.fragment)
             replica.listing_wanted.set()
         raise refusal
     if begin > end:

@@ -27,12 +27,25 @@ def adapt(advertised_port=None, clock_file=None, bug=None):
         server.endpoint_of = lambda host, _, scheme: endpoint_of(host, advertised_port, scheme)
     if clock_file:
         _follow_clock_file(clock_file)
+    decode_in_pieces()
     _crash_on_signal()
     stacks.print_on_signal()
     if bug:
         from tests.chaos.bugs import BUGS
 
         BUGS[bug].plant()
+
+
+def decode_in_pieces():
+    """Our small fragments are then decoded as large ones are: not all at once."""
+    from gazette.fragment import codecs
+
+    def decompress(codec, source, whole=codecs.decompress):
+        for chunk in whole(codec, source):
+            size = len(chunk) // 3 + 1
+            yield from (chunk[start : start + size] for start in range(0, len(chunk), size))
+
+    codecs.decompress = decompress
 
 
 def _follow_clock_file(path):

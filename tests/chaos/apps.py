@@ -1,18 +1,24 @@
 """The chain under test: events, counted in RocksDB, make tallies; those, in SQLite, the ledger.
 
+Beside it, a third application reads whatever journals its selector matches, into a JSON file.
 Each stage chains a digest over what it has counted and over a random number for each transaction.
 So work that was shown to anyone, and then undone and done again, does not look the same.
 """
 
+import ctypes
 import hashlib
+import os
+import resource
 import secrets
+from pathlib import Path
 
 import gazette
-from gazette.store import RocksDBStore, Sizes, SQLiteStore, Tuning
+from gazette.store import JSONFileStore, RocksDBStore, Sizes, SQLiteStore, Tuning
 
 EVENT_KEYS = ("ann", "bob", "cy", "di", "eve", "flo")
 TALLY_KEYS = ("red", "green", "blue", "grey")
 TRAIL = 24  # Digests kept for each key.
+POISONS = "CHAOS_POISONS"  # Names a folder, in which `<stage>-<id>` makes that event a fatal one.
 
 
 class Event(gazette.Message):
@@ -31,8 +37,11 @@ class Entry(Event):
 
 
 EVENTS = gazette.Topic("events", Event, partitions=2, key="key")
+TAPS = gazette.Topic("taps", Event, partitions=2, key="key")
 TALLIES = gazette.Topic("tallies", Entry, partitions=2, key="key")
 LEDGER = gazette.Topic("ledger", Entry, key="key")
+FEEDS = gazette.Topic.from_selector("prefix=feeds/", Event)
+GATHERED = gazette.Topic("gathered", Entry, key="key")
 
 
 class _Stage(gazette.Application):
@@ -46,13 +55,18 @@ class _Stage(gazette.Application):
         onward = TALLY_KEYS[int(digest, 16) % len(TALLY_KEYS)]
         entry = Entry(event.id, onward, event.sent, event.key, count + 1, self.nonce, digest)
         txn.publish(self.outputs[0], entry)
+        if Path(os.environ[POISONS], f"{self.name}-{event.id}").exists():
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            ctypes.string_at(0)
 
+
+class _QueriedStage(_Stage):
     @gazette.query(key="key")
     def state(self, store, key: str) -> tuple[int, list[str]]:
         return self.read(store, key, TRAIL)
 
 
-class Tally(_Stage):
+class Tally(_QueriedStage):
     name = "tally"
     sources = (EVENTS,)
     outputs = (TALLIES,)
@@ -70,7 +84,13 @@ class Tally(_Stage):
         store[key], store[f"{key}/{count % TRAIL}"] = count, digest
 
 
-class Ledger(_Stage):
+class TallyWithTaps(Tally):
+    """A later version, with one more source."""
+
+    sources = (EVENTS, TAPS)
+
+
+class Ledger(_QueriedStage):
     name = "ledger"
     sources = (TALLIES,)
     outputs = (LEDGER,)
@@ -90,4 +110,20 @@ class Ledger(_Stage):
         store.db.execute("DELETE FROM trail WHERE key = ? AND count <= ?", (key, count - TRAIL))
 
 
+class Gather(_Stage):
+    name = "gather"
+    sources = (FEEDS,)
+    outputs = (GATHERED,)
+
+    def open_store(self, shard):
+        return JSONFileStore(shard)
+
+    def read(self, store, key, length):
+        return store.state.get(key, [0, []])
+
+    def write(self, store, key, count, digest):
+        store.state[key] = [count, [digest]]
+
+
 STAGES = {Tally: EVENT_KEYS, Ledger: TALLY_KEYS}
+APPLICATIONS = {Tally: 3, Ledger: 3, Gather: 2}  # And how many consumers each has.

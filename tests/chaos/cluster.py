@@ -1,10 +1,11 @@
-"""Three etcd nodes, S3, four brokers in two zones, and three consumers for each of two stages."""
+"""Three etcd nodes, S3, four brokers in two zones, and the consumers of three applications."""
 
 import asyncio
 import contextlib
 import secrets
 import shutil
 import tempfile
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import labels
 from gazette.protocol.consumer_pb2 import ReplicaStatus
 from gazette.protocol.durations import from_seconds
-from tests.chaos.apps import EVENTS, LEDGER, STAGES, TALLIES
+from tests.chaos.apps import APPLICATIONS, EVENTS, GATHERED, LEDGER, STAGES, TALLIES, TAPS
 from tests.chaos.members import Member
 from tests.chaos.network import Network
 from tests.chaos.processes import Processes
@@ -28,13 +29,20 @@ from tests.support.s3 import BUCKET, S3Server
 from tests.support.waiting import eventually
 
 BROKERS = {"broker-0": "east", "broker-1": "east", "broker-2": "west", "broker-3": "west"}
-CONSUMERS = {f"{stage.name}-{n}": stage for stage in STAGES for n in range(3)}
+CONSUMERS = {
+    f"{stage.name}-{n}": stage for stage, count in APPLICATIONS.items() for n in range(count)
+}
+_CONSUMER_ZONES = ("east", "west", "north")  # Those near a follower read from it.
 ETCD_NODES = ("etcd-0", "etcd-1", "etcd-2")
 STORE = "store"
 RAW_JOURNALS = ("raw/a", "raw/b")
-TOPIC_JOURNALS = tuple(j for topic in (EVENTS, TALLIES, LEDGER) for j in topic.journal_names())
+FIRST_FEED = "feeds/m"
+_TOPICS = (EVENTS, TAPS, TALLIES, LEDGER, GATHERED)
+TOPIC_JOURNALS = (FIRST_FEED, *(j for topic in _TOPICS for j in topic.journal_names()))
 LOGS = tuple(f"recovery/{stage.name}/{stage.name}-{n:03}" for stage in STAGES for n in range(2))
-JOURNALS = RAW_JOURNALS + TOPIC_JOURNALS + LOGS
+JOURNALS = RAW_JOURNALS + TOPIC_JOURNALS + LOGS  # At the start.
+# Nothing but its sum tells that a fragment of these is damaged, and brokers soon read it back.
+EXPOSED = (RAW_JOURNALS[1], EVENTS.journal_names()[0])
 LEASE = 3
 
 
@@ -65,18 +73,30 @@ class Cluster:
         self.directory, self.history = directory, history
         self.replication, self.lease, self.bug = replication, lease, bug
         self.store_prefix = f"chaos-{secrets.token_hex(4)}/"
+        self.versions = {stage: stage for stage in APPLICATIONS}  # What consumers next start as.
+        self.poisoned = set()  # The applications, by name, whose handlers crash in this episode.
+        self.unmended = set()  # Those of them that would still crash.
+        self.blamed = set()  # Those of them with a shard that has failed for it.
+        self.damaged = Counter()  # By the path of each fragment that ever was: errors that name it.
         self.network = Network()
         self.network.pids = self._pids
         self.etcd = EtcdClient([node.endpoint for node in services.etcd_nodes])
         self.journal_view = ClusterView(self.etcd, "/gazette/cluster", JournalScheme(9))
         self.shard_views = {
-            stage: ClusterView(self.etcd, etcd_root(stage.name), ShardScheme()) for stage in STAGES
+            stage: ClusterView(self.etcd, etcd_root(stage.name), ShardScheme())
+            for stage in APPLICATIONS
         }
         self.members = {
             name: Member(self, name, zone, self.journal_view, self._broker_command)
             for name, zone in BROKERS.items()
         } | {
-            name: Member(self, name, f"rack-{name[-1]}", self.shard_views[stage], self._run_command)
+            name: Member(
+                self,
+                name,
+                _CONSUMER_ZONES[int(name[-1])],
+                self.shard_views[stage],
+                self._run_command,
+            )
             for name, stage in CONSUMERS.items()
         }
         self.brokers = [self.members[name] for name in BROKERS]
@@ -104,11 +124,25 @@ class Cluster:
     def run_beside(self, coroutine):
         self._background.append(self._tasks.create_task(coroutine))
 
+    @property
+    def journals(self):
+        return list(self.journal_view.items)
+
+    async def create(self, *journals):
+        async with JournalClient(secrets.choice(self.brokers).door.url, patience=5) as client:
+            await client.apply([pb.ApplyRequest.Change(upsert=self._spec(j)) for j in journals])
+
+    def is_damage(self, error):
+        """Whether the error names a fragment that we have damaged."""
+        named = [path for path in self.damaged if path in str(error)]
+        self.damaged.update(named)
+        return bool(named)
+
     def unsettled(self):
         """What keeps the cluster from being whole, or nothing."""
         absent = [m.name for m in self.members.values() if not m.registration]
         return absent or [
-            *filter(self._is_journal_unsettled, JOURNALS),
+            *filter(self._is_journal_unsettled, self.journals),
             *(
                 shard
                 for view in self.shard_views.values()
@@ -150,8 +184,7 @@ class Cluster:
         for member in self.brokers:
             self.run_beside(member.supervise())
         await eventually(lambda: all(m.registration for m in self.brokers), "the brokers")
-        async with JournalClient(self.brokers[0].door.url) as client:
-            await client.apply([pb.ApplyRequest.Change(upsert=self._spec(j)) for j in JOURNALS])
+        await self.create(*JOURNALS)
         for member in self.consumers:
             self.run_beside(member.supervise())
         await eventually(lambda: not self.unsettled(), f"the cluster in {self.directory}", 120)
@@ -160,9 +193,9 @@ class Cluster:
         content_type = labels.RECOVERY_LOG if journal in LOGS else labels.JSON_LINES
         fragment = pb.JournalSpec.Fragment(
             length=256 << 10 if journal.startswith("recovery/ledger") else 8 << 10,  # Seconds.
-            compression_codec=pb.GZIP,
+            compression_codec=pb.NONE if journal in EXPOSED else pb.GZIP,
             stores=[self.store_url],
-            refresh_interval=from_seconds(60),
+            refresh_interval=from_seconds(3 if journal in EXPOSED else 60),
         )
         return pb.JournalSpec(
             name=journal,
@@ -186,13 +219,20 @@ class Cluster:
         ]
 
     def _broker_command(self, member):
-        defaults = f"--broker.default-store={self.store_url}"
-        return ["gazette", "serve", defaults, *self._common_flags(member, "broker")]
+        return [
+            *("gazette", "serve", f"--broker.default-store={self.store_url}"),
+            f"--broker.default-replication={self.replication}",
+            *self._common_flags(member, "broker"),
+        ]
 
     def _run_command(self, member):
         broker = self.brokers[self.consumers.index(member) % len(self.brokers)]
         return [
-            *("gazette", "run", f"tests.chaos.apps:{CONSUMERS[member.name].__name__}"),
+            *(
+                "gazette",
+                "run",
+                f"tests.chaos.apps:{self.versions[CONSUMERS[member.name]].__name__}",
+            ),
             f"--broker.address={broker.door.url}",
             f"--consumer.dir={member.directory}",
             "--consumer.prune-interval=3s",

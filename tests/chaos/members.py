@@ -6,12 +6,14 @@ import resource
 import signal
 
 from tests.chaos.adaptations import CLOCK_OFFSET
+from tests.chaos.apps import POISONS
 from tests.support.ports import free_port
 
 
 class Member:
     def __init__(self, cluster, name, zone, view, command):
         self.name, self.zone, self.view = name, zone, view
+        self.role = name.partition("-")[0]  # "broker", or the name of its application.
         self.port = free_port()  # Its own, behind the door that it advertises.
         self.directory = cluster.directory / "disks" / name
         self.log = cluster.directory / f"{name}.log"
@@ -99,7 +101,7 @@ class Member:
         self.process = await self._cluster.processes.start(
             self._command(self),
             self.log,
-            {"TMPDIR": str(self.directory)},
+            {"TMPDIR": str(self.directory), POISONS: str(self._cluster.directory)},
             advertised_port=self.door.port,
             clock_file=str(self._clock_file),
             bug=self._cluster.bug,
@@ -115,5 +117,7 @@ class Member:
         if not self._vanished:
             self.door.close(gently=True)
         is_expected = status == 0 if self._was_told == signal.SIGTERM else self._was_told
-        if self._has_joined and not is_expected:
+        if status == -signal.SIGSEGV and self.role in self._cluster.poisoned:
+            history.record("handler crashed", member=self.name, stage=self.role)
+        elif self._has_joined and not is_expected:
             history.raise_alarm("crashed", member=self.name, status=status)

@@ -9,24 +9,38 @@ import contextlib
 import functools
 import os
 import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tests.support.ports import free_port
 
 CLIENT = "client"
 _LOST_REPLY_SECONDS = 0.15  # From the loss of a reply until its connection is reset.
+_LATE_REQUEST_SECONDS = 1.0  # That a server has to act on one, before it sees its caller gone.
 _MOST_HELD_BYTES = 1 << 20
 
 
 @dataclass(eq=False)
 class Spoiler:
-    """Holds what `senders` send to `receivers`; with `loses_replies`, loses their replies."""
+    """Holds what `senders` send to `receivers`; with `loses_replies`, loses their replies.
+
+    With `hangs_up`, the callers are cut off, and their requests wait for `deliver_late()`.
+    """
 
     senders: frozenset
     receivers: frozenset
     loses_replies: bool = False
+    hangs_up: bool = False
     bytes_hit: int = 0
+    kept: list = field(default_factory=list)
+
+    @property
+    def was_felt(self):
+        return self.bytes_hit > 0
+
+    def deliver_late(self):
+        while self.kept:
+            self.kept.pop().deliver_late()
 
 
 class Network:
@@ -107,7 +121,7 @@ class _Connection:
         self.door, self.network = door, door.network
         self.inbound, self.outbound = _End(self), _End(self)
         self.caller = self.ports = self._dialling = None
-        self._is_doomed = self._is_over = False
+        self._is_doomed = self._is_kept = self._is_over = False
 
     def on_connected(self, end):
         if self._is_over:
@@ -137,8 +151,13 @@ class _Connection:
             if end.transport:
                 end.transport.abort()
 
+    def deliver_late(self):
+        if self.outbound.transport and not self.outbound.transport.is_closing():
+            self.outbound.transport.write(self.inbound.take())
+        asyncio.get_running_loop().call_later(_LATE_REQUEST_SECONDS, self.reset)
+
     def _pass(self, source, sink):
-        if self._is_over or not (source.held or source.has_ended):
+        if self._is_over or self._is_kept or not (source.held or source.has_ended):
             return
         is_reply = source is self.outbound
         if spoiler := self._spoiler(is_reply):
@@ -147,6 +166,10 @@ class _Connection:
             if spoiler.loses_replies and not self._is_doomed:
                 self._is_doomed = True
                 asyncio.get_running_loop().call_later(_LOST_REPLY_SECONDS, self.reset)
+            elif spoiler.hangs_up:
+                self._is_kept = True
+                spoiler.kept.append(self)
+                asyncio.get_running_loop().call_later(_LOST_REPLY_SECONDS, source.transport.abort)
         elif sink.has_ended:
             source.take()
             if source.has_ended:
@@ -163,7 +186,8 @@ class _Connection:
             ours, theirs = spoiler.senders, spoiler.receivers
             if not is_reply:
                 ours, theirs = theirs, ours
-            if self.door.name in ours and (is_reply or not spoiler.loses_replies):
+            is_spared = spoiler.hangs_up if is_reply else spoiler.loses_replies
+            if self.door.name in ours and not is_spared:
                 if self.caller is None:
                     self.network.identify_callers()
                 if self.caller in theirs and self.caller != self.door.name:

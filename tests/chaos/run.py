@@ -11,9 +11,9 @@ from pathlib import Path
 from gazette.errors import GazetteError
 from gazette.journal.client import JournalClient
 from tests.chaos import stacks
-from tests.chaos.apps import STAGES, TRAIL
+from tests.chaos.apps import GATHERED, STAGES, TAPS, TRAIL, Gather
 from tests.chaos.checker import Verdict, check_file
-from tests.chaos.cluster import CONSUMERS, JOURNALS, RAW_JOURNALS, TOPIC_JOURNALS, Cluster
+from tests.chaos.cluster import CONSUMERS, RAW_JOURNALS, TOPIC_JOURNALS, Cluster
 from tests.chaos.faults import Injector
 from tests.chaos.history import History
 from tests.chaos.watchers import RouteWatcher, ShardWatcher, StoreWatcher
@@ -44,6 +44,8 @@ async def run(services, directory, episodes, *, seed=0, bound=BOUND_SECONDS, say
         | {"outputs": s.outputs[0].journal_names()}
         for s in STAGES
     ]
+    stages[0]["inputs"] += TAPS.journal_names()
+    stages.insert(0, {"name": Gather.name, "inputs": [], "outputs": GATHERED.journal_names()})
     history.record("setup", stages=stages, trail=TRAIL, bound=bound, streams=STREAMS)
     logging.basicConfig(
         filename=directory / "client.log", format="%(asctime)s %(name)s: %(message)s", force=True
@@ -59,14 +61,14 @@ class _Run:
     def __init__(self, cluster, workload, outcome, bound, say):
         self._cluster, self._history, self._workload = cluster, cluster.history, workload
         self._outcome, self._bound, self._say = outcome, bound, say
-        self._injector = Injector(cluster)
         self._store, self._routes = StoreWatcher(cluster), RouteWatcher(cluster)
+        self._injector = Injector(cluster, workload, self._store)
         cluster.run_beside(self._store.run())
         cluster.run_beside(ShardWatcher(cluster).run())
 
     async def go(self, episodes):
         complete = False
-        async with self._workload.running():
+        async with self._workload.running(with_extras=True):
             try:
                 await self._expect_progress("the start")
                 for number, episode in enumerate(episodes, 1):
@@ -99,10 +101,11 @@ class _Run:
         await self._wait_until_stored()
         for member in self._cluster.consumers:
             member.may_have_failed_shards = False
+        self._cluster.poisoned.clear()
 
     async def _suffer(self, fault, names, others, injected, may_mend):
         await asyncio.sleep(fault.start)
-        async with self._injector.inject(fault, names, others) as spoilers:
+        async with self._injector.inject(fault, names, others) as parts:
             self._history.record(
                 "fault", kind=fault.kind, names=names, others=others, clock=time.strftime("%X")
             )
@@ -112,8 +115,8 @@ class _Run:
                 await asyncio.sleep(0.05)
             await asyncio.sleep(fault.seconds)
             await may_mend.wait()
-        # A link on which nothing was sent meanwhile does not count as a fault.
-        is_felt = not spoilers or any(spoiler.bytes_hit for spoiler in spoilers)
+        # A link on which nothing was sent, or damage that nobody read, does not count as a fault.
+        is_felt = not parts or any(part.was_felt for part in parts)
         self._outcome.faults[kind] += is_felt
         self._history.record("mended", kind=fault.kind, names=names, felt=is_felt)
 
@@ -124,10 +127,11 @@ class _Run:
 
     async def _wait_until_stored(self):
         """Until then a fragment may have one copy only, on a broker that the next episode kills."""
+        journals = self._cluster.journals
         async with JournalClient(self._cluster.brokers[0].door.url, patience=self._bound) as client:
-            indexes = await asyncio.gather(*map(client.fragments, JOURNALS))
+            indexes = await asyncio.gather(*map(client.fragments, journals))
         closed = {
-            j: found[-1].spec.begin for j, found in zip(JOURNALS, indexes, strict=True) if found
+            j: found[-1].spec.begin for j, found in zip(journals, indexes, strict=True) if found
         }
 
         needed_from = await self._store.needed_from()
@@ -155,7 +159,8 @@ class _Run:
         broker = next((m for m in self._cluster.brokers if m.registration), None)
         async with JournalClient((broker or self._cluster.brokers[0]).door.url) as client:
             await self._store.record_fragments()
-            for journal in (*reversed(TOPIC_JOURNALS), *RAW_JOURNALS):
+            feeds = self._workload.additions.feeds[1:]
+            for journal in (*reversed(TOPIC_JOURNALS), *feeds, *RAW_JOURNALS):
                 try:
                     async with asyncio.timeout(self._bound):
                         head = await client.head(journal)

@@ -7,23 +7,31 @@ lost. Between episodes the cluster becomes whole again.
 import random
 from dataclasses import dataclass
 
-from tests.chaos.cluster import BROKERS, CONSUMERS, ETCD_NODES, STORE
+from tests.chaos.apps import STAGES, Tally
+from tests.chaos.cluster import BROKERS, CONSUMERS, ETCD_NODES, EXPOSED, JOURNALS, STORE
 
 EPISODES_PER_MINUTE = 6
-FAULTS_PER_EPISODE = 5
+FAULTS_PER_EPISODE = 8
 _ENDS_A_MEMBER = (
     *("kill", "crash-before-ack", "lose-machine", "lose-zone"),
     *("freeze", "depose", "refuse", "restart"),
+    *("stall-then-lose-zone", "delay-across-move", "add-source"),
 )
 KINDS = (
     *_ENDS_A_MEMBER,
     *("lose-etcd-leader", "lose-store", "cut", "one-way", "drop-replies", "full-disk", "skew"),
+    *("flip-bits", "crash-handler", "add-journal"),
 )
-_ONCE_AN_EPISODE = ("restart", "lose-zone", "lose-etcd-leader", "lose-store")
+_ONCE_AN_EPISODE = (
+    *("restart", "lose-etcd-leader", "lose-store"),
+    *("flip-bits", "crash-handler", "add-journal"),
+)
 _NEED_NO_MENDING = (
     *("kill", "crash-before-ack", "lose-machine", "lose-zone"),
     *("freeze", "depose", "lose-etcd-leader", "skew"),
+    *("stall-then-lose-zone", "delay-across-move", "add-journal"),
 )
+_SKEWS = (5, 90, 3600, 2 * 86400, 2 * 86400, 400 * 86400)
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,7 @@ class Fault:
 
     kind: str
     names: tuple = ()
-    others: tuple = ()  # The far end of a link.
+    others: tuple = ()  # The far end of a link, or the zone that is lost after a stall.
     start: float = 0.0
     seconds: float = 1.0
     amount: float = 0.0
@@ -56,7 +64,7 @@ def replication_of(seed):
 
 def plan(seed, minutes, lease):
     """A longer plan begins with the shorter one."""
-    chance, deck = random.Random(seed), []
+    chance, deck, kinds = random.Random(seed), [], KINDS
     episodes = []
     for number in range(max(1, round(minutes * EPISODES_PER_MINUTE))):
         draft = _Draft(chance, lease, replication_of(seed), outlasted=number % 3 == 1)
@@ -65,7 +73,8 @@ def plan(seed, minutes, lease):
             if kind := next((kind for kind in deck if draft.add(kind)), None):
                 deck.remove(kind)
             else:
-                deck += chance.sample(KINDS, len(KINDS))
+                deck += chance.sample(kinds, len(kinds))
+                kinds = [kind for kind in kinds if kind != "add-source"]  # There is only one.
         episodes.append(
             Episode(tuple(sorted(draft.faults, key=lambda f: f.start)), draft.outlasted)
         )
@@ -95,11 +104,19 @@ class _Draft:
                 return False
             if kind in ("freeze", "depose"):
                 seconds = self._lease + chance.uniform(0.8, 2)
+            elif kind == "stall-then-lose-zone":
+                names, others = [chance.choice([b for b in BROKERS if b not in names])], names
         elif kind in ("cut", "one-way", "drop-replies"):
             names, others = self._link()
         elif kind in ("full-disk", "skew"):
             names = (self._anyone(BROKERS),)
-            amount = chance.choice([-1, 1]) * chance.choice([5, 90, 3600]) * (kind == "skew")
+            amount = chance.choice([-1, 1]) * chance.choice(_SKEWS) * (kind == "skew")
+        elif kind == "flip-bits":
+            names = sorted({*EXPOSED, *chance.sample(JOURNALS, 4)})
+        elif kind == "crash-handler":
+            names = (chance.choice(list(STAGES)).name,)
+        elif kind == "add-journal":
+            names = (f"feeds/{chance.choice('az')}{chance.getrandbits(32):08x}",)
         else:
             names = (STORE,) if kind == "lose-store" else ()
         start = round(chance.uniform(0, 1.5), 1)
@@ -109,8 +126,14 @@ class _Draft:
     def _take_victims(self, kind):
         chance = self._chance
         brokers = [name for name in self._zone if name in self._mortal][: self._spare_brokers]
-        if kind == "lose-zone":
+        if kind in ("lose-zone", "stall-then-lose-zone"):
             names = brokers if brokers == self._zone else []
+        elif kind == "delay-across-move":
+            names = [self._anyone(brokers, ())]
+        elif kind == "add-source":
+            names = [name for name in CONSUMERS if CONSUMERS[name] is Tally]
+            if not set(names) <= set(self._mortal):
+                return []
         elif kind == "restart":
             stage = chance.choice(list(CONSUMERS.values()))
             names = [name for name in CONSUMERS if CONSUMERS[name] is stage]

@@ -63,15 +63,15 @@ class Story:
         self.progress = {"type": "progress", "at": 12, "began": 11, "stream": "s"}
         self.more = []
 
-    def add(self, kind, **fields):
+    def add(self, kind, /, **fields):
         self.more.append({"type": kind, "at": 6, **fields})
 
     def events(self):
         stage = {"name": "count", "inputs": ["in"], "outputs": ["out"]}
         yield {"type": "setup", "stages": [stage], "trail": 2, "bound": 30, "streams": ["s"]}
         yield from (self.first, self.second, *self.acks, self.answer, self.progress, *self.more)
-        yield {"type": "publish", "ids": [1, 2, 3]}
-        yield {"type": "published", "ids": [1, 2, 3], "position": self.position}
+        yield {"type": "publish", "at": 1, "ids": [1, 2, 3]}
+        yield {"type": "published", "at": 2, "ids": [1, 2, 3], "position": self.position}
         yield from ({"type": "delivered", **entry} for entry in self.delivered)
         yield {"type": "expect", "at": 10, "after": "a fault"}
         for name, data in self.journals.items():
@@ -222,6 +222,74 @@ def test_an_answer_must_hold_the_write_that_it_waited_for(story):
 def test_a_reader_gets_just_the_committed_messages(story, ids):
     story.delivered = entries(*ids)
     assert story.rules == ["wrong-read"]
+
+
+@pytest.mark.parametrize(
+    ("began", "wanted", "reached", "rules"),
+    [
+        (5, 0, 18, []),
+        (5, 0, 12, ["short-read"]),
+        (3.5, 0, 12, []),
+        (5, 15, 15, []),
+        (5, 15, 12, ["short-read"]),
+    ],
+)
+def test_a_read_covers_what_was_acknowledged_before_it(story, began, wanted, reached, rules):
+    story.add("sampled", journal="raw", via="b", began=began, wanted=wanted, reached=reached)
+    assert story.rules == rules
+
+
+@pytest.mark.parametrize(
+    ("since", "began", "ids", "rules"),
+    [
+        (0, 3, [1, 2, 3], []),
+        (0, 3, [1, 2], ["short-read"]),
+        (0, 1.5, [], []),
+        (2, 3, [], []),
+        (0, 3, [1, 2, 3, 3], ["wrong-read"]),
+    ],
+)
+def test_so_does_a_read_of_messages(story, since, began, ids, rules):
+    story.add("scanned", journals=["in"], via="b", since=since, began=began, ids=ids)
+    assert story.rules == rules
+
+
+@pytest.mark.parametrize(
+    ("since", "later_route", "rules"),
+    [(2.5, ["a#0", "b#1"], ["shown-too-early"]), (3.2, ["a#0", "b#1"], []), (2.5, ["a#0"], [])],
+)
+def test_nobody_sees_what_a_stalled_replica_lacks(story, since, later_route, rules):
+    story.add("route", at=0, journal="raw", members=["a#0", "b#1"])
+    story.add("route", at=3.4, journal="raw", members=later_route)
+    story.add("read", at=3.5, journal="raw", offset=12, data=SECOND, via="a")
+    story.add("stalled", broker="b", since=since)
+    assert story.rules == rules
+
+
+def test_a_journal_that_is_added_must_be_counted(story):
+    story.journals["new"] = line(1, ALONE, id=4, key="other")
+    story.add("publish", ids=[4])
+    story.add("added", stage="count", journal="new")
+    assert story.rules == ["not-counted"]
+
+
+@pytest.mark.parametrize(
+    ("deaths", "blamed_line", "fault", "rules"),
+    [
+        (2, 1, "kill", []),
+        (3, 1, "kill", ["crash-loop"]),
+        (3, 1, "lose-machine", []),
+        (2, 0, "kill", ["wrong-blame"]),
+    ],
+)
+def test_a_fatal_message_is_named_after_two_deaths(story, deaths, blamed_line, fault, rules):
+    story.add("poisoned", stage="count", id=2)
+    story.add("fault", kind=fault, names=["count-1"], others=[])
+    for _ in range(deaths):
+        story.add("handler crashed", stage="count")
+    offset = blamed_line * len(line(1, ALONE, id=1, key="k"))
+    story.add("blamed", stage="count", journal="in", offset=offset)
+    assert story.rules == rules
 
 
 @pytest.mark.parametrize("change", [{"at": 41}, {"began": 9}, {"stream": "another"}])

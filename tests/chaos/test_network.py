@@ -67,6 +67,20 @@ async def test_a_request_arrives_though_its_reply_is_lost(network, link):
     assert network.received == b"hello"
 
 
+async def test_a_request_arrives_after_its_caller_has_gone_and_its_retry_has_passed(network, link):
+    reader, writer = link
+    with network.spoiling(spoiler := Spoiler(US, THEM, hangs_up=True)):
+        writer.write(b"first")
+        with contextlib.suppress(ConnectionResetError):
+            assert await reader.read() == b""
+    reader, writer = await asyncio.open_connection("127.0.0.1", network.doors["echo"].port)
+    with contextlib.closing(writer):
+        writer.write(b"retry")
+        assert await reader.readexactly(5) == b"retry"
+    spoiler.deliver_late()
+    await eventually(lambda: network.received == b"retryfirst")
+
+
 async def test_a_closed_door_refuses(network):
     network.doors["echo"].close()
     with pytest.raises(ConnectionRefusedError):

@@ -39,13 +39,13 @@ def output_of(*arguments):
 
 @pytest.mark.timeout(600)
 def test_a_minute_of_every_fault_breaks_no_promise():
-    # This seed has every kind of fault in four episodes, which with the start take a minute.
-    *_, kinds, _, pruned, last = output_of("--seed=12", "--minutes=0.7", "--lease=4").splitlines()
+    # This seed has every kind of fault in three episodes, which with the start take a minute.
+    *_, kinds, _, pruned, last = output_of("--seed=56", "--minutes=0.5", "--lease=4").splitlines()
     # That one counts as a kill if its consumer happens to be no primary.
     assert {*re.findall(r"[1-9]\d* ([a-z-]+)", kinds), "crash-before-ack"} == set(KINDS)
     assert int(pruned.split()[0]) > 0
     counts = re.fullmatch(r"(\d+) faults injected, (\d+) operations checked, 0 anomalies", last)
-    assert int(counts[1]) >= 17
+    assert int(counts[1]) >= 21
     assert int(counts[2]) >= 500
 
 

@@ -2,7 +2,7 @@ from tests.chaos.cluster import BROKERS, ETCD_NODES
 from tests.chaos.schedule import KINDS, plan, replication_of
 
 SEEDS = range(200)
-ENDINGS = ("kill", "lose-machine", "lose-zone", "freeze", "depose", "refuse")
+ENDINGS = ("kill", "lose-machine", "lose-zone", "freeze", "depose", "refuse", "delay-across-move")
 
 
 def brokers_at_risk(episode):
@@ -10,6 +10,8 @@ def brokers_at_risk(episode):
         ends = {*fault.names, *fault.others}
         if fault.kind in ENDINGS:
             yield from BROKERS.keys() & fault.names
+        elif fault.kind == "stall-then-lose-zone":
+            yield from fault.others
         elif ends & set(ETCD_NODES):
             one = fault.others if set(fault.names) & set(ETCD_NODES) else fault.names
             yield from BROKERS.keys() & one

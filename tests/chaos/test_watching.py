@@ -11,7 +11,7 @@ from tests.chaos.watchers import RouteWatcher
 def is_orphaned_by(*routes):
     """A word is a broker's letter and its lease. A `?` marks an assignment without a value."""
     observers, held = [], []
-    view = SimpleNamespace(observe=observers.append, assignments_of=lambda _: held)
+    view = SimpleNamespace(items={}, observe=observers.append, assignments_of=lambda _: held)
     watcher = RouteWatcher(SimpleNamespace(journal_view=view, history=History()))
     for route in routes:
         held[:] = (
@@ -24,6 +24,10 @@ def is_orphaned_by(*routes):
 
 def test_a_demoted_primary_is_still_a_replica():
     assert not is_orphaned_by("a1 b2", "b2 a1?", "a1?")
+
+
+def test_a_journal_that_is_new_has_lost_nothing():
+    assert not is_orphaned_by("a1? b2?", "a1 b2")
 
 
 def test_a_broker_that_is_new_or_has_returned_is_none():

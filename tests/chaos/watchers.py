@@ -2,13 +2,17 @@
 
 import asyncio
 import gzip
+import re
 from collections import defaultdict
+
+import cramjam
 
 from gazette.consumer.replica.hints import StoredHints
 from gazette.protocol.consumer_pb2 import ReplicaStatus
 from gazette.recoverylog.hints import hinted_segments
-from tests.chaos.cluster import JOURNALS
 from tests.support.s3 import BUCKET
+
+_DECODERS = {"raw": bytes, "gz": gzip.decompress, "sz": cramjam.snappy.decompress}
 
 
 class StoreWatcher:
@@ -55,20 +59,28 @@ class StoreWatcher:
                 reached[journal] = max(reached[journal], end)
         return reached
 
+    def keys_of(self, journal):
+        return sorted(key for key in self._present if self._parse(key)[0] == journal)
+
+    def get(self, key):
+        """Nothing, if it has been pruned meanwhile."""
+        client = self._cluster.s3.client
+        try:
+            return client.get_object(Bucket=BUCKET, Key=key)["Body"].read()
+        except client.exceptions.NoSuchKey:
+            return b""
+
+    def replace(self, key, content):
+        if self.get(key):
+            self._cluster.s3.client.put_object(Bucket=BUCKET, Key=key, Body=content)
+
     async def record_fragments(self):
         """Brokers hide a fragment that another covers, but programs that read the store see it."""
         await self.look()
-        client = self._cluster.s3.client
-
-        def fetch(key):
-            try:
-                return gzip.decompress(client.get_object(Bucket=BUCKET, Key=key)["Body"].read())
-            except client.exceptions.NoSuchKey:  # Pruned meanwhile.
-                return b""
-
         for key in sorted(self._present):
             journal, begin, _ = self._parse(key)
-            if data := await asyncio.to_thread(fetch, key):
+            if blob := await asyncio.to_thread(self.get, key):
+                data = bytes(_DECODERS[key.rpartition(".")[2]](blob))
                 read = {"journal": journal, "offset": begin, "data": data}
                 self._cluster.history.record("read", via=f"s3:{key}", **read)
 
@@ -79,7 +91,10 @@ class StoreWatcher:
 
 
 class ShardWatcher:
-    """Only a full disk may fail a shard. Once there is room, it is revived as the manual says."""
+    """Only a full disk, a damaged fragment or a fatal message may fail a shard.
+
+    Once that is mended, the shard is revived as the manual says.
+    """
 
     def __init__(self, cluster):
         self._cluster = cluster
@@ -91,7 +106,7 @@ class ShardWatcher:
         while True:
             await asyncio.sleep(0.2)
             for member in {member for member, _ in self._failures()}:
-                if member.may_have_failed_shards and not member.has_full_disk:
+                if not (member.has_full_disk or member.role in self._cluster.unmended):
                     address = f"--consumer.address=http://127.0.0.1:{member.port}"
                     await self._cluster.gazctl("shards", "unassign", "-lid", "--failed", address)
 
@@ -110,8 +125,15 @@ class ShardWatcher:
             if assignment.create_revision not in self._told:
                 self._told.add(assignment.create_revision)
                 fields = {"member": member.name, "shard": assignment.item_id}
-                fields["error"] = "; ".join(assignment.value.errors)[-600:]
-                if member.may_have_failed_shards:
+                error = "; ".join(assignment.value.errors)
+                fields["error"], place = error[-600:], re.search(r"(\S+) at offset (\d+)", error)
+                if self._cluster.is_damage(error):
+                    history.record("failed on damage", **fields)
+                elif place and "killed" in error and member.role in self._cluster.poisoned:
+                    fields |= {"stage": member.role, "journal": place[1], "offset": int(place[2])}
+                    history.record("blamed", **fields)
+                    self._cluster.blamed.add(member.role)
+                elif member.may_have_failed_shards:
                     history.record("failed on a full disk", **fields)
                 else:
                     history.raise_alarm("failed", **fields)
@@ -131,10 +153,10 @@ class RouteWatcher:
         view = cluster.journal_view
         view.observe(self._note_routes)
         # Or a swap of primaries, as a journal's first change, would hide that it was a replica.
-        self._note_routes({j for j in JOURNALS if any(a.raw for a in view.assignments_of(j))})
+        self._note_routes({j for j in view.items if any(a.raw for a in view.assignments_of(j))})
 
     def _note_routes(self, changed):
-        for journal in changed & set(JOURNALS):
+        for journal in changed:
             held = self._cluster.journal_view.assignments_of(journal)
             route = [f"{a.suffix}#{a.slot}{'' if a.raw else ' (new)'}" for a in held]
             if route != self._routes.get(journal):
@@ -145,5 +167,5 @@ class RouteWatcher:
             self._replicas[journal] = {
                 (a.suffix, a.lease) for a in held if a.raw or (a.suffix, a.lease) in before
             }
-            if not self._replicas[journal] and journal not in self.orphaned:
+            if before and not self._replicas[journal] and journal not in self.orphaned:
                 self.orphaned.append(journal)

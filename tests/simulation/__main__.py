@@ -1,46 +1,86 @@
-"""Runs each scenario on its input, one JSON line each, and answers with its outcome.
+"""Draws a schedule of faults from each seed, simulates it, and checks the promises."""
 
-With a scenario as its argument it prints that run's every message and log line instead.
-"""
-
-import gc
-import json
-import os
-import signal
+import argparse
 import sys
-import tempfile
-import traceback
+from collections import Counter
 
-import sqlite_utils  # noqa: F401  Loaded late by the product, and here once for all runs.
-
-import gazette.allocator.solver  # noqa: F401
-from tests.simulation.faults import Fault
-from tests.simulation.scenario import Scenario, simulate
-
-SPINNING_SECONDS = 200  # Of real time.
+from tests.chaos.__main__ import seeds
+from tests.simulation.planted import BUGS
+from tests.simulation.schedule import draw
+from tests.simulation.simulator import simulator
 
 
-def _run_apart(line, *, verbose):
-    seed, replication, faults, bug = json.loads(line)
-    scenario = Scenario(seed, replication, [Fault(*fault) for fault in faults], bug)
-    with tempfile.TemporaryDirectory() as folder:
-        if child := os.fork():
-            if status := os.waitpid(child, 0)[1]:
-                print(json.dumps({"anomalies": [f"the run died, status {status}"]}), flush=True)
-            return
-        try:
-            signal.alarm(SPINNING_SECONDS)
-            print(json.dumps(simulate(scenario, folder, verbose=verbose)), flush=True)
-            os._exit(0)
-        except BaseException:
-            traceback.print_exc()
-            os._exit(1)
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
+    parser.add_argument("--seed", type=seeds, default="1-200", help="a number, or a range")
+    parser.add_argument("--plan", action="store_true", help="only print the schedules")
+    parser.add_argument("--shrink", action="store_true", help="drop the faults that do not matter")
+    parser.add_argument(
+        "--planted",
+        nargs="+",
+        choices=BUGS,
+        metavar="BUG",
+        help="draw schedules until each of these bugs is caught",
+    )
+    return parser.parse_args()
+
+
+def campaign(simulate, arguments):
+    reached, failures = Counter(), 0
+    for scenario in map(draw, arguments.seed):
+        outcome = simulate(*scenario)
+        reached.update(outcome["reached"])
+        print(f"{_title(scenario)}: {outcome['anomaly'] or 'no anomaly'}")
+        if outcome["anomaly"]:
+            failures += 1
+            outcome = _shrink(simulate, scenario, outcome) if arguments.shrink else outcome
+            print(f"  {outcome['replay']}")
+    print(", ".join(f"{count} {state}" for state, count in sorted(reached.items())))
+    print(f"{len(arguments.seed)} schedules, {failures} with an anomaly")
+    return not failures
+
+
+def hunt(simulate, bug, seeds):
+    """Only a schedule that is sound without the bug counts as catching it."""
+    for count, scenario in enumerate(map(draw, seeds), 1):
+        if not (found := simulate(*scenario._replace(bug=bug))["anomaly"]):
+            continue
+        if unrelated := simulate(*scenario)["anomaly"]:
+            print(f"{bug}: {_title(scenario)} fails without it too: {unrelated}")
+        else:
+            print(f"{bug}: caught after {count} schedules, by {_title(scenario)}: {found}")
+        return not unrelated
+    print(f"{bug}: not caught by {len(seeds)} schedules")
+    return False
+
+
+def _shrink(simulate, scenario, outcome):
+    kind = outcome["anomaly"].partition(":")[0]
+    for fault in scenario.faults:
+        fewer = scenario._replace(faults=[each for each in scenario.faults if each is not fault])
+        if (tried := simulate(*fewer))["anomaly"].startswith(kind):
+            scenario, outcome = fewer, tried
+    return outcome
+
+
+def _title(scenario):
+    kinds = ", ".join(sorted({fault.kind for fault in scenario.faults}))
+    return f"seed {scenario.seed} ({scenario.replication} replicas; {kinds})"
+
+
+def main():
+    arguments = parse_arguments()
+    sys.stdout.reconfigure(line_buffering=True)
+    if arguments.plan:
+        for scenario in map(draw, arguments.seed):
+            print(_title(scenario), *scenario.faults, sep="\n  ")
+        return True
+    with simulator() as simulate:
+        if not arguments.planted:
+            return campaign(simulate, arguments)
+        missed = [bug for bug in arguments.planted if not hunt(simulate, bug, arguments.seed)]
+        return not missed
 
 
 if __name__ == "__main__":
-    if os.environ.get("PYTHONHASHSEED") != "0":  # It decides the order of every set of names.
-        settings = {**os.environ, "PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"}
-        os.execve(sys.executable, sys.orig_argv, settings)
-    gc.disable()  # A collection runs finalizers, at a moment that no seed decides.
-    for line in sys.argv[1:] or sys.stdin:
-        _run_apart(line, verbose=bool(sys.argv[1:]))
+    sys.exit(not main())

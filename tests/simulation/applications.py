@@ -24,6 +24,7 @@ class Step(gazette.Message):
 
 KEYS = ("ann", "bob", "cy", "dee")
 clicks = gazette.Topic("clicks", Click, partitions=2, key="key")
+taps = gazette.Topic("taps", Click, partitions=2, key="key")
 firsts = gazette.Topic("firsts", Step, key="key")
 seconds = gazette.Topic("seconds", Step, key="key")
 
@@ -47,9 +48,15 @@ class First(gazette.Application[Click, JSONFileStore]):
         return store.state.get(key, 0)
 
 
+class FirstWithTaps(First):
+    """A later version, with one more source."""
+
+    sources = (clicks, taps)
+
+
 class Second(gazette.Application[Step, SQLiteStore]):
     name = "second"
-    sources = (firsts,)
+    sources = (gazette.Topic.from_selector("prefix=firsts/", Step),)
     outputs = (seconds,)
 
     def open_store(self, shard):
@@ -62,7 +69,7 @@ class Second(gazette.Application[Step, SQLiteStore]):
         txn.store.db.execute("REPLACE INTO stamps VALUES (?, ?)", (step.key, stamp))
         txn.publish(seconds, Step(step.key, step.number, stamp, previous))
 
-    @gazette.query(key="key")
+    @gazette.query
     def stamp(self, store, key: str) -> int:
         row = store.db.execute("SELECT stamp FROM stamps WHERE key = ?", (key,)).fetchone()
         return row[0] if row else 0

@@ -17,6 +17,8 @@ from tests.simulation.world import Process
 
 BROKERS = ("east1", "east2", "west1", "west2")
 CONSUMERS = {"first1": First, "first2": First, "second1": Second, "second2": Second}
+CLIENTS = ("client", "client2")
+ZONES = ("east", "west")
 ETCD = "http://etcd:2379"
 LEASE_SECONDS = 3
 
@@ -43,6 +45,7 @@ class Cluster:
         self.network, self.world = network, network.world
         self.replication = replication
         self.processes = {}  # The latest of each host.
+        self.applications = dict(CONSUMERS)  # What each host runs when it next starts.
         self.etcd = None
         self._everyone = []
         self._stops = {}
@@ -104,8 +107,8 @@ class Cluster:
             host=host,
             port=8080,
             id=f"{host}-{len(self._everyone)}",
-            zone=host,
+            zone=ZONES[int(host[-1]) - 1],  # So that it reads from a follower, if that is nearer.
             hint_interval=1.0,
             prune_interval=2.0,
         )
-        return Consumer(CONSUMERS[host], config)
+        return Consumer(self.applications[host], config)

@@ -4,10 +4,12 @@ import asyncio
 import concurrent.futures
 import functools
 import io
+import itertools
 import os
 import random
 import tempfile
 import time
+from collections import Counter
 from types import SimpleNamespace
 
 import grpc
@@ -15,12 +17,14 @@ import grpc
 from gazette.allocator.lease import Lease
 from gazette.broker import service as broker_service
 from gazette.consumer import service as consumer_service
+from gazette.consumer.deaths import record
 from gazette.consumer.txn import threads
 from gazette.errors import NotFound, Unavailable
 from gazette.fragment.blobs import Blob
 from gazette.fragment.stores import Stores
 from gazette.journal.peer import Peer
 from gazette.rpc.link.connection import Connection, Stream
+from tests.chaos.adaptations import decode_in_pieces
 from tests.simulation import transport
 from tests.simulation.sockets import connect
 from tests.simulation.world import Lane, Numbered, Process
@@ -31,9 +35,11 @@ EPOCH = 1_800_000_000
 class BlobStore:
     url = "file:///"
 
-    def __init__(self):
+    def __init__(self, world, history):
         self.blobs = {}
         self.outages = 0
+        self.rotting = Counter()  # Blobs under these prefixes have one bit flipped.
+        self._world, self._history = world, history
 
     def _reach(self):
         if self.outages:
@@ -51,10 +57,15 @@ class BlobStore:
     def open(self, path):
         if path not in self._reach():
             raise NotFound(f"the blob store has no {path}")
-        return io.BytesIO(self.blobs[path][0])
+        content = bytearray(self.blobs[path][0])
+        if path.startswith(tuple(+self.rotting)):
+            bit = random.Random(path).randrange(8 * len(content))
+            content[bit // 8] ^= 1 << bit % 8
+            self._history.excuses.add(path)
+        return io.BytesIO(content)
 
     def put(self, path, chunks, content_encoding=""):
-        self._reach()[path] = (b"".join(chunks), int(time.time()))
+        self._reach()[path] = (b"".join(chunks), int(EPOCH + self._world.now))
 
     def remove(self, path):
         self._reach().pop(path, None)
@@ -67,6 +78,7 @@ def install(world, network, blob_store, folder):
     _clocks(world)
     _chance(world)
     _threads(world)
+    decode_in_pieces()
     tempfile.tempdir = folder
     os.fsync = os.fdatasync = lambda descriptor: None
     grpc.aio.insecure_channel = functools.partial(transport.Channel, network)
@@ -83,7 +95,7 @@ def _clocks(world):
         return world.now
 
     time.monotonic = monotonic
-    time.process_time = lambda: 0.0
+    time.process_time = time.thread_time = lambda: 0.0
     time.time = lambda: EPOCH + world.now + (world.current.skew if world.current else 0)
     time.time_ns = lambda: int(time.time() * 1e9)
 
@@ -105,7 +117,16 @@ def _threads(world):
         lane = Lane(world.current)
         return SimpleNamespace(put=lambda call: call and lane.add(lambda: threads._settle(*call)))
 
-    idle_thread = SimpleNamespace(start=lambda: None, ident=None)
+    def send_without_waiting(coroutine, loop):
+        loop.create_task(coroutine)
+        return SimpleNamespace(result=lambda: 1)
+
+    idents = itertools.count(1)
     concurrent.futures.ThreadPoolExecutor.submit = submit
     threads.queue = SimpleNamespace(SimpleQueue=shard_queue)
-    threads.threading = SimpleNamespace(Thread=lambda **_: idle_thread)
+    threads.threading = SimpleNamespace(
+        Thread=lambda **_: SimpleNamespace(start=lambda: None, ident=next(idents), native_id=0)
+    )
+    record.asyncio = SimpleNamespace(
+        **vars(asyncio) | {"run_coroutine_threadsafe": send_without_waiting}
+    )

@@ -5,18 +5,24 @@ from collections import Counter
 from typing import NamedTuple
 
 from gazette.broker.replica import JournalReplica
-from tests.simulation.cluster import BROKERS, CONSUMERS, zone_of
+from tests.simulation.appends import Appends
+from tests.simulation.applications import FirstWithTaps
+from tests.simulation.cluster import BROKERS, CLIENTS, CONSUMERS, ZONES, zone_of
+from tests.simulation.handlers import Handlers
 from tests.simulation.probes import around
 
 SERVERS = (*BROKERS, *CONSUMERS)
-HOSTS = (*SERVERS, "client", "etcd")
+HOSTS = (*SERVERS, *CLIENTS, "etcd")
+WRITERS = (*CONSUMERS, *CLIENTS)
+SKEWS = (3600, 2 * 86400, 3 * 86400, 400 * 86400)
 KINDS = {  # And the hosts that each may strike.
     "kill": SERVERS,
     "kill_at_commit": tuple(CONSUMERS),
     "restart": SERVERS,
     "depose": SERVERS,
-    "refuse": SERVERS,
+    "refuse": (*SERVERS, "etcd"),
     "lose_zone": BROKERS,
+    "stall_then_lose_zone": BROKERS,
     "pause": HOSTS,
     "isolate": HOSTS,
     "mute": HOSTS,
@@ -24,9 +30,17 @@ KINDS = {  # And the hosts that each may strike.
     "cut_from_zone": HOSTS,
     "lossy": HOSTS,
     "slow": HOSTS,
-    "skew": SERVERS,
+    "lose_replies": WRITERS,
+    "delay_requests": WRITERS,
+    "delay_across_move": WRITERS,
+    "skew": (*BROKERS, *WRITERS, *CLIENTS),
     "full_disk": (*BROKERS, "firsts/part-000", "recovery/first/first-000"),
     "store_outage": ("client",),
+    "flip_bits": ("", "records", "clicks/", "firsts/", "recovery/"),
+    "add_journal": ("firsts/a", "firsts/z"),
+    "add_source": ("client",),
+    "raise_in_handler": ("first", "second"),
+    "crash_in_handler": ("first", "second"),
 }
 
 
@@ -40,8 +54,14 @@ class Fault(NamedTuple):
 class Faults:
     """Each method begins a fault, and returns what ends it."""
 
-    def __init__(self, cluster, blob_store, history):
+    def __init__(self, cluster, blob_store, history, workload):
         self._cluster, self._network = cluster, cluster.network
+        self._random, self._workload = cluster.world.random, workload
+        appends = Appends(cluster, history, self._move_from)
+        self.lose_replies, self.delay_requests = appends.lose_replies, appends.delay
+        self.delay_across_move = appends.delay_across_move
+        handlers = Handlers(cluster, history, self.kill)
+        self.raise_in_handler, self.crash_in_handler = handlers.make_raise, handlers.make_crash
         self._blob_store, self._history = blob_store, history
         self._full = Counter()
 
@@ -76,6 +96,22 @@ class Faults:
 
     def lose_zone(self, host):
         return self.kill(*(broker for broker in BROKERS if zone_of(broker) == zone_of(host)))
+
+    def stall_then_lose_zone(self, host):
+        """What the other zone sends it meanwhile may die with the senders."""
+        doomed = [broker for broker in BROKERS if zone_of(broker) != zone_of(host)]
+        world, end_stall = self._cluster.world, self._cut([(each, host) for each in doomed])
+
+        def strike():
+            world.after(self._random.uniform(0, 3), self.kill(*doomed))
+            end_stall()
+
+        world.after(self._random.uniform(0.2, 2), strike)
+        return lambda: None
+
+    def _move_from(self, host):
+        oust = self._random.choice([self.kill, self.kill, self.restart, self.depose])
+        self._cluster.world.after(self._random.uniform(0, 1.5), oust(host))
 
     def restart(self, host):
         self._cluster.ask_to_stop(host)
@@ -112,7 +148,8 @@ class Faults:
 
     def cut_from_zone(self, host):
         """It keeps its lease, so nobody comes to replace it."""
-        return self._cut([(host, other) for other in BROKERS if zone_of(other) == "west"])
+        zone = self._random.choice(ZONES)
+        return self._cut([(host, other) for other in BROKERS if zone_of(other) == zone])
 
     def lossy(self, host):
         self._network.lossy.update([host])
@@ -124,7 +161,7 @@ class Faults:
 
     def skew(self, host):
         process = self._cluster.processes[host]
-        process.skew = self._cluster.world.random.uniform(-3600, 3600)
+        process.skew = self._random.choice(SKEWS) * self._random.choice([1, 1, -1])
         return lambda: setattr(process, "skew", 0.0)
 
     def full_disk(self, place):
@@ -138,6 +175,28 @@ class Faults:
 
         self._blob_store.outages += 1
         return end
+
+    def flip_bits(self, prefix):
+        """Until an operator restores the fragments."""
+        self._blob_store.rotting.update([prefix])
+        return lambda: self._blob_store.rotting.subtract([prefix])
+
+    def add_journal(self, prefix):
+        """It must get a shard with no restart, and keep that shard through one."""
+        self._workload.add_journal(prefix)
+        restarted = self._random.sample(["second1", "second2"], self._random.randint(0, 2))
+        return lambda: [self.restart(host) for host in restarted]
+
+    def add_source(self, host):
+        """A rolling upgrade: the fault lasts while two versions run."""
+
+        def upgrade(consumer):
+            self._cluster.applications[consumer] = FirstWithTaps
+            self.restart(consumer)
+
+        self._workload.add_source()
+        upgrade("first1")
+        return lambda: upgrade("first2")
 
     def _cut(self, links):
         self._network.cuts.update(links)

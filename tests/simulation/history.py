@@ -1,9 +1,12 @@
 """What happened, judged as it happens. The name of an anomaly says which promise it breaks."""
 
+import io
 import re
 from collections import Counter, defaultdict
 
+from gazette.fragment.codecs import decompress
 from gazette.fragment.names import parse_path
+from tests.chaos.checker.journals import Journal
 
 
 class History:
@@ -12,7 +15,8 @@ class History:
         self.reached = Counter()  # How often each state of interest came up.
         self.leases = {}  # The latest of each process.
         self.ousted = set()  # The brokers whose membership has ever ended.
-        self.held = Counter()  # The greatest end that each (host, journal) has committed.
+        self.held = Counter()  # The greatest end that each (process, journal) has committed.
+        self.routes = defaultdict(Counter)  # By journal, how far the primary of each route got.
         self.commits = []  # Of (journal, end, the processes of its route), until stored.
         self.holders = defaultdict(list)  # The processes that committed each (journal, end).
         self.skipped_to = set()  # Each (journal, end) that a replica reached without the bytes.
@@ -20,20 +24,56 @@ class History:
         self.takeovers = defaultdict(list)  # The offsets at which each log changed hands.
         self.on_commit = {}  # What to do, by host.
         self.published = defaultdict(list)  # The numbers of each key, once sent.
-        self.doubted = set()  # Those of them whose publishing failed, which may yet be written.
+        self.confirmed = []  # The numbers of the clicks whose publishing has succeeded.
+        self.raw_end = 0  # Of the raw appends acknowledged so far.
+        self.doubted = set()  # Those whose publishing failed, which may yet be written.
         self.outputs = defaultdict(list)  # By (topic, key), as a committed read gave them.
         self.answers = set()  # Of (topic, key, stamp).
-        self._bytes = defaultdict(dict)
+        self.orphaned = set()  # The journals that have lost every replica at once.
+        self.excuses = set()  # An error that names one of these is the right answer to a fault.
+        self.failed_shards = 0  # With an excuse.
+        self._bytes = defaultdict(Journal)
+        self._shared = Counter()
 
     def saw_bytes(self, journal, offset, data):
-        known = self._bytes[journal]
-        if bytes(map(known.setdefault, range(offset, offset + len(data)), data)) != data:
-            self._world.anomaly("two contents", f"{journal} at {offset}: {data[:80]!r}")
+        """For all that a reader or the store is given."""
+        if (at := self._bytes[journal].add(offset, data)) is not None:
+            self._world.anomaly("two contents", f"{journal} at {at}: {data[at - offset :][:80]!r}")
+        if data and (end := offset + len(data)) > (shared := self._on_every_replica(journal)):
+            self._world.anomaly("shown too early", f"{journal} to {end}, replicated to {shared}")
+
+    def _on_every_replica(self, journal):
+        """A newcomer is no replica of what came before it, until it is first synchronised."""
+        for route, proposed in self.routes[journal].items():
+            ends = [self.held[process, journal] for process in route]
+            if self._shared[journal]:
+                ends = [*filter(None, ends)] or [0]
+            self._shared[journal] = max(self._shared[journal], min(proposed, *ends))
+        return self._shared[journal]
+
+    def led(self, journal, route, end):
+        if self._shared[journal] and not any(self.held[process, journal] for process in route):
+            self.orphaned.add(journal)
+        self.routes[journal][route] = max(self.routes[journal][route], end)
+
+    def joined(self, process, journal):
+        self._on_every_replica(journal)  # While what it held before still counts.
+        self.held[process, journal] = 0
 
     def acknowledged(self, journal, end, hosts, replication):
-        behind = [host for host in hosts if self.held[host, journal] < end]
-        if behind or len(hosts) < replication:
-            self._world.anomaly("not on every replica", f"{journal} to {end}: {behind} of {hosts}")
+        if len(hosts) < replication or self._on_every_replica(journal) < end:
+            self._world.anomaly("not on every replica", f"{journal} to {end}, with {hosts}")
+
+    def is_excused(self, error):
+        is_excused = any(excuse in str(error) for excuse in self.excuses)
+        self.reached["loud failures"] += is_excused
+        return is_excused
+
+    def shard_failed(self, host, error):
+        if self.is_excused(error) or "reset-head" in error:
+            self.failed_shards += 1
+        else:
+            self._world.anomaly("shard failed", f"{host}: {error}")
 
     def log_was_durable(self, log, taken_at, end):
         if any(taken_at < later <= end for later in self.takeovers[log]):
@@ -65,12 +105,14 @@ class History:
             self._world.anomaly("answer undone", undone[0])
 
     def count_rolled_back_outputs(self):
-        written = b"".join(bytes(known.values()) for known in self._bytes.values())
+        written = b"".join(known.content for known in self._bytes.values())
         kept = {step.stamp for steps in self.outputs.values() for step in steps}
         return len(set(map(int, re.findall(rb'"stamp":(\d+),', written))) - kept)
 
-    def stored(self, journal, path):
-        fragment = parse_path(journal, path)
+    def stored(self, journal, name, blob):
+        fragment = parse_path(journal, name)
+        content = b"".join(decompress(fragment.codec, io.BytesIO(blob)))
+        self.saw_bytes(journal, fragment.begin, content)
         self.commits = [
             commit
             for commit in self.commits

@@ -2,11 +2,19 @@
 
 import asyncio
 
+from gazette.broker import read
 from gazette.broker.replica import JournalReplica
+from gazette.broker.replication import follower
 from gazette.broker.replication.pipeline import Pipeline
 from gazette.consumer.query.desk import QueryDesk
 from gazette.consumer.replica import primary
+from gazette.consumer.setup import provision
+from gazette.consumer.setup.dealing import shard_id
+from gazette.consumer.setup.specs import default_spec
+from gazette.fragment.verifying import Verifier
 from gazette.journal.appender import Appender
+from gazette.message.producers import DAY
+from gazette.message.source import Source
 from gazette.recoverylog.writer import LogWriter
 from tests.simulation.probes import around
 
@@ -79,3 +87,59 @@ def answer_before_commit():
 @bug
 def spools_never_stored():
     JournalReplica._complete = lambda *_: None
+
+
+@bug
+def follower_shows_early():
+    """It shows what it has itself, whatever the other replicas have."""
+
+    @around(follower, "_apply")
+    def _(apply, replica, request):
+        request.ClearField("agreed")
+        return apply(replica, request)
+
+
+@bug
+def newcomer_gives_its_own_head():
+    @around(read, "confirm_head")
+    async def _(confirm_head, resolver, journal, claims):
+        found = resolver.look_up(journal, claims)
+        is_new = found.local and not found.local.replica.spool.fragment.end
+        return found if is_new else await confirm_head(resolver, journal, claims)
+
+
+@bug
+def shards_dealt_by_index():
+    @around(provision, "as_coded")
+    def _(as_coded, wiring, *arguments):
+        name, standbys = wiring.application.name, wiring.application.standbys
+        for index in range(wiring.shard_count):
+            offsets = dict.fromkeys(wiring.journals_of_shard(index), 0)
+            yield default_spec(name, shard_id(name, index), offsets, standbys)
+
+
+@bug
+def newest_clock_decides():
+    """Producers whose clock is a day behind any other are forgotten."""
+
+    @around(Source, "sweep")
+    def _(sweep, source, ring):
+        horizon = max((state.last_ack for state in source.states.values()), default=0) - DAY
+        forgotten = [each for each, state in source.states.items() if state.highest < horizon]
+        for producer in forgotten:
+            del source.states[producer]
+            if producer in source.spans:
+                ring.release(source.spans.pop(producer))
+        return forgotten
+
+
+@bug
+def read_before_checksum():
+    """Only a fragment's last piece waits for the check."""
+
+    @around(Verifier, "feed")
+    def _(feed, verifier, data):
+        checked, held = feed(verifier, data), verifier._held
+        if verifier.offset < verifier._fragment.end:
+            checked, held[:] = checked + held, []
+        return checked

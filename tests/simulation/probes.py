@@ -3,7 +3,8 @@
 from contextlib import aclosing
 
 from gazette.allocator.lease import Lease
-from gazette.broker.append import append, rules
+from gazette.broker.append import append
+from gazette.broker.append.preparation import Refusal
 from gazette.broker.replica import JournalReplica
 from gazette.broker.replication.pipeline import Pipeline
 from gazette.broker.spool.spool import Spool
@@ -33,10 +34,15 @@ def watch_brokers(cluster, history):
     @around(Spool, "propose")
     def _(propose, spool, proposal, *arguments):
         matches = propose(spool, proposal, *arguments)
-        place = (world.current.name, spool.fragment.journal)
+        place = (world.current, spool.fragment.journal)
         history.held[place] = max(history.held[place], spool.fragment.end)
         reached["replicas that differed"] += not matches and proposal.end > 0  # Else it only asks.
         return matches
+
+    @around(JournalReplica, "__init__")
+    def _(init, replica, journal, *arguments):
+        history.joined(world.current, journal)
+        init(replica, journal, *arguments)
 
     @around(JournalReplica, "committed")
     def _(committed, replica, fragment, *arguments):
@@ -54,31 +60,40 @@ def watch_brokers(cluster, history):
         reached["appends rolled back"] += bool(spool.pending)
         roll_back(spool)
 
+    def route_of(pipeline):
+        return tuple(cluster.processes[member.suffix] for member in pipeline.route.members)
+
+    def note_end(step, pipeline, *arguments):
+        step(pipeline, *arguments)
+        fragment = pipeline._spool.fragment
+        history.led(fragment.journal, route_of(pipeline), fragment.end)
+
+    around(Pipeline, "__init__")(note_end)
+    around(Pipeline, "apply")(note_end)
+
     @around(Pipeline, "commit")
     def _(commit, pipeline, *arguments):
         has_content, barrier = pipeline._spool.pending, commit(pipeline, *arguments)
         if has_content:
-            route = [cluster.processes[member.suffix] for member in pipeline.route.members]
-            history.commits.append((pipeline._spool.fragment.journal, barrier.end, route))
+            journal = pipeline._spool.fragment.journal
+            history.commits.append((journal, barrier.end, route_of(pipeline)))
         return barrier
 
     @around(append, "_append_here")
-    async def _(append_here, *arguments):
-        response = await append_here(*arguments)
+    async def _(append_here, resolver, local, *arguments):
+        try:
+            response = await append_here(resolver, local, *arguments)
+        except Refusal as refusal:
+            if refusal.response.status == pb.INDEX_HAS_GREATER_OFFSET:
+                history.asked_for_reset(local.replica.journal, cluster.replication)
+            reached["fenced appends"] += refusal.response.status == pb.REGISTER_MISMATCH
+            raise
         hosts = [member.suffix for member in response.header.route.members]
         commit = response.commit
         if commit.begin < commit.end:
             history.acknowledged_ends.add((commit.journal, commit.end))
         history.acknowledged(commit.journal, commit.end, hosts, cluster.replication)
         return response
-
-    @around(rules, "admit")
-    def _(admit, request, *arguments):
-        status, begin = admit(request, *arguments)
-        if status == pb.INDEX_HAS_GREATER_OFFSET:
-            history.asked_for_reset(request.journal, cluster.replication)
-        reached["fenced appends"] += status == pb.REGISTER_MISMATCH
-        return status, begin
 
     @around(JournalClient, "read")
     async def _(read, client, journal, *arguments, **options):
@@ -130,8 +145,7 @@ def watch_consumers(world, history, desks):
 
     @around(StatusReporter, "fail")
     def _(fail, reporter, text):
-        if "reset-head" not in text:  # The one failure that the manual leaves to an operator.
-            world.anomaly("shard failed", f"{world.current.name}: {text}")
+        history.shard_failed(world.current.name, text)
         fail(reporter, text)
 
     @around(QueryDesk, "__init__")
@@ -145,7 +159,7 @@ def watch_store(blob_store, history):
     def _(put, path, *arguments):
         put(path, *arguments)
         journal, _, name = path.rpartition("/")
-        history.stored(journal, name)
+        history.stored(journal, name, blob_store.blobs[path][0])
 
     @around(blob_store, "remove")
     def _(remove, path):

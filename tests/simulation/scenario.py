@@ -4,6 +4,7 @@ import logging
 from typing import NamedTuple
 
 from gazette.broker.append import body
+from gazette.message import catalog
 from tests.simulation import environment, planted, probes
 from tests.simulation.cluster import BROKERS, CONSUMERS, Cluster
 from tests.simulation.faults import Fault, Faults
@@ -24,13 +25,16 @@ class Scenario(NamedTuple):
 
 def simulate(scenario, folder, *, verbose=False):
     """Leaves this process fit for nothing else."""
-    world, blob_store = World(scenario.seed), environment.BlobStore()
+    world = World(scenario.seed)
     network, history = Network(world, has_links=scenario.seed % 4 != 3), History(world)
+    blob_store = environment.BlobStore(world, history)
     network.on_event = print if verbose else None
     environment.install(world, network, blob_store, folder)
     logging.root.handlers, logging.root.level = [_Log(world, verbose)], logging.INFO
     if scenario.seed % 2 == 0:
         body.READ_AHEAD_CHUNKS = 1  # Our small appends then take the path of large ones.
+    if scenario.seed % 3:
+        catalog._REFRESH_SECONDS = 2  # Brokers then soon give their spools up for the store.
     if scenario.bug:
         planted.BUGS[scenario.bug]()
     cluster = Cluster(network, scenario.replication)
@@ -49,18 +53,19 @@ def simulate(scenario, folder, *, verbose=False):
         cluster.boot(host)
     world.run(0.2)
     workload.start()
-    expect("creating journals", lambda: workload.journals)
+    expect("creating journals", lambda: workload.has_begun)
     for host in CONSUMERS:
         cluster.boot(host)
     expect("starting", lambda: any(topic == "seconds" for topic, _ in history.outputs))
 
-    faults = Faults(cluster, blob_store, history)
+    faults = Faults(cluster, blob_store, history, workload)
     for fault in scenario.faults:
         world.after(fault.start_ms / 1000, faults.inject, fault)
     world.run(1 + max((f.start_ms + f.length_ms for f in scenario.faults), default=0) / 1000)
     workload.is_stopping = True
+    workload.revive_shards()
     if not world.run(12, lambda: workload.is_drained):  # Every old spool is stored by now.
-        workload.follow_manual()
+        workload.reset_heads()
     expect("healing", lambda: workload.is_drained)
 
     if not world.anomalies:
@@ -72,7 +77,7 @@ def simulate(scenario, folder, *, verbose=False):
         history.reached["outputs rolled back"] = history.count_rolled_back_outputs()
     history.reached.update({"broken calls": network.broken, "messages": network.messages})
     return {
-        "anomalies": world.anomalies[:1],
+        "anomaly": next(iter(world.anomalies), ""),
         "reached": history.reached,
         "seconds": world.now,
         "trace": network.digest.hexdigest(),

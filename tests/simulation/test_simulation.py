@@ -5,34 +5,19 @@ embedded etcd. Simulated: event loops, threads, clocks, chance, TCP, gRPC and th
 Absent: HTTP, TLS, full buffers, the lease's keeper process, RocksDB, and etcd's consensus.
 """
 
-import json
-import os
-import subprocess
-import sys
+import itertools
 from collections import Counter
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
-from hypothesis import Phase, event, given, settings
-from hypothesis import strategies as st
 
 from tests.simulation.cluster import BROKERS
 from tests.simulation.faults import KINDS, Fault
 from tests.simulation.planted import BUGS
+from tests.simulation.schedule import draw
+from tests.simulation.simulator import simulator
 
-IS_LONG = os.environ.get("HYPOTHESIS_PROFILE") == "long"
 SEEDS_TO_TRY = 12  # Any change to the product changes what a given seed does.
 
-FAULTS = st.sampled_from(sorted(KINDS)).flatmap(
-    lambda kind: st.builds(
-        Fault,
-        st.just(kind),
-        st.sampled_from(KINDS[kind]),
-        start_ms=st.sampled_from(range(0, 8000, 50)),
-        length_ms=st.sampled_from(range(0, 7000, 100)),
-    )
-)
 CONSUMERS_KILLED = [Fault("kill_at_commit", host, 0, 2000) for host in ("first1", "first2")]
 OUTPUTS_REFUSED = Fault("full_disk", "firsts/part-000", 0, 2000)
 FIRST_STAGE_LOST = [Fault("kill", host, 1900, 0) for host in ("first1", "first2")]
@@ -43,21 +28,6 @@ CONSUMERS_DEPOSED = [Fault("depose", host, 0, 2500) for host in ("first1", "seco
 BROKERS_LOST = [Fault("cut_from_zone", "east1", 0, 5000), Fault("kill", "east1", 1500, 4000)]
 
 
-@contextmanager
-def simulator():
-    command = [sys.executable, "-m", "tests.simulation"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=Path(__file__).parents[2], text=True, **pipes) as process:
-
-        def run(seed, replication, faults, bug=""):
-            print(line := json.dumps([seed, replication, faults, bug]), file=process.stdin)
-            process.stdin.flush()
-            outcome = json.loads(process.stdout.readline())
-            return {**outcome, "replay": f"python -m tests.simulation '{line}'"}
-
-        yield run
-
-
 @pytest.fixture(scope="module")
 def simulate():
     with simulator() as run:
@@ -65,21 +35,18 @@ def simulate():
 
 
 def assert_sound(outcome):
-    assert not outcome["anomalies"], f"to see it happen: {outcome['replay']}"
+    assert not outcome["anomaly"], f"to see it happen: {outcome['replay']}"
 
 
-@pytest.mark.timeout(3600 if IS_LONG else 300)
-@settings(
-    max_examples=200 if IS_LONG else 3,
-    derandomize=not IS_LONG,
-    phases=list(Phase) if IS_LONG else [Phase.generate],  # Shrinking takes hundreds of runs.
-)
-@given(st.integers(0, 2**32), st.sampled_from([2, 3]), st.lists(FAULTS, min_size=3, max_size=12))
-def test_promises_hold_and_progress_resumes(simulate, seed, replication, faults):
-    outcome = simulate(seed, replication, faults)
-    assert_sound(outcome)
-    for state in +Counter(outcome["reached"]):
-        event(state)
+@pytest.mark.parametrize("seed", [5, 18, 20, 58])
+def test_promises_hold_and_progress_resumes(simulate, seed):
+    assert_sound(simulate(*draw(seed)))
+
+
+def test_every_kind_of_fault_is_drawn_but_only_a_few_at_a_time():
+    kinds = [{fault.kind for fault in draw(seed).faults} for seed in range(200)]
+    assert set().union(*kinds) == set(KINDS)
+    assert max(map(len, kinds)) < len(KINDS) / 3
 
 
 def test_a_primary_that_dies_ahead_of_its_peers_leaves_no_hole(simulate):
@@ -106,8 +73,9 @@ def test_a_seed_decides_the_whole_trace(simulate):
             [*BROKERS_LOST, Fault("lossy", "client", 0, 5000)],
             {"broken calls", "appends rolled back", "replicas that differed", "fragments pruned"},
         ),
+        ([Fault("crash_in_handler", "first", 0, 4000)], {"handlers crashed", "loud failures"}),
     ],
-    ids=["consumers", "brokers"],
+    ids=["consumers", "brokers", "handlers"],
 )
 def test_runs_reach_the_hard_states(simulate, faults, states):
     for seed in range(SEEDS_TO_TRY):
@@ -120,7 +88,7 @@ def test_runs_reach_the_hard_states(simulate, faults, states):
 EXPOSURES = {
     "acknowledge_before_replicas": ([], "not on every replica"),
     "commit_abandoned_appends": ([Fault("skew", "east1", 0, 3000)], "partial append"),
-    "reveal_before_replicas": (BROKERS_LOST, "two contents"),
+    "reveal_before_replicas": (BROKERS_LOST, "shown too early"),
     "spools_never_stored": (BROKERS_RESTARTED, "no progress"),
     "no_fence": (CONSUMERS_DEPOSED, "deposed primary committed"),
     "ack_before_commit": (CONSUMERS_DEPOSED, "not exactly once"),
@@ -130,8 +98,32 @@ EXPOSURES = {
 }
 
 
-@pytest.mark.parametrize("bug", BUGS)
+# The first seed that `--planted` found, the kind of fault that mattered, and what came of it.
+DRAWN_EXPOSURES = {
+    "follower_shows_early": (3, "restart", "shown too early"),
+    "newcomer_gives_its_own_head": (2, "delay_across_move", "short read"),
+    "read_before_checksum": (1, "flip_bits", "two contents"),
+    "newest_clock_decides": (36, "skew", ("not exactly once", "no progress")),
+    "shards_dealt_by_index": (14, "add_journal", "not exactly once"),
+}
+
+
+def test_every_planted_bug_has_a_test():
+    assert {*EXPOSURES, *DRAWN_EXPOSURES} == set(BUGS)
+
+
+@pytest.mark.parametrize("bug", EXPOSURES)
 def test_a_planted_bug_is_caught(simulate, bug):
     faults, expected = EXPOSURES[bug]
     runs = (simulate(seed, 2, faults, bug) for seed in range(SEEDS_TO_TRY))
-    assert any(found.startswith(expected) for run in runs for found in run["anomalies"])
+    assert any(run["anomaly"].startswith(expected) for run in runs)
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("bug", DRAWN_EXPOSURES)
+def test_a_drawn_schedule_catches_a_planted_bug(simulate, bug):
+    first_seed, kind, expected = DRAWN_EXPOSURES[bug]
+    drawn = map(draw, itertools.count(first_seed))
+    likely = (each for each in drawn if any(fault.kind == kind for fault in each.faults))
+    runs = (simulate(*each._replace(bug=bug)) for each in itertools.islice(likely, 30))
+    assert any(run["anomaly"].startswith(expected) for run in runs)

@@ -1,10 +1,9 @@
-"""The cluster's users: writers, readers and askers, on the product's own clients."""
+"""The cluster's users: writers, askers and an operator, on the product's own clients."""
 
 import asyncio
 import contextlib
 import itertools
 import random
-import re
 from functools import partial
 
 import grpc
@@ -19,24 +18,32 @@ from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import labels
 from gazette.protocol.broker_pb2_grpc import JournalStub
 from gazette.rpc.channels import open_channel
-from tests.simulation.applications import KEYS, Click, First, Second, clicks, firsts, seconds
-from tests.simulation.cluster import BROKERS, address, zone_of
+from tests.simulation.applications import (
+    KEYS,
+    First,
+    Second,
+    Step,
+    clicks,
+    firsts,
+    seconds,
+    taps,
+)
+from tests.simulation.cluster import BROKERS, CLIENTS, address
+from tests.simulation.readers import RAW, Readers
 
-RAW = "records"
 LOGS = ["recovery/first/first-000", "recovery/first/first-001", "recovery/second/second-000"]
-_RECORD = re.compile(rb"<(\d+ )\1*>")
+_JSON = labels.label_set({labels.CONTENT_TYPE: labels.JSON_LINES})
 
 
 class Workload:
     def __init__(self, cluster, history):
         self._world, self._history = cluster.world, history
-        self._process = cluster.spawn("client")
+        self._process, self._other = map(cluster.spawn, CLIENTS)  # Each has its own clock.
+        self._readers = Readers(self._process, history)
         self._numbers = itertools.count(1)
         self._writers = []
-        self._raw_end = 0  # Of the appends acknowledged so far.
-        self._raw_read = {}  # By the broker that was asked.
-        self.journals = []
-        self.is_stopping = False
+        self._outlets = {}  # The topics in which each key must come out.
+        self.has_begun = self.is_stopping = False
 
     def start(self):
         self._process.start(self._begin())
@@ -44,32 +51,31 @@ class Workload:
     @property
     def is_drained(self):
         """Whether the writers have ended, and all that they wrote has come out."""
-        published, outputs = self._history.published, self._history.outputs
+        history = self._history
         return (
             all(writer.done() for writer in self._writers)
-            and all(len(content) >= self._raw_end for content in self._raw_read.values())
+            and all(len(read) >= history.raw_end for read in self._readers.raw_read.values())
             and all(
-                [step.number for step in outputs[topic.name, key][-1:]] == published[key][-1:]
-                for topic in (firsts, seconds)
-                for key in KEYS
+                [step.number for step in history.outputs[topic.name, key][-1:]]
+                == history.published[key][-1:]
+                for key, topics in self._outlets.items()
+                for topic in topics
             )
         )
 
     def describe(self):
-        outputs = {place: len(steps) for place, steps in self._history.outputs.items()}
-        read = {host: len(content) for host, content in self._raw_read.items()}
+        history = self._history
+        outputs = {place: len(steps) for place, steps in history.outputs.items()}
+        read = {host: len(content) for host, content in self._readers.raw_read.items()}
         waiting = sum(not writer.done() for writer in self._writers)
-        sent = {key: len(numbers) for key, numbers in self._history.published.items()}
-        return f"{waiting} writers wait; raw {read} of {self._raw_end}; {outputs} of {sent}"
+        sent = {key: len(numbers) for key, numbers in history.published.items()}
+        return f"{waiting} writers wait; raw {read} of {history.raw_end}; {outputs} of {sent}"
 
     def read_again(self):
         """From the start, with new readers, which must see all that the first ones saw."""
         earlier = dict(self._history.outputs)
-        for reader in self._readers:
-            reader.cancel()
         self._history.outputs.clear()
-        self._raw_read = {}
-        self._readers = [self._process.start(each) for each in self._reads(BROKERS[1::2])]
+        self._readers.follow(BROKERS[1::2])
         return earlier
 
     def start_asking(self, desk, shard_id):
@@ -77,75 +83,89 @@ class Workload:
         application, topic = (First, firsts) if "first" in shard_id else (Second, seconds)
         self._world.current.start(self._ask(desk, query_of(application.stamp), topic.name))
 
-    def follow_manual(self):
+    def add_journal(self, prefix):
+        """One that the second stage's selector matches, with a key of its own."""
+
+        async def add(name):
+            async with JournalClient(address("west2"), patience=None) as client:
+                await ensure_journals(client, [name], labels=_JSON)
+            topic = gazette.Topic.from_selector(f"name={name}", Step)
+            await self._publish("west2", topic, [name], [seconds])
+
+        self._writers.append(self._process.start(add(f"{prefix}{next(self._numbers)}")))
+
+    def add_source(self):
+        if "tap" not in self._outlets:
+            publish = self._publish("east1", taps, ["tap", "rap"], [firsts, seconds])
+            self._writers.append(self._process.start(publish))
+
+    def reset_heads(self):
         """What an operator is told to do once journals have lost all their brokers at once."""
-        self._process.start(self._reset_heads_and_revive_shards())
+        self._process.start(self._reset_heads())
+
+    def revive_shards(self):
+        """From now on, whenever one has failed."""
+        self._process.start(self._revive_shards())
 
     async def _begin(self):
         async with JournalClient(address("east1"), patience=None) as client:
-            # Short fragments, so that they roll, are stored and are pruned all the time.
-            await ensure_journals(client, [RAW], labels=pb.LabelSet(), fragment_length=1024)
+            # Short fragments, so that they roll, are stored and are pruned all the time. Without
+            # a codec, nothing but its sum tells that one is damaged.
+            short = {"codec": pb.NONE, "fragment_length": 1024}
+            await ensure_journals(client, [RAW], labels=pb.LabelSet(), **short)
+            await ensure_journals(client, clicks.journal_names(), labels=_JSON, **short)
             log_labels = labels.label_set({labels.CONTENT_TYPE: labels.RECOVERY_LOG})
             await ensure_journals(
                 client, LOGS, labels=log_labels, codec=pb.SNAPPY, fragment_length=4096
             )
-            topics = [await resolve_topic(client, topic) for topic in (clicks, firsts, seconds)]
+            for topic in (firsts, seconds):
+                await resolve_topic(client, topic)
         writes = [
             self._append(partial(_send_whole, JournalClient(address("east1"), patience=None))),
             self._append(partial(_send_haltingly, JournalStub(open_channel(address("west1"))))),
+            self._publish("east2", clicks, KEYS[:2], [firsts, seconds]),
         ]
-        writes += [self._publish("east2", KEYS[:2]), self._publish("west2", KEYS[2:])]
         self._writers = [self._process.start(each) for each in writes]
-        self._readers = [self._process.start(each) for each in self._reads(BROKERS[::2])]
-        self.journals = [RAW, *LOGS, *(name for topic in topics for name in topic.journals)]
-
-    def _reads(self, hosts):
-        self._raw_read.update({host: bytearray() for host in hosts})
-        raw = [self._read_raw(host, self._raw_read[host]) for host in hosts]
-        return [*raw, self._read_steps(hosts[0], firsts), self._read_steps(hosts[1], seconds)]
+        other = self._publish("west2", clicks, KEYS[2:], [firsts, seconds])
+        self._writers.append(self._other.start(other))
+        self._readers.follow(BROKERS[::2])
+        self._readers.visit(self._goes_on)
+        self.has_begun = True
 
     async def _append(self, send):
+        history = self._history
         while await self._goes_on(0.4):
             record = b"<%s>" % (b"%d " % next(self._numbers) * random.randint(1, 40))
-            ended_before = self._raw_end
+            ended_before = history.raw_end
             if commit := await send(record):
                 if commit.begin < ended_before or commit.end - commit.begin != len(record):
                     self._world.anomaly("append out of order", f"{commit.begin} to {commit.end}")
-                self._history.saw_bytes(RAW, commit.begin, record)
-                self._raw_end = max(self._raw_end, commit.end)
+                history.saw_bytes(RAW, commit.begin, record)
+                history.raw_end = max(history.raw_end, commit.end)
 
-    async def _publish(self, host, keys):
-        client = gazette.AsyncClient(address(host), patience=None)
-        while await self._goes_on(0.4):
-            await self._try_to_publish(client, random.choices(keys, k=3))
-        while not await self._try_to_publish(client, keys):  # So that no key ends in doubt.
-            await asyncio.sleep(1)
+    def _publish(self, host, topic, keys, outlets):
+        async def publish():
+            client = gazette.AsyncClient(address(host), patience=None)
+            while await self._goes_on(0.4):
+                await self._try_to_publish(client, topic, random.choices(keys, k=3))
+            while not await self._try_to_publish(client, topic, keys):  # No key ends in doubt.
+                await asyncio.sleep(1)
 
-    async def _try_to_publish(self, client, keys):
-        batch = [Click(key, next(self._numbers)) for key in keys]
-        for click in batch:
-            self._history.published[click.key].append(click.number)
+        self._outlets |= dict.fromkeys(keys, outlets)
+        return publish()
+
+    async def _try_to_publish(self, client, topic, keys):
+        stamps = (0, 0) if topic.type is Step else ()
+        batch = [topic.type(key, next(self._numbers), *stamps) for key in keys]
+        for message in batch:
+            self._history.published[message.key].append(message.number)
         try:
-            return await client.publish(clicks, batch)
+            await client.publish(topic, batch)
         except DataError:
-            self._history.doubted.update(click.number for click in batch)
-
-    async def _read_raw(self, host, content):
-        client, judged = JournalClient(address(host), zone=zone_of(host), patience=None), 0
-        async for chunk in client.read(RAW, block=True):
-            if chunk.offset != len(content):
-                kind = "hole" if (RAW, chunk.offset) in self._history.holes() else "bytes lost"
-                self._world.anomaly(kind, f"{RAW} from {len(content)} to {chunk.offset}")
-            content += chunk.data
-            while record := _RECORD.match(content, judged):
-                judged = record.end()
-            if chunk.offset + len(chunk.data) == chunk.fragment_end and judged < len(content):
-                self._world.anomaly("partial append", f"{RAW} at {judged}")
-
-    async def _read_steps(self, host, topic):
-        client = gazette.AsyncClient(address(host), patience=None)
-        async for step in client.read(topic, block=True):
-            self._history.saw_output(topic.name, step)
+            self._history.doubted.update(message.number for message in batch)
+            return False
+        self._history.confirmed += [message.number for message in batch if topic is clicks]
+        return True
 
     async def _ask(self, desk, query, topic):
         with contextlib.suppress(Unavailable):
@@ -155,19 +175,23 @@ class Workload:
                     (topic, key, int(await desk.ask(query, {"key": key}, {})))
                 )
 
-    async def _reset_heads_and_revive_shards(self):
+    async def _reset_heads(self):
         client = JournalClient(address("east1"), patience=None)
-        for journal in self.journals:
+        for journal in [each.spec.name for each in await client.list("")]:
             try:
                 await client.append(journal)
             except DataError:
                 self._history.reached["heads reset"] += 1
                 await client.reset_head(journal)
-        await asyncio.sleep(2)
-        for host in ("first1", "second1"):
-            shards = ShardClient(address(host))
-            ids = [shard.spec.id for shard in (await shards.list()).shards]
-            await shards.unassign(ids, only_failed=True)
+
+    async def _revive_shards(self):
+        while True:
+            await asyncio.sleep(1)
+            for host in ("first1", "second1") if self._history.failed_shards else ():
+                with contextlib.suppress(Unavailable):
+                    async with ShardClient(address(host)) as shards:
+                        ids = [shard.spec.id for shard in (await shards.list()).shards]
+                        await shards.unassign(ids, only_failed=True)
 
     async def _goes_on(self, mean_pause):
         await asyncio.sleep(random.expovariate(1 / mean_pause))

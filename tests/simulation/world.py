@@ -112,9 +112,9 @@ class Process(asyncio.BaseEventLoop):
         return timer
 
     def call_exception_handler(self, context):
-        self.world.anomaly(
-            "crash", f"{self.name}: {context['message']} {context.get('exception')!r}"
-        )
+        if not self.dead:  # Or it is about a future that the process did not live to look at.
+            what = f"{context['message']} {context.get('exception')!r}"
+            self.world.anomaly("crash", f"{self.name}: {what}")
 
     def _report_crash(self, task):
         if not task.cancelled() and (error := task.exception()):

@@ -16,4 +16,4 @@ class Tally(apps.Tally):
         super().consume(txn, event)
 
 
-Ledger = apps.Ledger
+Ledger, Gather = apps.Ledger, apps.Gather

@@ -8,6 +8,16 @@ A history is JSON lines, each with a `type` and a time `at`. Bytes are Latin-1 t
     publish    ids                                          likewise for events
     published  ids, position
     read       journal, offset, data, via                   bytes that anyone was shown
+    sampled    journal, began, wanted, reached, via         a read that did not block has ended
+    scanned    journals, since, began, ids, via             likewise, of the events after `since`
+    route      journal, members                             as etcd has it
+    stalled    broker, since                                until now, it has heard no other broker
+    added      stage, journal                               one more input
+    poisoned   stage, id                                    that input now kills its process
+    handler crashed   stage
+    blamed     stage, journal, offset                       a shard failed, and named this place
+    cured      stage
+    fault      kind, names, others
     answer     stage, key, count, trail, after, final       a query's answer
     delivered  id, digest                                   from a committed read of the last output
     expect     after                                        every stream must now make progress
@@ -23,8 +33,10 @@ from dataclasses import dataclass, field
 
 from .appends import check_appends
 from .counting import check_chain
+from .crashes import check_crashes
 from .journals import assemble
 from .progress import check_progress
+from .reads import check_reads
 
 
 @dataclass
@@ -47,11 +59,12 @@ def check(history):
         events[event["type"]].append(event)
     verdict = Verdict()
     (setup,), (end,) = events["setup"], events["end"]
-    verdict.operations = sum(
-        len(events[kind]) for kind in ("append", "publish", "read", "answer", "delivered")
-    )
+    operations = ("append", "publish", "read", "sampled", "scanned", "answer", "delivered")
+    verdict.operations = sum(len(events[kind]) for kind in operations)
     journals = assemble(events, verdict)
     check_appends(events, journals, verdict)
+    check_reads(events, verdict)
+    check_crashes(events, journals, verdict)
     check_chain(events, setup, end["complete"], journals, verdict)
     check_progress(events, setup, end, verdict)
     return verdict

@@ -11,12 +11,13 @@ from .messages import committed_messages
 
 
 def check_chain(events, setup, complete, journals, verdict):
-    stages = setup["stages"]
+    stages = [_with_additions(stage, events["added"]) for stage in setup["stages"]]
     names = {name for stage in stages for name in stage["inputs"] + stage["outputs"]}
     messages = {n: committed_messages(n, journals[n].prefix, verdict) for n in sorted(names)}
     if not any(journals[name].head is not None for name in names):
         return  # Nobody follows these journals, so without a final read nothing is known of them.
-    _check_published(events, {name: messages[name] for name in stages[0]["inputs"]}, verdict)
+    published = names.difference(*(stage["outputs"] for stage in stages))
+    _check_published(events, {name: messages[name] for name in sorted(published)}, verdict)
     for stage in stages:
         inputs = _by("key", stage["inputs"], messages)
         outputs = _by("counted", stage["outputs"], messages)
@@ -30,6 +31,11 @@ def check_chain(events, setup, complete, journals, verdict):
                 _check_answer(answer, inputs[key], outputs[key], setup["trail"], complete, verdict)
     (last,) = stages[-1]["outputs"]
     _check_delivered(events["delivered"], messages[last], complete, verdict)
+
+
+def _with_additions(stage, additions):
+    added = [each["journal"] for each in additions if each["stage"] == stage["name"]]
+    return stage | {"inputs": stage["inputs"] + added}
 
 
 def _by(field, names, messages):

@@ -13,6 +13,8 @@ from gazette.errors import GazetteError
 from gazette.journal.client import JournalClient
 from tests.chaos.apps import EVENT_KEYS, EVENTS, LEDGER, STAGES, Event, Tally
 from tests.chaos.cluster import CONSUMERS, RAW_JOURNALS
+from tests.chaos.workload.additions import Additions
+from tests.chaos.workload.reads import Sampler, committed, unless_damaged
 
 _HTTP_SECONDS = 4.0
 _HTTP_FAILURES = (aiohttp.ClientError, TimeoutError, ConnectionError)
@@ -30,16 +32,18 @@ class Workload:
         self.pace = pace
         self.counts = Counter()  # Of what has succeeded, by stream.
         self.last_begun = dict.fromkeys(STREAMS, -1.0)  # Among what has succeeded.
-        self.published = self.delivered = 0
+        self.published = self.delivered = self.next_event_id = 0
+        self.additions = Additions(cluster, self, seed)
         self._cluster, self._history = cluster, cluster.history
         self._random = random.Random(seed)
-        self._ids, self._event_ids = itertools.count(), itertools.count()
-        self._puts = itertools.count()
+        self._ids, self._puts = itertools.count(), itertools.count()
         self._latest = {}  # By key: an acknowledged event, and its position.
         self._is_writing = True
+        self._sampler = Sampler(cluster, seed)
 
     @contextlib.asynccontextmanager
-    async def running(self):
+    async def running(self, *, with_extras=False):
+        """The extras are events for added journals and sources, and reads that do not block."""
         brokers = [member.door.url for member in self._cluster.brokers]
         async with contextlib.AsyncExitStack() as stack:
             enter = stack.enter_async_context
@@ -56,11 +60,16 @@ class Workload:
                 self._writers.append(self._spawn(self._append(client, journal)))
                 self._writers.append(self._spawn(self._every(0.3, self._put, journal)))
                 self._spawn(self._tail(client, journal))
-            for url in brokers:
-                self._spawn(self._tail_at(url, RAW_JOURNALS[0]))
+            for url, journal in itertools.product(brokers, RAW_JOURNALS):
+                self._spawn(self._tail_at(url, journal))
             for stage in STAGES:
                 self._spawn(self._every(0.2, self._query_anyone, stage))
             self._spawn(self._read_ledger(typed[0]))
+            if with_extras:
+                self._writers.append(self._spawn(self.additions.publish(typed[1], self._rest)))
+                self._spawn(self.additions.read(typed[1]))
+                for url in brokers:
+                    self._spawn(self._sampler.run(url, self._rest))
             yield self
 
     def stalled_since(self, moment):
@@ -72,7 +81,8 @@ class Workload:
 
     @property
     def is_drained(self):
-        return all(task.done() for task in self._writers) and self.delivered >= self.published
+        has_come_out = self.delivered >= self.published and self.additions.is_drained
+        return all(task.done() for task in self._writers) and has_come_out
 
     async def query(self, member, key, *, final=False):
         """Whether it was answered."""
@@ -134,6 +144,7 @@ class Workload:
             number, content, began = self._begin_append(journal, retried=True, abandoned=False)
             commit = (await client.append(journal, content)).commit
             self._history.record("appended", id=number, begin=commit.begin, end=commit.end)
+            self._sampler.ends[journal] = commit.end
             self._succeeded(f"append {journal}", began)
 
     async def _put(self, journal):
@@ -161,10 +172,15 @@ class Workload:
                 self._succeeded(f"put {journal}", began)
 
     async def _tail(self, client, journal):
-        async with contextlib.aclosing(client.read(journal, block=True)) as chunks:
-            async for offset, data, *_ in chunks:
-                self._history.record("read", journal=journal, offset=offset, data=data, via="tail")
-                self._succeeded(f"tail {journal}", self._history.now())
+        reached = 0
+        while True:
+            read = contextlib.aclosing(client.read(journal, reached, block=True))
+            async with unless_damaged(self._cluster), read as chunks:
+                async for offset, data, *_ in chunks:
+                    seen = {"journal": journal, "offset": offset, "data": data}
+                    self._history.record("read", via="tail", **seen)
+                    self._succeeded(f"tail {journal}", self._history.now())
+                    reached = offset + len(data)
 
     async def _tail_at(self, url, journal):
         """Stays with one broker, to see whatever that one shows, deposed or not."""
@@ -183,19 +199,22 @@ class Workload:
 
     async def _publish(self, client):
         while await self._rest(0.5):
-            ids, now = list(itertools.islice(self._event_ids, 4)), self._history.now()
+            ids, now = [self.next_event_id + n for n in range(4)], self._history.now()
+            self.next_event_id += len(ids)
             events = [Event(id, _key_of(id), now) for id in ids]
             self._history.record("publish", ids=ids)
             self.published += len(events)
             position = await client.publish(EVENTS, events)
             self._history.record("published", ids=ids, position=dict(position))
             self._latest |= {event.key: (event.id, position) for event in events}
+            self._sampler.positions.append((self._history.now(), position))
 
     async def _read_ledger(self, client):
-        async for entry in client.read(LEDGER, block=True):
+        async for entry in committed(self._cluster, client, LEDGER):
             self.delivered += 1
             self._history.record("delivered", id=entry.id, digest=entry.digest)
-            self._succeeded(f"chain {_key_of(entry.id)}", entry.sent)
+            if entry.id < self.next_event_id:
+                self._succeeded(f"chain {_key_of(entry.id)}", entry.sent)
 
     async def _query_anyone(self, stage):
         members = [m for m in self._cluster.consumers if CONSUMERS[m.name] is stage]

@@ -6,14 +6,20 @@ import signal
 
 from gazette.errors import GazetteError
 from tests.chaos.adaptations import CRASH_AFTER_COMMIT
-from tests.chaos.cluster import ETCD_NODES
+from tests.chaos.apps import Tally, TallyWithTaps
+from tests.chaos.cluster import BROKERS, CONSUMERS, ETCD_NODES
+from tests.chaos.faults.contents import flipped_bits, poisoned
 from tests.chaos.network import CLIENT, Spoiler
 from tests.support.waiting import eventually
 
+_STALL_SECONDS = 1.2
+_DELAY_STEP_SECONDS = 0.4
+
 
 class Injector:
-    def __init__(self, cluster):
+    def __init__(self, cluster, workload, store):
         self._cluster, self._network = cluster, cluster.network
+        self._workload, self._store = workload, store
 
     def resolve(self, names):
         def holder(item, _, slot):
@@ -22,7 +28,7 @@ class Injector:
         return [holder(*name.partition("#")) for name in names]
 
     def inject(self, fault, names, others):
-        """The context gives the spoilers of links, if any."""
+        """The context gives what can tell whether the fault `was_felt`, if that is in doubt."""
         return getattr(self, f"_{fault.kind.replace('-', '_')}")(names, others, fault.amount)
 
     def turned_out_as(self, fault, names):
@@ -57,6 +63,35 @@ class Injector:
                 self._network.doors[name].close()
 
     @contextlib.asynccontextmanager
+    async def _stall_then_lose_zone(self, names, zone, *_):
+        """One broker hears nothing from its peers, and then those of the other zone die."""
+        history = self._cluster.history
+        async with contextlib.AsyncExitStack() as stack:
+            async with self._cut(names, BROKERS):
+                since = history.now()
+                await asyncio.sleep(_STALL_SECONDS)
+                await stack.enter_async_context(self._lose_zone(zone))
+                history.record("stalled", broker=names[0], since=since)
+            yield
+
+    @contextlib.asynccontextmanager
+    async def _delay_across_move(self, names, *_):
+        """Requests to a broker are held and retried. It gets them once its journals have left."""
+        member = self._cluster.members[names[0]]
+        spoiler = Spoiler(
+            frozenset([*CONSUMERS, *BROKERS, CLIENT]), frozenset(names), hangs_up=True
+        )
+        async with self._spoil(spoiler):
+            await asyncio.sleep(_DELAY_STEP_SECONDS)
+        await asyncio.sleep(_DELAY_STEP_SECONDS)
+        async with self._depose(names):
+            await asyncio.sleep(_DELAY_STEP_SECONDS)
+        yield [spoiler]
+        while not member.registration:
+            await asyncio.sleep(0.05)
+        spoiler.deliver_late()
+
+    @contextlib.asynccontextmanager
     async def _freeze(self, names, *_):
         member = self._cluster.members[names[0]]
         await eventually(lambda: member.is_running)
@@ -65,7 +100,10 @@ class Injector:
         try:
             yield
             # Past the lease, however long etcd takes to end it.
-            await eventually(lambda: not member.registration, f"{member.name} to lose its lease")
+            await eventually(
+                lambda: process.ended.is_set() or not member.registration,
+                f"{member.name} to lose its lease",
+            )
         finally:
             process.signal(signal.SIGCONT)
 
@@ -131,6 +169,21 @@ class Injector:
             yield
         finally:
             await door.open()
+
+    def _flip_bits(self, journals, *_):
+        return flipped_bits(self._cluster, self._store, journals)
+
+    def _crash_handler(self, names, *_):
+        return poisoned(self._cluster, names[0], self._workload.next_event_id)
+
+    def _add_journal(self, names, *_):
+        return self._workload.additions.new_feed(names[0])
+
+    def _add_source(self, names, *_):
+        """By a rolling upgrade."""
+        self._cluster.versions[Tally] = TallyWithTaps
+        self._workload.additions.has_taps = True
+        return self._restart(names)
 
     def _cut(self, names, others, *_):
         ends = frozenset(names), frozenset(others)

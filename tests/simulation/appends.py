@@ -1,0 +1,97 @@
+"""Faults of single appends, as a proxy between a writer and the brokers could cause them."""
+
+import asyncio
+import contextlib
+from collections import Counter, defaultdict
+
+import grpc
+
+from gazette.broker.replication.pipeline import Pipeline
+from gazette.journal import appending
+from gazette.journal.retries import Setback
+from gazette.protocol.broker_pb2_grpc import JournalStub
+from gazette.rpc.channels import open_channel
+from tests.simulation.cluster import BROKERS, address
+from tests.simulation.probes import around
+
+_SHARE = 0.35  # Of a struck writer's appends.
+_SECONDS_BETWEEN_MOVES = 1.5
+
+
+class Appends:
+    """Each public method begins a fault for one writer, and returns what ends it."""
+
+    def __init__(self, cluster, history, move_from):
+        self._world, self._random = cluster.world, cluster.world.random
+        self._history, self._move_from = history, move_from
+        self._proxy, self._processes = cluster.spawn("proxy"), cluster.processes
+        self._active = Counter()  # By (fault, host).
+        self._held = defaultdict(list)  # By journal, until it has moved.
+        self._left = {}  # By journal, the broker that it is moving from.
+        self._next_move = 0.0
+        around(appending, "append_once")(self._pass_on)
+
+        @around(Pipeline, "__init__")
+        def _(init, pipeline, replica, *arguments):
+            init(pipeline, replica, *arguments)
+            here = self._world.current
+            if self._left.get(replica.journal, here) is not here:
+                history.reached["requests delayed across a move"] += 1
+                self._release(replica.journal, here.name)
+
+    def lose_replies(self, host):
+        """The append lands, and its writer sends it again."""
+        return self._begin("lose", host)
+
+    def delay(self, host):
+        """The writer gives the request up, and it arrives after the retry."""
+        return self._begin("delay", host)
+
+    def delay_across_move(self, host):
+        """As delay(), and the journal gets another primary before it arrives."""
+        end = self._begin("move", host)
+        return lambda: [end(), *map(self._release, list(self._held))]
+
+    def _begin(self, fault, host):
+        self._active[fault, host] += 1
+        return lambda: self._active.subtract([(fault, host)])
+
+    def _strikes(self, fault):
+        return self._active[fault, self._world.current.name] and self._random.random() < _SHARE
+
+    async def _pass_on(self, append_once, peer, request, content, *arguments):
+        journal = request.journal
+        if content and ((is_brief := self._strikes("delay")) or self._strikes("move")):
+            copy = [type(request).FromString(request.SerializeToString())]
+            copy += [type(request)(content=content), type(request)()]
+            if is_brief:
+                self._world.after(self._random.uniform(0, 2), self._send, copy)
+            else:
+                self._held[journal].append(copy)
+            raise Setback("the proxy closed the connection")
+        response = await append_once(peer, request, content, *arguments)
+        if self._strikes("lose"):
+            self._history.reached["replies lost"] += 1
+            await asyncio.sleep(self._random.uniform(0, 0.5))
+            raise Setback("the proxy closed the connection")
+        route, may_move = response.header.route, self._world.now >= self._next_move
+        if self._held[journal] and may_move and not response.status and self._strikes("move"):
+            self._next_move = self._world.now + _SECONDS_BETWEEN_MOVES
+            primary = route.members[route.primary].suffix
+            self._left[journal] = self._processes[primary]
+            self._world.after(0, self._move_from, primary)
+        return response
+
+    def _release(self, journal, broker=None):
+        self._left.pop(journal, None)
+        for copy in self._held.pop(journal, ()):
+            self._send(copy, broker)
+
+    def _send(self, copy, broker=None):
+        async def send():
+            stub = JournalStub(open_channel(address(broker or self._random.choice(BROKERS))))
+            with contextlib.suppress(grpc.RpcError):
+                response = await stub.Append(iter(copy), timeout=5)
+                self._history.reached["late copies that landed"] += not response.status
+
+        self._proxy.start(send())

@@ -112,15 +112,22 @@ class Guard:
                 self._announce(self._shown)
 
     def _pieces(self, frames: Frames) -> Iterator[Frames]:
-        """The frames in order, with the guilty alone, and the suspects as nearly so as is cheap."""
+        """The frames in order, with the guilty alone, and the suspects as nearly so as is cheap.
+
+        Frames come in the order of their commits, not of their offsets. No piece reaches across a
+        suspect, or it would be taken for that suspect.
+        """
         sizes = np.zeros(len(frames), np.int64)  # Of a piece that starts here; 0 for no bound.
         doubtful = np.zeros(len(frames), np.bool_)
+        cuts = np.zeros(len(frames) - 1, np.bool_)
         for suspect in sorted(self.suspects, key=lambda suspect: suspect.guilty):
             if (place := suspect.place).count and place.name == frames.journal:
-                inside = (frames.begins < place.end) & (frames.ends > place.begin)
+                before, after = frames.ends <= place.begin, frames.begins >= place.end
+                cuts |= np.diff(before) | np.diff(after)
+                inside = ~(before | after)
                 sizes[inside] = math.ceil(place.count / _ANNOUNCED_PIECES) if self._announce else 1
                 doubtful[inside] = suspect.deaths == 1 and not suspect.cause
-        edges = np.flatnonzero((np.diff(sizes) != 0) | np.diff(doubtful)) + 1
+        edges = np.flatnonzero(cuts) + 1
         start = 0
         for stop in (*edges.tolist(), len(frames)):
             while start < stop:

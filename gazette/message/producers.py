@@ -6,15 +6,11 @@ hour. A wrong clock adds one hour at most, however far ahead it is and however m
 it. To forget late costs only memory.
 """
 
-import logging
-
 import numpy as np
 
 from gazette.message.frames import FEW, PRODUCER, Frames
 from gazette.message.rules import NO_SPAN, ProducerState
 from gazette.message.uuids import RETIRED, TICK, clock_at
-
-log = logging.getLogger(__name__)
 
 HOUR = 3600 * 1_000_000 * TICK
 DAY = 24 * HOUR
@@ -22,7 +18,6 @@ DAY = 24 * HOUR
 HOURS_TO_IDLE = 26
 # Where clocks tell nothing, a producer is idle once so many others have been heard from.
 MAX_PRODUCERS = 100_000
-MAX_OPEN_TRANSACTIONS = 100_000
 
 # A machine that does not know the time starts in 1970 or in 2000.
 _UNSET_BELOW = clock_at(10**18)
@@ -47,25 +42,19 @@ def note_heard(states: States, frames: Frames) -> list[int]:
     return heard
 
 
-def forget_idle(journal: str, states: States, unix_nanos: int) -> tuple[list[int], list[int]]:
+def forget_idle(states: States, unix_nanos: int) -> tuple[list[int], list[int]]:
     """Returns the producers forgotten, and the idle ones that are kept for an open transaction.
 
+    No open transaction is ever forgotten, as its ACK would then commit nothing, without a word.
     The reader's own clock may be wrong too, so it can only spare a producer.
     """
     now = clock_at(unix_nanos)
     idle = [each for each in _idle(states) if abs(states[each].highest - now) > DAY]
     forgotten = [each for each in idle if states[each].begin == NO_SPAN]
     still_open = [each for each in idle if states[each].begin != NO_SPAN]
-    for producer in still_open[:-MAX_OPEN_TRANSACTIONS]:
-        log.error(
-            "journal %s has over %d abandoned transactions; dropping the one that producer %012x "
-            "left open at offset %d, which is lost if it commits after all",
-            *(journal, MAX_OPEN_TRANSACTIONS, producer, states[producer].begin),
-        )
-        forgotten.append(producer)
     for producer in forgotten:
         del states[producer]
-    return forgotten, still_open[-MAX_OPEN_TRANSACTIONS:]
+    return forgotten, still_open
 
 
 def _idle(states: States) -> list[int]:

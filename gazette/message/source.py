@@ -103,10 +103,8 @@ class Source:
         """Forget idle producers and return them, seldom enough to cost little for each message."""
         if self.until_sweep > 0:
             return []
-        forgotten, still_open = forget_idle(self.journal, self.states, time.time_ns())
+        forgotten, still_open = forget_idle(self.states, time.time_ns())
         self.until_sweep = len(self.states) // 8 + 4
-        for producer in self.spans.keys() & forgotten:
-            ring.release(self.spans.pop(producer))
         for producer in still_open:  # If its ACK ever comes, its messages are read again.
             ring.release(self.spans[producer])
             self.spans[producer].evict()

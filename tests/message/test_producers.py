@@ -115,14 +115,12 @@ def test_a_transaction_commits_however_long_it_was_open(restarts):
     assert reader.replayed  # It had left memory.
 
 
-def test_too_many_abandoned_transactions_are_dropped_with_an_error(monkeypatch, caplog):
-    monkeypatch.setattr(producers, "MAX_OPEN_TRANSACTIONS", 2)
+def test_no_number_of_open_transactions_loses_one(monkeypatch):
+    monkeypatch.setattr(producers, "MAX_PRODUCERS", 50)
+    crowd = [(10_000 + n, NOON, CONTINUE) for n in range(500)]
+    events = [*crowd, *hourly(50), (10_000, NOON + 1, ACK)]
 
-    kept = read([*((n, NOON, CONTINUE) for n in (1, 2, 3)), *hourly(50)]).producers
-
-    assert kept.keys() & {1, 2, 3} == {2, 3}
-    assert [record.levelname for record in caplog.records] == ["ERROR"]
-    assert "producer 000000000001 left open at offset 0" in caplog.text
+    assert read(events).numbers == [*range(500, 550), 0]
 
 
 def test_a_producer_that_retires_is_forgotten_at_once():

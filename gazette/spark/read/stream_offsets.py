@@ -32,17 +32,16 @@ class Progress:
     def after(self, pieces: Iterable[tuple[Frames, int]], room: int, committed: bool) -> "Progress":
         """Goes on by the frames that begin within `room` bytes, and by at least one."""
         states, offset = copy.deepcopy(self.states), self.offset
-        limit, journal = self.offset + room, ""
+        limit = self.offset + room
         for frames, reached in pieces:
             count = max(1, int(frames.begins.searchsorted(limit)))
             offset = reached if count >= len(frames) else int(frames.begins[count])
             if committed and len(frames):
                 advance(states, run := frames[:count])
                 note_heard(states, run)
-                journal = run.journal
             if offset >= limit:
                 break
-        forget_idle(journal, states, time.time_ns())
+        forget_idle(states, time.time_ns())
         return replace(self, offset=offset, states=states) if offset > self.offset else self
 
 
@@ -70,7 +69,8 @@ def batch_slices(journal: str, start: Progress | None, end: Progress) -> list[Sl
 def to_json(journals: dict[str, Progress] | None) -> dict[str, Any]:
     """None is a stream that has not begun.
 
-    Spark compares the text, so its order is fixed, and allows neither lists nor nulls in it.
+    Spark compares the text, so its order is fixed, and allows neither lists nor nulls in it. It
+    does not promise to keep the order of keys, so `heard` ranks the producers.
     """
     if journals is None:
         return {"version": VERSION}
@@ -84,8 +84,9 @@ def to_json(journals: dict[str, Progress] | None) -> dict[str, Any]:
                     "last_ack": state.last_ack,
                     "highest": state.highest,
                     "begin": state.begin,
+                    "heard": rank,
                 }
-                for producer, state in progress.states.items()
+                for rank, (producer, state) in enumerate(progress.states.items())
             },
         }
         for journal, progress in sorted(journals.items())
@@ -108,8 +109,14 @@ def from_json(saved: dict[str, Any]) -> dict[str, Progress] | None:
             entry["offset"],
             {
                 int(name, 16): ProducerState(state["last_ack"], state["highest"], state["begin"])
-                for name, state in entry["producers"].items()
+                for name, state in sorted(entry["producers"].items(), key=_as_heard)
             },
         )
         for journal, entry in saved["journals"].items()
     }
+
+
+def _as_heard(producer: tuple[str, dict[str, int]]) -> tuple[int, int]:
+    """Offsets of the first release have no ranks, so their clocks must do."""
+    _, state = producer
+    return state.get("heard", 0), state["highest"]

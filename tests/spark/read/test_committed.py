@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from gazette.errors import DataError
 from gazette.fragment.names import Fragment
+from gazette.message.rules import ProducerState
 from gazette.message.source import Intake
 from gazette.message.uuids import ACK, CONTINUE, OUTSIDE, RETIRED, clock_at
 from gazette.spark.read.pending import Holding
@@ -220,6 +221,16 @@ def test_a_stream_delivers_the_open_transaction_of_a_producer_that_commits_and_r
     found, progress = stream(journal, 2 * len(journal.lines[0]))
 
     assert (found, progress.states) == ([0], {})
+
+
+def test_a_streams_producers_keep_their_order_however_its_keys_are_ordered():
+    states = {3: ProducerState(7, 7), 1: ProducerState(9, 9), 2: ProducerState(5, 5)}
+    saved = json.loads(json.dumps(to_json({JOURNAL: Progress("", 0, 9, states)}), sort_keys=True))
+    assert list(from_json(saved)[JOURNAL].states) == [3, 1, 2]
+
+    for state in saved["journals"][JOURNAL]["producers"].values():
+        del state["heard"]
+    assert list(from_json(saved)[JOURNAL].states) == [2, 3, 1]
 
 
 def test_a_checkpoint_of_another_version_is_refused():

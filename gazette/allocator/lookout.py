@@ -15,6 +15,7 @@ import psutil
 from msgspec.structs import replace
 
 from gazette.allocator.whereabouts import (
+    EXPENDABLE_FILE,
     WATCHED_FILE,
     Cause,
     Sighting,
@@ -106,7 +107,8 @@ class Lookout:
                 log.error("process %d has hung for %.0f s in %s", self._worker, silence, s.place)
             await self._accuse(hung)
         # Nothing in it can run, not even a signal handler. Once dead, it can be restarted.
-        if hung and silence > _RETRIAL_SILENCES * self._silence_seconds:
+        hopeless = hung and silence > _RETRIAL_SILENCES * self._silence_seconds
+        if hopeless and (self._folder / EXPENDABLE_FILE).exists():
             worker.kill()
 
     async def _follow_memory(self, worker: psutil.Process, now: float, size: int) -> None:

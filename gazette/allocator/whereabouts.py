@@ -15,6 +15,8 @@ CRASH_FILE = "crash"
 """Where `faulthandler` writes."""
 WATCHED_FILE = "watched"
 """Made by the keeper once it has started."""
+EXPENDABLE_FILE = "expendable"
+"""Made by a worker that has its process to itself, which the keeper may then kill if it hangs."""
 
 _PAGE_BYTES = 8192
 _KEPT_SECONDS = 3600.0

@@ -136,7 +136,7 @@ def run(
     if workers > 1:
         sys.exit(supervise(workers, consumer_port, consumer_id))
     exit_with_supervisor()
-    run_until_signal(lambda stop: _serve(loaded, config, stop))
+    run_until_signal(lambda stop: _serve(loaded, config, stop, expendable=True))
 
 
 async def serve_application(
@@ -155,15 +155,19 @@ async def serve_application(
         prune_interval=_DEV_PRUNE_SECONDS,
         file_root=file_root,
     )
-    await _serve(load_application(reference), config, asyncio.Event())
+    await _serve(load_application(reference), config, asyncio.Event(), expendable=False)
 
 
 async def _serve(
-    application: type[AnyApplication], config: ConsumerConfig, stop: asyncio.Event
+    application: type[AnyApplication],
+    config: ConsumerConfig,
+    stop: asyncio.Event,
+    *,
+    expendable: bool,
 ) -> None:
     from gazette.consumer.service import Consumer
 
-    consumer = Consumer(application, config)
+    consumer = Consumer(application, config, expendable=expendable)
     _tune_interpreter()
 
     async def announce() -> None:

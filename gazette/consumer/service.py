@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from gazette.allocator.membership import Membership
 from gazette.allocator.view import ClusterView
+from gazette.allocator.whereabouts import EXPENDABLE_FILE
 from gazette.consumer.admin.catalog import ShardCatalog
 from gazette.consumer.admin.service import ShardService
 from gazette.consumer.admin.status_site import ConsumerSite
@@ -48,8 +49,12 @@ class Consumer:
         application: type[AnyApplication],
         config: ConsumerConfig,
         factory: Callable[[], AnyApplication] | None = None,
+        *,
+        expendable: bool = False,
     ) -> None:
+        """`expendable` says that the process does nothing else, so it may be killed if it hangs."""
         check_application(application)
+        self._expendable = expendable
         self._application = application
         self._config = config
         self._factory = factory
@@ -103,6 +108,8 @@ class Consumer:
         stop: asyncio.Event,
     ) -> None:
         process = ProcessSpec(id=self.id, endpoint=server.endpoint)
+        if self._expendable:
+            (runtime.whereabouts / EXPENDABLE_FILE).touch()
         membership = Membership(
             runtime.view,
             process,

@@ -49,8 +49,15 @@ class Assumptions:
         before = _Record() if found is None else msgspec.json.decode(found, type=_Record)
         now = _Record(partitioning_of(wiring), scheduler.resume(before.layers))
         if any(source.read_through for source in restored.sources.values()):
-            if (reason := moved_keys(before.sources, now.sources)) and self._holds_state():
+            reason = moved_keys(before.sources, now.sources)
+            if reason and self._holds_state():
                 raise DataError(f"shard {shard.id} cannot go on: {reason}")
+            if reason and store.external:
+                _log.warning(
+                    "shard %s goes on, which is right only if all shards share its database's "
+                    "rows. If they do not: %s",
+                    *(shard.id, reason),
+                )
             self._look_for_state()
         matters = found or now.layers or any(s.mapping != "random" for s in now.sources.values())
         has_tables = type(store).table is not Store.table
@@ -70,4 +77,6 @@ class Assumptions:
             self._on_state = None
 
     def _holds_state(self) -> bool:
-        return not self._store._is_blank() or self._scheduler.holds_state()
+        """That other shards cannot reach. They may well share the rows of a remote database."""
+        store = self._store
+        return not (store.external or store._is_blank()) or self._scheduler.holds_state()

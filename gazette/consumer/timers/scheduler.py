@@ -61,8 +61,9 @@ class Scheduler:
         return settings
 
     def holds_state(self) -> bool:
-        tables = [self._timers_table, *self._layer_tables]
-        return any(is_open(table.rows) for table in tables)
+        """Asked at each commit until true, so without layers it reads nothing from the store."""
+        has_timers = self._timers.wake_at is not None
+        return has_timers or any(is_open(table.rows) for table in self._layer_tables)
 
     def _refuse_if_open(self, name: str, reason: str) -> None:
         if is_open(self._store.table(_table_name(name))):

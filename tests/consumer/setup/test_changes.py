@@ -1,5 +1,7 @@
 """Sources that change under an application's name."""
 
+import sqlite3
+
 import pytest
 
 import gazette
@@ -7,7 +9,7 @@ from gazette.consumer.setup.partitioning import Partitioning, moved_keys
 from gazette.consumer.setup.provision import etcd_root
 from gazette.etcd.client import EtcdClient
 from gazette.etcd.operations import Delete
-from gazette.store import JSONFileStore, RocksDBStore
+from gazette.store import JSONFileStore, RocksDBStore, SQLStore
 from tests.support.apps import Click, Total, counter
 from tests.support.consumers import failure_of, running
 from tests.support.waiting import eventually
@@ -70,6 +72,26 @@ async def test_application_without_state_may_change_its_partitions(dev, store_cl
                 return sorted([total.user async for total in client.read(Relay.totals)]) == expected
 
             await eventually(relayed, "the outputs")
+
+
+async def test_shards_that_share_a_database_may_change_their_partitions(dev, tmp_path, caplog):
+    def connect():
+        return sqlite3.connect(tmp_path / "shared.db", timeout=60)
+
+    class Sink(counter("shared-rows", partitions=2)):
+        def open_store(self, shard):
+            return SQLStore(shard, connect, migrations=["CREATE TABLE clicks (user TEXT)"])
+
+        def consume(self, txn, click):
+            txn.store.execute("INSERT INTO clicks VALUES (?)", [click.user])
+
+        @gazette.query(key="user")
+        def total(self, store, user: str) -> int:
+            return store.execute("SELECT count(*) FROM clicks WHERE user = ?", [user]).fetchone()[0]
+
+    assert await count(Sink, dev) == {1}
+    assert await count(reading(Sink, 3), dev) == {2}
+    assert "right only if all shards share" in caplog.text
 
 
 def spread(partitions, key="user", mapping="modulo", selector=False):

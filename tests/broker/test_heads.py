@@ -10,6 +10,7 @@ from gazette.broker import gaps, heads
 from gazette.broker.replication import agreement
 from gazette.broker.spool.persister import Persister
 from gazette.errors import Unavailable
+from gazette.etcd.operations import Delete
 from tests.broker.load import stored
 from tests.broker.routes import JOURNAL, Route
 from tests.support.waiting import eventually
@@ -77,6 +78,18 @@ async def test_a_newcomer_says_nothing_of_the_head_until_it_is_synchronised(brok
             await assert_refused(newcomer)
             monkeypatch.undo()
         await assert_whole(newcomer, b"one two ")
+
+
+async def test_a_follower_that_leaves_and_returns_at_once_is_synchronised_anew(brokers):
+    async with Route.of(brokers, 2) as route:
+        primary, follower = route.members
+        view, old = primary.resolver.view, follower.replica
+        async with primary.local.turn:  # So that it sees the route only before and after.
+            await view.etcd.txn([], [Delete(follower.resolver.look_up(JOURNAL).assignment.key)])
+            await eventually(lambda: follower.local and follower.replica is not old, "its return")
+            await view.wait_for(follower.resolver.view.revision)
+        await primary.calls.append(JOURNAL, b"three")
+        await assert_whole(follower, b"one two three")
 
 
 async def test_a_follower_waits_to_hear_that_its_last_commit_is_agreed(brokers, monkeypatch):

@@ -35,7 +35,7 @@ async def prepare(resolver: Resolver, local: LocalJournal) -> tuple[Resolution, 
         route = found.header.route
         if found.local is not local or not found.is_primary or found.status != pb.OK:
             raise StaleRoute(0)
-        if not (pipeline and pipeline.is_open and routes_equivalent(pipeline.route, route)):
+        if not (pipeline and pipeline.is_open and _serves(pipeline, resolver, found)):
             await _rebuild_pipeline(resolver, local, found)
         elif not found.is_consistent:
             await _announce_route(resolver, replica.journal)
@@ -77,6 +77,14 @@ def due_roll(replica: JournalReplica, spec: pb.JournalSpec) -> Fragment | None:
     if rules.is_roll_due(fragment, spec.fragment, first, replica.first_commit_time, time.time()):
         return replica.spool.empty_at(fragment.end, spec.fragment.compression_codec)
     return None
+
+
+def _serves(pipeline: Pipeline, resolver: Resolver, found: Resolution) -> bool:
+    """A broker that left and came back makes the same route, but with a replica that is new."""
+    assignments = resolver.view.assignments_of(found.spec.name)
+    return routes_equivalent(pipeline.route, found.header.route) and all(
+        each.create_revision <= pipeline.revision for each in assignments
+    )
 
 
 async def _rebuild_pipeline(resolver: Resolver, local: LocalJournal, found: Resolution) -> None:

@@ -43,6 +43,7 @@ class Pipeline:
         replica.claim(self)
         replica.persist_delay = 0
         self.route, self.member = header.route, header.process_id
+        self.revision = header.etcd.revision  # Its peers are the replicas of that time.
         self._replica = replica
         self._spool = replica.spool
         self._header = header

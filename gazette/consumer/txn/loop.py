@@ -51,6 +51,7 @@ class TransactionLoop:
         processor.heads = self._inbox.heads
         self._maintained_at = -math.inf  # When the store last said that it had no more to do.
         self.queries = QueryDesk(spec().id, self._wake.set)
+        self._queries_took = 0.0
         self.last_commit = Commit.finished()
         self.progress = Progress(processor.sequencer.read_through())
         self.unfinished_input = ""
@@ -99,7 +100,9 @@ class TransactionLoop:
                     await self._sleep(txn.next_deadline)
 
     async def _between_transactions(self) -> None:
+        began = time.monotonic()
         await self.queries.answer_due(self._processor, self._thread, self.last_commit.durable)
+        self._queries_took = time.monotonic() - began
         if self._input_ready:
             await self._consume()
             return
@@ -204,4 +207,5 @@ class TransactionLoop:
             input_ready=self._input_ready,
             input_coming=self._inbox.behind or (awaiting_acks and not self._inbox.ended),
             query_waiting=bool(self.queries.due(self._processor)),
+            queries_took=self._queries_took,
         )

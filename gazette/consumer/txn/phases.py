@@ -24,6 +24,8 @@ class OpenTransaction:
     input_coming: bool
     """More input exists, or an upstream transaction that began in this one is still open."""
     query_waiting: bool
+    queries_took: float = 0.0
+    """Just before it. Input gets as long, or a slow query that is polled would starve it."""
 
     @property
     def step(self) -> Step:
@@ -31,7 +33,8 @@ class OpenTransaction:
         quiet = not (self.input_ready or self.input_coming)
         # A commit overwrites the stored ACKs of the one before, so those must be written first.
         may_commit = self.previous_complete and self.age >= self.min_duration
-        if may_commit and (overdue or quiet or self.query_waiting):
+        had_turn = self.age >= self.queries_took or not self.input_ready
+        if may_commit and (overdue or quiet or (self.query_waiting and had_turn)):
             return Step.COMMIT
         if self.input_ready and not overdue:
             return Step.CONSUME

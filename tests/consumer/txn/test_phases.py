@@ -36,6 +36,13 @@ def test_the_maximum_or_a_query_ends_a_busy_transaction():
     assert describe(input_ready=True, query_waiting=True).step is Step.COMMIT
 
 
+def test_input_gets_as_long_as_the_queries_before_it_took():
+    polled = {"query_waiting": True, "queries_took": 0.8}
+    assert describe(**polled, input_ready=True).step is Step.CONSUME
+    assert describe(**polled, input_ready=True, age=0.8).step is Step.COMMIT
+    assert describe(**polled, input_coming=True).step is Step.COMMIT
+
+
 def test_consumes_during_the_previous_commit_but_not_past_the_maximum():
     busy = {"input_ready": True, "query_waiting": True, "previous_complete": False}
     assert describe(**busy).step is Step.CONSUME

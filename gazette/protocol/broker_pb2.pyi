@@ -746,6 +746,7 @@ class ReplicateRequest(_message.Message):
     REGISTERS_FIELD_NUMBER: _builtins.int
     READ_FROM_FIELD_NUMBER: _builtins.int
     AGREED_FIELD_NUMBER: _builtins.int
+    UNSTORED_FROM_FIELD_NUMBER: _builtins.int
     deprecated_journal: _builtins.str
     content: _builtins.bytes
     content_delta: _builtins.int
@@ -757,6 +758,8 @@ class ReplicateRequest(_message.Message):
     """Ours alone: every other replica has reached this offset, so readers may see what lies below it.
     It comes with each proposal, or by itself to a peer whose first response has `agreed`.
     """
+    unstored_from: _builtins.int
+    """Ours alone, while synchronising: the earliest offset that has yet to reach the store."""
     @_builtins.property
     def header(self) -> Global___Header: ...
     @_builtins.property
@@ -775,19 +778,24 @@ class ReplicateRequest(_message.Message):
         registers: Global___LabelSet | None = ...,
         read_from: _builtins.int | None = ...,
         agreed: _builtins.int | None = ...,
+        unstored_from: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreed", b"_agreed", "_read_from", b"_read_from", "agreed", b"agreed", "header", b"header", "proposal", b"proposal", "read_from", b"read_from", "registers", b"registers"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreed", b"_agreed", "_read_from", b"_read_from", "_unstored_from", b"_unstored_from", "agreed", b"agreed", "header", b"header", "proposal", b"proposal", "read_from", b"read_from", "registers", b"registers", "unstored_from", b"unstored_from"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreed", b"_agreed", "_read_from", b"_read_from", "acknowledge", b"acknowledge", "agreed", b"agreed", "content", b"content", "content_delta", b"content_delta", "deprecated_journal", b"deprecated_journal", "header", b"header", "proposal", b"proposal", "read_from", b"read_from", "registers", b"registers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreed", b"_agreed", "_read_from", b"_read_from", "_unstored_from", b"_unstored_from", "acknowledge", b"acknowledge", "agreed", b"agreed", "content", b"content", "content_delta", b"content_delta", "deprecated_journal", b"deprecated_journal", "header", b"header", "proposal", b"proposal", "read_from", b"read_from", "registers", b"registers", "unstored_from", b"unstored_from"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agreed: _TypeAlias = _typing.Literal["agreed"]  # noqa: Y015
     _WhichOneofArgType__agreed: _TypeAlias = _typing.Literal["_agreed", b"_agreed"]  # noqa: Y015
     _WhichOneofReturnType__read_from: _TypeAlias = _typing.Literal["read_from"]  # noqa: Y015
     _WhichOneofArgType__read_from: _TypeAlias = _typing.Literal["_read_from", b"_read_from"]  # noqa: Y015
+    _WhichOneofReturnType__unstored_from: _TypeAlias = _typing.Literal["unstored_from"]  # noqa: Y015
+    _WhichOneofArgType__unstored_from: _TypeAlias = _typing.Literal["_unstored_from", b"_unstored_from"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__agreed) -> _WhichOneofReturnType__agreed | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__read_from) -> _WhichOneofReturnType__read_from | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__unstored_from) -> _WhichOneofReturnType__unstored_from | None: ...
 
 Global___ReplicateRequest: _TypeAlias = ReplicateRequest  # noqa: Y015
 
@@ -803,6 +811,7 @@ class ReplicateResponse(_message.Message):
     AGREED_FIELD_NUMBER: _builtins.int
     IS_FULL_FIELD_NUMBER: _builtins.int
     HAS_READERS_FIELD_NUMBER: _builtins.int
+    UNSTORED_FROM_FIELD_NUMBER: _builtins.int
     status: Global___Status.ValueType
     content: _builtins.bytes
     """Ours alone: see read_from."""
@@ -812,6 +821,8 @@ class ReplicateResponse(_message.Message):
     """Ours alone, in the first response: the last write to the spool failed."""
     has_readers: _builtins.bool
     """Ours alone: a reader waits here for the next `agreed`."""
+    unstored_from: _builtins.int
+    """Ours alone, in the first response: as in the request."""
     @_builtins.property
     def header(self) -> Global___Header: ...
     @_builtins.property
@@ -829,14 +840,20 @@ class ReplicateResponse(_message.Message):
         agreed: _builtins.int | None = ...,
         is_full: _builtins.bool = ...,
         has_readers: _builtins.bool = ...,
+        unstored_from: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreed", b"_agreed", "agreed", b"agreed", "fragment", b"fragment", "header", b"header", "registers", b"registers"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreed", b"_agreed", "_unstored_from", b"_unstored_from", "agreed", b"agreed", "fragment", b"fragment", "header", b"header", "registers", b"registers", "unstored_from", b"unstored_from"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreed", b"_agreed", "agreed", b"agreed", "content", b"content", "fragment", b"fragment", "has_readers", b"has_readers", "header", b"header", "is_full", b"is_full", "registers", b"registers", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreed", b"_agreed", "_unstored_from", b"_unstored_from", "agreed", b"agreed", "content", b"content", "fragment", b"fragment", "has_readers", b"has_readers", "header", b"header", "is_full", b"is_full", "registers", b"registers", "status", b"status", "unstored_from", b"unstored_from"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agreed: _TypeAlias = _typing.Literal["agreed"]  # noqa: Y015
     _WhichOneofArgType__agreed: _TypeAlias = _typing.Literal["_agreed", b"_agreed"]  # noqa: Y015
+    _WhichOneofReturnType__unstored_from: _TypeAlias = _typing.Literal["unstored_from"]  # noqa: Y015
+    _WhichOneofArgType__unstored_from: _TypeAlias = _typing.Literal["_unstored_from", b"_unstored_from"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__agreed) -> _WhichOneofReturnType__agreed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__unstored_from) -> _WhichOneofReturnType__unstored_from | None: ...
 
 Global___ReplicateResponse: _TypeAlias = ReplicateResponse  # noqa: Y015
 

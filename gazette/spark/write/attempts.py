@@ -5,6 +5,7 @@ commits a producer also retires it: a second ACK, dated 1970, rewinds its clock.
 know that date, and Go Gazette's take the producer for an idle one.
 """
 
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,22 @@ _YARDSTICK_CLOCK = RETIRED + 2 * FORGET_AFTER
 
 
 @dataclass(frozen=True)
+class Tally:
+    """Of some rows, in whatever order and tasks. It tells a rerun's rows from the first run's."""
+
+    rows: int = 0
+    checksum: int = 0
+
+    @classmethod
+    def of(cls, lines: bytes) -> "Tally":
+        rows = lines.splitlines()
+        return cls(len(rows), sum(map(zlib.crc32, rows)) % 2**32)
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(self.rows + other.rows, (self.checksum + other.checksum) % 2**32)
+
+
+@dataclass(frozen=True)
 class Attempt:
     producer: int
     began_at: float
@@ -32,6 +49,7 @@ class Attempt:
     """An append went unanswered, so a copy of it may still land."""
     query: str = ""
     """The id of its streaming query."""
+    tally: Tally = Tally()
 
 
 def commit_intents(

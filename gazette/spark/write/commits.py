@@ -15,6 +15,7 @@ from gazette.journal.client import JournalClient
 from gazette.message.catalog import ensure_journals
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.labels import CONTENT_TYPE, JSON_LINES, label_set, value_of
+from gazette.spark.write.attempts import Tally
 
 VERSION = 1
 
@@ -27,6 +28,8 @@ class Record(msgspec.Struct, kw_only=True):
     """A batch write's transaction id, or the number of a stream's batch."""
     producers: list[int]
     intents: dict[str, bytes]
+    tally: Tally | None = None
+    """The first release neither writes nor reads it."""
 
 
 class _Heading(msgspec.Struct):

@@ -1,20 +1,29 @@
 """A write's traffic with the brokers: the tasks' rows, then the driver's commit."""
 
+import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
 import pyarrow as pa
 
-from gazette.errors import Unavailable
+from gazette.errors import GazetteError, Unavailable
 from gazette.journal.client import JournalClient
 from gazette.message.catalog import list_partitions, resolve_topic
 from gazette.message.partitions import Partitions
 from gazette.message.publisher import Publisher
 from gazette.spark.connection import Connection, for_each
-from gazette.spark.write.attempts import Attempt, check_age, commit_intents, rollback_intents
+from gazette.spark.write.attempts import (
+    Attempt,
+    Tally,
+    check_age,
+    commit_intents,
+    rollback_intents,
+)
 from gazette.spark.write.commits import CommitJournal, Record
 from gazette.spark.write.encoding import JsonEncoder
 from gazette.spark.write.options import WriteOptions
+
+_log = logging.getLogger(__name__)
 
 FLUSH_BYTES = 2 << 20
 # Long enough for a dead broker's journals to move.
@@ -30,7 +39,9 @@ class Sink:
         with Connection(options.location) as connection:
             self.journals = connection.call(_resolve(connection.client, options))
 
-    def append_rows(self, batches: Iterable[pa.RecordBatch], query: str = "") -> Attempt:
+    def append_rows(
+        self, batches: Iterable[pa.RecordBatch], query: str = "", *, only_tally: bool = False
+    ) -> Attempt:
         """Append them as pending messages of a new producer, which nothing here acknowledges."""
         topic = self._options.topic()
         partitions = Partitions(topic, self.journals)
@@ -47,16 +58,19 @@ class Sink:
                     retried = True
                     await patient.append(journal, content)
 
-            encoder = None
+            encoder, tally = None, Tally()
             for batch in batches:
                 encoder = encoder or JsonEncoder(batch.schema.names, partitions, self._options.key)
                 publisher.update_clock(time.time_ns())
                 for journal, lines in encoder.encode(batch):
-                    publisher.add_encoded(journal, topic.framing, lines)
+                    if query or self._options.transaction is not None:
+                        tally += Tally.of(lines)
+                    if not only_tally:
+                        publisher.add_encoded(journal, topic.framing, lines)
                 if publisher.pending_bytes >= FLUSH_BYTES:
                     connection.call(_append_each(append, publisher.take()))
             connection.call(_append_each(append, publisher.take()))
-        return Attempt(publisher.producer, began_at, publisher.ack_intents(), retried, query)
+        return Attempt(publisher.producer, began_at, publisher.ack_intents(), retried, query, tally)
 
     def look_up(self, transaction: str) -> tuple[Record | None, int]:
         with self._connect() as connection:
@@ -73,10 +87,21 @@ class Sink:
         with self._connect() as connection:
             if write is not None:
                 commits = self._commits(connection, attempts[0].query if attempts else "")
-                proposal = Record(write=write, producers=winners, intents=intents)
+                tally = sum((attempt.tally for attempt in attempts), Tally())
+                proposal = Record(write=write, producers=winners, intents=intents, tally=tally)
                 record = connection.call(commits.decide(proposal, since))
                 winners, intents = record.producers, record.intents
-            connection.call(_append_each(connection.client.append, intents))
+                if record.tally is not None and record.tally != tally:
+                    _warn_of_other_rows(self._options, write, record.tally, tally)
+            try:
+                connection.call(_append_each(connection.client.append, intents))
+            except GazetteError as error:
+                if write is not None:
+                    raise
+                raise type(error)(
+                    f"{error}. Some journals may have committed their rows, and as this write has "
+                    "no transactionId, running it again would write those twice"
+                ) from None
         losers = {attempt.producer for attempt in attempts}.difference(winners)
         self.discard([attempt for attempt in attempts if attempt.producer in losers])
 
@@ -94,6 +119,20 @@ class Sink:
 
     def _connect(self) -> Connection:
         return Connection(self._options.location, patience=PATIENCE_SECONDS)
+
+
+def _warn_of_other_rows(options: WriteOptions, write: str | int, first: Tally, now: Tally) -> None:
+    """No error, as a true rerun differs too if its rows depend on time or chance."""
+    if isinstance(write, str):
+        what, advice = f"transactionId {write!r}", "If they are new data, give them a new id"
+    else:
+        what = f"batch {write} of this query"
+        advice = "If its checkpoint folder is an older copy, rows are lost or will repeat"
+    _log.warning(
+        "%s has committed %d rows to %s before, so the %d rows of this run are NOT written, "
+        "though they differ. %s",
+        *(what, first.rows, options.location.title, now.rows, advice),
+    )
 
 
 async def _resolve(client: JournalClient, options: WriteOptions) -> list[str]:

@@ -43,10 +43,9 @@ class BatchWriter(DataSourceArrowWriter):
             self._recorded = record is not None
 
     def write(self, iterator: Iterator[pa.RecordBatch]) -> TaskResult:
-        # The rows of a rerun would never show, yet they would fill the journals.
-        wanted = (batch for batch in iterator if not self._recorded)
         with plain_errors():
-            return TaskResult(self._sink.append_rows(wanted))
+            # The rows of a rerun would never show, yet they would fill the journals.
+            return TaskResult(self._sink.append_rows(iterator, only_tally=self._recorded))
 
     def commit(self, messages: Results) -> None:
         with plain_errors():

@@ -105,16 +105,14 @@ class Job:
         source = self.topic.source(transactionId=f'día "{number}"', **self.options)
         return source.writer(SCHEMA, False)
 
-    def run_tasks(self, number):
+    def run_tasks(self, number, *rows):
         """Returns the results, and ways to commit or abort them."""
         writer, first = self.writer(number), 100 * number
+        rows = rows or (range(first, first + 50), range(first + 50, first + 100))
         context = SimpleNamespace(getLocalProperty={"sql.streaming.queryId": self.query}.get)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(TaskContext, "get", lambda: context)
-            results = [
-                writer.write(iter([pa.record_batch({"n": range(begin, begin + 50)})]))
-                for begin in (first, first + 50)
-            ]
+            results = [writer.write(iter([pa.record_batch({"n": each})])) for each in rows]
         writer, extra = (self.writer(number), [number]) if self.streaming else (writer, [])
         return SimpleNamespace(
             results=results,
@@ -220,6 +218,43 @@ def test_a_stream_whose_checkpoint_went_back_is_refused(topic):
 
     with pytest.raises(Fenced, match=r"at batch 0, but .* has its batch 1 already"):
         job.run(0)
+
+
+@pytest.mark.parametrize("rows", [range(130), range(1, 101)], ids=["more", "as many"])
+def test_a_rerun_with_other_rows_says_that_they_are_not_written(job, caplog, rows):
+    job.run(0)
+    job.run_tasks(0, range(99, 9, -1), range(3), range(3, 10)).commit()
+    assert not caplog.records
+
+    job.run_tasks(0, rows).commit()
+
+    assert f"100 rows to topic {job.topic.name} before, so the {len(rows)} rows" in caplog.text
+    assert job.visible() == list(range(100))
+
+
+def test_a_record_of_the_first_release_counts_without_a_tally(job, caplog):
+    job.run(0)
+    write = 1 if job.streaming else 'día "1"'
+    record = {"version": 1, "write": write, "producers": [], "intents": {}}
+    job.topic.append(json.dumps(record).encode() + b"\n", job.commit_journal)
+
+    job.run(1)
+
+    assert job.visible() == list(range(100)) and not caplog.records
+
+
+def test_a_commit_without_an_id_that_fails_midway_says_what_a_rerun_would_do(topic, wire):
+    async def second_is_away(journal, content, send):
+        if journal.endswith("001"):
+            raise Unavailable("no reply")
+        return await send()
+
+    writer = topic.source(partitions="2").writer(SCHEMA, False)
+    results = [writer.write(iter([pa.record_batch({"n": range(10)})]))]
+    wire.fault = second_is_away
+
+    with pytest.raises(Unavailable, match=r"no reply.*would write those twice"):
+        writer.commit(results)
 
 
 def test_a_rerun_of_a_committed_transaction_appends_no_rows(topic):

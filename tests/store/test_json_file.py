@@ -1,7 +1,10 @@
 import json
 from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 
+import msgspec
 import pytest
 
 from gazette.errors import DataError, InvalidInput
@@ -72,3 +75,37 @@ def test_refuses_damaged_and_newer_files(tmp_path, path, content, message):
         put(primaries.shard.recorder, path, content)
         with pytest.raises(DataError, match=message):
             primaries.next()
+
+
+class Cart(msgspec.Struct):
+    items: list[str]
+    total: int = 0
+
+
+@dataclass
+class Shop:
+    carts: dict[str, tuple[Cart]] = field(default_factory=dict)
+    seen: set[int] = field(default_factory=set)
+
+
+def test_parts_of_the_state_that_were_kept_still_belong_to_it_after_an_undo(tmp_path):
+    with Primaries(tmp_path, partial(JSONFileStore, initial=Shop())) as primaries:
+        store = primaries.next()
+        shop, cart, message = store.state, Cart(["tea"]), ["not", "ours"]
+        carts, seen, items = shop.carts, shop.seen, cart.items
+        carts["ann"] = (cart,)
+        with suppress(KeyError), store.savepoint():
+            seen.add(1)
+            items.clear()
+            cart.items, cart.total = message, 9
+            del carts["ann"]
+            store.state = Shop()
+            raise KeyError
+        seen.add(2)
+        items.append("jam")
+        cart.total += 1
+        carts["bob"] = (Cart([]),)
+        store.commit(checkpoint(1))
+        expected = Shop({"ann": (Cart(["tea", "jam"], 1),), "bob": (Cart([]),)}, {2})
+        assert primaries.next().state == expected
+        assert message == ["not", "ours"]

@@ -11,6 +11,7 @@ from gazette.protocol import consumer_pb2 as cpb
 from gazette.store.checks import check_holes, check_kind
 from gazette.store.contract import Store, StoreShard, Table
 from gazette.store.jsonfile.layout import decode_file, encode_file
+from gazette.store.jsonfile.snapshot import Snapshot
 from gazette.store.jsonfile.tables import MemoryTables
 from gazette.store.sizes import Sizes
 from gazette.store.undo import UndoLog
@@ -80,7 +81,7 @@ class JSONFileStore(Store):
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
-        state, before = self.state, self._encode_checked()
+        state, before = self.state, Snapshot(self.state)
         with self._undo.savepoint():
             self._undo.add(lambda: self._put_back(state, before))
             yield
@@ -88,7 +89,7 @@ class JSONFileStore(Store):
     @contextmanager
     def reading(self) -> Iterator[None]:
         with self.savepoint():
-            before = self._checked
+            before = self._encode_checked()
             yield
             if self._encode() != before:
                 raise InvalidInput(f"a query changed {self._where}: queries are read-only")
@@ -120,14 +121,6 @@ class JSONFileStore(Store):
             self._checked = encoded
         return encoded
 
-    def _put_back(self, state: Any, encoded: bytes) -> None:
-        """In place where that is possible, as the application may hold on to the object."""
-        before = self._decode(encoded)
-        if isinstance(state, dict | set):
-            state.clear()
-            state.update(before)
-        elif isinstance(state, list):
-            state[:] = before
-        else:
-            state = before
+    def _put_back(self, state: Any, snapshot: Snapshot) -> None:
+        snapshot.put_back()
         self.state = state

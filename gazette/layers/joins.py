@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
     from gazette.message.topic import Topic
     from gazette.store.contract import Table
+
+_log = logging.getLogger(__name__)
 
 L = TypeVar("L")
 R = TypeVar("R")
@@ -82,6 +85,21 @@ class _Joining(Sorter):
     def __init__(self, join: Join[Any, Any], table: Table, sources: Sources) -> None:
         super().__init__(join, table, sources)
         self.join = join
+        self._reached = -(1 << 63)
+        self._overtaken = 0
+
+    def check_order(self, event: Event, known: int) -> None:
+        """Only an event from a source that was idle can be older than one already handled."""
+        self._reached = max(self._reached, known, event.at)
+        if event.at < self._reached:
+            self._overtaken += 1
+            if self._overtaken.bit_count() == 1:
+                _log.warning(
+                    "%r had moved %gs past a message of %s while that source was idle, so matches "
+                    "may be missing or out of date (%d since it started); make its idle longer",
+                    *(self.join, (self._reached - event.at) / 1e6, event.topic.name),
+                    self._overtaken,
+                )
 
     def rank(self, topic: Topic[Any]) -> bytes:
         return b"\0" if topic is self.join._right else b"\1"
@@ -102,8 +120,9 @@ class _LatestJoin(_Joining):
 
     def on_event(self, txn: Transaction[Any], event: Event) -> None:
         latest = self.table.get(b"r" + event.key)
-        # Only an event from a source that was idle can be older than the row.
-        overtaken = latest is not None and unpack_time(latest[:8]) > event.at
+        latest_at = event.at if latest is None else unpack_time(latest[:8])
+        self.check_order(event, latest_at)
+        overtaken = latest_at > event.at
         if event.topic is self.join._left:
             self.match(txn, event.message, None if latest is None or overtaken else latest[8:])
         elif not overtaken:
@@ -116,6 +135,7 @@ class _IntervalJoin(_Joining):
     def on_event(self, txn: Transaction[Any], event: Event) -> None:
         within = self.join._within
         assert within is not None
+        self.check_order(event, event.at)
         is_left = event.topic is self.join._left
         own, other = (b"l", b"r") if is_left else (b"r", b"l")
         start = other + event.key + pack_time(event.at - within)

@@ -79,6 +79,17 @@ def test_a_message_from_an_idle_source_never_meets_a_later_one(gazette_harness):
     assert harness.read(PAIRS) == [Pair(3, None), Pair(4, 2)]
 
 
+@pytest.mark.parametrize("within", [None, 5 * SECOND])
+def test_a_join_warns_of_a_message_that_it_had_stopped_waiting_for(gazette_harness, caplog, within):
+    harness = gazette_harness(around(join(within=within, idle=SECOND)))
+    harness.feed(RIGHT, [Event("a", 10, 1), Event("a", 25, 2)])
+    harness.advance(SECOND)
+    assert not caplog.records
+    harness.feed(LEFT, Event("a", 12, 3))
+    harness.advance(SECOND)
+    assert "had moved 13s past a message of left while that source was idle" in caplog.text
+
+
 def test_one_message_matches_more_than_a_page(gazette_harness):
     harness = gazette_harness(around(join(within=SECOND, idle=SECOND)))
     harness.feed(RIGHT, [Event("a", 0, number) for number in range(600)])

@@ -170,6 +170,27 @@ def test_works_through_another_driver(tmp_path):
         assert database.contents(database.primary(1)) == {"a": 1}
 
 
+def test_another_driver_refuses_a_query_that_writes_but_lets_it_keep_notes(tmp_path):
+    with ExitStack() as stack:
+        store = Database(partial(sqlite3.connect, tmp_path / "remote.db"), stack).primary()
+        with store.reading():
+            store.execute("CREATE TEMP TABLE notes (n INT)")
+            store.execute("INSERT INTO notes VALUES (1)")
+            assert store.execute("SELECT n FROM notes").fetchall() == [(1,)]
+        with pytest.raises(InvalidInput, match="queries are read-only"), store.reading():
+            store.execute("-- count it\n insert INTO kv VALUES ('a', 1)")
+        with pytest.raises(InvalidInput, match="queries are read-only"):
+            store.executemany("DELETE FROM kv WHERE k = ?", [["a"]])
+
+
+def test_a_query_cannot_write_even_if_a_pooler_has_reset_the_session(database):
+    store = writing(database)
+    store.execute("RESET ALL")
+    store.commit(checkpoint(1))
+    with pytest.raises(InvalidInput, match="queries are read-only"), store.reading():
+        database.put(store, "b", 1)
+
+
 def test_another_kind_of_store_does_not_take_its_shard_for_a_new_one(database, tmp_path):
     with Primaries(tmp_path, database.open) as primaries:
         primaries.next().restore()

@@ -13,6 +13,7 @@ class Dialect:
     """Lists the statements for each step. `?` stands for a parameter."""
 
     blob = "BLOB"
+    has_read_only_mode = False
 
     def __init__(self, driver: Any, fqn: str, idle_seconds: float) -> None:
         if driver.paramstyle not in _MARKERS:
@@ -49,6 +50,7 @@ class Dialect:
 
 class PostgreSQL(Dialect):
     blob = "BYTEA"
+    has_read_only_mode = True
 
     def on_connect(self) -> list[str]:
         key, milliseconds = _lock_key(self._fqn), max(1, int(self._idle_seconds * 1000))
@@ -83,7 +85,7 @@ class PostgreSQL(Dialect):
         return ["CLOSE gazette_guard"]
 
     def begin_reading(self) -> list[str]:
-        return []
+        return ["SET TRANSACTION READ ONLY"]  # A pooler may have swapped the session.
 
 
 def driver_of(connection: object) -> Any:

@@ -20,9 +20,14 @@ from gazette.store.undo import UndoLog
 # new one, and consume and publish everything again.
 _MARKER = "/remote-state"
 
+_PADDING = r"(?:\s|;|--[^\n]*|/\*.*?\*/)*+"
+_WRITES = re.compile(
+    _PADDING + r"(?:CREATE\s+(?P<temporary>TEMP(?:ORARY)?)|"
+    r"INSERT|UPDATE|DELETE|REPLACE|MERGE|TRUNCATE|CREATE|ALTER|DROP)\b",
+    re.IGNORECASE | re.DOTALL,
+)
 _ENDS_TRANSACTION = re.compile(
-    r"(?:\s|;|--[^\n]*|/\*.*?\*/)*+"
-    r"(?:BEGIN|START\s+TRANSACTION|COMMIT|END|ABORT|ROLLBACK(?!(?:\s+\w+)?\s+TO\b))\b",
+    _PADDING + r"(?:BEGIN|START\s+TRANSACTION|COMMIT|END|ABORT|ROLLBACK(?!(?:\s+\w+)?\s+TO\b))\b",
     re.IGNORECASE | re.DOTALL,
 )
 
@@ -59,7 +64,7 @@ class SQLStore(Store):
         self._connect = partial(Session, self._where, connect, shard.fqn, idle_seconds)
         self._undo = UndoLog()
         self._tables: dict[str, Table] = {}
-        self._writing = self._reading = False
+        self._writing = self._reading = self._has_temporary_table = False
         self._fence: int | None = None
         self._session = session = self._connect()
         try:
@@ -151,7 +156,7 @@ class SQLStore(Store):
         try:
             yield
         finally:
-            self._reading = False
+            self._reading = self._has_temporary_table = False
             with self._telling_if_fenced():
                 session.rollback()
 
@@ -169,12 +174,23 @@ class SQLStore(Store):
                 f"cannot run {sql.strip()[:80]!r}: the store commits by itself, together with the "
                 "input offsets; for a block that is undone on an error, use store.savepoint()"
             )
+        if not (self._writing or self._session.dialect.has_read_only_mode):
+            self._refuse_write(str(sql))
         if self._writing or self._reading:
             with self._telling_if_fenced():
                 yield
         else:  # Between transactions, none may stay open.
             with self.reading(), self._telling_if_fenced():
                 yield
+
+    def _refuse_write(self, sql: str) -> None:
+        """It would be rolled back unnoticed. That is harmless only in a query's temporary table."""
+        if write := _WRITES.match(sql):
+            self._has_temporary_table |= self._reading and bool(write["temporary"])
+            if not self._has_temporary_table:
+                raise InvalidInput(
+                    f"{self._where} cannot run {sql.strip()[:80]!r} here: queries are read-only"
+                )
 
     def _check_whole(self) -> None:
         try:

@@ -58,14 +58,17 @@ class LogWriter:
         self._queue_handed_over()
         self._awaited += futures
 
-    def barrier(self) -> asyncio.Future[int]:
-        """Resolve once all earlier operations are durable."""
+    def barrier(self, *, fresh: bool = False) -> asyncio.Future[int]:
+        """Resolve once all earlier operations are durable.
+
+        A `fresh` one also proves that the fence was ours at some time after this call.
+        """
         # The loop may not have run the callback of an append that has already returned.
         self._queue_handed_over()
         if self._failure is None:
             # An unfinished append proves as much as an empty one behind it, a round trip sooner.
             last = self._last
-            if last is None or last.done() or self._awaited:
+            if fresh or last is None or last.done() or self._awaited:
                 last = self._queue(b"")
             # Shielded, as a query that gives up must not cancel the append that it shares.
             passed = asyncio.shield(last)

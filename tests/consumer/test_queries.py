@@ -5,7 +5,11 @@ from collections.abc import Iterator
 import pytest
 
 import gazette
+from gazette.consumer.query import fence_check
 from gazette.consumer.query.definition import query_of
+from gazette.journal.client import JournalClient
+from gazette.recoverylog.fence import fence_of
+from gazette.recoverylog.writer import LogWriter
 from tests.support.apps import Click, Total, counter
 from tests.support.consumers import http_get, running
 
@@ -67,6 +71,37 @@ async def test_http_answers_in_json_and_refuses_clearly(dev):
         ]:
             found_status, found_text = await get(target)
             assert (found_status, text in found_text) == (status, True), found_text
+
+
+async def test_a_primary_whose_log_was_taken_answers_no_query_from_its_old_state(dev, monkeypatch):
+    terms = []
+
+    class Deposed(counter("deposed")):
+        def open_store(self, shard):
+            terms.append(self)
+            return super().open_store(shard)
+
+        @gazette.query()
+        def term(self, store) -> int:
+            return terms.index(self)
+
+    monkeypatch.setattr(fence_check, "FRESH_SECONDS", 0)
+    async with running(Deposed, dev) as client, JournalClient(dev.broker) as journals:
+        assert await client.query(Deposed.term) == [0]
+        await journals.append("recovery/deposed/deposed-000", b"\n", union_registers=fence_of(7))
+        assert await client.query(Deposed.term) == [1]
+
+
+async def test_queries_go_on_with_a_warning_while_the_log_does_not_answer(dev, monkeypatch, caplog):
+    application = counter("unconfirmed")
+    monkeypatch.setattr(fence_check, "FRESH_SECONDS", 0)
+    async with running(application, dev) as client:
+        position = await client.publish(application.clicks, Click("ann", 2))
+        assert await client.query(application.total, user="ann", after=position) == 2
+        monkeypatch.setattr(fence_check, "PATIENCE_SECONDS", 0.01)
+        monkeypatch.setattr(LogWriter, "barrier", lambda *_, **__: asyncio.Future())
+        assert await client.query(application.total, user="ann") == 2
+    assert "stale if another primary has taken over" in caplog.text
 
 
 async def test_unreachable_consumer_is_named(dev):

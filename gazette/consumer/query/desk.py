@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gazette.consumer.query.definition import Query
+from gazette.consumer.query.fence_check import FenceCheck
 from gazette.consumer.txn.processor import Processor
 from gazette.consumer.txn.progress import has_reached
 from gazette.consumer.txn.threads import ShardThread
@@ -30,10 +31,13 @@ class QueryDesk:
         self._waiting: list[_Request] = []
         self._unanswered: set[_Request] = set()
         self._closed = False
+        self.fence: FenceCheck | None = None
 
     async def ask(
         self, query: Query, arguments: Mapping[str, object], after: Mapping[str, int]
     ) -> bytes:
+        if self.fence is not None and not self._closed:
+            await self.fence.confirm()
         if self._closed:
             raise self._stopped()
         if len(self._unanswered) >= _MAX_WAITING:
@@ -68,6 +72,8 @@ class QueryDesk:
 
     def close(self) -> None:
         self._closed = True
+        if self.fence is not None:
+            self.fence.give_up()
         for request in self._unanswered:
             if not request.answer.done():
                 request.answer.set_exception(self._stopped())

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gazette.consumer.deaths.guard import Guard
 from gazette.consumer.deaths.record import DeathRecord
+from gazette.consumer.query.fence_check import FenceCheck
 from gazette.consumer.replica.hints import StoredHints
 from gazette.consumer.replica.log_keeper import LogKeeper
 from gazette.consumer.runtime import Runtime
@@ -136,6 +137,9 @@ class Primary:
         self.transactions = loop
         on_started()
         chores = [self._deaths.drop_the_passed(lambda: loop.last_commit)] if self._deaths else []
+        if self._log is not None:
+            loop.queries.fence = FenceCheck(self._log)
+            chores.append(loop.queries.fence.run())
         if self.log_keeper is not None and handed_over is not None:
             chores.append(self.log_keeper.run(handed_over))
         async with running(*chores):

@@ -17,6 +17,7 @@ from gazette.broker.api.http_api import HttpApi
 from gazette.broker.api.json_api import JsonApi
 from gazette.broker.api.status_site import BrokerSite
 from gazette.broker.config import BrokerConfig
+from gazette.broker.file_root import check_shared
 from gazette.broker.hosting import Hosting
 from gazette.broker.read import Reader
 from gazette.broker.resolver import Resolver
@@ -167,6 +168,8 @@ class Broker:
         for server in self._servers:
             server.set_ready()
         self.ready.set()
+        if self._config.file_root and not self._folder:
+            await check_shared(self._etcd, self._config.prefix, self._config.file_root)
 
     def _samples(self) -> Iterator[metrics.Sample]:
         view, assigned = self._view, self._membership.local_assignments()

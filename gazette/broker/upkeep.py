@@ -4,11 +4,10 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Container
-from itertools import accumulate
 
 from gazette.broker.append.append import append
 from gazette.broker.append.body import Body
+from gazette.broker.nesting import is_nested
 from gazette.broker.replica import JournalReplica
 from gazette.broker.resolver import Resolver
 from gazette.broker.spool.storage import Storage
@@ -27,6 +26,7 @@ LISTING_RETRY_SECONDS = 5.0
 
 
 async def keep_listing(resolver: Resolver, storage: Storage, replica: JournalReplica) -> None:
+    has_warned = False
     while item := resolver.view.items.get(replica.journal):
         replica.listing_wanted.clear()
         replica.listings_begun += 1
@@ -40,10 +40,9 @@ async def keep_listing(resolver: Resolver, storage: Storage, replica: JournalRep
                 log.warning("cannot list the fragments of journal %s: %s", replica.journal, error)
             replica.listing_error, interval = str(error), min(interval, LISTING_RETRY_SECONDS)
         else:
-            journals = resolver.view.items
-            replica.index.replace_persisted(
-                (f for f in listed if not _is_nested(f, journals)), uploaded
-            )
+            listed = [each for each in listed if not is_nested(each, resolver.view.items)]
+            has_warned = has_warned or _warn_of_folders(item.spec, listed)
+            replica.index.replace_persisted(listed, uploaded)
             replica.is_listed, replica.listing_error, replica.listed_at = True, "", begun
         replica.listings_ended += 1
         replica.notify()
@@ -55,6 +54,7 @@ async def keep_pulsing(resolver: Resolver, replica: JournalReplica) -> None:
     """An empty append synchronises a new route, and rolls an idle spool that is due."""
     request = pb.AppendRequest(journal=replica.journal, do_not_proxy=True)
     backoff, config, idle_pulses = Backoff(0.05, 5.0), resolver.config, 0
+    _warn_of_cap(resolver, replica.journal)
     while True:
         idle_pulses = 0 if replica.pulse_wanted.is_set() else idle_pulses + 1
         replica.pulse_wanted.clear()
@@ -82,12 +82,27 @@ async def _list(storage: Storage, url: str, journal: str) -> list[Fragment]:
     return await storage.call("list", url, lambda store: list(list_fragments(store, journal)))
 
 
-def _is_nested(fragment: Fragment, journals: Container[str]) -> bool:
-    """Listing journal a/b also finds the files of journal a/b/c."""
-    if not fragment.postfix:
+def _warn_of_folders(spec: pb.JournalSpec, fragments: list[Fragment]) -> bool:
+    """They are its own if it once had a template. Otherwise they are a deleted journal's."""
+    folder = next((fragment.postfix for fragment in fragments if fragment.postfix), "")
+    if not folder or spec.fragment.path_postfix_template:
         return False
-    folders = accumulate(fragment.postfix.split("/"), lambda above, name: f"{above}/{name}")
-    return any(f"{fragment.journal}/{folder}" in journals for folder in folders)
+    log.warning(
+        "journal %s has no path template, yet takes the fragments in %s/%s for its own; "
+        "if they are those of another journal, move them away",
+        *(spec.name, spec.name, folder),
+    )
+    return True
+
+
+def _warn_of_cap(resolver: Resolver, journal: str) -> None:
+    item, config = resolver.view.items.get(journal), resolver.config
+    if item and item.spec.replication > config.max_replication and not config.spool_folder:
+        log.warning(
+            "journal %s asks for %d replicas, but this broker's --broker.max-replication lets it "
+            "acknowledge appends with %d",
+            *(journal, item.spec.replication, config.max_replication),
+        )
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:

@@ -1,8 +1,10 @@
 """Apply: changes to the journals' specs, as one etcd transaction."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from gazette.broker.access import may_reach
+from gazette.broker.nesting import check_no_files, outer_journals
 from gazette.broker.resolver import Resolver
 from gazette.broker.spool.storage import Storage
 from gazette.errors import InvalidInput, Unauthorized
@@ -19,6 +21,8 @@ async def apply(
     for change in request.changes:
         _check_claims(resolver, change, claims)
     await storage.run(lambda: _check_storage(request.changes, storage))
+    for inner, outer, url in outer_journals(request.changes, view.items):
+        await storage.run(partial(check_no_files, storage, inner, outer, url))
     checks: list[Check] = []
     writes: dict[str, Op] = {}
     for change in request.changes:

@@ -42,7 +42,7 @@ def test_wrong_revisions_are_named_by_a_refusal_and_by_a_dry_run(gazctl):
 
 
 def test_pruning_a_journal_spares_another_below_it(gazctl, cluster, monkeypatch):
-    monkeypatch.setattr(upkeep, "_is_nested", lambda *_: False)  # As a Go broker.
+    monkeypatch.setattr(upkeep, "is_nested", lambda *_: False)  # As a Go broker.
     gazctl.create("nest/outer", "inner", fragment="length: 1024")
     for _ in range(2):
         cluster.append("nest/outer/inner", b"x" * 2000)

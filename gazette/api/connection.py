@@ -82,6 +82,8 @@ class Connection:
         self, topic: Topic[M], after: Mapping[str, int] | None, block: bool, allow_gaps: bool
     ) -> AsyncGenerator[Batch[M], None]:
         partitions = await self.resolve(topic)
+        if topic.selector is not None:  # Writers keep their journals, so that keys stay put.
+            partitions = await resolve_topic(self._journals, topic)
         batches = read_committed(
             self._journals, partitions, offsets=Position(after), block=block, allow_gaps=allow_gaps
         )

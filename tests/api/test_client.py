@@ -135,3 +135,14 @@ def test_an_unreachable_broker_is_named():
 def test_a_query_needs_a_consumer(client):
     with pytest.raises(InvalidInput, match="consumer="):
         client.query(print, user="ann")
+
+
+def test_each_read_of_a_selector_has_the_journals_that_match_it_then(client):
+    first, second = new_topic(), new_topic()
+    both = Topic.from_selector(f"topic in ({first.name},{second.name})", Click)
+    client.publish(first, Click("ann"))
+    assert list(client.read(both)) == [Click("ann")]
+
+    client.publish(second, Click("bob"))
+
+    assert sorted(click.user for click in client.read(both)) == ["ann", "bob"]

@@ -16,6 +16,7 @@ from gazette.broker.resolver import Resolver
 from gazette.errors import GazetteError, Unavailable
 from gazette.fragment.cover import CoverSet
 from gazette.fragment.names import Fragment
+from gazette.fragment.resets import is_reset_gap
 from gazette.protocol import broker_pb2 as pb
 
 PATIENCE_SECONDS = 10.0
@@ -44,9 +45,10 @@ async def all_fragments(resolver: Resolver, replica: JournalReplica) -> CoverSet
     """The index, with the peers' spools in its gaps."""
     spools = await _search(resolver, replica, 0, replica.unsure_below)
     fragments = _with_spools(replica, spools)
-    if fragments and fragments.end < replica.write_head:
+    head = replica.write_head
+    if fragments and fragments.end < head and not is_reset_gap(fragments.end, head):
         replica.listing_wanted.set()
-        raise missing(replica, fragments.end, replica.write_head)
+        raise missing(replica, fragments.end, head)
     return fragments
 
 

@@ -77,7 +77,7 @@ async def _is_current(resolver: Resolver, checks: list[Check]) -> bool:
 
 async def _end_by_append(resolver: Resolver, journal: str) -> int:
     """Appends go on while etcd is away, and an empty one has every replica vouch for the route."""
-    request = pb.AppendRequest(journal=journal, suspend=pb.AppendRequest.SUSPEND_KEEP)
+    request = pb.AppendRequest(journal=journal, suspend=pb.AppendRequest.SUSPEND_NO_RESUME)
     response = await append(resolver, request, Body(journal))
     if response.status != pb.OK:
         raise Unavailable(

@@ -19,6 +19,7 @@ from gazette.broker.stored_reads import StoredReads
 from gazette.errors import Unavailable
 from gazette.fragment.codecs import CHUNK_SIZE
 from gazette.fragment.names import Fragment
+from gazette.fragment.resets import is_reset_gap
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.durations import to_seconds
 from gazette.protocol.validation import strip_meta
@@ -177,7 +178,10 @@ class Reader:
                     return offset, lender.fragment, lender
                 if index.find(offset, time.time(), since)[0] > lender.fragment.begin:
                     return offset, None, None  # A jump would take us over the peer's bytes.
-        return *index.find(offset, time.time(), since), None
+        offset, fragment = index.find(offset, time.time(), since)
+        if not index.fragments.at_or_after(offset) and is_reset_gap(offset, replica.write_head):
+            offset = replica.write_head
+        return offset, fragment, None
 
     async def _from_peer(
         self, lender: gaps.PeerSpool, offset: int, end: int

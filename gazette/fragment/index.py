@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 
 from gazette.fragment.cover import CoverSet
 from gazette.fragment.names import Fragment
+from gazette.fragment.resets import is_reset_gap
 
 File = TypeVar("File")
 
@@ -67,14 +68,16 @@ class Index(Generic[File]):
     def find(self, offset: int, now: float, begin_mod_time: int = 0) -> tuple[int, Fragment | None]:
         """Where a read at the offset proceeds, which may be further on, and from what fragment."""
         while fragment := self.fragments.at_or_after(offset):
-            if fragment.begin > offset and not self._may_jump_to(fragment, now):
+            if fragment.begin > offset and not self._may_jump(offset, fragment, now):
                 break
             if not fragment.store or fragment.mod_time >= begin_mod_time:
                 return max(offset, fragment.begin), fragment
             offset = fragment.end
         return offset, None
 
-    def _may_jump_to(self, fragment: Fragment, now: float) -> bool:
+    def _may_jump(self, offset: int, fragment: Fragment, now: float) -> bool:
+        if is_reset_gap(offset, fragment.begin):
+            return True
         if not fragment.store or fragment.begin == self.fragments.begin:
             return bool(fragment.store)
         since: float = fragment.mod_time

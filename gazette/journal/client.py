@@ -9,8 +9,10 @@ from typing import Self, TypeVar
 import grpc
 
 from gazette.errors import Conflict, DataError, NotFound, Unauthorized, Unavailable
-from gazette.journal import appending, gaps, listing, ranges
+from gazette.fragment.resets import Gap, gaps_between
+from gazette.journal import appending, listing, ranges
 from gazette.journal.direct import DirectReads
+from gazette.journal.gaps import Lost, gone
 from gazette.journal.heads import Heads
 from gazette.journal.peer import Peer, naming
 from gazette.journal.reading import Chunk, Reader, Sources
@@ -158,6 +160,12 @@ class JournalClient:
                 return fragments
             request.next_page_token = page.next_page_token
 
+    async def gaps(self, journal: str) -> builtins.list[Gap]:
+        """The ranges below the head that no fragment holds, in order."""
+        head = await self.head(journal)  # First, so that the listing reaches at least as far.
+        listed = await self.fragments(journal)
+        return gaps_between(((each.spec.begin, each.spec.end) for each in listed), head)
+
     async def head(self, journal: str, *, expected: int = 0) -> int:
         """Where the journal ends, which is past every append that has been acknowledged.
 
@@ -232,16 +240,17 @@ class JournalClient:
         return response.status == pb.SUSPENDED
 
     async def reset_head(self, journal: str) -> int:
-        """Let appends go on from the end of the index, which is returned.
+        """Let appends go on, past a gap that covers whatever was lost, and return from where.
 
-        Only for a journal whose brokers were all lost, and of which none can return.
+        Only for a journal whose brokers were all lost, and of which none can return. Go's brokers
+        and those of the first release leave no gap, and so use the lost offsets again.
         """
         keep = pb.AppendRequest.SUSPEND_KEEP
         for _ in range(_RESET_ATTEMPTS):
             head = await self.head(journal)
             with contextlib.suppress(Conflict, DataError):  # The latter if the head seemed to be 0.
-                await self.append(journal, offset=head, suspend=keep)
-                return head
+                reset = await self.append(journal, offset=head, suspend=keep)
+                return max(head, reset.commit.end)
             try:  # Writers may have moved the head, which is well; or a new listing of the store.
                 return (await self.append(journal, suspend=keep)).commit.end
             except Conflict:  # It is fully suspended, and resumes at a known offset.
@@ -311,25 +320,27 @@ class JournalClient:
         end: int | None,
         *,
         allow_gaps: bool = False,
-        lost: gaps.Lost = gaps.gone,
+        lost: Lost = gone,
         begin_mod_time: int = 0,
+        skip: Sequence[Gap] = (),
     ) -> AsyncGenerator[Chunk, None]:
         """Every byte from `begin` to `end`, or else a DataError that names those which are gone.
 
-        Without `begin`, it starts at the oldest byte that is left. Without `end`, it follows the
-        journal for ever. `lost` words the error. With `allow_gaps`, the chunks' offsets jump.
+        Without `begin`, it starts at the oldest byte that is left, and passes the resets of the
+        head that came before it. Without `end`, it follows the journal for ever. `lost` words the
+        error. With `allow_gaps`, and over the ranges to `skip`, the chunks' offsets jump.
         """
 
-        def read_from(offset: int) -> AsyncGenerator[Chunk, None]:
+        def read(offset: int, stop: int | None) -> AsyncGenerator[Chunk, None]:
             return self.read(
                 journal,
                 offset,
-                block=end is None,
-                end_offset=end or 0,
+                block=stop is None,
+                end_offset=stop or 0,
                 begin_mod_time=begin_mod_time,
             )
 
-        return ranges.read_range(read_from, journal, begin, end, None if allow_gaps else lost)
+        return ranges.read_range(read, journal, begin, end, None if allow_gaps else lost, skip)
 
     async def _append(
         self,

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from gazette.errors import DataError, Unavailable
+from gazette.fragment.resets import is_reset_gap
 from gazette.journal.listing import snapshots
 from gazette.journal.peer import Peer, naming
 from gazette.journal.retries import Setback
@@ -12,8 +13,8 @@ from gazette.rpc.tokens import Capability
 
 _UPLOAD_SECONDS = 600
 
-# Makes the error for a journal, and the offsets between which its bytes are gone.
-Lost = Callable[[str, int, int], DataError]
+# Makes the error for a journal and the offsets between which its bytes are gone, or None to go on.
+Lost = Callable[[str, int, int], DataError | None]
 
 
 class UnfilledGap(Unavailable, DataError):
@@ -23,9 +24,19 @@ class UnfilledGap(Unavailable, DataError):
 
 
 def gone(journal: str, begin: int, end: int) -> DataError:
-    return DataError(
+    return DataError(f"{describe(journal, begin, end)}read on from offset {end}")
+
+
+def describe(journal: str, begin: int, end: int) -> str:
+    """The start of an error's text, which the way to go on without the bytes completes."""
+    if is_reset_gap(begin, end):
+        return (
+            f"journal {journal} no longer holds offsets {begin} to {end}: its head was reset, and "
+            "whatever had been appended there is lost; to go on, "
+        )
+    return (
         f"journal {journal} no longer holds offsets {begin} to {end}: their fragments were pruned "
-        f"or lost; restore them to the store, or read on from offset {end}"
+        "or lost; restore them to the store, or "
     )
 
 

@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing
 
 from gazette.errors import DataError
+from gazette.fragment.resets import Gap, is_reset_gap
 from gazette.journal.client import JournalClient
-from gazette.journal.gaps import Lost
+from gazette.journal.gaps import Lost, describe
 from gazette.journal.reading import Chunk
 from gazette.message.frames import Frames
 from gazette.message.framing.base import Batch, Invalid
@@ -119,13 +120,12 @@ async def _follow(client: JournalClient, starts: _Starts, allow_gaps: bool) -> _
 
 
 def _skipped(journal: str, begin: int, end: int) -> DataError:
-    return DataError(
-        f"journal {journal} no longer holds offsets {begin} to {end}, so the read would miss "
-        "messages; restore those fragments, or pass allow_gaps=True to read what is left"
-    )
+    return DataError(f"{describe(journal, begin, end)}pass allow_gaps=True to read what is left")
 
 
-def _gone(journal: str, begin: int, end: int) -> DataError:
+def _gone(journal: str, begin: int, end: int) -> DataError | None:
+    if is_reset_gap(begin, end):
+        return None  # The read that came to the ACK has passed it already.
     return DataError(
         f"journal {journal}, offset {begin}: part of a committed transaction "
         "is gone; the journal's retention must outlast its longest transaction"
@@ -135,10 +135,18 @@ def _gone(journal: str, begin: int, end: int) -> DataError:
 class Replayer:
     """Reads a range again, keeping one stream open for as long as the rest of it is wanted.
 
-    `lost` makes the error for a journal, and the offsets between which it has no bytes.
+    `lost` makes the error for a journal, and the offsets between which it has no bytes. `skip`
+    has the gaps of each journal that are to be passed over.
     """
 
-    def __init__(self, client: JournalClient, *, lost: Lost = _gone) -> None:
+    def __init__(
+        self,
+        client: JournalClient,
+        *,
+        lost: Lost = _gone,
+        skip: Mapping[str, Sequence[Gap]] | None = None,
+    ) -> None:
+        self._skip = skip or {}
         self._client = client
         self._lost = lost
         self._stream: AsyncGenerator[Chunk, None] | None = None
@@ -156,9 +164,8 @@ class Replayer:
         """The first bytes of the range, with their offset."""
         if self._stream is None or replay != self._rest:
             await self.aclose()
-            self._stream = self._client.read_range(
-                replay.journal, replay.begin, replay.end, lost=self._lost
-            )
+            skip = self._skip.get(replay.journal, ())
+            self._stream = self._client.read_range(*replay, lost=self._lost, skip=skip)
         chunk = await anext(self._stream)
         self._rest = replay._replace(begin=chunk.offset + len(chunk.data))
         if self._rest.begin >= replay.end:

@@ -17,6 +17,7 @@ from gazette.broker.read import Chunk, Reader
 from gazette.broker.resolver import Resolver
 from gazette.errors import GazetteError, InvalidInput, Unavailable
 from gazette.fragment.names import Fragment
+from gazette.fragment.resets import is_reset_gap
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.validation import validate
 from gazette.rpc.http_statuses import http_status_of
@@ -83,7 +84,10 @@ class HttpApi:
                 response.headers["Trailer"] = "X-Close-Error"
                 response.enable_chunked_encoding()
             writer = await response.prepare(request)
-            reason = await _copy(response, first.offset, opening, parts)
+            # A caller that names no offset wants what is left, whatever was lost before it came.
+            is_afresh = not any(name.lower() == "offset" for name in request.query)
+            resets_to = first.write_head if is_afresh else 0
+            reason = await _copy(response, first.offset, opening, parts, resets_to)
         if not read.block and reason != _AT_HEAD and request.transport:
             # Few clients show a trailer, but all notice a body that lacks its last chunk.
             log.warning("a GET of journal %s is cut short: %s", read.journal, reason)
@@ -128,8 +132,9 @@ async def _copy(
     offset: int,
     part: pb.ReadResponse | Chunk | None,
     parts: AsyncIterator[pb.ReadResponse | Chunk],
+    resets_to: int,
 ) -> str:
-    """Send content until the read ends, and return why it did."""
+    """Send content until the read ends, and return why. It passes resets up to an offset."""
     try:
         while part is not None:
             if isinstance(part, Chunk):
@@ -139,6 +144,8 @@ async def _copy(
                 return f"offset {part.offset} is missing"
             elif part.status != pb.OK:
                 return pb.Status.Name(part.status)
+            elif part.offset <= resets_to and is_reset_gap(offset, part.offset):
+                offset = part.offset
             elif part.offset != offset:
                 return "offset jump"  # Callers count bytes, so they must not miss one.
             part = await anext(parts, None)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
     from pyspark.sql.streaming.query import StreamingQuery
-    from pyspark.sql.types import StructType
+    from pyspark.sql.types import DataType, StructType
 
     from gazette.message.topic import Topic
 
@@ -59,9 +60,18 @@ def sync_parquet(
         stream = stream.schema(StructType([*given, *added]))
 
     rows = with_day(stream.load())
+    folders = [partition_by] if isinstance(partition_by, str) else partition_by
+    if schema is None and "messagetype" not in map(str.lower, options):
+        _check_types(spark, path, rows.drop(*folders).schema)
+        if every is not None:
+            warnings.warn(
+                f"the columns of {path} were inferred from the messages so far, and this query "
+                "will leave out any field that appears later; give a schema or a typed topic",
+                stacklevel=2,
+            )
     writer = (
         rows.writeStream.format("parquet")
-        .partitionBy(*([partition_by] if isinstance(partition_by, str) else partition_by))
+        .partitionBy(*folders)
         # Inside the table, so that neither is moved or deleted without the other.
         .option("checkpointLocation", f"{path.rstrip('/')}/_checkpoint")
     )
@@ -79,6 +89,39 @@ def with_day(rows: DataFrame) -> DataFrame:
         return rows
     days = F.floor(F.unix_seconds("_published_at") / 86400).cast("int")
     return rows.withColumn("published_on", F.date_from_unix_date(days))
+
+
+def _check_types(spark: SparkSession, path: str, inferred: StructType) -> None:
+    """Spark would write the files, and fail only when it came to read them with the old ones."""
+    from pyspark.errors import AnalysisException
+
+    from gazette.errors import InvalidInput
+
+    try:
+        stored = spark.read.option("mergeSchema", True).parquet(path).schema
+    except AnalysisException as error:
+        if error.getCondition() in ("PATH_NOT_FOUND", "UNABLE_TO_INFER_SCHEMA"):
+            return
+        raise
+    before = dict(_types_within(stored))
+    for name, kind in _types_within(inferred):
+        if (old := before.get(name, kind)) != kind:
+            raise InvalidInput(
+                f"column {'.'.join(name)} is {old} in {path}, but the messages now make it {kind}, "
+                "and Spark could not read both together; give a schema, with a new path if the "
+                f"values do not fit {old}"
+            )
+
+
+def _types_within(kind: DataType, *name: str) -> Iterator[tuple[tuple[str, ...], str]]:
+    from pyspark.sql.types import ArrayType, StructType
+
+    yield name, kind.typeName()
+    if isinstance(kind, ArrayType):
+        yield from _types_within(kind.elementType, *name, "element")
+    elif isinstance(kind, StructType):
+        for field in kind:
+            yield from _types_within(field.dataType, *name, field.name)
 
 
 def _options_of(topic: Topic[Any]) -> dict[str, str]:

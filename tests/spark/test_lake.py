@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import duckdb
 import duckdb_extension_httpfs
+import pytest
 
 import gazette
 import gazette.spark
@@ -121,6 +122,25 @@ def test_one_call_brings_a_parquet_table_up_to_date(spark, topic, tmp_path):
     first, second = sorted(table(), key=lambda each: each._offset)
     assert (first.name, second.name) == ("open", "plain")
     assert first.published_on in {began, this_hour()[0]}
+
+
+def test_an_inferred_schema_cannot_spoil_the_table_in_silence(spark, topic, tmp_path):
+    path = str(tmp_path / "table")
+
+    def sync(**options):
+        return gazette.spark.sync_parquet(spark, topic.name, path, broker=topic.broker, **options)
+
+    topic.create()
+    topic.append(b'{"a":{"n":1}}\n')
+    with pytest.warns(UserWarning, match="leave out any field that appears later"):
+        query = sync(every="100 milliseconds")
+    query.processAllAvailable()
+    query.stop()
+    topic.append(b'{"a":{"added":"x","n":1.5}}\n')
+
+    with pytest.raises(gazette.InvalidInput, match=r"column a\.n is long in .* make it double"):
+        sync()
+    assert [each.a.n for each in spark.read.parquet(path).collect()] == [1]
 
 
 def test_a_field_named_like_the_day_column_keeps_its_value(spark):

@@ -54,6 +54,11 @@ class Timeline:
         count = bisect_left(self._begins, offset)
         return self._begins[count - 1] if count else 0
 
+    def fragment_around(self, offset: int) -> int:
+        """Where the fragment begins that holds this byte, or else the offset itself."""
+        index = bisect_right(self._ends, offset)
+        return min(offset, self._begins[index]) if index < len(self._begins) else offset
+
     def narrow(self, whole: Slice, begin: int, end: int, *, committed: bool) -> Slice:
         """A part of a slice, which reads no more around itself than it must."""
         part = replace(whole, begin=begin, end=end)

@@ -89,13 +89,17 @@ def batch_ranges(connection: Connection, options: ReadOptions) -> list[tuple[Sli
         stop = stops[journal]
         begin = first_offset(connection, options, journal, stop, timeline)
         end = max(begin, _within(journal, options.ending_offsets.get(journal, stop), stop))
+        origin = begin
+        if options.committed and types[journal] == JSON_LINES and begin < end:
+            # The first fragment is fetched whole anyway, and may hold the originals of retries.
+            origin = timeline.fragment_around(begin)
         gaps = tuple(
             gap
             for listed in timeline.gaps(stop)
             if listed[1] > begin
             for gap in connection.call(_gaps_within(connection, journal, *listed))
         )
-        whole = Slice.whole(journal, types[journal], begin, end, stop, gaps=gaps)
+        whole = Slice(journal, types[journal], origin, origin, begin, end, stop, gaps=gaps)
         if options.ending_time:
             whole = replace(whole, end=_end_in_time(connection, options, whole, timeline))
         for gap_begin, gap_end in () if options.allow_gaps else whole.gaps:

@@ -1,6 +1,7 @@
 """Fetches the frames of journals: from the blob store what is there, and the rest from a broker."""
 
 import contextlib
+import logging
 import os
 import tempfile
 from collections.abc import Generator, Iterator
@@ -14,6 +15,8 @@ from gazette.spark.connection import Connection
 from gazette.spark.read.options import ReadOptions
 from gazette.spark.read.pending import Holding
 from gazette.spark.read.slices import Slice, coalesced, committed_frames, uncommitted_frames
+
+_log = logging.getLogger(__name__)
 
 
 def connect(options: ReadOptions) -> Connection:
@@ -32,6 +35,13 @@ def scan(connection: Connection, options: ReadOptions, part: Slice) -> Iterator[
         return
     with contextlib.closing(Holding(_spill_file)) as holding:
         yield from coalesced(committed_frames(part, read, holding))
+        if holding.producers and part.journal in options.ending_offsets:
+            _log.warning(
+                "offsets %d to %d of journal %s hold transactions that are still open; if they "
+                "commit, neither this range nor the next has their rows. Read it again later, "
+                "or use a stream",
+                *(part.begin, part.end, part.journal),
+            )
 
 
 def gap_error(journal: str, begin: int, end: int) -> DataError:

@@ -71,6 +71,28 @@ def damage(root, topic, *indexes):
         os.utime(files[index], (before.st_atime, before.st_mtime))
 
 
+def test_two_ranges_that_meet_anywhere_in_a_fragment_have_each_row_once(topic, root):
+    content = b"".join(TANGLED)
+    store(root, topic.journal, [content])
+    topic.create()
+
+    for cut in range(1, len(content), 97):
+        at = json.dumps({topic.journal: cut})
+        found = numbers(topic, endingOffsets=at) + numbers(topic, startingOffsets=at, tasks=2)
+        assert sorted(found) == [1, 2, 10, 11, 20]
+
+
+def test_a_range_with_an_end_warns_of_a_transaction_that_is_still_open(topic, root, caplog):
+    offsets = store(root, topic.journal, [row(1, 1, OUTSIDE), row(2, 2), row(1, 3, OUTSIDE)])
+    topic.create()
+
+    assert numbers(topic) == [1, 3]
+    assert numbers(topic, endingOffsets=json.dumps({topic.journal: offsets[1]})) == [1]
+    assert "still open" not in caplog.text
+    assert numbers(topic, endingOffsets=json.dumps({topic.journal: offsets[2]})) == [1]
+    assert "neither this range nor the next has their rows" in caplog.text
+
+
 def test_an_offset_range_opens_only_its_fragments(topic, root):
     offsets = store(root, topic.journal, [row(1, n, OUTSIDE) for n in range(1, 7)])
     damage(root, topic, 0, 1, 4, 5)

@@ -55,3 +55,14 @@ async def test_a_primary_says_that_its_cap_overrides_a_journals_replication(brok
         await calls.create(name, replication=3)
 
     await eventually(lambda: "asks for 3 replicas" in caplog.text, "a warning")
+
+
+async def test_deleting_a_journal_names_the_offsets_that_were_not_yet_stored(brokers, name, caplog):
+    async with Calls((await brokers.start()).endpoint) as calls:
+        await calls.create(name)
+        await eventually(lambda: name in brokers.brokers[0].broker._resolver.local_journals, name)
+        await calls.append(name, b"first")
+        await calls.append(name, b"tail")
+        await calls.apply(delete=name, expect_mod_revision=-1)
+
+    await eventually(lambda: f"dropping offsets 5 to 9 of journal {name}" in caplog.text, "a note")

@@ -146,7 +146,11 @@ class Persister:
     async def _upload(self, spool: CompletedSpool) -> bool:
         """False if the journal has no store at present."""
         if (spec := self._specs.get(spool.fragment.journal, spool.created)) is None:
-            log.info("dropping %s, as its journal was deleted", spool.fragment.path)
+            log.warning(
+                "dropping offsets %d to %d of journal %s, which was deleted; a new journal of "
+                "that name may use them again, so reset its readers",
+                *(spool.fragment.begin, spool.fragment.end, spool.fragment.journal),
+            )
         elif spec.fragment.stores:
             await self._write(spec, spool)
             metrics.SPOOLS_PERSISTED.inc()

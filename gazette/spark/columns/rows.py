@@ -1,6 +1,8 @@
 """Frames to the rows that Spark asked for: decoded columns, metadata, and bad rows by `mode`."""
 
 import datetime
+import functools
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,6 +22,8 @@ METADATA = pa.schema(
         ("_published_at", pa.timestamp("us", "UTC")),
     ]
 )
+_log = logging.getLogger(__name__)
+
 _EPOCH = datetime.datetime.fromtimestamp(0, datetime.UTC)
 
 
@@ -46,11 +50,22 @@ def within_times(frames: Frames, options: ReadOptions) -> Frames:
     if first is None and last is None:
         return frames
     times, wanted = _microseconds(frames), frames.clocks > 0
+    if not wanted.all():
+        _warn_of_no_time(frames.journal)
     if first is not None:
         wanted &= times >= (first - _EPOCH) // datetime.timedelta.resolution
     if last is not None:
         wanted &= times < (last - _EPOCH) // datetime.timedelta.resolution
     return frames.select(np.flatnonzero(wanted))
+
+
+@functools.lru_cache(maxsize=1024)  # So that it is said once.
+def _warn_of_no_time(journal: str) -> None:
+    _log.warning(
+        "journal %s has messages without a UUID, which have no time, so startingTime and "
+        "endingTime leave them out; filter by a column of your own instead",
+        journal,
+    )
 
 
 def check_sizes(frames: Frames) -> None:

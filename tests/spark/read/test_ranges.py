@@ -133,6 +133,17 @@ def test_a_time_range_opens_only_the_fragments_near_it(topic, root):
     assert numbers(topic, startingTime=day(3), endingTime=day(5), fileRoot=root) == [3, 4]
 
 
+def test_a_time_range_says_that_it_leaves_out_messages_without_a_time(topic, caplog):
+    topic.create()
+    topic.append(b"".join(daily(2)))
+    assert numbers(topic, startingTime=day(1)) == [1] and not caplog.records
+
+    topic.append(b'{"n":9}\n')
+
+    assert numbers(topic, startingTime=day(1)) == [1]
+    assert f"{topic.journal} has messages without a UUID" in caplog.text
+
+
 def test_a_clock_that_is_ahead_does_not_end_a_time_range_for_others(topic, root):
     ahead = line(2, clock_at((NOON + 900 * DAY) * 10**9), OUTSIDE)
     lines = [daily(1)[0], ahead, *daily(5)[1:]]

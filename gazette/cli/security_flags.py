@@ -1,7 +1,9 @@
-"""The flags for certificates and tokens. Each decorator passes its command one Security."""
+"""The flags for certificates and secrets. Each decorator passes its command one Security."""
 
 import functools
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from gazette.cli.common import flag
@@ -18,6 +20,11 @@ _DIALLING = [
 _TOKENS = [
     ("auth-keys", "auth_keys", "Base64 keys; the first signs a token for each call."),
     ("auth-token", "auth_token", "A token to present, if there are no keys."),
+]
+# No flag takes the password itself, as any user of the machine can read a command line.
+_LOGIN = [
+    ("user", "user", "The user to log in as. Its password is read from ETCD_PASSWORD."),
+    ("password-file", "password", "A file that holds the password, in place of that variable."),
 ]
 _SERVING = [
     ("server-cert-file", "server_cert_file", "The server's certificate. Turns TLS on."),
@@ -39,7 +46,19 @@ def server_security(group: str) -> Callable[[F], F]:
 
 
 def etcd_security(command: F) -> F:
-    return _with_security(command, "etcd", _DIALLING)
+    return _with_security(command, "etcd", _DIALLING + _LOGIN)
+
+
+def _password(user: str | None, file: str | None) -> str | None:
+    """No error repeats the file's name, which may be the password, given by mistake."""
+    if not file:
+        return os.environ.get("ETCD_PASSWORD") if user else None
+    try:
+        return Path(file).read_text("utf-8-sig").rstrip("\n")
+    except OSError as error:
+        raise InvalidInput(f"cannot read the password file: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InvalidInput("the password file is not UTF-8 text; save it as UTF-8") from None
 
 
 def _with_security(command: F, group: str, flags: list[tuple[str, str, str]]) -> F:
@@ -49,6 +68,8 @@ def _with_security(command: F, group: str, flags: list[tuple[str, str, str]]) ->
 
         given = {field: kwargs.pop(f"{group}_{name.replace('-', '_')}") for name, field, _ in flags}
         try:
+            if "password" in given:
+                given["password"] = _password(given["user"], given["password"])
             security = Security(**given)
             # A bad file stops the command now, not at its first connection.
             security.client_ssl()

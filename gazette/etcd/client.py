@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import logging
 import math
+import re
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
@@ -10,11 +12,14 @@ import grpc
 
 from gazette.errors import InvalidInput, NotFound, Unavailable
 from gazette.etcd import encoding
-from gazette.etcd.endpoints import REQUIRE_LEADER, Endpoint, Endpoints, HistoryLost
+from gazette.etcd.endpoints import Endpoint, Endpoints, HistoryLost
+from gazette.etcd.login import Metadata
 from gazette.etcd.operations import Check, Commit, Get, KeyValue, Op, Put, Snapshot, TxnResult
 from gazette.etcd.stubs import rpc
 from gazette.rpc.channels import grpc_target
 from gazette.rpc.security import Security
+
+log = logging.getLogger(__name__)
 
 PAGE_KEYS = 2000
 
@@ -31,9 +36,12 @@ class EtcdClient:
     ) -> None:
         if isinstance(endpoints, str) or not endpoints:
             raise InvalidInput("etcd needs a list of addresses, such as ['http://localhost:2379']")
-        for endpoint in endpoints:
+        # Errors show the addresses, so no password may stay in them.
+        self.endpoints = tuple(re.sub("(https?://).*@", r"\1", each) for each in endpoints)
+        if self.endpoints != tuple(endpoints):
+            log.warning("the user in etcd's address is ignored; give --etcd.user and ETCD_PASSWORD")
+        for endpoint in self.endpoints:
             grpc_target(endpoint)  # Refuses a malformed address now, not at the first call.
-        self.endpoints = tuple(endpoints)
         self.security = security
         self._timeout = timeout
         self._members = Endpoints(self.endpoints, security)
@@ -98,9 +106,9 @@ class EtcdClient:
     async def renew(self, lease: int, timeout: float | None = None) -> float:
         """The seconds that the lease now has left: 0 if it has ended."""
 
-        async def send(endpoint: Endpoint, allowed: float) -> float:
+        async def send(endpoint: Endpoint, allowed: float, metadata: Metadata) -> float:
             requests = iter([rpc.LeaseKeepAliveRequest(ID=lease)])
-            call = endpoint.lease.LeaseKeepAlive(requests, timeout=allowed, metadata=REQUIRE_LEADER)
+            call = endpoint.lease.LeaseKeepAlive(requests, timeout=allowed, metadata=metadata)
             try:
                 response = await self._read(call)
             finally:
@@ -119,16 +127,19 @@ class EtcdClient:
         self, prefix: str, after: int, cluster_id: int = 0
     ) -> AsyncGenerator[Commit, None]:
         """Yield each transaction later than revision `after`, until Unavailable or HistoryLost."""
+        span = encoding.prefix_range(prefix)
+        if self.security.user:  # A watch reports an expired token as a lack of permission.
+            await self._range(key=span["key"])
         endpoint = await self._members.connected(self._timeout)
         # Starting at a revision that we have seen makes etcd refuse if the next was the point of
         # a compaction, whose deletions some versions drop from history without a word.
-        create = rpc.WatchCreateRequest(**encoding.prefix_range(prefix), start_revision=after or 1)
+        create = rpc.WatchCreateRequest(**span, start_revision=after or 1)
         call = endpoint.watch.Watch(
-            iter([rpc.WatchRequest(create_request=create)]), metadata=REQUIRE_LEADER
+            iter([rpc.WatchRequest(create_request=create)]), metadata=self._members.login.metadata
         )
         try:
             while True:
-                response = await self._read_while_alive(call, endpoint)
+                response = await self._read_while_alive(call, endpoint, span["key"])
                 if response.compact_revision:
                     raise HistoryLost(f"{self._members} has compacted revision {after}")
                 if response.canceled:
@@ -149,12 +160,16 @@ class EtcdClient:
         finally:
             call.cancel()
 
-    async def _read_while_alive(self, call: Any, endpoint: Endpoint) -> Any:
-        """A frozen member looks like a quiet one, so put a question to it now and then."""
+    async def _read_while_alive(self, call: Any, endpoint: Endpoint, key: bytes) -> Any:
+        """A frozen member looks like a quiet one, so ask it now and then for a key we may read."""
+
+        def ask(endpoint: Endpoint, allowed: float, metadata: Metadata) -> Any:
+            return endpoint.kv.Range(rpc.RangeRequest(key=key), timeout=allowed, metadata=metadata)
+
         reading = asyncio.ensure_future(self._read(call))
         try:
             while not (await asyncio.wait([reading], timeout=self._timeout))[0]:
-                await endpoint.kv.Range(rpc.RangeRequest(key=b"\0"), timeout=self._timeout)
+                await self._members.call_one(endpoint, ask, self._timeout)
             return reading.result()
         finally:
             if not reading.cancel() and not reading.cancelled():
@@ -177,8 +192,8 @@ class EtcdClient:
         return await self._call("kv", "Range", rpc.RangeRequest(**fields), repeatable=True)
 
     async def _call(self, service: str, method: str, request: Any, *, repeatable: bool) -> Any:
-        def send(endpoint: Endpoint, allowed: float) -> Any:
+        def send(endpoint: Endpoint, allowed: float, metadata: Metadata) -> Any:
             invoke = getattr(getattr(endpoint, service), method)
-            return invoke(request, timeout=allowed, metadata=REQUIRE_LEADER)
+            return invoke(request, timeout=allowed, metadata=metadata)
 
         return await self._members.call(send, self._timeout, repeatable=repeatable)

@@ -4,17 +4,17 @@ import asyncio
 import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
 import grpc
 
 from gazette.errors import Conflict, GazetteError, InvalidInput, NotFound, Unauthorized, Unavailable
+from gazette.etcd.login import Login, Metadata, is_stale
 from gazette.etcd.stubs import rpc
 from gazette.rpc.channels import describe_rpc_error, open_channel
 from gazette.rpc.security import Security
 
-# A member cut off from its leader then refuses calls and ends watches, rather than falling silent.
-REQUIRE_LEADER = (("hasleader", "true"),)
 # etcd's own words for its limits do not say what to do about them.
 _REMEDIES = {
     "too many operations": "make fewer changes at once (gazctl's --max-txn-size), "
@@ -23,7 +23,12 @@ _REMEDIES = {
     "or raise etcd's --max-request-bytes",
     "database space exceeded": "etcd takes no writes until you compact it, defragment it and "
     "run `etcdctl alarm disarm`; --auto-compaction-retention prevents this",
+    "user name is empty": "give --etcd.user and ETCD_PASSWORD, or a Security with both",
+    "authentication failed": "check --etcd.user and its password",
+    "permission denied": "the user's role needs readwrite on the prefix of Gazette's keys",
 }
+
+Send = Callable[["Endpoint", float, Metadata], Awaitable[Any]]
 
 
 class HistoryLost(Conflict):
@@ -46,6 +51,7 @@ class Endpoints:
         self._security = security
         self._endpoints: list[Endpoint] = []
         self._preferred = 0
+        self.login = Login(security)
 
     async def close(self) -> None:
         for endpoint in self._endpoints:
@@ -82,16 +88,14 @@ class Endpoints:
             pass
         return ""
 
-    async def call(
-        self, send: Callable[[Endpoint, float], Awaitable[Any]], timeout: float, *, repeatable: bool
-    ) -> Any:
-        """Await send(endpoint, seconds allowed). Only a repeatable call is sent more than once."""
+    async def call(self, send: Send, timeout: float, *, repeatable: bool) -> Any:
+        """Await send(endpoint, seconds allowed, metadata). Only a repeatable call may act twice."""
         deadline = time.monotonic() + timeout
         allowed = timeout / 2 if repeatable and len(self._urls) > 1 else timeout
         while True:
             endpoint = await self.connected(max(deadline - time.monotonic(), 0.1))
             try:
-                return await send(endpoint, allowed)
+                return await self.call_one(endpoint, send, allowed)
             except grpc.aio.AioRpcError as cause:
                 error = self.failed(endpoint, cause)
                 if not (
@@ -100,6 +104,9 @@ class Endpoints:
                     raise error from None
             await asyncio.sleep(0.05)
 
+    async def call_one(self, endpoint: Endpoint, send: Send, timeout: float) -> Any:
+        return await self.login.call(endpoint.channel, partial(send, endpoint, timeout), timeout)
+
     def failed(self, endpoint: Endpoint, cause: grpc.aio.AioRpcError) -> GazetteError:
         """Translate the error, and turn to the next member if this one may be at fault."""
         text = f"{self}: {describe_rpc_error(cause)}"
@@ -107,6 +114,10 @@ class Endpoints:
             f"; {remedy}" for words, remedy in _REMEDIES.items() if re.search(words, text)
         )
         match cause.code():
+            case _ if self._security.user and is_stale(cause):
+                pass  # Even new tokens were refused: users are being changed, or the member lags.
+            case _ if re.search("user name is empty|authentication failed", text):
+                return Unauthorized(text)
             case grpc.StatusCode.OUT_OF_RANGE:
                 return HistoryLost(text)
             case grpc.StatusCode.NOT_FOUND:

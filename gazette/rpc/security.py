@@ -25,7 +25,7 @@ class Security:
     Dialling an https address, we trust `ca_file` (else the system's authorities) and present
     `cert_file`. A server with `server_cert_file` speaks TLS only, and with `server_ca_file` demands
     client certificates. `auth_keys` sign and verify tokens; a client without them sends
-    `auth_token`. Of the methods, only `sign` is public.
+    `auth_token`. `user` and `password` are for etcd. Of the methods, only `sign` is public.
     """
 
     cert_file: str | None = None
@@ -36,6 +36,8 @@ class Security:
     server_ca_file: str | None = None
     auth_keys: str | None = field(default=None, repr=False)
     auth_token: str | None = field(default=None, repr=False)
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         for name in (each.name for each in fields(self)):
@@ -50,6 +52,8 @@ class Security:
             raise InvalidInput("a server certificate file and its key file must be given together")
         if self.server_ca_file and not self.server_cert_file:
             raise InvalidInput("a server CA file needs a server certificate, which turns TLS on")
+        if bool(self.user) != bool(self.password):
+            raise InvalidInput("a user and its password must be given together")
         if self.auth_keys:
             tokens.parse_keys(self.auth_keys)
         if self.auth_token:

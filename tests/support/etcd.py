@@ -22,16 +22,17 @@ INSTALLED = Path(__file__).resolve().parents[2] / ".tools/etcd/bin"
 class RealEtcd:
     """One node. kill() and start() restart it with the same data and ports.
 
-    With `certificates`, it speaks mutual TLS to its clients.
+    With `certificates`, it speaks mutual TLS to its clients. `flags` are more of its own.
     """
 
-    def __init__(self, certificates=None):
+    def __init__(self, certificates=None, flags=None):
         self._binary = shutil.which("etcd") or shutil.which("etcd", path=INSTALLED)
         if not self._binary:
             pytest.fail("etcd is not on PATH; `make test` installs it")
         self.port = free_port()
         self.endpoint = f"http{'s' if certificates else ''}://127.0.0.1:{self.port}"
         self._certificates = certificates
+        self._flags = flags or {}
         self._peer = f"http://127.0.0.1:{free_port()}"
         self._members = [self]
         self._process = None
@@ -65,7 +66,7 @@ class RealEtcd:
             # A quick election, which also allows leases of one second.
             "heartbeat-interval": 40,
             "election-timeout": 200 if len(self._members) == 1 else 500,
-        }
+        } | self._flags
         if files := self._certificates:
             flags |= {"cert-file": files.cert, "key-file": files.key, "trusted-ca-file": files.ca}
             flags["client-cert-auth"] = "true"

@@ -59,6 +59,9 @@ class PostgreSQL(Dialect):
             "SET default_transaction_read_only = on",
             f"SET idle_in_transaction_session_timeout = {milliseconds}",
             f"SET lock_timeout = {2 * milliseconds}",
+            # Outputs are acknowledged after a commit, so a crash must not undo it.
+            "SELECT set_config(name, CASE WHEN setting IN ('off', 'local') THEN 'on' "
+            "ELSE setting END, false) FROM pg_settings WHERE name = 'synchronous_commit'",
             # A frozen primary may hold row locks. Each session of a shard holds this advisory
             # lock, by which its successor finds and ends it. Another role's must time out.
             "SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid) "

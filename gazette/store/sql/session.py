@@ -10,6 +10,7 @@ from gazette.store.sql.dialects import dialect_of, driver_of
 # SQLSTATEs: a lost connection, a deadlock or conflict, no resources, a shutdown, a lock time-out.
 _PASSING = ("08", "40", "53", "57P", "55P03")
 _READ_ONLY = "25006"
+_NOT_SUPPORTED = "0A000"
 
 
 class SQLResult:
@@ -61,7 +62,7 @@ class Session:
                 method(sql) if parameters is None else method(sql, parameters)
                 return SQLResult(cursor)
 
-        result: SQLResult = self._attempt(run)
+        result: SQLResult = self._attempt(run, is_begin=sql in self.dialect.begin())
         return result
 
     def run_own(self, sql: str, *parameters: object) -> SQLResult:
@@ -91,14 +92,16 @@ class Session:
         with suppress(self._driver.Error):
             self._connection.close()
 
-    def _attempt(self, call: Callable[[], Any]) -> Any:
+    def _attempt(self, call: Callable[[], Any], *, is_begin: bool = False) -> Any:
         if self.failure is not None:
             raise self.failure
         try:
             return call()
         except self._driver.Error as error:
             state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""
-            if state.startswith(_PASSING) or self._is_lost():
+            # How a standby refuses to write. During a fail-over, the address may still lead to one.
+            is_demoted = is_begin and state == _NOT_SUPPORTED
+            if is_demoted or state.startswith(_PASSING) or self._is_lost():
                 self.failure = Unavailable(f"{self._where} lost its transaction: {error}")
                 self.close()
                 raise self.failure from error

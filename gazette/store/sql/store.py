@@ -218,8 +218,9 @@ class SQLStore(Store):
 
     def _is_deposed(self) -> bool:
         with suppress(Unavailable), closing(self._connect()) as session:
-            sql = "SELECT fence FROM gazette_checkpoints WHERE shard_fqn = ?"
-            return session.rows(sql, self._fqn) != [(self._fence,)]
+            # Not just any other fence: a standby that lags shows an older one.
+            sql = "SELECT fence FROM gazette_checkpoints WHERE shard_fqn = ? AND fence > ?"
+            return bool(session.rows(sql, self._fqn, self._fence))
         return False
 
     def _fenced(self) -> Fenced:

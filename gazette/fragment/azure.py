@@ -64,8 +64,12 @@ class AzureStore(cloud.CloudStore):
 
     def _list(self, prefix: str) -> Iterator[tuple[str, float]]:
         container = self._client.get_container_client(self._container)
-        for blob in container.list_blobs(prefix or None, results_per_page=cloud.PAGE_SIZE):
-            yield blob.name, blob.last_modified.timestamp()
+        blobs = container.list_blobs(prefix or None, ["metadata"], results_per_page=cloud.PAGE_SIZE)
+        for blob in blobs:
+            # Data Lake Gen2 lists each folder as an empty blob, which only this tells from a file.
+            marks = {name.lower(): value for name, value in (blob.metadata or {}).items()}
+            if marks.get("hdi_isfolder") != "true":
+                yield blob.name, blob.last_modified.timestamp()
 
     def _head(self, key: str) -> None:
         self._blob(key).get_blob_properties()

@@ -1,16 +1,19 @@
 """Reads a persisted fragment from its signed URL, past the brokers. Every call blocks."""
 
+import functools
 import http.client
+import os
+import ssl
 import urllib.error
 import urllib.request
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from urllib.parse import unquote
 
 from gazette.errors import InvalidInput, NotFound, Unavailable
-from gazette.fragment.cloud import READ_SECONDS
+from gazette.fragment.cloud import CONNECT_SECONDS, READ_SECONDS
 from gazette.fragment.codecs import CHUNK_SIZE
 from gazette.fragment.content import Opened, read_checked
 from gazette.fragment.folder import FolderStore
@@ -18,6 +21,9 @@ from gazette.fragment.names import Fragment
 from gazette.fragment.streams import as_file
 from gazette.fragment.urls import shown_url, without_secrets
 from gazette.protocol import broker_pb2 as pb
+
+# Where the clouds' libraries are told of a private authority.
+_BUNDLE_VARIABLES = ("AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 def read_fragment_url(
@@ -55,7 +61,7 @@ def open_url(url: str, accept_encoding: str = "identity") -> tuple[IO[bytes], st
         raise InvalidInput(f"cannot fetch {shown_url(url)!r}: it is not an http or https URL")
     with _translating(url):
         request = urllib.request.Request(url, headers={"Accept-Encoding": accept_encoding})
-        response = urllib.request.build_opener().open(request, timeout=READ_SECONDS)
+        response = urllib.request.build_opener(_Handler).open(request, timeout=CONNECT_SECONDS)
 
     def chunks() -> Generator[bytes, None, None]:
         with response, _translating(url):
@@ -66,6 +72,43 @@ def open_url(url: str, accept_encoding: str = "identity") -> tuple[IO[bytes], st
                 raise OSError(f"the connection closed {response.length:,} bytes early")
 
     return as_file(chunks()), response.headers.get("Content-Encoding", "").lower()
+
+
+class _Plain(http.client.HTTPConnection):
+    """A store that is out of reach must fail soon, but one that has answered may be slow."""
+
+    def connect(self) -> None:
+        super().connect()
+        self.sock.settimeout(READ_SECONDS)
+
+
+class _Secure(_Plain, http.client.HTTPSConnection):
+    pass
+
+
+class _Handler(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
+    def __init__(self) -> None:
+        urllib.request.HTTPHandler.__init__(self)  # Not the other's, which builds a TLS context.
+
+    def http_open(self, req: urllib.request.Request) -> Any:
+        return self.do_open(_Plain, req)
+
+    def https_open(self, req: urllib.request.Request) -> Any:
+        bundles = tuple(filter(None, map(os.environ.get, _BUNDLE_VARIABLES)))
+        return self.do_open(_Secure, req, context=_tls(bundles, ssl.get_default_verify_paths()))
+
+
+@functools.cache
+def _tls(bundles: tuple[str, ...], system: ssl.DefaultVerifyPaths) -> ssl.SSLContext:
+    """Built once for each choice of authorities, as loading them takes longer than a fetch."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_default_certs()
+    for path in bundles:
+        try:
+            context.load_verify_locations(**{"capath" if os.path.isdir(path) else "cafile": path})
+        except OSError as error:
+            raise OSError(f"cannot load the CA bundle {path}: {error.strerror}") from None
+    return context
 
 
 @contextmanager

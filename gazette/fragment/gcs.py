@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from functools import cached_property, partial
 from typing import Any
 from urllib.parse import quote
 
@@ -14,10 +15,11 @@ from gazette.fragment.urls import StoreUrl
 
 _TIMEOUT = (cloud.CONNECT_SECONDS, cloud.READ_SECONDS)
 _RETRY_SECONDS = 5  # The SDK would hide an outage for two minutes.
+_SIGNING_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 
 
 class GcsStore(cloud.CloudStore):
-    """`gs://bucket/prefix/`, with Google's default credentials. Signing needs an account's key."""
+    """`gs://bucket/prefix/`, with Google's default credentials."""
 
     def __init__(self, url: str) -> None:
         super().__init__(url, StoreUrl(url))
@@ -35,7 +37,7 @@ class GcsStore(cloud.CloudStore):
         from google.cloud.storage.retry import DEFAULT_RETRY
 
         if not self._emulator or "GOOGLE_APPLICATION_CREDENTIALS" in os.environ:
-            self._credentials, _ = google.auth.default(scopes=Client.SCOPE)
+            self._credentials, _ = google.auth.default(scopes=(*Client.SCOPE, _SIGNING_SCOPE))
         self._patience = {"timeout": _TIMEOUT, "retry": DEFAULT_RETRY.with_timeout(_RETRY_SECONDS)}
         # An emulator gets no token, so the key is used only for signing.
         credentials = AnonymousCredentials() if self._emulator else self._credentials
@@ -80,17 +82,32 @@ class GcsStore(cloud.CloudStore):
         blob = self._client.blob(key)
         if self._credentials is None:
             return f"{self._emulator}/{self._location.host}/{quote(key)}"
-        if not hasattr(self._credentials, "signer_email"):
-            raise self._location.invalid(
-                "signing URLs needs a service account's key; set GOOGLE_APPLICATION_CREDENTIALS"
-            )
         url: str = blob.generate_signed_url(
             timedelta(seconds=seconds),
             api_access_endpoint=self._emulator,
-            credentials=self._credentials,
+            credentials=self._signer,
             version="v4",
         )
         return url
+
+    @cached_property
+    def _signer(self) -> Any:
+        """Credentials that can sign. An account without a key, as on GKE or a VM, asks IAM to."""
+        from google.auth import iam
+        from google.auth.transport.requests import Request
+        from google.oauth2 import service_account
+
+        own = self._credentials
+        if hasattr(own, "signer_email"):
+            return own
+        request = partial(Request(), timeout=cloud.CONNECT_SECONDS)
+        if getattr(own, "service_account_email", None) == "default":
+            own.refresh(request)  # Which learns the account's real name.
+        if "@" not in (email := getattr(own, "service_account_email", None) or ""):
+            raise self._location.invalid(
+                "only a service account can sign URLs; run as one, or impersonate one"
+            )
+        return service_account.Credentials(iam.Signer(request, own, email), email, token_uri="")
 
     def _status_of(self, error: Exception) -> int | None:
         code = getattr(error, "code", None)

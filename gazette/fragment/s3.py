@@ -68,7 +68,13 @@ class S3Store(cloud.CloudStore):
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
-        return session.client("s3", endpoint_url=self._endpoint, config=config)
+        client = session.client("s3", endpoint_url=self._endpoint, config=config)
+        if not self._endpoint and client.meta.endpoint_url.endswith(".amazonaws.com"):
+            # "auto" signs URLs for the global endpoint, which does not serve the newer regions.
+            # It stays for a server named by AWS_ENDPOINT_URL, which may have no name per bucket.
+            virtual = Config(s3={"addressing_style": "virtual"})
+            client = session.client("s3", config=config.merge(virtual))
+        return client
 
     def _list(self, prefix: str) -> Iterator[tuple[str, float]]:
         pages = self._client.get_paginator("list_objects_v2").paginate(

@@ -1,5 +1,6 @@
 """gRPC channels to endpoint URLs, and gRPC's errors as our own."""
 
+import os
 import re
 from urllib.parse import urlsplit
 
@@ -16,7 +17,7 @@ from gazette.errors import (
 )
 from gazette.rpc.link.client import DEFAULT_PORTS, MAX_RESPONSE_BYTES, Dialler
 from gazette.rpc.security import Security
-from gazette.rpc.tls import read_pem
+from gazette.rpc.tls import read_pem, system_authorities
 
 _LINK_PATIENCE_SECONDS = 20.0  # As the pings below.
 
@@ -103,7 +104,11 @@ def open_channel(
 def _credentials(security: Security) -> grpc.ChannelCredentials:
     security.client_ssl()  # Names a bad file, of which gRPC would only say that it cannot connect.
     files = (security.ca_file, security.cert_key_file, security.cert_file)
-    return grpc.ssl_channel_credentials(*(read_pem(f, "file") if f else None for f in files))
+    roots, key, cert = (read_pem(f, "file") if f else None for f in files)
+    # Left to itself, gRPC trusts a list of its own, and so differs from links and HTTP.
+    if not roots and not os.environ.get("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"):
+        roots = system_authorities() or None
+    return grpc.ssl_channel_credentials(roots, key, cert)
 
 
 def grpc_target(endpoint_url: str) -> str:

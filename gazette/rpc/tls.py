@@ -1,6 +1,8 @@
 """TLS contexts from PEM files, with errors that name the file."""
 
+import functools
 import ssl
+from contextlib import suppress
 from pathlib import Path
 
 from gazette.errors import InvalidInput
@@ -18,6 +20,21 @@ def client_context(
     if cert_file and key_file:
         _present(context, cert_file, key_file)
     return context
+
+
+def system_authorities() -> bytes:
+    """What a client without a CA file trusts, as PEM."""
+    return _authorities_at(ssl.get_default_verify_paths())
+
+
+@functools.cache
+def _authorities_at(paths: ssl.DefaultVerifyPaths) -> bytes:
+    context = client_context(None, None, None)
+    # OpenSSL would load a folder's files only as it needs them.
+    for file in Path(paths.capath).glob("*.[0-9]") if paths.capath else ():
+        with suppress(OSError):
+            context.load_verify_locations(file)
+    return "".join(map(ssl.DER_cert_to_PEM_cert, context.get_ca_certs(binary_form=True))).encode()
 
 
 def server_context(cert_file: str, key_file: str, ca_file: str | None) -> ssl.SSLContext:

@@ -1,5 +1,7 @@
 import gzip
+import ssl
 import threading
+from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -8,6 +10,7 @@ from gazette.errors import InvalidInput, Unavailable
 from gazette.fragment.fetching import read_fragment_url
 from gazette.protocol import broker_pb2 as pb
 from tests.fragment.test_stores import CONTENT, fragment_of
+from tests.support.tls import Certificates
 
 REPLIES = {
     "/decompressed": (200, {}, CONTENT),
@@ -58,3 +61,21 @@ def test_a_url_from_a_broker_cannot_leave_the_file_root(tmp_path, url):
 
     with pytest.raises(InvalidInput):
         list(read_fragment_url(url, fragment_of(pb.NONE), file_root=tmp_path / "root"))
+
+
+@pytest.mark.parametrize("variable", ["AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"])
+def test_a_private_authority_is_trusted_and_loaded_once(tmp_path, monkeypatch, variable):
+    files, loads, load = Certificates(tmp_path), [], ssl.SSLContext.load_default_certs
+    with HTTPServer(("127.0.0.1", 0), Store) as server, ExitStack() as stack:
+        context = files.server(mutual=False).server_ssl()
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        stack.callback(server.shutdown)
+        url = f"https://127.0.0.1:{server.server_port}/decompressed"
+        with pytest.raises(Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
+            list(read_fragment_url(url, fragment_of(pb.NONE)))
+        monkeypatch.setenv(variable, files.ca)
+        monkeypatch.setattr(ssl.SSLContext, "load_default_certs", lambda *a: loads.append(load(*a)))
+        for _ in range(2):
+            assert b"".join(read_fragment_url(url, fragment_of(pb.NONE))) == CONTENT
+    assert len(loads) == 1

@@ -181,3 +181,11 @@ async def test_a_server_checks_the_addresses_that_it_bound(monkeypatch):
     monkeypatch.setattr("gazette.rpc.server.warn_if_exposed", lambda _, at, __: seen.extend(at))
     async with echoing(Security()):
         assert "127.0.0.1" in seen
+
+
+async def test_grpc_trusts_the_systems_authorities_as_links_and_http_do(ours, monkeypatch):
+    monkeypatch.delenv("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", raising=False)
+    async with echoing(ours.server(mutual=False)) as server:
+        assert "not trusted" in await echo(server.endpoint, Security())
+        monkeypatch.setenv("SSL_CERT_FILE", ours.ca)
+        assert await echo(server.endpoint, Security()) == b"hello"

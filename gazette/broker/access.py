@@ -3,11 +3,11 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from typing import TypeVar
 
-from gazette.errors import InvalidInput, Unavailable
+from gazette.errors import InvalidInput, Unauthorized, Unavailable
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import labels
 from gazette.protocol.validation import strip_meta, validate
@@ -28,6 +28,16 @@ def may_reach(claims: Claims, spec: pb.JournalSpec) -> bool:
     if claims.covers_all:
         return True
     return claims.allows(labels.with_label(spec.labels, "name", spec.name))
+
+
+def check_may_probe(claims: Claims, store: str, specs: Iterable[pb.JournalSpec]) -> None:
+    """A store's health check writes there, with the broker's credentials."""
+    if not claims.covers_all and not any(
+        store in spec.fragment.stores and may_reach(claims, spec) for spec in specs
+    ):
+        raise Unauthorized(
+            "the token covers no journal that uses this store; use a token with no selector"
+        )
 
 
 def peer_metadata(

@@ -13,6 +13,7 @@ from gazette.broker.append import rules
 from gazette.broker.heads import confirm_head
 from gazette.broker.replica import JournalReplica
 from gazette.broker.resolver import Resolution, Resolver
+from gazette.broker.signing import Signer
 from gazette.broker.spool.files import INLINE_BYTES, SpoolFile, on_disk_thread
 from gazette.broker.spool.storage import Storage
 from gazette.broker.stored_reads import StoredReads
@@ -25,7 +26,6 @@ from gazette.protocol.durations import to_seconds
 from gazette.protocol.validation import strip_meta
 from gazette.rpc.tokens import Claims
 
-READ_URL_SECONDS = 60.0
 DEFAULT_PAGE = 1000
 
 
@@ -38,6 +38,7 @@ class Reader:
     def __init__(self, resolver: Resolver, storage: Storage) -> None:
         self._resolver = resolver
         self._storage = storage
+        self._signer = Signer(storage)
         # For each bucket, so that one that hangs holds up no reader of another.
         self._threads: dict[str, ThreadPoolExecutor] = defaultdict(
             lambda: ThreadPoolExecutor(8, "gazette-read")
@@ -100,7 +101,7 @@ class Reader:
                 break
             if _is_in_period(fragment, request.begin_mod_time, request.end_mod_time):
                 page.append(fragment)
-        urls = await self._urls(page, to_seconds(request.signatureTTL))
+        urls = await self._signer.urls(page, to_seconds(request.signatureTTL))
         for fragment, url in zip(page, urls, strict=True):
             response.fragments.add(spec=fragment.to_proto(), signed_url=url)
         return response
@@ -141,7 +142,8 @@ class Reader:
                 chunks = self._from_peer(lender, offset, end)
             elif fragment.store:
                 chunks = self._from_store(stored, fragment, offset, end)
-                (response.fragment_url,) = await self._urls([fragment], READ_URL_SECONDS)
+                needs_url = request.do_not_proxy and not request.metadata_only
+                response.fragment_url = await self._signer.read_url(fragment, is_needed=needs_url)
                 response.verified = True
             else:
                 chunks = self._from_spool(replica.index.file_of(fragment), fragment, offset, end)
@@ -206,16 +208,6 @@ class Reader:
         async with aclosing(stored.read(fragment, begin, end)) as pieces:
             async for offset, content in pieces:
                 yield Chunk(offset, content)
-
-    async def _urls(self, fragments: list[Fragment], seconds: float) -> list[str]:
-        def sign(fragment: Fragment) -> str:
-            return fragment.store and self._storage.open(fragment.store).signed_url(
-                fragment.path, seconds
-            )
-
-        if not seconds:
-            return [""] * len(fragments)
-        return await self._storage.run(lambda: [sign(fragment) for fragment in fragments])
 
 
 def _needs_head(request: pb.ReadRequest, found: Resolution) -> bool:

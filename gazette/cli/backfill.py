@@ -29,6 +29,12 @@ Examples:
     type=click.Path(exists=True, file_okay=False, resolve_path=True),
     help="The brokers' folder for file:/// stores, to read fragments straight from it.",
 )
+@flag(
+    "--broker.direct-reads",
+    type=bool,
+    default=True,
+    help="Read fragments from their store. If false, they come through the brokers.",
+)
 @flag("--etcd.address", default="http://localhost:2379", help="etcd; commas between several.")
 @flag("--spark.master", help="By default spark-submit's, or else this machine's cores.")
 @client_security("broker")
@@ -38,6 +44,7 @@ def backfill(
     application: str,
     broker_address: str,
     broker_file_root: str | None,
+    broker_direct_reads: bool,
     etcd_address: str,
     spark_master: str | None,
     broker_security: Security,
@@ -68,6 +75,7 @@ def backfill(
             broker=broker_address,
             etcd=etcd_address,
             file_root=broker_file_root,
+            direct_reads=broker_direct_reads,
             broker_security=broker_security,
             etcd_security=etcd_security,
         )

@@ -41,6 +41,7 @@ def backfill(
     broker: str = "http://localhost:8080",
     etcd: str = "http://localhost:2379",
     file_root: str | os.PathLike[str] | None = None,
+    direct_reads: bool = True,
     broker_security: Security | Callable[[], Security] | None = None,
     etcd_security: Security | Callable[[], Security] | None = None,
     factory: Callable[[], Application[Any, Any]] | None = None,
@@ -51,8 +52,9 @@ def backfill(
     Each shard is a task, and `gazette run` carries on from where they end. Raises Conflict if the
     application's consumers run, or start meanwhile. After any failure, a rerun resumes.
 
-    Fragments are read from their store, those of a `file:///` store only with `file_root`. A
-    security that is given as a function is built in each process, so its secrets do not travel.
+    With `direct_reads`, fragments are read from their store, those of a `file:///` store only with
+    `file_root`. A security that is given as a function is built in each process, so its secrets do
+    not travel.
     `progress` is called every two seconds; by default it prints a line to standard error.
     """
     from gazette.consumer.backfill.run import BackfillConfig
@@ -63,7 +65,7 @@ def backfill(
 
     def config() -> BackfillConfig:
         built = [s() if callable(s) else s or Security() for s in (broker_security, etcd_security)]
-        return BackfillConfig(broker, etcd, built[0], built[1], root)
+        return BackfillConfig(broker, etcd, built[0], built[1], root, direct_reads)
 
     show = progress or (lambda state: print(f"Backfill: {state}", file=sys.stderr, flush=True))
     return run_backfill(spark, application, config, factory, show)

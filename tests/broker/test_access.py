@@ -146,3 +146,17 @@ async def test_a_blocking_read_and_a_watch_end_cleanly_with_their_token(door):
     watching = door.stub.List(pb.ListRequest(watch=True), metadata=token)
     assert b"".join([response.content async for response in reading]) == b"ours"
     assert [len(response.journals) async for response in watching] == [2, 0]
+
+
+async def test_a_token_for_some_journals_probes_only_their_stores(door, tmp_path):
+    async def check(store, selector):
+        request = pb.FragmentStoreHealthRequest(fragment_store=store)
+        token = bearer(Capability.READ, selector)
+        return (await door.stub.FragmentStoreHealth(request, metadata=token)).status
+
+    for store, selector in [("file:///", "team=nobody"), ("file:///elsewhere/", "team=us")]:
+        with pytest.raises(grpc.RpcError, match="no journal that uses"):
+            await check(store, selector)
+    assert list(tmp_path.rglob("health-check")) == []
+    assert await check("file:///", "team=us") == pb.OK
+    assert len(list(tmp_path.rglob("health-check"))) == 1

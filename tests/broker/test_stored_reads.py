@@ -5,7 +5,8 @@ import os
 import pytest
 
 from gazette.broker import stored_reads
-from gazette.errors import DataError
+from gazette.errors import DataError, InvalidInput
+from gazette.fragment.folder import FolderStore
 from gazette.journal.client import JournalClient
 from tests.journal.test_client import JOURNAL, creation
 from tests.support.dev import in_process_dev
@@ -35,3 +36,20 @@ async def test_reading_ahead_fetches_each_fragment_once_and_fails_no_sooner(tmp_
             async for chunk in client.read(JOURNAL):
                 found += chunk.data
         assert found == content[:300]
+
+
+async def test_a_store_that_cannot_sign_is_still_read(tmp_path, monkeypatch, caplog):
+    def refuse(store, path, seconds):
+        raise InvalidInput("only a service account can sign URLs")
+
+    monkeypatch.setattr(FolderStore, "signed_url", refuse)
+    root = tmp_path / "dev/fragments"
+    async with in_process_dev(tmp_path) as dev:
+        for begin in (0, 3):
+            put_fragment(root, JOURNAL, begin, b"abc")
+        async with JournalClient(dev.broker_endpoint, file_root=root) as client:
+            await client.apply([creation(JOURNAL)])
+            assert [chunk.data async for chunk in client.read(JOURNAL)] == [b"abc", b"abc"]
+            with pytest.raises(InvalidInput, match="can sign"):
+                await client.fragments(JOURNAL, signed_for=60)
+    assert caplog.text.count("only through this broker") == 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import dataclasses
 import datetime
 import threading
 
@@ -110,11 +111,12 @@ async def test_an_open_transaction_and_half_a_line_at_the_head_wait_for_the_cons
     await check_live(dev, app, [*CLICKS, *CLICKS, Click("late")])
 
 
-async def test_history_comes_from_the_blob_store(dev, tmp_path):
-    app = counter("from-store")
+@pytest.mark.parametrize("name", ["from-store", "from-broker"])
+async def test_history_comes_from_the_blob_store_unless_that_is_turned_off(dev, tmp_path, name):
+    app = counter(name)
     await publish(dev, app, CLICKS)
     async with JournalClient(dev.broker) as client:
-        journal = "from-store-clicks/part-000"
+        journal = f"{name}-clicks/part-000"
         listed = await client.get(journal)
         listed.spec.fragment.length = 1024
         change = pb.ApplyRequest.Change(upsert=listed.spec, expect_mod_revision=-1)
@@ -126,9 +128,12 @@ async def test_history_comes_from_the_blob_store(dev, tmp_path):
 
         await eventually(persisted, "the fragment to be persisted")
 
-    with pytest.raises(gazette.GazetteError, match="from-store-clicks/part-000"):
-        await backfill(app, config_of(dev, str(tmp_path)))
-    progress = await backfill(app, config_of(dev, str(dev.directory / "fragments")))
+    with pytest.raises(gazette.GazetteError, match=journal):
+        await backfill(app, wrong_root := config_of(dev, str(tmp_path)))
+    if name == "from-store":
+        progress = await backfill(app, config_of(dev, str(dev.directory / "fragments")))
+    else:
+        progress = await backfill(app, dataclasses.replace(wrong_root, direct_reads=False))
 
     assert progress.messages == 301
 

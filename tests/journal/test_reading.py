@@ -11,13 +11,15 @@ import pytest
 
 from gazette.errors import DataError, InvalidInput, Unavailable
 from gazette.fragment import fetching
-from gazette.journal import reading, retries
+from gazette.fragment.folder import FolderStore
+from gazette.journal import direct, reading, retries
 from gazette.journal.client import JournalClient
 from gazette.protocol import broker_pb2 as pb
 from gazette.rpc import loops
 from tests.journal.test_client import JOURNAL, creation
 from tests.journal.test_client_faults import content, metadata, not_yet
 from tests.support.dev import in_process_dev
+from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
 PIECES = [os.urandom(300_000) for _ in range(3)]
@@ -109,9 +111,22 @@ async def test_a_direct_read_resumes_after_a_store_outage(stored, monkeypatch):
             raise outages.pop()
 
     monkeypatch.setattr(fetching, "read_fragment_url", failing)
+    monkeypatch.setattr(direct, "FIRST_DETOUR_SECONDS", 0)
     async with JournalClient(stored.address, file_root=stored.root) as client:
         assert await read(client) == WHOLE
     assert not outages
+
+
+async def test_a_store_that_only_the_brokers_reach_is_read_through_them(
+    stored, fetches, monkeypatch, caplog
+):
+    nowhere = f"http://127.0.0.1:{free_port()}"
+    monkeypatch.setattr(FolderStore, "signed_url", lambda _, path, seconds: f"{nowhere}/{path}")
+    monkeypatch.setattr(direct, "FIRST_DETOUR_SECONDS", 600)
+    async with JournalClient(stored.address, direct_reads=True) as client:
+        assert await read(client, 7) == WHOLE[7:]
+    assert fetches == [7]
+    assert f"through the brokers for 600 s: cannot fetch {nowhere}" in caplog.text
 
 
 def test_a_file_root_that_is_no_folder_is_refused(tmp_path):

@@ -176,6 +176,8 @@ class GrpcApi:
         self, raw: bytes, _: Context, claims: Claims
     ) -> pb.FragmentStoreHealthResponse:
         validate(request := pb.FragmentStoreHealthRequest.FromString(raw))
+        specs = (item.spec for item in self._resolver.view.items.values())
+        access.check_may_probe(claims, request.fragment_store, specs)
         prefix = request.check_delete_prefix if request.check_delete else None
         cause = await self._storage.check(request.fragment_store, prefix)
         return pb.FragmentStoreHealthResponse(

@@ -42,6 +42,7 @@ class BackfillConfig:
     security: Security
     etcd_security: Security
     file_root: str | None = None
+    direct_reads: bool = True
 
 
 @dataclass(frozen=True)
@@ -135,8 +136,8 @@ async def backfill_shard(
         config.broker,
         security=config.security,
         patience=_PATIENCE_SECONDS,
-        direct_reads=True,
-        file_root=config.file_root,
+        direct_reads=config.direct_reads,
+        file_root=config.file_root if config.direct_reads else None,
     )
     async with client, _watching(application, config) as view:
         if task.shard not in view.items:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gazette.allocator.whereabouts import may_be_wanted
 from gazette.consumer.config import ConsumerConfig
+from gazette.consumer.losses.outputs import Resets
 from gazette.consumer.setup.scheme import ShardView
 from gazette.consumer.setup.wiring import Wiring
 from gazette.consumer.txn.threads import Turns
@@ -34,6 +35,16 @@ class Runtime:
     @cached_property
     def blob_stores(self) -> Stores:
         return Stores(self.config.file_root)
+
+    @cached_property
+    def resets(self) -> Resets:
+        return Resets(self.client)
+
+    @property
+    def output_journals(self) -> list[str]:
+        """With that of the dead letters."""
+        topics = [*self.wiring.outputs.values(), *filter(None, [self.wiring.dead_letters])]
+        return [journal for partitions in topics for journal in partitions.journals]
 
     @cached_property
     def whereabouts(self) -> Path:

@@ -125,7 +125,7 @@ class Consumer:
         selectors = Selectors(runtime.wiring, runtime.view, runtime.client)
         router = QueryRouter(runtime, replicas, catalog, http_peers, selectors)
         ConsumerRoutes(runtime, router, catalog).add_to(server.http)
-        shards = ShardService(catalog, replicas, grpc_peers, security)
+        shards = ShardService(runtime, catalog, replicas, grpc_peers, security)
         shards.add_to(server)
         StatusPage(ConsumerSite(runtime, catalog, shards), security).add_to(server.http)
         await server.start()

@@ -176,10 +176,31 @@ class ReplicaStatus(_message.Message):
     PRIMARY: ReplicaStatus.Code.ValueType  # 300
     FAILED: ReplicaStatus.Code.ValueType  # 400
 
+    @_typing.final
+    class StoppedAtEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     CODE_FIELD_NUMBER: _builtins.int
     ERRORS_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
     LOG_LAG_FIELD_NUMBER: _builtins.int
+    STOPPED_AT_FIELD_NUMBER: _builtins.int
     code: Global___ReplicaStatus.Code.ValueType
     note: _builtins.str
     """Ours; Go ignores it. What a replica that has not failed is waiting for."""
@@ -189,6 +210,10 @@ class ReplicaStatus(_message.Message):
     def errors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Only when FAILED."""
 
+    @_builtins.property
+    def stopped_at(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Ours too. The offset that a primary needs next of each source, if it has failed or is stalled."""
+
     def __init__(
         self,
         *,
@@ -196,10 +221,11 @@ class ReplicaStatus(_message.Message):
         errors: _abc.Iterable[_builtins.str] | None = ...,
         note: _builtins.str = ...,
         log_lag: _builtins.int = ...,
+        stopped_at: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "errors", b"errors", "log_lag", b"log_lag", "note", b"note"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "errors", b"errors", "log_lag", b"log_lag", "note", b"note", "stopped_at", b"stopped_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -675,6 +701,7 @@ class GetHintsResponse(_message.Message):
     PRIMARY_HINTS_FIELD_NUMBER: _builtins.int
     BACKUP_HINTS_FIELD_NUMBER: _builtins.int
     EXTENSION_FIELD_NUMBER: _builtins.int
+    IN_STORE_HINTS_FIELD_NUMBER: _builtins.int
     status: Global___Status.ValueType
     extension: _builtins.bytes
     @_builtins.property
@@ -683,6 +710,10 @@ class GetHintsResponse(_message.Message):
     def primary_hints(self) -> Global___GetHintsResponse.ResponseHints: ...
     @_builtins.property
     def backup_hints(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetHintsResponse.ResponseHints]: ...
+    @_builtins.property
+    def in_store_hints(self) -> Global___GetHintsResponse.ResponseHints:
+        """Ours alone: the latest whose operations are all in the store."""
+
     def __init__(
         self,
         *,
@@ -691,10 +722,11 @@ class GetHintsResponse(_message.Message):
         primary_hints: Global___GetHintsResponse.ResponseHints | None = ...,
         backup_hints: _abc.Iterable[Global___GetHintsResponse.ResponseHints] | None = ...,
         extension: _builtins.bytes = ...,
+        in_store_hints: Global___GetHintsResponse.ResponseHints | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "primary_hints", b"primary_hints"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "in_store_hints", b"in_store_hints", "primary_hints", b"primary_hints"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backup_hints", b"backup_hints", "extension", b"extension", "header", b"header", "primary_hints", b"primary_hints", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backup_hints", b"backup_hints", "extension", b"extension", "header", b"header", "in_store_hints", b"in_store_hints", "primary_hints", b"primary_hints", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -76,3 +76,75 @@ class BrokerExtension:
             timeout,
             metadata,
             _registered_method=True)
+
+
+class ShardExtensionStub:
+    """Missing associated documentation comment in .proto file."""
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.AcceptLoss = channel.unary_unary(
+                '/gazettepy.v1.ShardExtension/AcceptLoss',
+                request_serializer=gazette_dot_protocol_dot_extension__pb2.AcceptLossRequest.SerializeToString,
+                response_deserializer=gazette_dot_protocol_dot_extension__pb2.AcceptLossResponse.FromString,
+                _registered_method=True)
+
+
+class ShardExtensionServicer:
+    """Missing associated documentation comment in .proto file."""
+
+    def AcceptLoss(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_ShardExtensionServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'AcceptLoss': grpc.unary_unary_rpc_method_handler(
+                    servicer.AcceptLoss,
+                    request_deserializer=gazette_dot_protocol_dot_extension__pb2.AcceptLossRequest.FromString,
+                    response_serializer=gazette_dot_protocol_dot_extension__pb2.AcceptLossResponse.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'gazettepy.v1.ShardExtension', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('gazettepy.v1.ShardExtension', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class ShardExtension:
+    """Missing associated documentation comment in .proto file."""
+
+    @staticmethod
+    def AcceptLoss(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gazettepy.v1.ShardExtension/AcceptLoss',
+            gazette_dot_protocol_dot_extension__pb2.AcceptLossRequest.SerializeToString,
+            gazette_dot_protocol_dot_extension__pb2.AcceptLossResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

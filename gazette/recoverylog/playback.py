@@ -1,10 +1,11 @@
 """The rules of playback: which bytes to read next, and what they do to the files."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gazette.errors import DataError
+from gazette.fragment.resets import Gap, is_reset_gap, is_within
 from gazette.protocol import recoverylog_pb2 as rpb
 from gazette.recoverylog.framing import Content, Garbage, Operation, OperationReader
 from gazette.recoverylog.fsm import FSM, Verdict
@@ -12,8 +13,8 @@ from gazette.recoverylog.fsm import FSM, Verdict
 logger = logging.getLogger(__name__)
 
 _REMEDY = (
-    "check the journal's blob store and restore its fragments, or, if they are gone for good, "
-    "delete the shard's log and hints to rebuild its state from its sources"
+    "check the journal's blob store and restore its fragments or, if they are gone for good, "
+    "remove any that is damaged and run `gazctl shards accept-loss` to go back to an earlier state"
 )
 
 
@@ -49,10 +50,12 @@ class _Hole:
 class Playback:
     """Follows hints through one or more logs, and then the last log to its end.
 
-    Read `log` from `offset`, and pass the bytes to `feed`. Both may move at each call.
+    Read `log` from `offset`, and pass the bytes to `feed`. Both may move at each call. The history
+    does not go through the `abandoned` ranges of the last log, so they must not be fed.
     """
 
-    def __init__(self, hints: rpb.FSMHints) -> None:
+    def __init__(self, hints: rpb.FSMHints, abandoned: Sequence[Gap] = ()) -> None:
+        self._abandoned = abandoned
         self.fsm = FSM(hints)
         self.log = hints.log
         self.stop_at_author: int | None = None
@@ -66,6 +69,11 @@ class Playback:
     @property
     def offset(self) -> int:
         return self._reader.offset if self.stopped else self._reader.end
+
+    @property
+    def abandoned(self) -> Sequence[Gap]:
+        """Those of the current log."""
+        return self._abandoned if self.log == self.fsm.log else ()
 
     def logs(self) -> set[str]:
         """The logs that are still to be read."""
@@ -157,8 +165,9 @@ class Playback:
         cuts_a_write = self._write and self._reader.content_left
         if cuts_a_write or (unread and 0 < unread[0].last_offset <= offset):
             raise self._lost(begin, offset)
-        logger.warning("recovery log %s jumps from offset %d to %d", self.log, begin, offset)
-        self._widen_hole(begin, offset, may_hide_history=True)
+        if not is_within(begin, offset, self.abandoned):
+            logger.warning("recovery log %s jumps from offset %d to %d", self.log, begin, offset)
+            self._widen_hole(begin, offset, may_hide_history=True)
         self._reader.skip_to(offset)
 
     def _widen_hole(self, begin: int, end: int, *, may_hide_history: bool) -> None:
@@ -178,6 +187,12 @@ class Playback:
             self._reader.skip_to(segment.first_offset)
 
     def _lost(self, begin: int, end: int) -> DataError:
+        if is_reset_gap(begin, end):
+            return DataError(
+                f"recovery log {self.log!r} no longer holds offsets {begin} to {end}: its head was "
+                "reset, and any commits there are lost; to go back to the last one that is left, "
+                "run `gazctl shards accept-loss`"
+            )
         return DataError(
             f"recovery log {self.log!r} has lost offsets {begin} to {end}, where its history "
             f"continues from operation {self.fsm.next_seq_no}; {_REMEDY}"

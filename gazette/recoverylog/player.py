@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from gazette.errors import Fenced
+from gazette.fragment.resets import Gap
 from gazette.journal.client import JournalClient
 from gazette.protocol import recoverylog_pb2 as rpb
 from gazette.recoverylog.fsm import FSM
@@ -23,13 +24,20 @@ logger = logging.getLogger(__name__)
 class Player:
     """Keeps a standby's directory up to date, without opening what is in it."""
 
-    def __init__(self, client: JournalClient, hints: rpb.FSMHints, directory: Path) -> None:
+    def __init__(
+        self,
+        client: JournalClient,
+        hints: rpb.FSMHints,
+        directory: Path,
+        abandoned: Sequence[Gap] = (),
+    ) -> None:
         self.tailing = asyncio.Event()
         """Set once playback has caught up with the head that it found at the start."""
         self.offset = 0
         self.write_head = 0
         self._client = client
         self._hints = hints
+        self._abandoned = abandoned
         self._files = StagedFiles(directory)
         self._promoted = asyncio.Event()
         self._disk_work: asyncio.Future[None] | None = None
@@ -41,7 +49,7 @@ class Player:
     async def play(self) -> Recovered:
         """Replay, tail until `hand_off`, and take over. Any failure removes the directory."""
         async with self._discarding_on_failure():
-            playback = Playback(self._hints)
+            playback = Playback(self._hints, self._abandoned)
             await self._backfill(playback)
             await self._tail_until_promoted(playback)
             recovered = await self._take_over(playback)
@@ -51,7 +59,7 @@ class Player:
     async def play_to_head(self) -> FSM:
         """Recover the files as of now, and leave the log to its primary."""
         async with self._discarding_on_failure():
-            playback = Playback(self._hints)
+            playback = Playback(self._hints, self._abandoned)
             await self._backfill(playback)
             await self._on_disk(partial(self._files.lay_out, playback.fsm))
         return playback.fsm
@@ -140,7 +148,9 @@ class Player:
     async def _read_once(self, playback: Playback, head: int) -> None:
         log = playback.log
         # Playback judges gaps: pruning leaves many that do no harm.
-        chunks = self._client.read_range(log, playback.offset, head, allow_gaps=True)
+        chunks = self._client.read_range(
+            log, playback.offset, head, allow_gaps=True, skip=playback.abandoned
+        )
         async with aclosing(chunks):
             async for chunk in chunks:
                 await self._apply(playback, chunk.offset, chunk.data, chunk.write_head)

@@ -6,7 +6,7 @@ import time
 
 from gazette.broker import metrics, proxy
 from gazette.broker.access import UNRESTRICTED
-from gazette.broker.append import rules, suspension
+from gazette.broker.append import reset, rules, suspension
 from gazette.broker.append.body import Body, Dawdling
 from gazette.broker.append.preparation import Refusal, due_roll, first_offset, prepare, synchronise
 from gazette.broker.append.rules import lowest_rate
@@ -115,6 +115,7 @@ def _check_writable(
 async def _admit(
     found: Resolution, pipeline: Pipeline, replica: JournalReplica, request: pb.AppendRequest
 ) -> None:
+    await reset.follow_spec(found, pipeline, replica)
     spool = replica.spool
     begin = max(spool.fragment.end, found.spec.suspend.offset)
     if begin < request.offset == replica.index.fragments.end:

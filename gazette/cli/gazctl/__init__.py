@@ -11,6 +11,7 @@ from gazette.cli.gazctl.journal.fragments import list_fragments, prune_journals
 from gazette.cli.gazctl.journal.listing import list_journals
 from gazette.cli.gazctl.journal.read import read_journals
 from gazette.cli.gazctl.journal.upkeep import check_store, reset_heads, suspend_journals
+from gazette.cli.gazctl.shard.accept_loss import accept_loss
 from gazette.cli.gazctl.shard.apply import apply_shards, edit_shards
 from gazette.cli.gazctl.shard.listing import list_shards
 from gazette.cli.gazctl.shard.logs import prune_shards, recover_shard
@@ -59,7 +60,15 @@ def journals() -> None:
 
 
 @main.group(
-    commands=[apply_shards, edit_shards, list_shards, prune_shards, recover_shard, unassign_shards]
+    commands=[
+        accept_loss,
+        apply_shards,
+        edit_shards,
+        list_shards,
+        prune_shards,
+        recover_shard,
+        unassign_shards,
+    ]
 )
 def shards() -> None:
     """Manage the shards of the application at --consumer.address.

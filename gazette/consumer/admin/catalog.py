@@ -71,10 +71,16 @@ class ShardCatalog:
     async def hints(self, request: cpb.GetHintsRequest, claims: Claims) -> cpb.GetHintsResponse:
         if (spec := self.visible(request.shard, claims)) is None:
             return cpb.GetHintsResponse(status=cpb.SHARD_NOT_FOUND, header=self.header())
-        found = await StoredHints(self.view.etcd, spec).all() if recovery_log_of(spec) else [None]
-        primary, *backups = (cpb.GetHintsResponse.ResponseHints(hints=hints) for hints in found)
+        stored = StoredHints(self.view.etcd, spec)
+        found = [await stored.in_store(), *await stored.all()] if stored.log else [None, None]
+        in_store, primary, *backups = (
+            cpb.GetHintsResponse.ResponseHints(hints=hints) for hints in found
+        )
         return cpb.GetHintsResponse(
-            header=self.header(), primary_hints=primary, backup_hints=backups
+            header=self.header(),
+            primary_hints=primary,
+            backup_hints=backups,
+            in_store_hints=in_store,
         )
 
     async def unassign(self, request: cpb.UnassignRequest, claims: Claims) -> cpb.UnassignResponse:

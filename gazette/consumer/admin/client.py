@@ -1,5 +1,6 @@
 """The client of the Shard service, ours or Go Gazette's."""
 
+import builtins
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, TypeVar
 
@@ -8,8 +9,10 @@ from google.protobuf.message import Message
 
 from gazette.errors import Conflict, GazetteError, NotFound, Unavailable
 from gazette.protocol import consumer_pb2 as cpb
+from gazette.protocol import extension_pb2
 from gazette.protocol.broker_pb2 import LabelSelector
 from gazette.protocol.consumer_pb2_grpc import ShardStub
+from gazette.protocol.extension_pb2_grpc import ShardExtensionStub
 from gazette.protocol.selectors import parse_selector
 from gazette.protocol.validation import validate
 from gazette.rpc.channels import from_rpc_error, open_channel
@@ -82,6 +85,20 @@ class ShardClient:
     ) -> cpb.UnassignResponse:
         request = cpb.UnassignRequest(shards=shards, only_failed=only_failed, dry_run=dry_run)
         return await self._call("unassign shards", self._stub.Unassign, request, Capability.APPLY)
+
+    async def accept_loss(self, shard: str, *, dry_run: bool = False) -> builtins.list[str]:
+        """Let a shard go on past all that it has lost, and return what is skipped or repeated."""
+        request = extension_pb2.AcceptLossRequest(shard=shard, dry_run=dry_run)
+        what = f"cannot accept the losses of shard {shard} through the consumer at {self.address}"
+        call = ShardExtensionStub(self._channel).AcceptLoss(
+            request, metadata=self._security.metadata(Capability.APPLY), timeout=self._timeout
+        )
+        try:
+            return [*(await call).costs]
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+                raise GazetteError(f"{what}: it is Go's, or of an older release") from None
+            raise from_rpc_error(error, what) from None
 
     async def _call(
         self,

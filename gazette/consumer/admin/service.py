@@ -10,11 +10,14 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from gazette.consumer.admin.catalog import ShardCatalog
+from gazette.consumer.losses.acceptance import accept_loss
 from gazette.consumer.replica.replicas import Replicas
+from gazette.consumer.runtime import Runtime
 from gazette.consumer.setup.scheme import primary_of
-from gazette.errors import GazetteError, InvalidInput, Unavailable
+from gazette.errors import GazetteError, InvalidInput, NotFound, Unavailable
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.protocol.consumer_pb2_grpc import ShardStub
+from gazette.protocol.extension_pb2 import AcceptLossRequest, AcceptLossResponse
 from gazette.protocol.validation import validate
 from gazette.rpc.channels import ChannelPool, code_of, from_rpc_error
 from gazette.rpc.http_statuses import http_status_of
@@ -33,8 +36,14 @@ class _Method(NamedTuple):
 
 class ShardService:
     def __init__(
-        self, catalog: ShardCatalog, replicas: Replicas, peers: ChannelPool, security: Security
+        self,
+        runtime: Runtime,
+        catalog: ShardCatalog,
+        replicas: Replicas,
+        peers: ChannelPool,
+        security: Security,
     ) -> None:
+        self._runtime = runtime
         self._catalog = catalog
         self._view = catalog.view
         self._replicas = replicas
@@ -50,14 +59,25 @@ class ShardService:
             "Unassign": _Method(cpb.UnassignRequest, Capability.APPLY, self._catalog.unassign),
         }
         handlers = {name: self._over_grpc(method) for name, method in methods.items()}
+        accepting = _Method(AcceptLossRequest, Capability.APPLY, self._accept_loss)
+        ours = {"AcceptLoss": self._over_grpc(accepting)}
         server.grpc.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler("consumer.Shard", handlers)]
+            [
+                grpc.method_handlers_generic_handler("consumer.Shard", handlers),
+                grpc.method_handlers_generic_handler("gazettepy.v1.ShardExtension", ours),
+            ]
         )
         for name in ("List", "Stat"):
             server.http.router.add_post(f"/v1/shards/{name.lower()}", self._as_json(methods[name]))
 
     async def _list(self, request: cpb.ListRequest, claims: Claims) -> cpb.ListResponse:
         return self._catalog.list(request, claims)
+
+    async def _accept_loss(self, request: AcceptLossRequest, claims: Claims) -> AcceptLossResponse:
+        if (spec := self._catalog.visible(request.shard, claims)) is None:
+            raise NotFound(f"there is no shard {request.shard}")
+        costs = await accept_loss(self._runtime, spec, dry_run=request.dry_run)
+        return AcceptLossResponse(costs=costs)
 
     async def stat(self, request: cpb.StatRequest, claims: Claims) -> cpb.StatResponse:
         catalog, proxied = self._catalog, request.HasField("header")
@@ -122,7 +142,8 @@ class ShardService:
         async def handle(request: Message, context: Any) -> bytes:
             try:
                 claims = self._security.verify_call(context, method.capability)
-                validate(request)
+                if not isinstance(request, AcceptLossRequest):  # Any name of a shard is looked up.
+                    validate(request)
                 return (await method.serve(request, claims)).SerializeToString()
             except GazetteError as error:
                 await context.abort(code_of(error), str(error))

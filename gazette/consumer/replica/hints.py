@@ -3,7 +3,7 @@
 from gazette.consumer.setup.scheme import ShardAssignment, recovery_log_of
 from gazette.errors import DataError, Fenced
 from gazette.etcd.client import EtcdClient
-from gazette.etcd.operations import CreateRevisionIs, Get, KeyValue, ModRevisionIs, Put
+from gazette.etcd.operations import CreateRevisionIs, Delete, Get, KeyValue, ModRevisionIs, Op, Put
 from gazette.protocol.consumer_pb2 import ShardSpec
 from gazette.protocol.recoverylog_pb2 import FSMHints
 from gazette.recoverylog.hints import hints_from_bytes, hints_to_json
@@ -16,6 +16,7 @@ class StoredHints:
         stem = f"{spec.hint_prefix}/{spec.id}"
         self.primary_key = f"{stem}.primary"
         self._backup_keys = [f"{stem}.backup.{n}" for n in range(spec.hint_backups)]
+        self._in_store_key = f"{stem}.in-store-v1"
 
     async def all(self) -> list[FSMHints | None]:
         """The primary hints, then the backups from the newest; None where never written."""
@@ -26,10 +27,27 @@ class StoredHints:
         found = filter(None, await self._get([self.primary_key, *self._backup_keys]))
         return next(map(self._decode, found), FSMHints(log=self.log))
 
+    async def in_store(self) -> FSMHints | None:
+        """The latest whose operations are all in the blob store, so that no reset spoils them."""
+        (entry,) = await self._get([self._in_store_key])
+        return None if entry is None else self._decode(entry)
+
+    def starting_over(self, hints: FSMHints) -> list[Op]:
+        """The writes after which recovery begins with these hints, and knows of no others."""
+        kept = [self.primary_key, self._in_store_key]
+        if not hints.live_nodes:
+            return [Delete(key) for key in (*kept, *self._backup_keys)]
+        return [*(Put(key, hints_to_json(hints)) for key in kept), *map(Delete, self._backup_keys)]
+
     async def write_primary(self, hints: FSMHints, owner: ShardAssignment) -> None:
+        await self._write(self.primary_key, hints, owner)
+
+    async def write_in_store(self, hints: FSMHints, owner: ShardAssignment) -> None:
+        await self._write(self._in_store_key, hints, owner)
+
+    async def _write(self, key: str, hints: FSMHints, owner: ShardAssignment) -> None:
         result = await self._etcd.txn(
-            [CreateRevisionIs(owner.key, owner.create_revision)],
-            [Put(self.primary_key, hints_to_json(hints))],
+            [CreateRevisionIs(owner.key, owner.create_revision)], [Put(key, hints_to_json(hints))]
         )
         if not result.succeeded:
             raise _deposed(owner)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Iterator
 
 from gazette.consumer.replica.hints import StoredHints
@@ -26,7 +27,7 @@ class LogKeeper:
         stored: StoredHints,
         owner: ShardAssignment,
         snapshot: Callable[[], Awaitable[FSMHints]],
-        barrier: Callable[[], Awaitable[object]],
+        barrier: Callable[[], Awaitable[int]],
     ) -> None:
         self._runtime = runtime
         self._stored = stored
@@ -34,11 +35,13 @@ class LogKeeper:
         self._snapshot = snapshot
         self._barrier = barrier
         self._written: FSMHints | None = None
+        self._unstored: list[tuple[int, FSMHints]] = []  # Each with an offset that they end by.
 
     async def run(self, handed_over: FSMHints) -> None:
         """Call once the store has opened, which shows that the hand-off's hints are good."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._keep_hints(handed_over))
+            tasks.create_task(self._keep_hints_in_store())
             if (seconds := self._runtime.config.prune_interval) is not None:
                 tasks.create_task(self._keep_pruning(seconds))
 
@@ -47,9 +50,10 @@ class LogKeeper:
         # Hints without files mean "play from 0", which pruning may have removed.
         if hints.live_nodes and hints != self._written:
             # Hints must not name operations that may never reach the log.
-            await asyncio.shield(self._barrier())
+            end = await asyncio.shield(self._barrier())
             await self._stored.write_primary(hints, self._owner)
             self._written = hints
+            self._unstored.append((end, hints))
 
     async def _keep_hints(self, handed_over: FSMHints) -> None:
         interval = self._runtime.config.hint_interval
@@ -63,6 +67,25 @@ class LogKeeper:
             with self._tolerating_refusal("hints"):
                 await self.write_hints()
             await asyncio.sleep(interval)
+
+    async def _keep_hints_in_store(self) -> None:
+        """All other hints are newer than the last upload, and so go with the brokers' spools."""
+        while True:
+            await asyncio.sleep(_WRITES_PER_BACKUP * self._runtime.config.hint_interval)
+            if not self._unstored:
+                continue
+            with self._tolerating_refusal("hints of what is in the blob store"):
+                index = [f.spec for f in await self._runtime.client.fragments(self._stored.log)]
+                stored = max(
+                    (fragment.end for fragment in index if fragment.backing_store), default=0
+                )
+                stored = min([stored, *(f.begin for f in index if not f.backing_store)])
+                if ready := [hints for end, hints in self._unstored if end <= stored]:
+                    await self._stored.write_in_store(ready[-1], self._owner)
+                # A fragment is stored whole, so of the hints that end in one, the last will do.
+                begins = [fragment.begin for fragment in index]
+                last = {bisect_left(begins, each[0]): each for each in self._unstored}
+                self._unstored = [each for each in last.values() if each[0] > stored]
 
     @contextlib.contextmanager
     def _tolerating_refusal(self, what: str) -> Iterator[None]:
@@ -81,6 +104,7 @@ class LogKeeper:
                 hints = await self._stored.all()
                 if not all(one is not None and one.live_nodes for one in hints):
                     continue  # The shard is new, or keeps no files.
+                hints += filter(None, [await self._stored.in_store()])
                 obstacle = (await prune_log(client, stores, log, hints)).skipped
             except GazetteError as error:
                 obstacle = str(error)

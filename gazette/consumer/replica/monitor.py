@@ -54,12 +54,14 @@ class Monitor:
             metrics.forget(self._fqn, metrics.UP)
             self._shown = code
         metrics.UP.labels(self._fqn, code).set(1)
-        note = "" if code == "FAILED" else self._obstacle()
+        note = self.setback if code == "FAILED" else self._obstacle()
         if self._status.explain(note) and note:
             _log.warning("shard %s: %s", self._shard_id, note)
         self._measure_playback()
         if isinstance(role := self._role(), Primary) and (loop := role.transactions):
-            for journal, offset in loop.progress.read_through.items():
+            stalls, offsets = self._runtime.client.stalls, loop.progress.read_through
+            self._status.report_stop({j: at for j, at in offsets.items() if stalls.of(j)})
+            for journal, offset in offsets.items():
                 metrics.READ_HEAD.labels(self._fqn, journal).set(offset)
                 metrics.LAG.labels(self._fqn, journal).set(max(0, loop.head_of(journal) - offset))
 

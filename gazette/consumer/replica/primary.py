@@ -68,6 +68,8 @@ class Primary:
         self._deaths = DeathRecord(runtime, assignment) if until is None else None
         self._processor: Processor | None = None
         self.transactions: TransactionLoop | None = None
+        self.read_through: Mapping[str, int] = {}
+        """How far its commits have come in each source, also after its end."""
 
     async def run(self, on_started: Callable[[], None]) -> None:
         """Ends with the store closed; without `until`, only by failure or cancellation."""
@@ -80,8 +82,7 @@ class Primary:
     @property
     def journals(self) -> list[str]:
         """All that the shard reads or writes."""
-        outputs = self._runtime.wiring.outputs.values()
-        return [self._log_name, *self._shard.sources, *(j for o in outputs for j in o.journals)]
+        return [self._log_name, *self._shard.sources, *self._runtime.output_journals]
 
     @property
     def consumed(self) -> int:
@@ -121,6 +122,15 @@ class Primary:
         handed_over = self._recorder.hints() if self._recorder else None
         guard = await self._deaths.open(self._thread.ident) if self._deaths else None
         processor = await self._thread.run(lambda: self._open_store(guard))
+        resets, outputs = self._runtime.resets, self._runtime.output_journals
+        self.read_through = processor.sequencer.read_through()
+        accepted = await resets.begin_term(
+            self._runtime.view,
+            self._shard.id,
+            self.read_through,
+            outputs,
+            processor.restored.sources,
+        )
         # Before anything new: the first commit overwrites these, and they roll back what
         # the old primary published past its last commit.
         await repeat_acks(client, processor.restored.ack_intents)
@@ -133,10 +143,12 @@ class Primary:
             self._committer,
             self._until,
             [j for j in self._shard.sources if self._runtime.wiring.topic_for(j).selector],
+            accepted.gaps,
         )
-        self.transactions = loop
+        self.transactions, self.read_through = loop, loop.progress.read_through
         on_started()
         chores = [self._deaths.drop_the_passed(lambda: loop.last_commit)] if self._deaths else []
+        chores.append(resets.watch(outputs, accepted))
         if self._log is not None:
             loop.queries.fence = FenceCheck(self._log)
             chores.append(loop.queries.fence.run())

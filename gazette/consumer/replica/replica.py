@@ -1,14 +1,17 @@
 """One assignment of a shard to this process: a standby, and in time perhaps the primary."""
 
 import asyncio
+import contextlib
 import logging
 import shutil
 import tempfile
 import time
-import traceback
+from collections.abc import Mapping
 from pathlib import Path
 
 from gazette.consumer.backfill.claims import Claims
+from gazette.consumer.losses.record import Accepted
+from gazette.consumer.replica import failures
 from gazette.consumer.replica.hints import StoredHints
 from gazette.consumer.replica.monitor import Monitor
 from gazette.consumer.replica.primary import Primary
@@ -17,9 +20,10 @@ from gazette.consumer.replica.status import StatusReporter
 from gazette.consumer.runtime import Runtime
 from gazette.consumer.setup.scheme import ShardAssignment, recovery_log_of
 from gazette.consumer.tasks import first_cause, uninterrupted
+from gazette.consumer.txn.inbox import LostInput
 from gazette.consumer.txn.loop import TransactionLoop
-from gazette.consumer.txn.threads import is_standard
-from gazette.errors import Fenced, GazetteError, Unavailable
+from gazette.errors import Fenced, Unavailable
+from gazette.etcd.operations import CreateRevisionIs, Delete
 from gazette.journal.statuses import UncertainHead
 from gazette.protocol.consumer_pb2 import ReplicaStatus, ShardSpec
 from gazette.recoverylog.player import Recovered
@@ -28,6 +32,8 @@ from gazette.rpc.backoff import Backoff
 _log = logging.getLogger(__name__)
 
 _LONGEST_BACKOFF_SECONDS = 5.0
+# After a failure that may pass. Each attempt plays the log again, and fills a full disk again.
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 1.0, 30.0
 _REMOVAL_SECONDS = 10.0
 
 
@@ -38,6 +44,8 @@ class Replica:
         self._assignment = assignment
         self._promoted = asyncio.Event()
         self._backoff = Backoff(longest=_LONGEST_BACKOFF_SECONDS)
+        self._retries = Backoff(_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS)
+        self._read_through: Mapping[str, int] = {}  # Of the latest attempt, if it was a primary.
         self.dismissed = False
         self.status = StatusReporter(runtime.view, lambda: self._assignment)
         self._role: Standby | Primary | None = None
@@ -81,18 +89,34 @@ class Replica:
                 # A task group that fails while it is being cancelled raises only the failure.
                 if self.dismissed:
                     raise asyncio.CancelledError
-                if not isinstance(error, Unavailable | Fenced | UncertainHead):
-                    self._fail(error)
-                    return
-                self._monitor.setback = f"recovering again after: {error}"
-                self.status.report(ReplicaStatus.BACKFILL)
-                self._monitor.look()
-                if time.monotonic() - began > 2 * _LONGEST_BACKOFF_SECONDS:
-                    self._backoff.reset()
-                await self._backoff.wait()
+                lasted = time.monotonic() - began
+                if isinstance(error, Unavailable | Fenced | UncertainHead):
+                    await self._pause_after_setback(error, lasted)
+                elif failures.may_pass(error):
+                    await self._pause_after_failure(error, lasted)
+                else:
+                    return self._fail(error)
+
+    async def _pause_after_setback(self, error: BaseException, lasted: float) -> None:
+        self._monitor.setback = f"recovering again after: {error}"
+        self.status.report(ReplicaStatus.BACKFILL)
+        self._monitor.look()
+        if lasted > 2 * _LONGEST_BACKOFF_SECONDS:
+            self._backoff.reset()
+        await self._backoff.wait()
+
+    async def _pause_after_failure(self, error: BaseException, lasted: float) -> None:
+        self._fail(error, "the cause may pass, so it will try again by itself")
+        if lasted > 2 * _LONGEST_RETRY_SECONDS:
+            self._retries.reset()
+        await self._retries.wait()
+        if failures.is_disk_full(error):
+            await self._yield_to_standby()
+        self._monitor.setback = f"recovering again after: {error}"
 
     async def _live(self) -> None:
         # Never reused: after any failure, local files may be ahead of the log.
+        self._read_through = {}
         directory = Path(tempfile.mkdtemp(dir=self._runtime.directory))
         try:
             await Claims(self._runtime.view).revoke(self._spec.id)
@@ -102,6 +126,8 @@ class Replica:
             )
             await primary.run(lambda: self._reach(ReplicaStatus.PRIMARY))
         finally:
+            if isinstance(self._role, Primary):
+                self._read_through = self._role.read_through
             self._role = None
             removal = asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
             await uninterrupted(removal, _REMOVAL_SECONDS)
@@ -114,7 +140,8 @@ class Replica:
             return None
         self.status.report(ReplicaStatus.BACKFILL)
         hints = StoredHints(self._runtime.view.etcd, self._spec)
-        standby = self._role = Standby(self._runtime.client, hints, directory)
+        abandoned = (await Accepted.load(self._runtime.view, self._spec.id)).of(hints.log)
+        standby = self._role = Standby(self._runtime.client, hints, directory, abandoned)
         return await standby.run(
             lambda: self._reach(ReplicaStatus.STANDBY), self._confirmed_promotion
         )
@@ -140,16 +167,21 @@ class Replica:
         self.status.report(code)
         self._monitor.look()
 
-    def _fail(self, error: BaseException) -> None:
-        if isinstance(error, GazetteError) and not _passed_through_application(error):
-            text = "\n".join([str(error), *getattr(error, "__notes__", ())])
-        else:
-            text = "".join(traceback.format_exception(error))
+    def _fail(self, error: BaseException, setback: str = "") -> None:
+        text = failures.describe(error)
         _log.error("shard %s failed: %s", self._spec.id, text)
+        # At offset 0, a shard needs nothing that retention has removed.
+        stopped_at = {journal: at for journal, at in self._read_through.items() if at}
+        self.status.report_stop(stopped_at | (error.needed if isinstance(error, LostInput) else {}))
         self.status.fail(text)
+        self._monitor.setback = setback
+        self._monitor.look()
 
-
-def _passed_through_application(error: BaseException) -> bool:
-    package = Path(__file__).parents[2]
-    files = (frame.filename for frame in traceback.extract_tb(error.__traceback__))
-    return any(not (is_standard(name) or Path(name).is_relative_to(package)) for name in files)
+    async def _yield_to_standby(self) -> None:
+        """Its disk may have room. Ending the assignment is what promotes it."""
+        view, ours = self._runtime.view, self._assignment
+        codes = [each.value.code for each in view.assignments_of(self._spec.id)]
+        if ours.slot == 0 and ReplicaStatus.STANDBY in codes[1:]:
+            with contextlib.suppress(Unavailable):
+                held = CreateRevisionIs(ours.key, ours.create_revision)
+                await view.etcd.txn([held], [Delete(ours.key)])

@@ -1,12 +1,13 @@
 """Follows a shard's recovery log until promoted, and then takes it over."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from gazette.consumer.replica.hints import StoredHints
 from gazette.consumer.tasks import first_cause, running
 from gazette.errors import DataError, Unavailable
+from gazette.fragment.resets import Gap
 from gazette.journal.client import JournalClient
 from gazette.protocol.recoverylog_pb2 import FSMHints
 from gazette.recoverylog.player import Player, Recovered
@@ -15,7 +16,10 @@ _CHECK_SECONDS = 1.0
 
 
 class Standby:
-    def __init__(self, client: JournalClient, stored: StoredHints, directory: Path) -> None:
+    def __init__(
+        self, client: JournalClient, stored: StoredHints, directory: Path, abandoned: Sequence[Gap]
+    ) -> None:
+        self._abandoned = abandoned
         self._client = client
         self._stored = stored
         self._directory = directory
@@ -26,7 +30,7 @@ class Standby:
         self, on_caught_up: Callable[[], None], promotion: Callable[[], Awaitable[None]]
     ) -> Recovered:
         hints = await self._stored.best()
-        player = self.player = Player(self._client, hints, self._directory)
+        player = self.player = Player(self._client, hints, self._directory, self._abandoned)
 
         async def hand_off() -> None:
             await player.tailing.wait()

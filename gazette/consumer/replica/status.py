@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from gazette.consumer.setup.scheme import ShardAssignment, ShardView
@@ -24,7 +24,7 @@ class StatusReporter:
         self.current = ReplicaStatus()
 
     def report(self, code: ReplicaStatus.Code.ValueType) -> None:
-        self._set(code=code)
+        self._set(code=code, errors=[], stopped_at={})
 
     def report_lag(self, log_lag: int) -> None:
         self._set(log_lag=log_lag)
@@ -32,6 +32,10 @@ class StatusReporter:
     def explain(self, note: str) -> bool:
         """Say what the replica waits for. Returns whether that is news."""
         return self._set(note=_fit(note))
+
+    def report_stop(self, offsets: Mapping[str, int]) -> None:
+        """Say where the primary stands in the sources that it cannot read on."""
+        self._set(stopped_at=offsets)
 
     def fail(self, error: str) -> None:
         self._set(code=ReplicaStatus.FAILED, errors=[_fit(error)], note="", log_lag=0)

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from gazette.errors import DataError, NotFound, Unavailable
+from gazette.fragment.resets import Gap, is_reset_gap
 from gazette.journal.client import JournalClient
+from gazette.journal.gaps import describe
 from gazette.journal.reading import Chunk
 
 _log = logging.getLogger(__name__)
@@ -14,6 +16,18 @@ _log = logging.getLogger(__name__)
 _ABSENCE_SECONDS = 2.0
 _MAX_BYTES = 1 << 20
 _PROCESS_BYTES = 8 << 20
+
+
+class LostInput(DataError):
+    def __init__(self, journal: str, begin: int, end: int) -> None:
+        super().__init__(
+            f"input {describe(journal, begin, end)}skip them: run `gazctl shards accept-loss`, or "
+            f"set the source's min_offset to {end} in the shard's spec"
+        )
+        self.needed = {journal: begin}
+
+    def __reduce__(self) -> tuple[type[DataError], tuple[str]]:
+        return DataError, (str(self),)  # A backfill's task hands its error to the driver.
 
 
 class Inbox:
@@ -27,8 +41,13 @@ class Inbox:
         on_input: Callable[[], None],
         until: Mapping[str, int] | None = None,
         selected: Collection[str] = (),
+        accepted: Mapping[str, Sequence[Gap]] | None = None,
     ) -> None:
-        """The `selected` journals are a selector's, so it is no failure if one is deleted."""
+        """The `selected` journals are a selector's, so it is no failure if one is deleted.
+
+        The `accepted` gaps are passed over.
+        """
+        self._accepted = accepted or {}
         self._selected = selected
         self._deleted: set[str] = set()
         self._client = client
@@ -107,13 +126,17 @@ class Inbox:
             self._deleted.add(journal)
 
     async def _read(self, journal: str, offset: int, end: int | None) -> None:
-        chunks = self._client.read_range(journal, offset or None, end, lost=lost_input)
+        def judge(journal: str, begin: int, end: int) -> LostInput | None:
+            if begin or is_reset_gap(begin, end):
+                return LostInput(journal, begin, end)
+            _log.warning("%s now begins at %d; starting there", journal, end)
+            return None
+
+        skip = self._accepted.get(journal, ())
+        chunks = self._client.read_range(journal, offset, end, lost=judge, skip=skip)
         Inbox._reads += 1
         try:
             async for chunk in chunks:
-                if chunk.offset != offset:
-                    _log.warning("%s now begins at %d; starting there", journal, chunk.offset)
-                offset = chunk.offset + len(chunk.data)
                 self._put(journal, chunk)
                 while self._bytes >= self._share:
                     self._room.clear()
@@ -135,11 +158,3 @@ class Inbox:
         else:
             self._behind.discard(journal)
         self._on_input()
-
-
-def lost_input(journal: str, begin: int, end: int) -> DataError:
-    return DataError(
-        f"journal {journal} no longer holds offsets {begin} to {end}, which this shard has not "
-        f"consumed; restore those fragments, or accept the loss by setting the source's "
-        f"min_offset to {end} in the shard's spec"
-    )

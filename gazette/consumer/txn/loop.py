@@ -3,16 +3,17 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from gazette.consumer import metrics
 from gazette.consumer.query.desk import QueryDesk
 from gazette.consumer.txn.committer import Commit, Committer
-from gazette.consumer.txn.inbox import Inbox, lost_input
+from gazette.consumer.txn.inbox import Inbox, LostInput
 from gazette.consumer.txn.phases import OpenTransaction, Step
 from gazette.consumer.txn.processor import Processor
 from gazette.consumer.txn.progress import Progress
 from gazette.consumer.txn.threads import ShardThread
+from gazette.fragment.resets import Gap
 from gazette.journal.client import JournalClient
 from gazette.message.reading import Replayer
 from gazette.protocol.consumer_pb2 import ShardSpec
@@ -38,6 +39,7 @@ class TransactionLoop:
         committer: Committer,
         until: Mapping[str, int] | None = None,
         selected: Collection[str] = (),
+        accepted: Mapping[str, Sequence[Gap]] | None = None,
     ) -> None:
         self._meters = metrics.Meters(fqn)
         self._spec = spec
@@ -45,8 +47,8 @@ class TransactionLoop:
         self._processor = processor
         self._committer = committer
         self._wake = asyncio.Event()
-        self._inbox = Inbox(client, self._wake.set, until, selected)
-        self._replayer = Replayer(client, lost=lost_input)
+        self._inbox = Inbox(client, self._wake.set, until, selected, accepted)
+        self._replayer = Replayer(client, lost=LostInput, skip=accepted)
         # A source whose backlog is still at the broker must not pass for an idle one.
         processor.heads = self._inbox.heads
         self._maintained_at = -math.inf  # When the store last said that it had no more to do.

@@ -98,9 +98,10 @@ async def test_commit_whose_reply_is_lost_counts_once_after_a_fail_over(dev, mon
         assert_each_total_once([t async for t in client.read(application.totals)], {"ann": 7})
 
 
+@pytest.mark.parametrize("remedy", ["accept-loss", "min_offset"])
 @pytest.mark.parametrize("awaiting_ack", [False, True], ids=["unread", "unacknowledged"])
-async def test_expired_input_is_named_with_its_remedy_which_works(dev, journals, awaiting_ack):
-    application = counter(f"expired-{awaiting_ack}")
+async def test_expired_input_is_named_with_remedies_that_work(dev, journals, awaiting_ack, remedy):
+    application = counter(f"expired-{awaiting_ack}-{remedy}")
     partitions = await resolve_topic(journals, application.clicks)
     [journal] = partitions.journals
     await use_small_fragments(journals, journal)
@@ -135,10 +136,14 @@ async def test_expired_input_is_named_with_its_remedy_which_works(dev, journals,
     async with running(application, dev) as client, ShardClient(client.endpoint) as shards:
         error = await failure_of(client)
         assert f"{journal} no longer holds offsets {doomed.begin} to {doomed.end}" in error
-        assert f"min_offset to {doomed.end}" in error
+        assert f"min_offset to {doomed.end}" in error and "shards accept-loss" in error
         [shard] = (await shards.list()).shards
-        shard.spec.sources[0].min_offset = doomed.end
-        await shards.apply([ApplyRequest.Change(upsert=shard.spec, expect_mod_revision=-1)])
+        if remedy == "accept-loss":
+            [cost] = await shards.accept_loss(shard.spec.id)
+            assert f"{doomed.end - doomed.begin} bytes that the shard has not consumed" in cost
+        else:
+            shard.spec.sources[0].min_offset = doomed.end
+            await shards.apply([ApplyRequest.Change(upsert=shard.spec, expect_mod_revision=-1)])
         await settled(client)
         assert await count(client, application) == 2 + awaiting_ack
         assert await client.query(application.total, user="kept") == 1

@@ -165,6 +165,7 @@ async def _play(client: "JournalClient", hints: "FSMHints", directory: Path) -> 
 async def _hints_of(client: "ShardClient", shard: str) -> _Hints:
     response = await client.hints(shard)
     slots = [response.primary_hints, *response.backup_hints]
+    slots += [response.in_store_hints] if response.in_store_hints.HasField("hints") else []
     return [slot.hints if slot.HasField("hints") else None for slot in slots]
 
 

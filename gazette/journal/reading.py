@@ -2,11 +2,10 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import AsyncGenerator, Callable
 from typing import NamedTuple
 
-from gazette.errors import DataError, InvariantError, NotFound, Unauthorized, Unavailable
+from gazette.errors import InvariantError, Unauthorized, Unavailable
 from gazette.journal import gaps
 from gazette.journal.direct import DirectReads
 from gazette.journal.heads import Heads
@@ -15,9 +14,8 @@ from gazette.journal.replicas import Answer, Replicas
 from gazette.journal.retries import Retries, Setback
 from gazette.journal.routing import Router
 from gazette.journal.statuses import raise_for_status
+from gazette.journal.stored import StoredFragments
 from gazette.protocol import broker_pb2 as pb
-
-_log = logging.getLogger(__name__)
 
 RECHECK_SECONDS = 15.0
 _SUSPENDED_POLL_SECONDS = 1.0
@@ -58,7 +56,8 @@ class Reader:
     def __init__(
         self, sources: Sources, request: pb.ReadRequest, what: str, retries: Retries
     ) -> None:
-        self._router, self._replicas, self._heads, self._direct = sources
+        self._router, self._replicas, self._heads, direct = sources
+        self._stored = StoredFragments(direct, what)
         self._journal = request.journal
         self._offset = request.offset
         self._end = request.end_offset
@@ -72,7 +71,6 @@ class Reader:
         self._header = pb.Header()
         self._holder: Peer | None = None  # Of bytes that the broker of our choice lacks.
         self._described = pb.ReadResponse()  # The broker's word on the fragment being read.
-        self._direct_from = 0  # Before this offset, the store has failed us.
         self._needs_broker = False  # Whether asking has met a fragment that comes in the stream.
 
     async def chunks(self) -> AsyncGenerator[Chunk, None]:
@@ -109,46 +107,22 @@ class Reader:
     def _finished(self) -> bool:
         return 0 < self._end <= self._offset or (self._at_head and not self._follow)
 
-    def _is_direct(self) -> bool:
-        return (
-            self._direct is not None
-            and self._direct.can_fetch(self._described.fragment_url)
-            and self._direct_from < self._described.fragment.end
-        )
-
-    def _is_unverified(self) -> bool:
-        return bool(self._described.fragment.backing_store) and not self._described.verified
+    async def _read_stored(self, peer: Peer) -> AsyncGenerator[Chunk, None]:
+        described = self._described
+        offset = max(self._offset, described.offset)
+        end = min(described.fragment.end, self._end or described.fragment.end)
+        async with contextlib.aclosing(self._stored.read(peer, described, offset, end)) as pieces:
+            async for piece in pieces:
+                yield self._accept(offset, piece)
+                offset = self._offset
 
     def _is_fetched(self) -> bool:
-        """Whether we fetch and check the fragment ourselves, and not take it from the stream."""
-        is_unread = self._offset < self._described.fragment.end
-        return is_unread and (self._is_direct() or self._is_unverified())
-
-    async def _read_stored(self, peer: Peer) -> AsyncGenerator[Chunk, None]:
-        from gazette.journal.checking import read_through  # Loads the codecs.
-
-        fragment, offset = self._described.fragment, max(self._offset, self._described.offset)
-        end = min(fragment.end, self._end or fragment.end)
-        if direct := self._direct if self._is_direct() else None:
-            pieces = direct.read(self._described.fragment_url, fragment, offset, end)
-        else:
-            pieces = read_through(peer, fragment, offset, end, self._what)
-        try:
-            async with contextlib.aclosing(pieces):
-                async for piece in pieces:
-                    yield self._accept(offset, piece)
-                    offset = self._offset
-        except DataError as error:
-            # A missing file is mostly a wrong file root, which a detour would hide.
-            if direct is None or isinstance(error.__cause__, NotFound):
-                raise
-            _log.warning("asking a broker, which may know of another copy: %s", error)
-            self._direct_from = fragment.end
+        return self._stored.fetches(self._described, self._offset)
 
     async def _read_broker(self, peer: Peer) -> AsyncGenerator[Chunk, None]:
         block, self._at_head = self._at_head, False
         # Asking first spares the broker from opening a fragment that we will fetch ourselves.
-        may_fetch = self._direct is not None or self._is_unverified()
+        may_fetch = self._stored.may_fetch_after(self._described)
         only_ask = may_fetch and not block and not self._needs_broker
         self._needs_broker = False
         request = pb.ReadRequest(

@@ -23,11 +23,16 @@ ETCD_PATIENCE_SECONDS = 1.0
 RECENT_LISTING_SECONDS = 1.0
 
 
-async def confirm_head(resolver: Resolver, journal: str, claims: Claims) -> Resolution:
-    """Wait until the head here is exact, or the request is one to forward or to refuse."""
+async def confirm_head(
+    resolver: Resolver, journal: str, claims: Claims, wanted: int = 0
+) -> Resolution:
+    """Wait until the head here is exact, or the request is one to forward or to refuse.
+
+    `wanted` is an end that the reader may have had from another replica.
+    """
     try:
         async with asyncio.timeout(PATIENCE_SECONDS):
-            while not await _confirm(resolver, found := resolver.look_up(journal, claims)):
+            while not await _confirm(resolver, found := resolver.look_up(journal, claims), wanted):
                 pass
     except TimeoutError:
         raise Unavailable(
@@ -39,7 +44,7 @@ async def confirm_head(resolver: Resolver, journal: str, claims: Claims) -> Reso
     return found
 
 
-async def _confirm(resolver: Resolver, found: Resolution) -> bool:
+async def _confirm(resolver: Resolver, found: Resolution, wanted: int) -> bool:
     """False after a wait, when it is time to look again."""
     if found.status == pb.SUSPENDED:  # Which tells a reader that there is nothing to read.
         return await _is_current(resolver, [ModRevisionIs(*found.revisions[0])])
@@ -51,7 +56,9 @@ async def _confirm(resolver: Resolver, found: Resolution) -> bool:
         return False
     # Only the primary knows that what it holds past the agreed end is not acknowledged.
     leads = found.is_primary and synchronised.members[synchronised.primary] == resolver.identity
-    end = replica.agreed_end if leads else replica.spool.fragment.end
+    end = replica.spool.fragment.end
+    if leads:  # But an only follower shows a commit before the primary hears that it has it.
+        end = max(replica.agreed_end, min(end, wanted))
     # A lone replica can only be replaced with its own help, or else by a reset of the head.
     if len(found.header.route.members) > 1:
         checks: list[Check] = [CreateRevisionIs(assignment.key, assignment.create_revision)]

@@ -59,7 +59,8 @@ class Reader:
     ) -> AsyncGenerator[pb.ReadResponse | Chunk, None]:
         found = await self._resolver.resolve(request, claims, request.min_etcd_revision)
         if is_exact := _needs_head(request, found):
-            found = await confirm_head(self._resolver, strip_meta(request.journal), claims)
+            journal = strip_meta(request.journal)
+            found = await confirm_head(self._resolver, journal, claims, request.end_offset)
         if status := _refusal(found, request.do_not_proxy):
             # A fully suspended journal has no index, and a reader's token may not show its spec.
             head = found.spec.suspend.offset if status == pb.SUSPENDED else 0

@@ -19,6 +19,7 @@ class Index(Generic[File]):
         self._spare: list[Fragment] = []  # Listed, but others hold their bytes too.
         self._seen_to: int | None = None  # What is missing below this was lost or pruned.
         self._awaited: dict[int, float] = {}  # When we first met each gap above it, by its end.
+        self._promised: int | None = None  # From here, others had yet to store their bytes.
         self._local: dict[int, tuple[Fragment, File]] = {}  # By begin: a spool grows in place.
         self.uploaded: set[tuple[int, int]] = set()
         """The ranges of local fragments that are known to have reached a store."""
@@ -26,6 +27,17 @@ class Index(Generic[File]):
     @property
     def local_count(self) -> int:
         return len(self._local)
+
+    @property
+    def unstored_from(self) -> int | None:
+        """The earliest offset that a broker still owes the store, for all that we know."""
+        owed = [f.begin for f, _ in self._local.values() if (f.begin, f.end) not in self.uploaded]
+        return min(owed if self._promised is None else [*owed, self._promised], default=None)
+
+    def expect_from(self, offset: int) -> None:
+        """Other brokers are yet to store these bytes, so their absence is not pruning."""
+        if not (self.fragments and self.fragments.begin <= offset):
+            self._promised = offset if self._promised is None else min(offset, self._promised)
 
     def add_local(self, fragment: Fragment, file: File) -> None:
         self._local[fragment.begin] = (fragment, file)
@@ -47,7 +59,12 @@ class Index(Generic[File]):
 
         One that was uploaded before the listing began goes too: if absent, it has been pruned.
         """
-        self.fragments = CoverSet(listed := list(listed))
+        before, self.fragments = self.fragments, CoverSet(listed := list(listed))
+        if self._promised is not None and listed:
+            # Once pruning has moved the beginning, it would have taken the earlier bytes too.
+            is_pruned = before and before.begin < self.fragments.begin and next(iter(before)).store
+            if self.fragments.begin <= self._promised or is_pruned:
+                self._promised = None
         self._spare = sorted({*listed} - {*self.fragments})
         self._local = {
             begin: (fragment, file)
@@ -78,7 +95,8 @@ class Index(Generic[File]):
     def _may_jump(self, offset: int, fragment: Fragment, now: float) -> bool:
         if is_reset_gap(offset, fragment.begin):
             return True
-        if not fragment.store or fragment.begin == self.fragments.begin:
+        is_oldest = fragment.begin == self.fragments.begin and self._promised is None
+        if not fragment.store or is_oldest:
             return bool(fragment.store)
         since: float = fragment.mod_time
         if fragment.begin > (self._seen_to or 0):

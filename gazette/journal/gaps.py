@@ -60,7 +60,10 @@ def is_old(fragment: pb.Fragment) -> bool:
 
 async def next_fragment(peer: Peer, journal: str, offset: int) -> list[pb.Fragment]:
     """The fragment with which this broker goes on after an offset that it lacks, if it has one."""
-    request = pb.FragmentsRequest(journal=journal, next_page_token=offset, page_limit=1)
+    # Without held_only, a broker that lacks the journal's last bytes refuses to list any.
+    request = pb.FragmentsRequest(
+        journal=journal, next_page_token=offset, page_limit=1, held_only=True
+    )
     call = peer.journals.ListFragments(request, metadata=peer.token(Capability.READ, journal))
     with peer.guard(call, "cannot list fragments"):
         return [each.spec for each in (await call).fragments]

@@ -11,6 +11,8 @@ from gazette.broker.replication import agreement
 from gazette.broker.spool.persister import Persister
 from gazette.errors import Unavailable
 from gazette.etcd.operations import Delete
+from gazette.journal.client import JournalClient
+from gazette.journal.gaps import UnfilledGap
 from tests.broker.load import stored
 from tests.broker.routes import JOURNAL, Route
 from tests.support.waiting import eventually
@@ -160,3 +162,41 @@ async def test_bytes_that_left_with_their_broker_are_an_error_and_not_the_end(
                 await request
         with pytest.raises(aiohttp.ClientPayloadError):
             await get(newcomer)
+        async with JournalClient(newcomer.running.endpoint, patience=0) as client:
+            with pytest.raises(UnfilledGap, match="offsets 4 to 8"):
+                await anext(client.read_range(JOURNAL, 4, 8))
+
+
+async def test_a_late_upload_of_the_oldest_bytes_does_not_pass_for_pruning(brokers, monkeypatch):
+    monkeypatch.setattr(gaps, "UPLOAD_SECONDS", 0)
+    store_only(monkeypatch, lambda fragment: fragment.begin >= 8)
+    async with Route.of(brokers, 1, length=1024) as route:
+        newcomer = await add_replica(route)
+        for content in (b"3" * 2000, b"four"):
+            await route.append(newcomer, content)
+        await route.members[0].running.crash()
+        await eventually(lambda: newcomer.resolver.look_up(JOURNAL).is_primary, "the promotion")
+        await eventually(lambda: newcomer.calls.persisted(JOURNAL), "a later fragment's listing")
+
+        with pytest.raises(grpc.RpcError, match="cannot find bytes 0 to"):
+            await newcomer.calls.content(JOURNAL)
+
+
+async def test_a_primary_does_not_deny_an_end_that_its_only_follower_has_shown(
+    brokers, monkeypatch
+):
+    async with Route.of(brokers, 2) as route:
+        primary, follower = route.members
+        ((_, stream),) = primary.local.pipeline.peers
+        stream._on_response = (held_up := []).append
+        appending = asyncio.create_task(primary.calls.append(JOURNAL, b"three"))
+        await eventually(lambda: held_up and follower.replica.write_head == 13, "the commit")
+
+        monkeypatch.setattr(heads, "PATIENCE_SECONDS", 0.05)
+        with pytest.raises(grpc.RpcError, match="cannot tell where journal"):
+            await primary.calls.content(JOURNAL, end_offset=13)
+        del stream._on_response
+        for response in held_up:
+            stream._on_response(response)
+        await appending
+        assert await primary.calls.content(JOURNAL, end_offset=13) == b"one two three"

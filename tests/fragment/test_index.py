@@ -69,3 +69,13 @@ def test_bytes_that_were_here_and_went_are_not_awaited():
     index.replace_persisted([stored(0, 10), stored(10, 20), old])
     index.replace_persisted([stored(0, 10), old])
     assert index.find(10, NOW) == (20, old)
+
+
+def test_promised_bytes_are_awaited_until_they_come_or_pruning_passes_them():
+    for later in ([stored(5, 10), stored(10, 20)], [stored(20, 30)]):
+        index = Index()
+        index.expect_from(5)
+        index.replace_persisted([stored(10, 20)])
+        assert (index.find(0, NOW), index.unstored_from) == ((0, None), 5)
+        index.replace_persisted(later)
+        assert (index.find(0, NOW), index.unstored_from) == ((later[0].begin, later[0]), None)

@@ -63,6 +63,8 @@ async def follow(
                 if step.HasField("header"):
                     response.header.CopyFrom(found.header)
                     response.agreed, response.is_full = replica.agreed_end, replica.is_full
+                    if (unstored := replica.index.unstored_from) is not None:
+                        response.unstored_from = unstored
                 response.has_readers = replica.waiting_readers > 0
                 if step.HasField("read_from"):
                     response.content = await replica.spooled(step.read_from, PEER_CHUNK_SIZE)
@@ -83,6 +85,8 @@ def _apply(replica: JournalReplica, request: pb.ReplicateRequest) -> pb.Replicat
     proposal = Fragment.from_proto(request.proposal)
     # An acknowledged roll is a synchronisation, and then the primary may lack our bytes.
     replica.persist_delay = 0 if request.acknowledge else PEER_PERSIST_DELAY_SECONDS
+    if request.HasField("unstored_from") and not replica.agreed_end:
+        replica.index.expect_from(request.unstored_from)
     matches = spool.propose(proposal, request.registers)
     # A primary that never says what all replicas have, such as Go's, leaves us only its own word.
     replica.reveal(request.agreed if request.HasField("agreed") else proposal.end)

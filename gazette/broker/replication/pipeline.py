@@ -212,12 +212,16 @@ class Pipeline:
             opening.header.process_id.CopyFrom(member)
             opening.MergeFrom(request)
             request = opening
+        elif barrier.mismatches is not None and self._replica.index.unstored_from is not None:
+            request.unstored_from = self._replica.index.unstored_from  # For a newcomer.
         encoded = self._agreement.stamp(request, peer, agreed)
         peer.send(encoded, partial(self._on_response, barrier, peer))
 
     def _on_response(
         self, barrier: Barrier, peer: PeerStream, response: pb.ReplicateResponse
     ) -> None:
+        if response.HasField("unstored_from") and not self._replica.agreed_end:
+            self._replica.index.expect_from(response.unstored_from)
         if response.status == pb.PROPOSAL_MISMATCH and barrier.mismatches is not None:
             barrier.mismatches.append(response)
         elif response.status != pb.OK:

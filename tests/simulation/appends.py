@@ -61,7 +61,12 @@ class Appends:
 
     async def _pass_on(self, append_once, peer, request, content, *arguments):
         journal = request.journal
-        if content and ((is_brief := self._strikes("delay")) or self._strikes("move")):
+        while journal in self._left and self._active["move", self._world.current.name]:
+            await asyncio.sleep(0.3)  # So that the late copies may well be the first to arrive.
+        # Logs get most of a consumer's appends, and would get most of the moves.
+        may_hold = not journal.startswith("recovery/") or self._random.random() < 0.1
+        is_brief = self._strikes("delay")
+        if content and (is_brief or (may_hold and self._strikes("move"))):
             copy = [type(request).FromString(request.SerializeToString())]
             copy += [type(request)(content=content), type(request)()]
             if is_brief:

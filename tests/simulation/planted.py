@@ -11,6 +11,7 @@ from gazette.consumer.replica import primary
 from gazette.consumer.setup import provision
 from gazette.consumer.setup.dealing import shard_id
 from gazette.consumer.setup.specs import default_spec
+from gazette.consumer.txn.producers import Producers
 from gazette.fragment.verifying import Verifier
 from gazette.journal.appender import Appender
 from gazette.message.producers import DAY
@@ -106,6 +107,12 @@ def newcomer_gives_its_own_head():
         found = resolver.look_up(journal, claims)
         is_new = found.local and not found.local.replica.spool.fragment.end
         return found if is_new else await confirm_head(resolver, journal, claims)
+
+
+@bug
+def late_ack_rolls_back():
+    """One producer serves every transaction, and only a broker's memory stops a late copy."""
+    Producers.end_transaction = lambda _, acks, retried: dict(acks)
 
 
 @bug

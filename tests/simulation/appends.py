@@ -11,10 +11,11 @@ from gazette.journal import appending
 from gazette.journal.retries import Setback
 from gazette.protocol.broker_pb2_grpc import JournalStub
 from gazette.rpc.channels import open_channel
-from tests.simulation.cluster import BROKERS, address
+from tests.simulation.cluster import BROKERS, CONSUMERS, address
 from tests.simulation.probes import around
 
 _SHARE = 0.35  # Of a struck writer's appends.
+_HELD_BEFORE_A_MOVE = 3  # So that they are likely to be of several transactions, ACKs included.
 _SECONDS_BETWEEN_MOVES = 1.5
 
 
@@ -49,8 +50,10 @@ class Appends:
 
     def delay_across_move(self, host):
         """As delay(), and the journal gets another primary before it arrives."""
-        end = self._begin("move", host)
-        return lambda: [end(), *map(self._release, list(self._held))]
+        # Either of an application's consumers may be its only primary.
+        hosts = [each for each in CONSUMERS if CONSUMERS[each] is CONSUMERS.get(host)] or [host]
+        ends = [self._begin("move", each) for each in hosts]
+        return lambda: [*(end() for end in ends), *map(self._release, list(self._held))]
 
     def _begin(self, fault, host):
         self._active[fault, host] += 1
@@ -80,7 +83,8 @@ class Appends:
             await asyncio.sleep(self._random.uniform(0, 0.5))
             raise Setback("the proxy closed the connection")
         route, may_move = response.header.route, self._world.now >= self._next_move
-        if self._held[journal] and may_move and not response.status and self._strikes("move"):
+        has_enough = len(self._held[journal]) >= _HELD_BEFORE_A_MOVE
+        if has_enough and may_move and not response.status and self._strikes("move"):
             self._next_move = self._world.now + _SECONDS_BETWEEN_MOVES
             primary = route.members[route.primary].suffix
             self._left[journal] = self._processes[primary]

@@ -17,6 +17,11 @@ LAG = Gauge("gazette_shard_lag_bytes", "Known input that is not yet committed.",
 TRANSACTIONS = Counter("gazette_shard_transactions", "Transactions committed.", _SHARD)
 MESSAGES = Counter("gazette_shard_read_messages", "Committed messages consumed.", _SHARD)
 BYTES = Counter("gazette_shard_read_bytes", "Bytes read from sources.", _SHARD)
+LEFT_OUT = Counter(
+    "gazette_shard_left_out_messages",
+    "Messages that windows or a join left out, as late or as too far ahead.",
+    ["shard", "layer", "reason"],
+)
 _PHASES = Counter(
     "gazette_shard_phase_seconds", "Time in each phase of transactions.", ["shard", "phase", "type"]
 )

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
+from gazette.consumer.origin import Origin
 from gazette.consumer.timers.microseconds import datetime_of, micros_of
 from gazette.errors import InvalidInput
 from gazette.store.contract import Store
@@ -33,6 +34,9 @@ class Scheduling(Protocol):
     def of(self, layer: Any) -> object:
         """The layer's part of this shard."""
 
+    def retry(self, txn: Transaction[Any], layer: str, parked: bytes, attempt: int) -> None:
+        """Give a layer back what it once made a dead letter of."""
+
 
 class Context:
     """All that the processor, dead letters and layers may use of a transaction.
@@ -43,6 +47,8 @@ class Context:
     __slots__ = (
         "_envelopes",
         "_indexes",
+        "_origin",
+        "attempt",
         "batch",
         "clock",
         "ended",
@@ -61,6 +67,9 @@ class Context:
         """What is being consumed. None in every other hook."""
         self.message: object = _NOTHING
         """Of the batch. Whoever calls `consume` sets it first."""
+        self.attempt = 1
+        """Of the batch: above 1 while a dead letter is redriven."""
+        self._origin: Origin | None = None
         self._envelopes: list[Envelope[Any]] | None = None
         self._indexes: dict[int, int] | None = None
 
@@ -68,7 +77,19 @@ class Context:
         """Call before a batch is consumed, and with None after."""
         self.batch = batch
         self.message = _NOTHING
-        self._envelopes = self._indexes = None
+        self._envelopes = self._indexes = self._origin = None
+
+    @property
+    def origin(self) -> Origin:
+        """Only while there is a batch."""
+        if self._origin is None:
+            assert self.batch is not None
+            self._origin = Origin(self.batch, self.attempt)
+        return self._origin
+
+    def consumed(self, message: object) -> object:
+        """The batch's message from which the handler has made this one, as far as is known."""
+        return message if self.message is _NOTHING else self.message
 
     def envelope(self) -> Envelope[Any] | None:
         if self.batch is None:

@@ -12,7 +12,8 @@ from gazette.consumer.timers.layer import Settings, Sources
 from gazette.consumer.timers.microseconds import micros_in
 from gazette.consumer.timers.schedule import pack_time, unpack_time
 from gazette.errors import InvalidInput
-from gazette.layers.event_time import Event, EventTimeLayer, Field, Sorter
+from gazette.layers.event_time import EventTimeLayer, Field
+from gazette.layers.sorter import Event, Sorter
 
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
@@ -55,7 +56,8 @@ class Join(EventTimeLayer, Generic[L, R]):
         self._within = None
         if within is not None:
             self._within = micros_in(within, f"the interval of {self!r}", zero=True)
-        self._layout = "latest join 1" if within is None else "interval join 1"
+        kind = "latest" if within is None else "interval"
+        self._layout, self._older_layouts = f"{kind} join 2", (f"{kind} join 1",)
 
     def _settings(self, sources: Sources) -> Settings:
         sides = {"left": self._left.name, "right": self._right.name, "within": self._within or 0}
@@ -149,4 +151,4 @@ class _IntervalJoin(_Joining):
             start = page[-1][0] + b"\0"
         row = own + event.key + pack_time(event.at) + event.arrival
         self.table.put(row, event.message)
-        self.deadlines.set(row, event.at + within + 1)
+        self.deadlines.add(row, event.at + within + 1)

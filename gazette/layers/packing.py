@@ -1,35 +1,24 @@
-"""Typed values as bytes, for whatever may be a message."""
+"""Values of a declared type as bytes, for whatever may be a message."""
 
-import base64
+import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_origin
 
 import msgspec
-from google.protobuf.message import Message as Protobuf
 
-from gazette.errors import DataError, InvalidInput
+from gazette.errors import DataError
+from gazette.layers.values import (
+    UNFIT,
+    from_builtin,
+    pack_value,
+    refusal,
+    to_builtin,
+    unpack_value,
+)
 
-_UNFIT = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
-
-
-def _to_plain(value: Any) -> Any:
-    if isinstance(value, Protobuf):
-        return value.SerializeToString()
-    if hasattr(value, "model_dump_json"):
-        return value.model_dump_json(by_alias=True, round_trip=True)
-    raise TypeError(f"objects of type {type(value).__name__} are not supported")
-
-
-def _from_plain(kind: Any, plain: Any) -> Any:
-    if isinstance(kind, type) and issubclass(kind, Protobuf):
-        return kind.FromString(base64.b64decode(plain) if isinstance(plain, str) else plain)
-    if hasattr(kind, "model_validate_json"):
-        return kind.model_validate_json(plain)
-    raise TypeError(f"objects of type {kind!r} are not supported")
-
-
-pack = msgspec.msgpack.Encoder().encode
-unpack = msgspec.msgpack.Decoder().decode
+# Opens a value that its type's own coding would have changed. No JSON or msgpack starts so.
+_EXACT = b"\xc1"
+_NOT_FINITE = re.compile(r"[=\[( -](nan|inf)[,)\]}]")
 
 
 class Packing:
@@ -38,23 +27,47 @@ class Packing:
     def __init__(self, kind: Any, what: str, *, as_json: bool = False) -> None:
         self._what = what
         codec: Any = msgspec.json if as_json else msgspec.msgpack
-        self._encode: Callable[[object], bytes] = codec.Encoder(enc_hook=_to_plain).encode
-        self._decode = codec.Decoder(kind, dec_hook=_from_plain).decode
+        self._encode: Callable[[object], bytes] = codec.Encoder(enc_hook=to_builtin).encode
+        self._decode = codec.Decoder(kind, dec_hook=self._from_builtin).decode
+        self._class = get_origin(kind) or kind
+        self._as_json = as_json
+        self._has_models = False
 
-    def pack(self, value: object) -> bytes:
-        """Refuses now what could not be read back later."""
+    def snapshot(self, value: object) -> tuple[bytes, Any]:
+        """The bytes, and a copy read from them. Refuses now what could not be read back later."""
         try:
             packed = self._encode(value)
-            self._decode(packed)
-        except _UNFIT as error:
-            raise InvalidInput(f"cannot keep this as {self._what}: {error}") from None
-        return packed
+            copy = self._decode(packed)
+            if not (self._as_json or self._has_models) or copy == value or not self._alters(value):
+                return packed, copy
+        except UNFIT as error:
+            fits = not isinstance(self._class, type) or isinstance(value, self._class)
+            if not (fits and self._alters(value)):
+                raise refusal(self._what, error) from None
+        try:
+            packed = pack_value(value)
+            return _EXACT + packed, unpack_value(packed)
+        except UNFIT as error:
+            raise refusal(self._what, error) from None
+
+    def pack(self, value: object) -> bytes:
+        return self.snapshot(value)[0]
 
     def unpack(self, packed: bytes) -> Any:
         try:
-            return self._decode(packed)
-        except _UNFIT as error:
+            return unpack_value(packed[1:]) if packed[:1] == _EXACT else self._decode(packed)
+        except UNFIT as error:
             raise DataError(
                 f"the store holds something else as {self._what}: {error}; "
                 "give new fields a default, or start afresh under a new name"
             ) from None
+
+    def _alters(self, value: object) -> bool:
+        """Pydantic validates what it reads a second time, and JSON has no NaN or infinity."""
+        if self._has_models:
+            return True
+        return self._as_json and _NOT_FINITE.search(repr(value)) is not None
+
+    def _from_builtin(self, kind: Any, plain: Any) -> Any:
+        self._has_models |= hasattr(kind, "model_validate_json")
+        return from_builtin(kind, plain)

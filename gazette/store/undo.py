@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class UndoLog:
@@ -28,3 +29,18 @@ class UndoLog:
             self.active = nested
             if not nested:
                 self._steps.clear()
+
+
+def undo_log_of(store: Any) -> UndoLog:
+    """One that follows the store's savepoints, whoever opens them. Ask once for each store."""
+    if isinstance(own := getattr(store, "_undo", None), UndoLog):
+        return own
+    undo, plain = UndoLog(), store.savepoint
+
+    @contextmanager
+    def savepoint() -> Iterator[Any]:
+        with undo.savepoint(), plain() as entered:
+            yield entered
+
+    store.savepoint = savepoint
+    return undo

@@ -19,7 +19,11 @@ from tests.support.postgres import postgres
 
 __all__ = ["postgres"]
 
-WITH_THEIR_OWN_TESTS = blocks("docs/recipes.md", "python") + blocks("docs/testing.md", "python")
+WITH_THEIR_OWN_TESTS = [
+    block
+    for page in ("recipes", "windows", "testing")
+    for block in blocks(f"docs/{page}.md", "python")
+]
 STORES = {name: getattr(gazette.store, name) for name in gazette.store.__all__}
 
 

@@ -232,7 +232,7 @@ def test_bad_settings_are_refused_at_once(shape):
 def test_state_of_another_kind_is_refused(gazette_harness):
     harness = gazette_harness(around(windows(size=SECOND)))
     harness.feed(LEFT, Event("a", 0))
-    with pytest.raises(gazette.DataError, match=r"'fixed windows 1'.*reads 'session windows 1'"):
+    with pytest.raises(gazette.DataError, match="its kind was fixed and is now session"):
         harness.restart(around(windows(gap=SECOND)))
 
 

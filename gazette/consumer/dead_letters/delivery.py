@@ -7,7 +7,9 @@ from typing import Any
 
 from gazette.consumer.application import Application
 from gazette.consumer.callbacks import NeverRan, check_ran
+from gazette.consumer.dead_letters.parking import Parking
 from gazette.consumer.dead_letters.records import MAX_RAW_BYTES, DeadLetter, Redrive, check_version
+from gazette.consumer.origin import Place
 from gazette.consumer.shard import Shard
 from gazette.consumer.tables import VersionedTable
 from gazette.consumer.transaction import Transaction, context_of
@@ -46,6 +48,7 @@ class DeadLettering:
         self._takes_batches = type(application).consume_batch is not Application.consume_batch
         self._failures = 0
         self.table = VersionedTable(store, shard.id, "dead-letters", "dead letters 1")
+        self._parking = Parking(store, shard.id)
 
     def take(self, txn: Transaction[Any], frames: Frames) -> None:
         """Messages of a source, or requests to redrive."""
@@ -61,11 +64,22 @@ class DeadLettering:
         else:
             self._redrive(txn, frame, error)
 
+    def park(
+        self, txn: Transaction[Any], layer: str, place: Place, parked: bytes, error: Exception
+    ) -> None:
+        """For a layer that failed on a message after `consume`. Two failures share a letter."""
+        if isinstance(error, _NOT_THE_MESSAGES_FAULT):
+            raise error
+        row = _row(place.journal, place.begin)
+        attempt = max(place.attempt, self._parking.put(row, layer, parked))
+        if self.table.rows.get(row) is None:
+            self._post(txn, place, attempt, error)
+
     def _deliver(self, txn: Transaction[Any], frames: Frames, attempt: int) -> None:
         for decoded in self._framings[frames.journal].decode(frames):
             if isinstance(decoded, Invalid):
                 handler = self._application.on_invalid
-                if (error := self._try(handler, txn, decoded.raw, decoded.error)) is not None:
+                if (error := self.attempt(handler, txn, decoded.raw, decoded.error)) is not None:
                     self._post(txn, decoded, attempt, error)
             elif self._takes_batches:
                 self._deliver_batch(txn, decoded, attempt)
@@ -89,31 +103,43 @@ class DeadLettering:
         if request.shard != self._shard.id or self.table.rows.get(row) != b"%d" % request.attempt:
             return
         self.table.rows.delete(row)
+        parked = self._parking.take(row, request.attempt)
         if request.raw is None:
             return
-        journal, raw = request.journal, request.raw
+        journal, raw, context = request.journal, request.raw, context_of(txn)
+        place = Place(journal, request.offset, request.offset + len(raw), request.attempt + 1, raw)
+        for layer, entry in parked:
+            try:
+                if error is not None:
+                    raise error
+                context.scheduler.retry(txn, layer, entry, place.attempt)
+            except DataError as refused:
+                self.park(txn, layer, place, entry, refused)
+        if parked:
+            return
         if error is None and journal in self._shard.sources:
             splitter = self._framings[journal].splitter(journal, request.offset)
             if frames := Frames.join([splitter.push(raw), splitter.finish()]):
-                self._deliver(txn, frames, request.attempt + 1)
+                context.attempt = place.attempt
+                self._deliver(txn, frames, place.attempt)
+                context.attempt = 1
                 return
         refusal = DataError(f"shard {self._shard.id} no longer reads such messages from {journal}")
-        unread = Invalid(journal, request.offset, request.offset + len(raw), raw, refusal)
-        self._post(txn, unread, request.attempt + 1, error or refusal)
+        self._post(txn, place, place.attempt, error or refusal)
 
     def _deliver_each(self, txn: Transaction[Any], batch: Batch[Any], attempt: int) -> None:
         consume, context = self._application.consume, context_of(txn)
         context.offer(batch)
         for index, message in enumerate(batch.messages):
             context.message = message
-            if (error := self._try(consume, txn, message)) is not None:
+            if (error := self.attempt(consume, txn, message)) is not None:
                 self._post(txn, batch.frames[index : index + 1], attempt, error)
         context.offer(None)
 
     def _deliver_batch(self, txn: Transaction[Any], batch: Batch[Any], attempt: int) -> None:
         context = context_of(txn)
         context.offer(batch)
-        error = self._try(self._application.consume_batch, txn, list(batch.messages))
+        error = self.attempt(self._application.consume_batch, txn, list(batch.messages))
         context.offer(None)
         if error is None:
             return
@@ -124,7 +150,7 @@ class DeadLettering:
         else:
             self._post(txn, batch.frames, attempt, error)
 
-    def _try(self, handler: Callable[..., object], *arguments: object) -> Exception | None:
+    def attempt(self, handler: Callable[..., object], *arguments: object) -> Exception | None:
         """Call the handler. If it is to blame for a failure, undo it and return the error."""
         blamed = None
         self._outputs.hold()
@@ -145,7 +171,11 @@ class DeadLettering:
         return blamed
 
     def _post(
-        self, txn: Transaction[Any], failed: Frames | Invalid, attempt: int, error: Exception
+        self,
+        txn: Transaction[Any],
+        failed: Frames | Invalid | Place,
+        attempt: int,
+        error: Exception,
     ) -> None:
         if isinstance(failed, Frames):
             begin, end, raw = int(failed.begins[0]), int(failed.ends[0]), failed.data

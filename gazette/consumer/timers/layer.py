@@ -7,19 +7,33 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-from gazette.errors import InvalidInput
+from gazette.errors import DataError, InvalidInput
 
 if TYPE_CHECKING:
+    from gazette.consumer.origin import Place
     from gazette.consumer.transaction import Transaction
     from gazette.message.topic import Topic
     from gazette.store.contract import Table
+    from gazette.store.undo import UndoLog
 
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,48}")
 
 Settings = dict[str, Any]
 """What a layer's rows depend on, as JSON, under the names that an error would use."""
+
+
+class Letters(Protocol):
+    """A shard's dead letters, as a layer sees them."""
+
+    def attempt(self, handler: Callable[..., object], *arguments: object) -> Exception | None:
+        """Call the handler. If it is to blame for a failure, undo it and return the error."""
+
+    def park(
+        self, txn: Transaction[Any], layer: str, place: Place, parked: bytes, error: Exception
+    ) -> None:
+        """Outside savepoints, post a letter whose redrive gives `parked` to `TimedWork.retry`."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +46,18 @@ class Sources:
     """Silence before this says nothing, as nobody was reading. None while reading history."""
     has_backlog: Callable[[str], bool]
     """Whether a journal has input that is still waiting its turn."""
+    shard: str
+    """As metrics name it."""
+    undo: UndoLog
+    """Follows the store's savepoints, for what a layer keeps in memory."""
+    letters: Letters | None
 
 
 class TimedWork(ABC):
     """Work of one shard that no message sets off directly. It runs outside savepoints."""
+
+    remark = ""
+    """What the shard's status should say of it. Another thread reads this."""
 
     @property
     @abstractmethod
@@ -50,6 +72,13 @@ class TimedWork(ABC):
     def step(self, txn: Transaction[Any], now: int) -> bool:
         """Once `is_due`, do one piece of work, or return False if none is left."""
 
+    def flush(self, txn: Transaction[Any]) -> None:  # noqa: B027 (optional)
+        """Write what has changed in memory. Called once before each commit."""
+
+    def retry(self, txn: Transaction[Any], parked: bytes, attempt: int) -> None:
+        """Take back what it gave to `Letters.park`."""
+        raise DataError("the layer that failed on this message has been replaced")
+
     def resume(self, before: Settings) -> Settings:
         """Take over rows written under other settings. The result is recorded with the new ones."""
         return {}
@@ -60,6 +89,8 @@ class Layer(ABC):
 
     _layout: str | None
     """Names the kind and version of what it stores. None takes any rows, and keeps none."""
+    _older_layouts: tuple[str, ...] = ()
+    """Those whose rows it reads too."""
 
     def __init__(self, name: str) -> None:
         if not isinstance(name, str) or not _NAME.fullmatch(name):

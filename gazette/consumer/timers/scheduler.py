@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -9,11 +10,14 @@ from gazette.consumer.application import Application
 from gazette.consumer.tables import VersionedTable
 from gazette.consumer.timers.layer import Layer, Settings, Sources, TimedWork, is_open, layers_of
 from gazette.consumer.timers.timers import TIMERS_LAYOUT, Timers
+from gazette.consumer.transaction import Scheduling, Transaction, context_of
 from gazette.errors import DataError, InvalidInput
 
 if TYPE_CHECKING:
-    from gazette.consumer.transaction import Transaction
     from gazette.store.contract import Store
+
+# By the store's id, as stores need not be hashable. A scheduler keeps its store alive.
+_of_store: weakref.WeakValueDictionary[int, Scheduler] = weakref.WeakValueDictionary()
 
 
 class Scheduler:
@@ -34,13 +38,20 @@ class Scheduler:
         for layer in layers_of(application):
             name = _table_name(layer.name)
             if layer._layout is not None:
-                self._layer_tables.append(VersionedTable(store, shard_id, name, layer._layout))
+                table = VersionedTable(store, shard_id, name, layer._layout, layer._older_layouts)
+                self._layer_tables.append(table)
             self._of_layer[layer] = layer._open(store.table(name), sources)
         self._all = [*self._of_layer.values()]
         # Over history, a timer would fire before the message that cancels it had been read.
         if sources.listening_since is not None:
             self._all.append(self._timers)
         self._turn = 0
+        _of_store[id(store)] = self
+
+    @property
+    def remarks(self) -> str:
+        """For the shard's status. Any thread may ask."""
+        return "; ".join(work.remark for work in self._all if work.remark)
 
     @property
     def layers(self) -> list[Layer]:
@@ -90,6 +101,14 @@ class Scheduler:
                 f"{layer!r} must be an attribute of {self._title}, set in the class or in __init__"
             ) from None
 
+    def retry(self, txn: Transaction[Any], layer: str, parked: bytes, attempt: int) -> None:
+        works = [work for one, work in self._of_layer.items() if one.name == layer]
+        if not works:
+            raise DataError(
+                f"{self._title} no longer has the layer {layer!r}, which failed on this"
+            )
+        works[0].retry(txn, parked, attempt)
+
     @property
     def wake_at(self) -> int | None:
         return min((at for work in self._all if (at := work.wake_at) is not None), default=None)
@@ -108,12 +127,23 @@ class Scheduler:
                         return
         self._turn = 0
 
-    def stamp(self) -> None:
+    def flush(self, txn: Transaction[Any]) -> None:
         """Before a commit. A store that never held a timer is left as it is."""
+        for work in (*self._of_layer.values(), self._timers):
+            work.flush(txn)
         if self._timers.wake_at is not None:
             self._timers_table.stamp()
         for table in self._layer_tables:
             table.stamp()
+
+
+def scheduler_of(source: Transaction[Any] | Store) -> Scheduling:
+    """Of the shard that a handler's transaction, or a query's store, belongs to."""
+    if isinstance(source, Transaction):
+        return context_of(source).scheduler
+    if (scheduler := _of_store.get(id(source))) is None:
+        raise InvalidInput(f"expected a transaction or a running shard's store, not {source!r}")
+    return scheduler
 
 
 def _table_name(layer: str) -> str:

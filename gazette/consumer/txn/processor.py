@@ -1,5 +1,6 @@
 """Turns a shard's input bytes into calls on its application. Blocking; no network."""
 
+import contextlib
 import itertools
 import time
 from collections import deque
@@ -22,6 +23,7 @@ from gazette.message.framing.base import Invalid
 from gazette.message.sequencer import Replay, Sequencer
 from gazette.protocol.consumer_pb2 import Checkpoint
 from gazette.store.contract import Store
+from gazette.store.undo import undo_log_of
 
 # Calls return about this often, so that a slow application still commits and answers on time.
 _SLICE_SECONDS = 0.02
@@ -76,16 +78,23 @@ class Processor:
             start = _skip_to(min_offsets, pages.restore(self.restored, self._framings))
             self.sequencer = Sequencer(self._framings, start, saver=pages)
             since = self._now() if listening_since is None else round(listening_since * 1e6)
-            sources = Sources(topics, None if backfilling else since, self._has_backlog)
-            self._scheduler = Scheduler(self._application, self.store, shard.id, sources)
-            self._assumptions = Assumptions(
-                wiring, shard, self.store, self.restored, self._scheduler
-            )
             self._lettering = None
             if (letters := wiring.dead_letters) is not None:
                 self._lettering = DeadLettering(
                     self._application, self.store, shard, self.outputs, letters, self._framings
                 )
+            sources = Sources(
+                topics,
+                None if backfilling else since,
+                self._has_backlog,
+                shard.fqn,
+                undo_log_of(self.store),
+                self._lettering,
+            )
+            self._scheduler = Scheduler(self._application, self.store, shard.id, sources)
+            self._assumptions = Assumptions(
+                wiring, shard, self.store, self.restored, self._scheduler
+            )
         except BaseException:
             self.store.close()
             raise
@@ -105,6 +114,11 @@ class Processor:
         """The Unix time at which to call `consume` even without input. Nothing may be due then."""
         micros = self._scheduler.wake_at
         return None if micros is None else max(micros, 1) / 1e6
+
+    @property
+    def remarks(self) -> str:
+        """What the layers have to say in the shard's status. Any thread may ask."""
+        return self._scheduler.remarks
 
     def give(self, journal: str, offset: int, data: bytes) -> None:
         self._input.append((journal, offset, data))
@@ -141,8 +155,9 @@ class Processor:
         txn = self._transaction()
         with self._guard.at(FINALIZE):
             run_hook(self._application, "finalize", txn)
+        with self._guard.at(TIMERS) if self._scheduler.layers else contextlib.nullcontext():
+            self._scheduler.flush(txn)  # It may fold again, to find a message at fault.
         context_of(txn).ended = True
-        self._scheduler.stamp()
         self._assumptions.stamp()
         if self._lettering is not None:
             self._lettering.table.stamp()

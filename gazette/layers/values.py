@@ -1,0 +1,203 @@
+"""Keys and values of no declared type, as msgpack that says what each is and gives it back exactly.
+
+A class is stored by name, and looked up only among those already loaded: reading imports nothing.
+"""
+
+import base64
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+from uuid import UUID
+
+import msgspec
+import numpy as np
+from google.protobuf.message import Message as Protobuf
+from msgspec.msgpack import Ext
+
+from gazette.errors import DataError, InvalidInput
+from gazette.message.mappings import key_bytes
+
+UNFIT = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
+
+pack = msgspec.msgpack.Encoder().encode
+unpack = msgspec.msgpack.Decoder().decode
+
+# A type's place here is its extension code in stored rows, so only ever append.
+_EXTENSIONS: list[tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = [
+    (tuple, list, tuple),
+    (set, list, set),
+    (frozenset, list, frozenset),
+    (dict, lambda items: [list(pair) for pair in items.items()], dict),
+    (int, hex, lambda text: int(text, 16)),
+    (str, lambda t: t.encode(errors="surrogatepass"), lambda b: b.decode(errors="surrogatepass")),
+    (Decimal, str, Decimal),
+    (UUID, lambda uuid: uuid.bytes, lambda octets: UUID(bytes=octets)),
+    (datetime, datetime.isoformat, datetime.fromisoformat),
+    (date, date.isoformat, date.fromisoformat),
+    (time, time.isoformat, time.fromisoformat),
+    (timedelta, lambda d: [d.days, d.seconds, d.microseconds], lambda parts: timedelta(*parts)),
+]
+_OBJECT = 64
+_CODE_OF = {kind: code for code, (kind, _, _) in enumerate(_EXTENSIONS)}
+_NATIVE = frozenset({type(None), bool, float, bytes})
+_IMMUTABLE = _NATIVE | _CODE_OF.keys() - {tuple, set, frozenset, dict}
+_classes: dict[str, Any] = {}
+
+
+def checked_key(key: object) -> Any:
+    """The one form of a key, so that keys are equal exactly if their packed forms are."""
+    if type(key) is tuple:
+        return tuple([part if type(part) in (str, int) else checked_key(part) for part in key])
+    if isinstance(key, str | bytes | int) and not isinstance(key, bool):
+        return key if type(key) in (str, bytes, int) else unpack(pack(_base_of(key)))
+    if isinstance(key, datetime) and key.utcoffset() is not None:
+        return key.astimezone(UTC)
+    if isinstance(key, np.integer):
+        return int(key)
+    if isinstance(key, tuple):
+        return checked_key(tuple(key))
+    if not isinstance(key, UUID | date | Enum):
+        key_bytes(key)  # Refuses what no topic would take.
+    return copy_of(key)
+
+
+def pack_value(value: object) -> bytes:
+    """No result is the start of another, so a packed key can open a row's name."""
+    return pack(_plain(value))
+
+
+def copy_of(value: Any) -> Any:
+    """What storing and reading would give. Raises one of UNFIT if it cannot be stored."""
+    if type(value) in _IMMUTABLE:
+        return value
+    if isinstance(value, msgspec.Struct) and (typed := _typed(value)) is not None:
+        return typed[1]
+    return unpack_value(pack_value(value))
+
+
+def to_builtin(value: Any) -> Any:
+    """msgspec's hook for writing what a declared type may hold."""
+    if isinstance(value, Protobuf):
+        return value.SerializeToString()
+    if hasattr(value, "model_dump_json"):
+        return value.model_dump_json(by_alias=True, round_trip=True)
+    if isinstance(value, np.number | np.bool_):
+        return value.item()
+    raise TypeError(f"objects of type {type(value).__name__} are not supported")
+
+
+def from_builtin(kind: Any, plain: Any) -> Any:
+    if isinstance(kind, type) and issubclass(kind, Protobuf):
+        return kind.FromString(base64.b64decode(plain) if isinstance(plain, str) else plain)
+    if hasattr(kind, "model_validate_json"):
+        return kind.model_validate_json(plain)
+    raise TypeError(f"objects of type {kind!r} are not supported")
+
+
+def _base_of(key: str | bytes | int) -> object:
+    if isinstance(key, Enum):
+        return key.value
+    return str.__str__(key) if isinstance(key, str) else key[:] if isinstance(key, bytes) else +key
+
+
+def _plain(value: Any) -> Any:
+    kind = type(value)
+    if (
+        (kind is int and -(1 << 63) <= value < 1 << 64)
+        or kind in _NATIVE
+        or (kind is str and (value.isascii() or _is_unicode(value)))
+    ):
+        return value
+    if kind is list:
+        return value if set(map(type, value)) <= _NATIVE else [_plain(item) for item in value]
+    if (code := _CODE_OF.get(kind)) is not None:
+        return Ext(code, pack_value(_EXTENSIONS[code][1](value)))
+    if isinstance(value, np.number | np.bool_ | np.str_):
+        return _plain(value.item())
+    name = f"{kind.__module__}:{kind.__qualname__}"
+    _classes[name] = kind
+    return Ext(_OBJECT, pack_value([name, _state_of(value)]))
+
+
+def _is_unicode(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def _state_of(value: Any) -> Any:
+    """JSON as bytes if the class reads that back unchanged, and otherwise its fields."""
+    if isinstance(value, Enum):
+        return [value.value]
+    if (typed := _typed(value)) is not None:
+        return typed[0]
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.asdict(value)
+    if hasattr(value, "model_construct"):
+        return vars(value) | (value.model_extra or {})
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    raise TypeError(f"objects of type {type(value).__name__} are not supported")
+
+
+def _typed(value: object) -> tuple[bytes, Any] | None:
+    try:
+        packed = _encode_json(value)
+        copy = _decoder(type(value)).decode(packed)  # type: ignore[arg-type]
+        return (packed, copy) if copy == value else None
+    except UNFIT:
+        return None
+
+
+@functools.lru_cache(maxsize=256)
+def _decoder(kind: Any) -> "msgspec.json.Decoder[Any]":
+    return msgspec.json.Decoder(kind, dec_hook=from_builtin)
+
+
+def _from_extension(code: int, data: memoryview) -> Any:
+    if code != _OBJECT:
+        return _EXTENSIONS[code][2](unpack_value(data))
+    name, state = unpack_value(data)
+    kind = _classes.get(name) or _find_class(name)
+    if isinstance(state, bytes):
+        return _decoder(kind).decode(state)
+    if issubclass(kind, Enum):
+        return kind(*state)
+    if issubclass(kind, msgspec.Struct):
+        return kind(**state)
+    if hasattr(kind, "model_construct"):
+        return kind.model_construct(**state)
+    found = object.__new__(kind)
+    for field in dataclasses.fields(kind):
+        object.__setattr__(found, field.name, state.get(field.name, field.default))
+    return found
+
+
+def _find_class(name: str) -> Any:
+    module, _, path = name.partition(":")
+    found: Any = sys.modules.get(module)
+    for part in path.split("."):
+        found = getattr(found, part, None)
+    if not isinstance(found, type):
+        raise DataError(
+            f"a layer holds a value of the class {name}, which no longer exists; keep it "
+            "importable under that name, at the top of its module, until the value has left"
+        )
+    return found
+
+
+def refusal(what: str, error: Exception) -> InvalidInput:
+    return InvalidInput(f"cannot keep this as {what}: {error}")
+
+
+_encode_json = msgspec.json.Encoder(enc_hook=to_builtin).encode
+unpack_value: Callable[[bytes | memoryview], Any] = msgspec.msgpack.Decoder(
+    ext_hook=_from_extension
+).decode

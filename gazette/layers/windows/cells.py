@@ -1,0 +1,84 @@
+"""Each key's working state as an object, written once for each commit that changes it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gazette.layers.values import pack_value, unpack_value
+from gazette.store.contract import Table
+
+CACHE_BYTES = 64 << 20
+"""Roughly what one layer of one shard keeps in memory from one transaction to the next."""
+
+_ENTRY_BYTES = 300
+_BYTES_PER_STORED_BYTE = 6
+
+
+class Budget:
+    """Estimates the memory of cached state from the sizes of its rows."""
+
+    def __init__(self) -> None:
+        self._rows = self._bytes = 0
+
+    def note(self, row: bytes) -> None:
+        self._rows += 1
+        self._bytes += len(row)
+
+    def is_exceeded(self, entries: int) -> bool:
+        each = _ENTRY_BYTES + _BYTES_PER_STORED_BYTE * self._bytes // max(1, self._rows)
+        if self._rows > 2 * entries:  # Rows grow, so older sizes count for less.
+            self._rows, self._bytes = self._rows // 2, self._bytes // 2
+        return entries * each > CACHE_BYTES
+
+
+class Cells:
+    """The rows that are named `prefix` and then a packed key. No state is None."""
+
+    __slots__ = ("_budget", "_table", "clean", "fresh", "partial", "prefix")
+
+    def __init__(self, table: Table, prefix: bytes, budget: Budget, *, partial: bool) -> None:
+        self._table = table
+        self._budget = budget
+        self.prefix = prefix
+        self.fresh: dict[Any, Any] = {}
+        """What the next commit must write. It hides `clean`."""
+        self.clean: dict[Any, Any] = {}
+        """Of keys that have a row."""
+        self.partial = partial
+        """Whether there may be rows that `clean` lacks."""
+
+    def find(self, key: Any) -> Any:
+        state = self.fresh.get(key)
+        if state is None:
+            state = self.clean.get(key)
+        if state is None and self.partial:
+            row = self._table.get(self.prefix + pack_value(key))
+            return None if row is None else self.load(key, row)
+        return state
+
+    def load(self, key: Any, row: bytes) -> Any:
+        self._budget.note(row)
+        state = self.clean[key] = unpack_value(row)
+        return state
+
+    def remove(self, key: Any, packed: bytes) -> None:
+        """Once it has been found."""
+        self.fresh.pop(key, None)
+        if self.clean.pop(key, None) is not None:
+            self._table.delete(self.prefix + packed)
+
+    def write(self, prepare: Callable[[Any, bytes], None] | None) -> None:
+        """`prepare` is given each state and its packed key first."""
+        for key, state in self.fresh.items():
+            packed = pack_value(key)
+            if prepare is not None:
+                prepare(state, packed)
+            row = pack_value(state)
+            self._budget.note(row)
+            self._table.put(self.prefix + packed, row)
+        self.clean.update(self.fresh)
+        self.fresh.clear()
+
+    def evict(self) -> None:
+        """After `write`."""
+        if self.clean:
+            self.clean, self.partial = {}, True

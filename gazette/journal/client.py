@@ -19,7 +19,7 @@ from gazette.journal.reading import Chunk, Reader, Sources
 from gazette.journal.replicas import Replicas
 from gazette.journal.retries import Retries, Setback, Stalls
 from gazette.journal.routing import MAX_ROUTES, Router
-from gazette.journal.statuses import raise_for_status
+from gazette.journal.statuses import UncertainHead, raise_for_status
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import extension_pb2
 from gazette.protocol.durations import from_seconds
@@ -238,6 +238,16 @@ class JournalClient:
         """Suspend a journal that is idle and flushed, or with `force` any. True if it now is."""
         response = await self.append(journal, suspend=_SUSPENDING[force])
         return response.status == pb.SUSPENDED
+
+    async def is_waiting(self, journal: str) -> bool:
+        """Whether it refuses appends for want of its brokers, so that its head may be reset."""
+        try:
+            await self.append(journal, suspend=pb.AppendRequest.SUSPEND_NO_RESUME)
+        except UncertainHead:
+            return True
+        except Conflict:  # It is suspended, at a known offset.
+            pass
+        return False
 
     async def reset_head(self, journal: str) -> int:
         """Let appends go on, past a gap that covers whatever was lost, and return from where.

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gazette.allocator.view import ClusterView
 from gazette.consumer.backfill.claims import Claims, Tally
+from gazette.consumer.losses.record import Accepted
 from gazette.consumer.replica.hints import StoredHints
 from gazette.consumer.replica.primary import Primary
 from gazette.consumer.runtime import Runtime, scratch_directory
@@ -195,7 +196,9 @@ class _Reporter:
 async def _take_over(runtime: Runtime, spec: ShardSpec, directory: Path) -> Recovered | None:
     if recovery_log_of(spec) is None:
         return None
-    player = Player(runtime.client, await StoredHints(runtime.view.etcd, spec).best(), directory)
+    hints = await StoredHints(runtime.view.etcd, spec).best()
+    abandoned = (await Accepted.load(runtime.view, spec.id)).of(hints.log)
+    player = Player(runtime.client, hints, directory, abandoned)
     player.hand_off()
     return await player.play()
 

@@ -8,11 +8,10 @@ from gazette.consumer.losses.record import Accepted
 from gazette.consumer.replica.hints import StoredHints
 from gazette.consumer.runtime import Runtime
 from gazette.consumer.setup.scheme import primary_of, recovery_log_of
-from gazette.errors import Conflict, NotFound, Unauthorized
+from gazette.errors import Conflict, DataError, NotFound, Unauthorized
 from gazette.etcd.operations import Check, CreateRevisionIs, Delete, Op
 from gazette.fragment.resets import Gap, is_reset_gap
 from gazette.journal.client import JournalClient
-from gazette.protocol.broker_pb2 import AppendRequest
 from gazette.protocol.consumer_pb2 import ReplicaStatus, ShardSpec
 from gazette.recoverylog.salvage import Salvage, salvage
 
@@ -125,10 +124,13 @@ async def _survey_outputs(runtime: Runtime, accepted: Accepted, loss: _Loss) -> 
 
 
 async def _gaps(client: JournalClient, journal: str) -> list[Gap]:
-    """Raises UncertainHead while the journal waits for a reset, as its loss is not yet known."""
     try:
-        with contextlib.suppress(Conflict, Unauthorized):  # It is suspended, or we may only read.
-            await client.append(journal, suspend=AppendRequest.SUSPEND_NO_RESUME)
+        with contextlib.suppress(Unauthorized):  # Our token may allow only reading a source.
+            if await client.is_waiting(journal):
+                raise DataError(
+                    f"journal {journal} still waits for its brokers, so its loss is not known yet; "
+                    "if none of them can return, run `gazctl journals reset-head` first"
+                )
         return await client.gaps(journal)
     except NotFound:
         return []

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from gazette.errors import InvalidInput, NotFound
 from gazette.fragment.names import Fragment
+from gazette.fragment.resets import STRIDE
 from gazette.message.catalog import list_partitions
 from gazette.message.frames import FLAGS
 from gazette.message.uuids import ACK, unix_nanos_of
@@ -78,6 +79,12 @@ def first_offset(
     return min(offset, head)
 
 
+def earlier_resets(options: ReadOptions, journal: str, end: int) -> int:
+    """Up to where a read that begins now may pass resets. One from a given offset passes none."""
+    offsets = options.starting_offsets
+    return 0 if isinstance(offsets, dict) and journal in offsets else end - end % STRIDE
+
+
 def batch_ranges(connection: Connection, options: ReadOptions) -> list[tuple[Slice, Timeline]]:
     if options.starting_offsets == "latest":
         raise InvalidInput("startingOffsets=latest would read nothing; it is for readStream")
@@ -100,10 +107,12 @@ def batch_ranges(connection: Connection, options: ReadOptions) -> list[tuple[Sli
             for gap in connection.call(_gaps_within(connection, journal, *listed))
         )
         whole = Slice(journal, types[journal], origin, origin, begin, end, stop, gaps=gaps)
+        whole = replace(whole, resets_to=earlier_resets(options, journal, end))
         if options.ending_time:
             whole = replace(whole, end=_end_in_time(connection, options, whole, timeline))
         for gap_begin, gap_end in () if options.allow_gaps else whole.gaps:
-            if max(gap_begin, whole.begin) < min(gap_end, whole.end):
+            is_met = max(gap_begin, whole.begin) < min(gap_end, whole.end)
+            if is_met and not whole.passes(gap_begin, gap_end):
                 raise gap_error(journal, gap_begin, gap_end)
         ranges.append((whole, timeline))
     return ranges

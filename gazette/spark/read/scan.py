@@ -94,7 +94,7 @@ class SliceReader:
 
     def _jump(self, begin: int, end: int) -> Iterator[tuple[int, bytes]]:
         if begin < end:
-            if end > self._part.begin and not self._allow_gaps:
+            if end > self._part.begin and not (self._allow_gaps or self._part.passes(begin, end)):
                 raise gap_error(self._part.journal, begin, end)
             yield end, b""
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gazette.fragment.resets import is_reset_gap
 from gazette.message.frames import FLAGS, PIECE_BYTES, PRODUCER, Frames
 from gazette.message.producers import States
 from gazette.message.uuids import ACK
@@ -34,6 +35,7 @@ class Slice:
     states: States = field(default_factory=dict)
     gaps: tuple[Gap, ...] = ()  # Those known at planning.
     only: dict[int, int] | None = None  # If set: just these producers, each from an offset on.
+    resets_to: int = 0  # Resets of the head up to here came before the read began.
 
     @classmethod
     def whole(
@@ -45,6 +47,12 @@ class Slice:
     @property
     def size(self) -> int:
         return self.end - self.begin
+
+    def passes(self, begin: int, end: int) -> bool:
+        """Whether these missing bytes are in the gap of a reset that came before the read."""
+        around = (gap for gap in self.gaps if gap[0] <= begin and end <= gap[1])
+        begin, end = next(around, (begin, end))
+        return end <= self.resets_to and is_reset_gap(begin, end)
 
 
 def committed_frames(part: Slice, read: ReadFrames, holding: Holding) -> Iterator[Frames]:

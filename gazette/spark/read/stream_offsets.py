@@ -28,6 +28,7 @@ class Progress:
     first: int  # Where the stream began. Spark does not keep its initial offset.
     offset: int
     states: States = field(default_factory=dict)
+    resets_to: int = 0  # As in a Slice.
 
     def after(self, pieces: Iterable[tuple[Frames, int]], room: int, committed: bool) -> "Progress":
         """Goes on by the frames that begin within `room` bytes, and by at least one."""
@@ -52,6 +53,7 @@ def batch_slices(journal: str, start: Progress | None, end: Progress) -> list[Sl
     if stop == start.offset:
         return []
     fresh = Slice.whole(journal, end.content_type, start.offset, stop, stop, states=states)
+    fresh = replace(fresh, resets_to=end.resets_to)
     still_open = {producer: state.begin for producer, state in end.states.items()}
     settled = {
         producer: state
@@ -63,7 +65,7 @@ def batch_slices(journal: str, start: Progress | None, end: Progress) -> list[Sl
     begins = {producer: state.begin for producer, state in settled.items()}
     before = {p: ProducerState(state.last_ack, state.last_ack) for p, state in settled.items()}
     earlier = Slice.whole(journal, end.content_type, min(begins.values()), start.offset, stop)
-    return [replace(earlier, states=before, only=begins), fresh]
+    return [replace(earlier, states=before, only=begins, resets_to=end.resets_to), fresh]
 
 
 def to_json(journals: dict[str, Progress] | None) -> dict[str, Any]:
@@ -79,6 +81,7 @@ def to_json(journals: dict[str, Progress] | None) -> dict[str, Any]:
             "content_type": progress.content_type,
             "first": progress.first,
             "offset": progress.offset,
+            **({"resets_to": progress.resets_to} if progress.resets_to else {}),
             "producers": {
                 f"{producer:012x}": {
                     "last_ack": state.last_ack,
@@ -111,6 +114,7 @@ def from_json(saved: dict[str, Any]) -> dict[str, Progress] | None:
                 int(name, 16): ProducerState(state["last_ack"], state["highest"], state["begin"])
                 for name, state in sorted(entry["producers"].items(), key=_as_heard)
             },
+            entry.get("resets_to", 0),
         )
         for journal, entry in saved["journals"].items()
     }

@@ -97,7 +97,8 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
                 first = ranges.oldest_offset(connection, journal, heads[journal], timeline)
             else:
                 first = ranges.first_offset(connection, options, journal, heads[journal], timeline)
-            joiners[journal] = Progress(types[journal], first, first)
+            resets_to = ranges.earlier_resets(options, journal, heads[journal])
+            joiners[journal] = Progress(types[journal], first, first, resets_to=resets_to)
         return joiners
 
     def _advance(
@@ -120,7 +121,14 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
         allowed = limit.max_bytes if isinstance(limit, ReadMaxBytes) else total
         for journal in filter(backlogs.get, backlogs):
             progress, head = journals[journal], heads[journal]
-            part = Slice.whole(journal, progress.content_type, progress.offset, head, head)
+            part = Slice.whole(
+                journal,
+                progress.content_type,
+                progress.offset,
+                head,
+                head,
+                resets_to=progress.resets_to,
+            )
             reader = SliceReader(connection, self._options, part)
             room = max(1, min(backlogs[journal], allowed * backlogs[journal] // total))
             with contextlib.closing(reader.frames(part.begin, head, finish=False)) as pieces:

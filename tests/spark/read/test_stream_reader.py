@@ -1,16 +1,20 @@
 """The stream reader, called as Spark calls it, and built anew for every call as after a restart."""
 
+import hashlib
 import json
 
 import pytest
 
 import gazette
 from gazette.errors import DataError
+from gazette.fragment.names import Fragment
+from gazette.fragment.resets import STRIDE
+from gazette.fragment.stores import Stores, write_fragment
 from gazette.message.catalog import ensure_journals
 from gazette.message.uuids import ACK, OUTSIDE
 from gazette.protocol.labels import label_set
 from gazette.spark.source import GazetteDataSource
-from tests.spark.journals import N, rows_of, store
+from tests.spark.journals import N, numbers, rows_of, store
 from tests.spark.read.test_ranges import row
 
 
@@ -122,6 +126,25 @@ def test_a_gap_stops_a_stream_unless_allowed(topic, root):
         Stream(**topic.options).batch()
     stream = Stream(**topic.options, allowGaps=True, maxBytesPerTrigger=4)
     assert [n for _ in range(3) for n in stream.batch()] == [0, 2]
+
+
+def test_a_reset_stops_a_stream_that_came_before_it_and_no_read_that_starts_afresh(topic, root):
+    store(root, topic.journal, [b'{"n":1}\n'])
+    content = b'{"n":2}\n'
+    resumed = Fragment(topic.journal, STRIDE, STRIDE + 8, hashlib.sha1(content).digest())
+    write_fragment(Stores(root).get("file:///"), resumed, [content])
+    topic.create()
+
+    assert sorted(numbers(topic)) == sorted(numbers(topic, tasks=3)) == [1, 2]
+    with pytest.raises(DataError, match="gap from offset 8"):
+        numbers(topic, startingOffsets=json.dumps({topic.journal: 0}))
+    stream = Stream(**topic.options, maxBytesPerTrigger=4)
+    assert [n for _ in range(3) for n in stream.batch()] == [1, 2]
+    progress = stream.offset["journals"][topic.journal]
+    del progress["resets_to"]
+    progress["offset"] = 16  # It had read a message that was then lost.
+    with pytest.raises(DataError, match="gap from offset 16"):
+        stream.batch()
 
 
 def test_a_journal_shorter_than_the_checkpoint_is_refused(topic):

@@ -10,6 +10,7 @@ from typing import IO
 from gazette.cli.gazctl.selection import has_content
 from gazette.errors import DataError, InvalidInput, NotFound
 from gazette.journal.client import JournalClient
+from gazette.journal.gaps import describe
 from gazette.journal.reading import Chunk
 from gazette.message.framing.raw import raw_framing
 from gazette.message.reading import Replayer
@@ -159,7 +160,4 @@ class JournalOutput:
 
 
 def _lost(journal: str, begin: int, end: int) -> DataError:
-    return DataError(
-        f"journal {journal} no longer holds offsets {begin} to {end}; restore those fragments, "
-        "or pass --allow-gaps to read what is left"
-    )
+    return DataError(f"{describe(journal, begin, end)}pass --allow-gaps to read what is left")

@@ -22,17 +22,27 @@ _PATIENCE_SECONDS = 10.0  # These append, which waits while brokers come and go.
 def reset_heads(broker: BrokerConnection, selector: str, dry_run: bool) -> None:
     """Let appends go on after all of a journal's brokers were lost.
 
-    They go on from the end of what is stored. First be sure that no lost broker can return and
-    store more, or an offset could be written twice. A healthy journal is left as it is.
+    What they had not stored is given up, so first be sure that none of them can return. The journal
+    goes on past a gap, so that no offset is used twice. Shards that use it then fail until you run
+    `gazctl shards accept-loss`. A healthy journal is left as it is.
 
     \b
     gazctl journals reset-head -l topic=clicks
     """
+    from gazette.fragment.resets import MOST_UNRECORDED
 
     async def reset(client: "JournalClient", journal: str) -> str:
+        is_waiting, head = await client.is_waiting(journal), await client.head(journal)
+        if dry_run and is_waiting:
+            return f"would give up whatever followed offset {head}, and go on past a gap"
         if dry_run:
-            return f"would go on from offset {await client.head(journal)}"
-        return f"goes on from offset {await client.reset_head(journal)}"
+            return f"would go on from offset {head}"
+        going_on = f"goes on from offset {(offset := await client.reset_head(journal))}"
+        if offset - head >= MOST_UNRECORDED:
+            return f"{going_on}; whatever followed offset {head} is lost"
+        if is_waiting and offset == head:
+            return f"{going_on}; its broker left no gap, so a reader past there would skip bytes"
+        return going_on
 
     _for_each_journal(broker, selector, "Resetting", reset)
 

@@ -93,7 +93,7 @@ class Consumer:
             await view.load()
             await stack.enter_async_context(running(view.watch()))
             if view.items:  # It has run before, so they may have been deleted since.
-                await resume_outputs(impatient, absent)
+                await resume_outputs(impatient, view, absent)
             await provision(wiring, view, impatient, config.start_from)
         client = connect(patience=None)
         stack.push_async_callback(client.close)

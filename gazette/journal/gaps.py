@@ -48,7 +48,8 @@ class Hole(Setback):
         super().__init__(
             f"no broker or store has offsets {offset} to {self.end} of the journal, which ends at"
             f" {head}; their fragment is still being uploaded, or was deleted or lost. If so,"
-            f" restore it to the store, or read on from offset {self.end}",
+            f" restore it to the store, or read on from offset {self.end}, as a shard does after"
+            " `gazctl shards accept-loss`",
             time.time() - following.mod_time if following and is_old(following) else 0.0,
         )
 

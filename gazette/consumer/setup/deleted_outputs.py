@@ -4,8 +4,11 @@ import logging
 from collections.abc import Iterable
 from typing import Any
 
+from gazette.consumer.losses.record import Accepted
+from gazette.consumer.setup.scheme import ShardView
 from gazette.consumer.setup.wiring import AnyApplication
 from gazette.errors import Conflict, Unavailable
+from gazette.fragment.resets import Gap
 from gazette.journal.client import JournalClient
 from gazette.message.topic import Topic
 from gazette.protocol.broker_pb2 import LabelSelector
@@ -20,8 +23,11 @@ async def absent_outputs(client: JournalClient, application: type[AnyApplication
     return outputs if outputs and not await _absent(client, application.sources) else []
 
 
-async def resume_outputs(client: JournalClient, journals: Iterable[str]) -> None:
-    """Deleting a journal leaves its fragments, and brokers refuse to append in front of them."""
+async def resume_outputs(client: JournalClient, view: ShardView, journals: Iterable[str]) -> None:
+    """Deleting a journal leaves its fragments, and brokers refuse to append in front of them.
+
+    Whoever deleted it gave its content up, so the shards that write it may pass the reset's gap.
+    """
     for journal in journals:
         try:
             head = await client.reset_head(journal)
@@ -29,11 +35,19 @@ async def resume_outputs(client: JournalClient, journals: Iterable[str]) -> None
             _log.warning("output journal %s was created, but takes no appends: %s", journal, error)
             return
         if head:
+            await _accept_resets(view, journal, await client.gaps(journal))
             _log.warning(
                 "output journal %s was deleted; it was created again, and goes on from offset %d, "
                 "after the fragments that are still in its store",
                 *(journal, head),
             )
+
+
+async def _accept_resets(view: ShardView, journal: str, gaps: list[Gap]) -> None:
+    for shard_id in list(view.items):
+        while resets := (held := await Accepted.load(view, shard_id)).new_resets(journal, gaps):
+            check, put = held.with_more({journal: resets}).storing()
+            await view.etcd.txn([check], [put])
 
 
 async def _absent(client: JournalClient, topics: Iterable[Topic[Any]]) -> list[str]:

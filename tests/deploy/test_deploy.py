@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import re
 import socket
@@ -48,8 +49,7 @@ def test_compose_accepts_the_file_and_reads_it_as_we_do(tmp_path):
 
 @pytest.mark.parametrize("base", ["broker", "consumer"])
 def test_kustomize_builds_each_base_and_its_parts_refer_to_each_other(tmp_path, base):
-    built = output_of(tmp_path, tool("kubectl"), "kustomize", DEPLOY / "kustomize" / base)
-    parts = {part["kind"]: part for part in yaml.safe_load_all(built)}
+    parts = built(tmp_path, base)
     pod = parts["Deployment"]["spec"]["template"]
     (container,) = pod["spec"]["containers"]
     assert parts["Service"]["spec"]["selector"] == pod["metadata"]["labels"]
@@ -58,6 +58,27 @@ def test_kustomize_builds_each_base_and_its_parts_refer_to_each_other(tmp_path, 
     }
     assert container["envFrom"][0]["configMapRef"]["name"] == parts["ConfigMap"]["metadata"]["name"]
     assert f"--{base}.port={container['ports'][0]['containerPort']}" in container["command"]
+
+
+def built(tmp_path, name):
+    text = output_of(tmp_path, tool("kubectl"), "kustomize", DEPLOY / "kustomize" / name)
+    return {part["kind"]: part for part in yaml.safe_load_all(text)}
+
+
+@pytest.mark.parametrize("base", ["broker", "consumer"])
+def test_pods_can_be_placed_on_any_node_that_is_left(tmp_path, base):
+    pod = built(tmp_path, base)["Deployment"]["spec"]["template"]["spec"]
+    (spread,) = pod["topologySpreadConstraints"]
+    assert (spread["whenUnsatisfiable"], spread["nodeTaintsPolicy"]) == ("ScheduleAnyway", "Honor")
+    assert "requiredDuringScheduling" not in json.dumps(pod)
+
+
+@pytest.mark.parametrize("zones", [2, 3])
+def test_enough_brokers_outlive_the_loss_of_a_zone(tmp_path, zones):
+    parts = built(tmp_path, "broker")
+    brokers = parts["Deployment"]["spec"]["replicas"]
+    replication = int(parts["ConfigMap"]["data"]["BROKER_DEFAULT_REPLICATION"])
+    assert brokers - math.ceil(brokers / zones) >= replication
 
 
 def test_the_image_copies_what_exists_and_no_stage_that_runs_is_root():
@@ -70,7 +91,7 @@ def test_the_image_copies_what_exists_and_no_stage_that_runs_is_root():
     assert all(re.search(r"(?m)^USER [1-9]", stages[name]) for name in ("etcd", "gazette"))
 
 
-def start_pod(cluster, base, name, overlay):
+def start_pod(cluster, base, name, overlay, zone="zone-k"):
     """Run a base's container, filling in its variables as Kubernetes would. Returns its address."""
     folder = DEPLOY / "kustomize" / base
     pod = yaml.safe_load((folder / "deployment.yaml").read_text())["spec"]["template"]["spec"]
@@ -79,7 +100,7 @@ def start_pod(cluster, base, name, overlay):
     fields = {
         "metadata.name": name,
         "status.podIP": "127.0.0.1",
-        "metadata.labels['topology.kubernetes.io/zone']": "zone-k",
+        "metadata.labels['topology.kubernetes.io/zone']": zone,
     }
     variables = dict(literal.split("=", 1) for literal in config["literals"]) | overlay
     variables |= {
@@ -111,6 +132,7 @@ def test_the_very_command_lines_make_a_cluster_that_counts_and_stops_cleanly(tmp
             base: start_pod(cluster, base, f"pod-{base}", overlay)
             for base in ("broker", "consumer")
         }
+        pods["zoneless"] = start_pod(cluster, "broker", "pod-zoneless", overlay, zone="")
         for base, (address, probe) in pods.items():
             cluster.wait_ready(f"pod-{base}", address + probe)
         assert http_get(cluster.localize("http://s3:8333/fragments/ready"))[0] == 403
@@ -120,7 +142,7 @@ def test_the_very_command_lines_make_a_cluster_that_counts_and_stops_cleanly(tmp
                 words, [Word(word) for word in ["to", "be", "or", "not", "to", "be"]]
             )
             assert client.query(WordCount.count, word="be", after=position) == 2
-        for name in ("pod-consumer", "pod-broker"):
+        for name in ("pod-consumer", "pod-broker", "pod-zoneless"):
             cluster.processes[name].terminate()
             assert cluster.processes[name].wait(DEADLINE) == 0, cluster.log_of(name).read_text()
 

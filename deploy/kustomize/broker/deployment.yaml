@@ -3,7 +3,8 @@ kind: Deployment
 metadata:
   name: gazette-broker
 spec:
-  replicas: 3
+  # Whichever zone is lost, of two or of three, three brokers remain for three replicas.
+  replicas: 6
   # A pod that stops needs its successor to be there already.
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
@@ -26,13 +27,23 @@ spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+      # Preferences, so that pods start on nodes without a zone, and when a zone is gone.
       topologySpreadConstraints:
         - topologyKey: topology.kubernetes.io/zone
           maxSkew: 1
-          whenUnsatisfiable: DoNotSchedule
+          whenUnsatisfiable: ScheduleAnyway
+          nodeTaintsPolicy: Honor
           matchLabelKeys: [pod-template-hash]
           labelSelector:
             matchLabels: {app.kubernetes.io/name: gazette-broker}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {app.kubernetes.io/name: gazette-broker}
       containers:
         - name: broker
           image: gazette-streams
@@ -40,7 +51,6 @@ spec:
             - gazette
             - serve
             - --broker.id=$(POD_NAME)
-            - --broker.zone=$(POD_ZONE)
             - --broker.host=$(POD_IP)
             - --broker.port=8080
           envFrom:
@@ -54,7 +64,8 @@ spec:
             - name: POD_IP
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
-            - name: POD_ZONE
+            # Not the flag: where the label is missing, an empty variable counts as unset.
+            - name: BROKER_ZONE
               valueFrom:
                 fieldRef: {fieldPath: "metadata.labels['topology.kubernetes.io/zone']"}
           ports:

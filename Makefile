@@ -5,6 +5,7 @@
 # make soak [MINUTES=30]                                    check that resource use stays flat
 # make fuzz [MINUTES=5]                                     fuzz the parsers
 # make bench                                                run the benchmarks
+# make oldest                                               smoke-test the oldest libraries allowed
 # make protos                                               regenerate code from the .proto files
 # Add PYTHON=path to choose the interpreter that .venv is created from.
 
@@ -19,7 +20,7 @@ export DEMO_TEXT := $(value TEXT)
 export DEMO_NGRAM := $(value NGRAM)
 export DEMO_PREFIX := $(if $(filter command line,$(origin PREFIX)),$(value PREFIX))
 
-.PHONY: demo cluster test lint chaos soak fuzz bench protos
+.PHONY: demo cluster test lint chaos soak fuzz bench oldest protos
 .NOTPARALLEL:
 
 demo: .venv/installed
@@ -58,6 +59,9 @@ fuzz: .venv/installed-dev .venv/installed-fuzz
 
 bench: .venv/installed-bench
 	@exec $(WITH_TOOLS) java etcd -- $(BIN)/python -m bench
+
+oldest: .venv/installed
+	@exec $(WITH_TOOLS) java etcd postgres weed azurite-blob -- $(BIN)/python scripts/oldest.py
 
 protos: .venv/installed-dev
 	$(BIN)/python scripts/generate_protos.py

@@ -8,6 +8,7 @@ import importlib
 import json
 import logging
 import signal
+import sys
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -101,8 +102,12 @@ def run_until_signal(main: Callable[["asyncio.Event"], Awaitable[None]]) -> None
             if len(signals) > 1:
                 task.cancel()
 
+        loop = asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+            if sys.platform == "win32":  # Its loops take no handlers.
+                signal.signal(number, lambda got, _: loop.call_soon_threadsafe(on_signal, got))
+            else:
+                loop.add_signal_handler(number, on_signal, number)
         await task
 
     try:

@@ -1,5 +1,7 @@
 """The gazette command."""
 
+import sys
+
 import click
 
 from gazette.cli.common import CommandGroup
@@ -15,5 +17,10 @@ _COMMANDS = {
 
 @click.group(cls=CommandGroup, lazy=_COMMANDS, ini_file="gazette.ini")
 @click.version_option(package_name="gazette-streams")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Run Gazette's brokers, and applications that consume from them."""
+    if sys.platform == "win32" and ctx.invoked_subcommand != "print-config":
+        raise click.ClickException(
+            f"gazette {ctx.invoked_subcommand} needs Linux or macOS; on Windows, run it under WSL"
+        )

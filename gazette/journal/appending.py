@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-import os
 import secrets
 import tempfile
+import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Iterator, Sequence
 from typing import Protocol
 
@@ -64,6 +64,7 @@ class Staged:
         self.size = 0
         self.failure: GazetteError | None = None
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._seeking = threading.Lock()  # An abandoned attempt may still be reading.
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # Only a write that has failed already can fail here.
@@ -98,7 +99,9 @@ class Staged:
 
     def _read(self, begin: int) -> bytes:
         try:
-            block = os.pread(self._file.fileno(), CHUNK_BYTES, begin)
+            with self._seeking:
+                self._file.seek(begin)
+                block = self._file.read(CHUNK_BYTES)
             if len(block) != min(CHUNK_BYTES, self.size - begin):
                 raise OSError("it was cut short")
         except OSError as error:

@@ -3,11 +3,10 @@
 import asyncio
 import concurrent.futures
 import os
+import sys
 import threading
 from collections.abc import Coroutine
 from typing import Any, TypeVar
-
-import uvloop
 
 from gazette.errors import InvalidInput
 
@@ -22,6 +21,10 @@ def run(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
     # Until it has freed a block this large, glibc hands each chunk's memory back to the kernel,
     # and the page faults of taking it again cost more than the chunk's transfer.
     bytes(_RECYCLED_BYTES)

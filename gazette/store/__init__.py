@@ -56,4 +56,9 @@ if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt 
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"gazette.{_MODULES[name]}"), name)
+        try:
+            return getattr(import_module(f"gazette.{_MODULES[name]}"), name)
+        except ModuleNotFoundError as error:
+            if error.name == "rocksdict":
+                error.add_note("It has no wheel for Python 3.15. Run on 3.14, or use SQLiteStore.")
+            raise

@@ -45,6 +45,9 @@ def hunt(simulate, bug, seeds):
     for count, scenario in enumerate(map(draw, seeds), 1):
         if not (found := simulate(*scenario._replace(bug=bug))["anomaly"]):
             continue
+        if found.startswith(("crash:", "died:")) or "Traceback" in found:
+            print(f"{bug}: it may no longer fit the product: {found}")
+            return False
         if unrelated := simulate(*scenario)["anomaly"]:
             print(f"{bug}: {_title(scenario)} fails without it too: {unrelated}")
         else:

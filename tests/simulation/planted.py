@@ -103,10 +103,10 @@ def follower_shows_early():
 @bug
 def newcomer_gives_its_own_head():
     @around(read, "confirm_head")
-    async def _(confirm_head, resolver, journal, claims):
+    async def _(confirm_head, resolver, journal, claims, *more):
         found = resolver.look_up(journal, claims)
         is_new = found.local and not found.local.replica.spool.fragment.end
-        return found if is_new else await confirm_head(resolver, journal, claims)
+        return found if is_new else await confirm_head(resolver, journal, claims, *more)
 
 
 @bug

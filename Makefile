@@ -20,6 +20,9 @@ export DEMO_TEXT := $(value TEXT)
 export DEMO_NGRAM := $(value NGRAM)
 export DEMO_PREFIX := $(if $(filter command line,$(origin PREFIX)),$(value PREFIX))
 
+# Without bytecode, each of the many servers that tests start would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo cluster test lint chaos soak fuzz bench oldest protos
 .NOTPARALLEL:
 

@@ -13,7 +13,7 @@ from typing import IO, Any
 from urllib.parse import unquote
 
 from gazette.errors import InvalidInput, NotFound, Unavailable
-from gazette.fragment.cloud import CONNECT_SECONDS, READ_SECONDS
+from gazette.fragment.clouds.base import CONNECT_SECONDS, READ_SECONDS
 from gazette.fragment.codecs import CHUNK_SIZE
 from gazette.fragment.content import Opened, read_checked
 from gazette.fragment.folder import FolderStore

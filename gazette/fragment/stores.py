@@ -7,13 +7,13 @@ from pathlib import Path
 
 from gazette.errors import DataError, InvalidInput, Unavailable
 from gazette.fragment import codecs
-from gazette.fragment.azure import AzureAdStore, AzureStore
 from gazette.fragment.blobs import BlobStore
+from gazette.fragment.clouds.azure import AzureAdStore, AzureStore
+from gazette.fragment.clouds.gcs import GcsStore
+from gazette.fragment.clouds.s3 import S3Store
 from gazette.fragment.content import read_checked
 from gazette.fragment.folder import FolderStore
-from gazette.fragment.gcs import GcsStore
 from gazette.fragment.names import Fragment, parse_path
-from gazette.fragment.s3 import S3Store
 from gazette.fragment.urls import shown_url
 from gazette.protocol import broker_pb2 as pb
 

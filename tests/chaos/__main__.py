@@ -27,6 +27,7 @@ def parse_arguments():
     parser.add_argument("--seed", type=seeds, default="1", help="a number, or a range like 1-20")
     parser.add_argument("--minutes", type=positive, default=5, help="about how long each seed runs")
     parser.add_argument("--lease", type=int, choices=range(2, 21), default=LEASE, metavar="SECONDS")
+    parser.add_argument("--pace", type=positive, default=1, help="of the workload; 1 needs a core")
     parser.add_argument("--plan", action="store_true", help="only print the schedules")
     parser.add_argument("--keep", action="store_true", help="keep histories and logs in any case")
     parser.add_argument(
@@ -54,6 +55,7 @@ def positive(text):
 def announce(seed, arguments):
     episodes = plan(seed, arguments.minutes, arguments.lease)
     flags = f"--seed={seed} --minutes={arguments.minutes:g} --lease={arguments.lease}"
+    flags += f" --pace={arguments.pace:g}"
     print(f"python -m tests.chaos {flags}   # {replication_of(seed)} replicas")
     for number, episode in enumerate(episodes, 1):
         print(
@@ -81,7 +83,9 @@ async def campaign(arguments):
             directory = Path(tempfile.mkdtemp(prefix=f"gazette-chaos-{seed}-"))
             options = {"replication": replication_of(seed), "lease": arguments.lease}
             try:
-                outcome = await run(shared, directory, episodes, seed=seed, **options)
+                outcome = await run(
+                    shared, directory, episodes, seed=seed, pace=arguments.pace, **options
+                )
             except BaseException:
                 print(f"the history and logs are in {directory}")
                 raise

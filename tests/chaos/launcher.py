@@ -26,7 +26,7 @@ _PRELOADED = [
     "gazette.cli.run",
     "gazette.cli.serve",
     "gazette.consumer.service",
-    "gazette.fragment.s3",
+    "gazette.fragment.clouds.s3",
     "tests.chaos.apps",
 ]
 

@@ -36,7 +36,9 @@ class _CutShort(Exception):
     pass
 
 
-async def run(services, directory, episodes, *, seed=0, bound=BOUND_SECONDS, say=print, **options):
+async def run(
+    services, directory, episodes, *, seed=0, pace=1.0, bound=BOUND_SECONDS, say=print, **options
+):
     """Options are the cluster's."""
     outcome, history = Outcome(directory), History(directory / "history.jsonl")
     stages = [
@@ -52,7 +54,7 @@ async def run(services, directory, episodes, *, seed=0, bound=BOUND_SECONDS, say
     )
     with contextlib.closing(history):
         async with Cluster(services, directory, history, **options).running() as cluster:
-            await _Run(cluster, Workload(cluster, seed), outcome, bound, say).go(episodes)
+            await _Run(cluster, Workload(cluster, seed, pace), outcome, bound, say).go(episodes)
     outcome.verdict = check_file(directory / "history.jsonl")
     return outcome
 

@@ -9,8 +9,9 @@ import traceback
 import pytest
 
 from gazette.errors import DataError, InvalidInput, NotFound, Unavailable
-from gazette.fragment import cloud, health
+from gazette.fragment import health
 from gazette.fragment.blobs import StoreRefused
+from gazette.fragment.clouds import base
 from gazette.fragment.fetching import read_fragment_url
 from gazette.fragment.names import Fragment
 from gazette.fragment.stores import Stores, list_fragments, read_fragment, write_fragment
@@ -18,7 +19,7 @@ from gazette.protocol import broker_pb2 as pb
 from tests.support.clouds import ACCOUNT, BUCKET
 
 CONTENT = b"".join(b"line %d\n" % i for i in range(500))
-LARGE = random.Random(1).randbytes(cloud.PART_BYTES + 1000)
+LARGE = random.Random(1).randbytes(base.PART_BYTES + 1000)
 
 _places = itertools.count()
 only_clouds = pytest.mark.parametrize("url", ["s3", "gs", "azure", "azure-ad"], indirect=True)
@@ -69,7 +70,7 @@ def test_an_object_is_written_replaced_and_removed(store):
 
 
 def test_a_listing_takes_in_all_pages_and_depths_but_no_neighbour(store, monkeypatch):
-    monkeypatch.setattr(cloud, "PAGE_SIZE", 2)
+    monkeypatch.setattr(base, "PAGE_SIZE", 2)
     inside = ["1", "2", "x/3", "x/y/4", "z"]
     for path in [*(f"a/b/{name}" for name in inside), "a/bc/5", "a/6"]:
         store.put(path, [b"x"])
@@ -79,7 +80,7 @@ def test_a_listing_takes_in_all_pages_and_depths_but_no_neighbour(store, monkeyp
     assert all(abs(blob.mod_time - time.time()) < 600 for blob in store.list("a/b"))
 
 
-@pytest.mark.parametrize("size", [cloud.PART_BYTES, len(LARGE)])
+@pytest.mark.parametrize("size", [base.PART_BYTES, len(LARGE)])
 def test_a_large_object_goes_up_in_parts(store, size):
     store.put("a/large", [LARGE[:1000], LARGE[1000:size]])
 

@@ -8,8 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from gazette.errors import InvalidInput, Unavailable
-from gazette.fragment import cloud, health
+from gazette.fragment import health
 from gazette.fragment.blobs import StoreRefused
+from gazette.fragment.clouds import base
 from gazette.fragment.names import Fragment
 from gazette.fragment.stores import Stores
 from gazette.fragment.templates import postfix_for
@@ -27,7 +28,7 @@ def test_a_failed_upload_leaves_no_parts_behind(s3_server):
         return [upload for upload in uploads if upload["Key"].endswith("doomed")]
 
     def failing():
-        yield bytes(cloud.PART_BYTES)
+        yield bytes(base.PART_BYTES)
         assert open_uploads()
         raise OSError("the spool is unreadable")
 
@@ -43,7 +44,7 @@ def test_an_object_of_any_size_stays_within_s3s_count_of_parts(monkeypatch, size
         parts.append(Body)
         return {"ETag": ""}
 
-    monkeypatch.setattr(cloud, "PART_BYTES", 1)
+    monkeypatch.setattr(base, "PART_BYTES", 1)
     store, content, parts = (
         Stores().get("s3://b/?endpoint=http://127.0.0.1:1"),
         os.urandom(size),
@@ -72,7 +73,7 @@ def test_no_key_outgrows_what_s3_allows():
         postfix_for(spec, fragment, 0, pb.LabelSet())
 
 
-@pytest.mark.parametrize("size", [1, cloud.PART_BYTES])
+@pytest.mark.parametrize("size", [1, base.PART_BYTES])
 def test_upload_options_are_sent_only_if_set(s3_server, size):
     def headers_for(options):
         def capture(request, **_):

@@ -6,8 +6,8 @@ import threading
 import aiohttp
 import grpc
 
+from gazette.fragment.clouds.s3 import S3Store
 from gazette.fragment.folder import FolderStore
-from gazette.fragment.s3 import S3Store
 from gazette.journal.client import JournalClient
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.labels import label_set

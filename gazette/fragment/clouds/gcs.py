@@ -9,16 +9,16 @@ from functools import cached_property, partial
 from typing import Any
 from urllib.parse import quote
 
-from gazette.fragment import cloud
+from gazette.fragment.clouds import base
 from gazette.fragment.streams import as_file, in_parts
 from gazette.fragment.urls import StoreUrl
 
-_TIMEOUT = (cloud.CONNECT_SECONDS, cloud.READ_SECONDS)
+_TIMEOUT = (base.CONNECT_SECONDS, base.READ_SECONDS)
 _RETRY_SECONDS = 5  # The SDK would hide an outage for two minutes.
 _SIGNING_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 
 
-class GcsStore(cloud.CloudStore):
+class GcsStore(base.CloudStore):
     """`gs://bucket/prefix/`, with Google's default credentials."""
 
     def __init__(self, url: str) -> None:
@@ -45,7 +45,7 @@ class GcsStore(cloud.CloudStore):
 
     def _list(self, prefix: str) -> Iterator[tuple[str, float]]:
         bucket = self._client
-        for blob in bucket.list_blobs(prefix=prefix, page_size=cloud.PAGE_SIZE, **self._patience):
+        for blob in bucket.list_blobs(prefix=prefix, page_size=base.PAGE_SIZE, **self._patience):
             yield blob.name, blob.updated.timestamp()
 
     def _head(self, key: str) -> None:
@@ -54,8 +54,8 @@ class GcsStore(cloud.CloudStore):
     def _download(self, key: str) -> Iterator[bytes]:
         blob = self._client.blob(key)
         blob.reload(**self._patience)
-        for start in range(0, blob.size, cloud.PART_BYTES):
-            end = min(start + cloud.PART_BYTES, blob.size) - 1
+        for start in range(0, blob.size, base.PART_BYTES):
+            end = min(start + base.PART_BYTES, blob.size) - 1
             # A new handle names no generation, which a replica's equal upload would replace.
             yield self._client.blob(key).download_as_bytes(
                 start=start, end=end, raw_download=True, checksum=None, **self._patience
@@ -65,13 +65,13 @@ class GcsStore(cloud.CloudStore):
         blob = self._client.blob(key)
         if content_encoding:
             blob.content_encoding = content_encoding
-        parts = in_parts(chunks, cloud.PART_BYTES)
+        parts = in_parts(chunks, base.PART_BYTES)
         first = next(parts)
-        if len(first) < cloud.PART_BYTES:
+        if len(first) < base.PART_BYTES:
             blob.upload_from_string(first, "application/octet-stream", **self._patience)
             return
         # Not blob.open(), whose writer may finish a failed upload when it is collected.
-        blob.chunk_size = cloud.PART_BYTES
+        blob.chunk_size = base.PART_BYTES
         with as_file(part for part in itertools.chain([first], parts)) as source:
             blob.upload_from_file(source, timeout=_TIMEOUT, retry=None)
 
@@ -100,7 +100,7 @@ class GcsStore(cloud.CloudStore):
         own = self._credentials
         if hasattr(own, "signer_email"):
             return own
-        request = partial(Request(), timeout=cloud.CONNECT_SECONDS)
+        request = partial(Request(), timeout=base.CONNECT_SECONDS)
         if getattr(own, "service_account_email", None) == "default":
             own.refresh(request)  # Which learns the account's real name.
         if "@" not in (email := getattr(own, "service_account_email", None) or ""):

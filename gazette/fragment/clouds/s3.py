@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
-from gazette.fragment import cloud
+from gazette.fragment.clouds import base
 from gazette.fragment.codecs import CHUNK_SIZE
 from gazette.fragment.streams import in_parts
 from gazette.fragment.urls import StoreUrl
@@ -26,7 +26,7 @@ _UPLOAD_OPTIONS = {
 }
 
 
-class S3Store(cloud.CloudStore):
+class S3Store(base.CloudStore):
     """`s3://bucket/prefix/`, with credentials from wherever boto3 finds them."""
 
     def __init__(self, url: str) -> None:
@@ -60,8 +60,8 @@ class S3Store(cloud.CloudStore):
             region_name=session.region_name or "us-east-1",
             signature_version="s3v4",
             s3={"addressing_style": "path" if self._endpoint else "auto"},
-            connect_timeout=cloud.CONNECT_SECONDS,
-            read_timeout=cloud.READ_SECONDS,
+            connect_timeout=base.CONNECT_SECONDS,
+            read_timeout=base.READ_SECONDS,
             retries={"mode": "standard", "total_max_attempts": 2},
             max_pool_connections=64,
             # Many S3 look-alikes know only Content-MD5, which every upload carries.
@@ -78,7 +78,7 @@ class S3Store(cloud.CloudStore):
 
     def _list(self, prefix: str) -> Iterator[tuple[str, float]]:
         pages = self._client.get_paginator("list_objects_v2").paginate(
-            Bucket=self._bucket, Prefix=prefix, PaginationConfig={"PageSize": cloud.PAGE_SIZE}
+            Bucket=self._bucket, Prefix=prefix, PaginationConfig={"PageSize": base.PAGE_SIZE}
         )
         for page in pages:
             for entry in page.get("Contents", ()):
@@ -99,9 +99,9 @@ class S3Store(cloud.CloudStore):
         }
         if content_encoding:
             settings["ContentEncoding"] = content_encoding
-        parts = in_parts(chunks, cloud.PART_BYTES)
+        parts = in_parts(chunks, base.PART_BYTES)
         first = next(parts)
-        if len(first) < cloud.PART_BYTES:
+        if len(first) < base.PART_BYTES:
             self._client.put_object(**target, **settings, **_body(first))
             return
         target["UploadId"] = self._client.create_multipart_upload(**target, **settings)["UploadId"]

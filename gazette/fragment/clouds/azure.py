@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from gazette.fragment import cloud
+from gazette.fragment.clouds import base
 from gazette.fragment.streams import in_parts
 from gazette.fragment.urls import StoreUrl
 
@@ -17,7 +17,7 @@ _KEY_RENEWAL = timedelta(hours=1)
 _CLOCK_SKEW = timedelta(minutes=5)
 
 
-class AzureStore(cloud.CloudStore):
+class AzureStore(base.CloudStore):
     """`azure://container/prefix/`, with the account's name and key from the environment."""
 
     def __init__(self, url: str) -> None:
@@ -52,11 +52,11 @@ class AzureStore(cloud.CloudStore):
         return BlobServiceClient(
             endpoint or f"https://{self._account()}.blob.core.windows.net",
             self._credential(),
-            connection_timeout=cloud.CONNECT_SECONDS,
-            read_timeout=cloud.READ_SECONDS,
+            connection_timeout=base.CONNECT_SECONDS,
+            read_timeout=base.READ_SECONDS,
             retry_policy=LinearRetry(backoff=1, retry_total=1, random_jitter_range=0),
-            max_single_get_size=cloud.PART_BYTES,
-            max_chunk_get_size=cloud.PART_BYTES,
+            max_single_get_size=base.PART_BYTES,
+            max_chunk_get_size=base.PART_BYTES,
         )
 
     def _blob(self, key: str) -> Any:
@@ -64,7 +64,7 @@ class AzureStore(cloud.CloudStore):
 
     def _list(self, prefix: str) -> Iterator[tuple[str, float]]:
         container = self._client.get_container_client(self._container)
-        blobs = container.list_blobs(prefix or None, ["metadata"], results_per_page=cloud.PAGE_SIZE)
+        blobs = container.list_blobs(prefix or None, ["metadata"], results_per_page=base.PAGE_SIZE)
         for blob in blobs:
             # Data Lake Gen2 lists each folder as an empty blob, which only this tells from a file.
             marks = {name.lower(): value for name, value in (blob.metadata or {}).items()}
@@ -81,9 +81,9 @@ class AzureStore(cloud.CloudStore):
         from azure.storage.blob import ContentSettings
 
         blob, settings = self._blob(key), ContentSettings(content_encoding=content_encoding or None)
-        parts = in_parts(chunks, cloud.PART_BYTES)
+        parts = in_parts(chunks, base.PART_BYTES)
         first = next(parts)
-        if len(first) < cloud.PART_BYTES:
+        if len(first) < base.PART_BYTES:
             blob.upload_blob(
                 first, overwrite=True, content_settings=settings, validate_content=True
             )

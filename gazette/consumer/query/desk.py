@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from gazette.consumer.txn.processor import Processor
 from gazette.consumer.txn.progress import has_reached
 from gazette.consumer.txn.threads import ShardThread
 from gazette.errors import Fenced, GazetteError, QueryFailed, Unavailable
+from gazette.fragment.resets import Gap, is_reset_gap
 
 _MAX_WAITING = 1024
 
@@ -32,10 +33,12 @@ class QueryDesk:
         self._unanswered: set[_Request] = set()
         self._closed = False
         self.fence: FenceCheck | None = None
+        self.passed_gaps: Mapping[str, Sequence[Gap]] = {}
 
     async def ask(
         self, query: Query, arguments: Mapping[str, object], after: Mapping[str, int]
     ) -> bytes:
+        self._refuse_lost(after)
         if self.fence is not None and not self._closed:
             await self.fence.confirm()
         if self._closed:
@@ -77,6 +80,16 @@ class QueryDesk:
         for request in self._unanswered:
             if not request.answer.done():
                 request.answer.set_exception(self._stopped())
+
+    def _refuse_lost(self, after: Mapping[str, int]) -> None:
+        """Having passed such a position says nothing of the message that it stands for."""
+        for journal, gaps in self.passed_gaps.items():
+            offset = after.get(journal, 0)
+            if any(begin < offset < end and is_reset_gap(begin, end) for begin, end in gaps):
+                raise QueryFailed(
+                    f"the message before offset {offset} of {journal} was lost in a reset of its "
+                    "head, and may not have been consumed; ask without that position"
+                )
 
     def _stopped(self) -> Unavailable:
         return Unavailable(f"the primary of shard {self._shard_id} stopped")

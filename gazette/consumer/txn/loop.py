@@ -53,6 +53,7 @@ class TransactionLoop:
         processor.heads = self._inbox.heads
         self._maintained_at = -math.inf  # When the store last said that it had no more to do.
         self.queries = QueryDesk(spec().id, self._wake.set)
+        self.queries.passed_gaps = accepted or {}
         self._queries_took = 0.0
         self.last_commit = Commit.finished()
         self.progress = Progress(processor.sequencer.read_through())

@@ -1,6 +1,6 @@
 """Code that changes while a layer has state."""
 
-from datetime import timedelta
+from datetime import UTC, timedelta
 
 import pytest
 
@@ -24,10 +24,15 @@ from tests.layers.helpers import (
 )
 
 TEN = 10 * SECOND
+COLLECT = gazette.Collect("id")
 
 
 def app(layer, store_class=JSONFileStore, **attributes):
     return type("Changed", (around(layer, store_class, (LEFT,)),), attributes)
+
+
+def of(aggregate, **settings):
+    return windows(value=None, fold=None, aggregate=aggregate, **{"size": TEN} | settings)
 
 
 def renamed(**settings):
@@ -44,6 +49,11 @@ def renamed(**settings):
         (windows(gap=TEN), windows(gap=SECOND), "its gap was"),
         (windows(size=TEN), windows(size=TEN, key="id"), "its key in left was key and is now id"),
         (windows(size=TEN), windows(size=TEN, time="id"), "its time was at and is now id"),
+        (windows(size=TEN), windows(size=TEN, zone=UTC), "its zone was None and is now UTC"),
+        (windows(size=TEN), of(COLLECT), "its aggregate was a fold and is now Collect"),
+        (of(COLLECT), of({"ids": COLLECT}), "its aggregate was Collect and is now {"),
+        (of(COLLECT), of(gazette.Collect("at")), "its aggregate's field was id and is now at"),
+        (of(COLLECT), of(COLLECT, sliding=True, on_close=None), "its kind was fixed"),
         (windows(size=TEN), renamed(size=TEN), "no longer has a layer of that name"),
     ],
 )
@@ -61,6 +71,7 @@ def test_change_that_would_spoil_open_windows_is_refused(gazette_harness, old, n
     "change",
     [
         {"grace": SECOND},
+        {"late": "closed", "max_ahead": TEN},
         {"idle": timedelta(hours=1)},
         {"on_close": lambda txn, window: report(txn, window)},
         {"time": lambda event: event.at, "key": lambda event: event.key},
@@ -75,7 +86,7 @@ def test_harmless_change_keeps_open_windows(gazette_harness, change):
     assert harness.read(CLOSED) == [Closed("a", 0, 10, (1, 2, 3))]
 
 
-@pytest.mark.parametrize("new", [windows(size=6 * TEN), renamed(size=6 * TEN)])
+@pytest.mark.parametrize("new", [windows(size=6 * TEN), renamed(size=6 * TEN), of(COLLECT, size=6 * TEN)])
 def test_anything_may_change_once_no_window_is_open(gazette_harness, store_class, new):
     harness = gazette_harness(app(windows(size=TEN, idle=SECOND), store_class))
     harness.feed(LEFT, Event("a", 0, 1))

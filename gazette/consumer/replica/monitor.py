@@ -15,7 +15,7 @@ from gazette.protocol.consumer_pb2 import ReplicaStatus
 _log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 1.0
-# A change of lag is a write to etcd, so it is reported less often than it is measured.
+# A change of lag or of a count is a write to etcd, so it is reported less often than measured.
 _LAG_REPORT_SECONDS = 3.0
 
 
@@ -38,6 +38,7 @@ class Monitor:
         self._status = status
         self._report_lag_at = time.monotonic() + _LOOK_SECONDS
         self._shown = ""
+        self._remarked, self._remark_at = "", 0.0
 
     async def run(self) -> None:
         try:
@@ -55,7 +56,8 @@ class Monitor:
             self._shown = code
         metrics.UP.labels(self._fqn, code).set(1)
         note = self.setback if code == "FAILED" else self._obstacle()
-        if self._status.explain(note) and note:
+        # Remarks are not logged here, as layers log for themselves.
+        if self._status.explain(note or ("" if code == "FAILED" else self._remarks())) and note:
             _log.warning("shard %s: %s", self._shard_id, note)
         self._measure_playback()
         if isinstance(role := self._role(), Primary) and (loop := role.transactions):
@@ -64,6 +66,12 @@ class Monitor:
             for journal, offset in offsets.items():
                 metrics.READ_HEAD.labels(self._fqn, journal).set(offset)
                 metrics.LAG.labels(self._fqn, journal).set(max(0, loop.head_of(journal) - offset))
+
+    def _remarks(self) -> str:
+        if not self._remarked or time.monotonic() > self._remark_at:
+            self._remarked = role.remarks if isinstance(role := self._role(), Primary) else ""
+            self._remark_at = time.monotonic() + _LAG_REPORT_SECONDS
+        return self._remarked
 
     def _obstacle(self) -> str:
         primary = role if isinstance(role := self._role(), Primary) else None

@@ -85,6 +85,11 @@ class Primary:
         return [self._log_name, *self._shard.sources, *self._runtime.output_journals]
 
     @property
+    def remarks(self) -> str:
+        """Of its layers, such as how many messages they have left out."""
+        return self._processor.remarks if self._processor else ""
+
+    @property
     def consumed(self) -> int:
         """How many messages this term has given to the application."""
         return self._processor.delivered if self._processor else 0

@@ -12,7 +12,7 @@ from gazette.consumer.timers.layer import Settings, Sources
 from gazette.consumer.timers.microseconds import micros_in
 from gazette.consumer.timers.schedule import pack_time, unpack_time
 from gazette.errors import InvalidInput
-from gazette.layers.event_time import EventTimeLayer, Field
+from gazette.layers.event_time import EventTimeLayer, Field, OnLate
 from gazette.layers.sorter import Event, Sorter
 
 if TYPE_CHECKING:
@@ -46,8 +46,19 @@ class Join(EventTimeLayer, Generic[L, R]):
         idle: timedelta | None,
         within: timedelta | None = None,
         grace: timedelta = timedelta(),
+        max_ahead: timedelta | None = None,
+        on_late: OnLate | None = None,
     ) -> None:
-        super().__init__(name, time=time, key=None, grace=grace, idle=idle, sources=(left, right))
+        super().__init__(
+            name,
+            time=time,
+            key=None,
+            grace=grace,
+            idle=idle,
+            sources=(left, right),
+            max_ahead=max_ahead,
+            on_late=on_late,
+        )
         if left is right or left.key is None or right.key is None:
             raise InvalidInput(f"{self!r} needs two different topics, each with a key")
         self._left, self._right = left, right

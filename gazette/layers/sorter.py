@@ -1,76 +1,32 @@
 """Puts a shard's messages in order of event time, whatever order they arrive in.
 
 A message is held until every journal's watermark has passed it. They leave by time, then journal,
-then arrival. Most leave within their own transaction, and so never reach the store.
+then arrival.
 """
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from bisect import bisect_left
 from collections.abc import Callable
-from operator import attrgetter
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
-
-import msgspec
 
 from gazette.consumer.origin import Origin, Place
 from gazette.consumer.timers.layer import Sources
-from gazette.consumer.timers.schedule import Entry, TimeQueue
 from gazette.consumer.transaction import Context, Transaction
 from gazette.errors import DataError
 from gazette.layers.deadlines import Deadlines
 from gazette.layers.event_time import EventTimeLayer, EventTimeWork
+from gazette.layers.held import Event, Held, Lane
 from gazette.layers.packing import Packing
-from gazette.layers.values import pack, pack_value, unpack
+from gazette.layers.values import pack_value
 from gazette.layers.watermarks import NEVER, Track
 
 if TYPE_CHECKING:
     from gazette.message.topic import Topic
     from gazette.store.contract import Table
 
-_PAGE = 256
-_ORDER = attrgetter("order")
-
-
-class Lane(msgspec.Struct, gc=False):
-    """A journal. Its number and its name sort alike, and order messages of equal time."""
-
-    number: int
-    name: bytes
-    track: Track
-    packing: Packing
-
-
-class Event(msgspec.Struct, gc=False, eq=False):
-    order: int
-    due: int
-    """Its time, or the watermark that it arrived behind."""
-    at: int
-    key: bytes
-    """Packed, so that no key is the start of another."""
-    message: bytes
-    value: Any
-    """The message, decoded. Nothing else refers to this copy."""
-    lane: Lane
-    count: int
-    origin: Origin | Place | None
-    consumed: object = None
-    """With an Origin, which of its messages this came from."""
-
-    @property
-    def topic(self) -> Topic[Any]:
-        return self.lane.track.topic
-
-    @property
-    def arrival(self) -> bytes:
-        """Unique, and in order among events of one time."""
-        return self.lane.name + self.count.to_bytes(8)
-
-    @property
-    def place(self) -> Place | None:
-        origin = self.origin
-        return origin.place_of(self.consumed) if isinstance(origin, Origin) else origin
+__all__ = ["Event", "Sorter"]
 
 
 class Sorter(EventTimeWork):
@@ -93,13 +49,14 @@ class Sorter(EventTimeWork):
         self.passed = -NEVER
         """The time of the deadline that is being handled."""
         self.letters = sources.letters
-        self._lanes: dict[str, Lane] = {}
         self._lane: Lane
         self._origin: Origin
-        self._stored = TimeQueue(table, b"h")
-        self._held: list[Event] = []
-        self._least = NEVER  # None of those is due sooner.
         self._ready: list[Event] = []  # Released and not yet handled, the first at the end.
+
+    @cached_property
+    def _held(self) -> Held:
+        tracks, keeps_raw = self.tracks.values(), self.letters is not None
+        return Held(self.layer, self.table, tracks, self.rank, self.packings, keeps_raw=keeps_raw)
 
     @abstractmethod
     def on_event(self, txn: Transaction[Any], event: Event) -> None: ...
@@ -121,50 +78,38 @@ class Sorter(EventTimeWork):
 
     def enter(self, context: Context) -> None:
         super().enter(context)
-        self._lane, self._origin = self._lane_of(self.track.journal), context.origin
+        self._lane, self._origin = self._held.lanes[self.track.journal], context.origin
 
     def take(self, txn: Transaction[Any], track: Track, key: Any, at: int, message: Any) -> bool:
         if (due := at) < track.mark:
             if not self.is_open_at(at, track.mark):
                 return False
             due = track.mark
-        lane = self._lane
+        lane, held, count = self._lane, self._held, track.count
         packed, copy = lane.packing.snapshot(message)
-        consumed = txn._context.consumed(message)
-        order, count = due * len(self._lanes) + lane.number, track.count
-        self._held.append(
-            Event(
-                order,
-                due,
-                at,
-                self.pack_key(key),
-                packed,
-                copy,
-                lane,
-                count,
-                self._origin,
-                consumed,
-            )
+        order, consumed = due * held.scale + lane.offset + count, txn._context.consumed(message)
+        key = self.pack_key(key)
+        held.events.append(
+            Event(order, due, at, key, packed, copy, lane, count, self._origin, consumed)
         )
         track.count = count + 1
-        if due < self._least:
-            self._least = due
+        if due < held.least:
+            held.least = due
         if self.undo.active:
-            self.undo.add(self._held.pop)
+            self.undo.add(held.events.pop)
         return True
 
     def retry(self, txn: Transaction[Any], parked: bytes, attempt: int) -> None:
-        event = self._event(Entry(*unpack(parked)))
+        [event] = self._held.unpack(parked)
         assert isinstance(event.origin, Place)
         event.origin, track = event.origin._replace(attempt=attempt), event.lane.track
         if (due := self.retry_at(event.at, track.mark)) is None:
             self.left_out.count("late", track, event.at)
             self.fail(txn, event, DataError(self.left_out.describe("late", track, event.at)))
             return
-        event.due, event.order = due, due * len(self._lanes) + event.lane.number
-        event.count, track.count = track.count, track.count + 1
-        self._held.append(event)
-        self._least = min(self._least, due)
+        event.due, event.count, track.count = due, track.count, track.count + 1
+        event.order = due * self._held.scale + event.lane.offset + event.count
+        self._held.extend([event])
         self.wake()
 
     def fail(self, txn: Transaction[Any], event: Event, error: Exception) -> None:
@@ -176,15 +121,12 @@ class Sorter(EventTimeWork):
         )
         if self.letters is None or place is None:
             raise error
-        parked = pack((event.due, event.arrival, self._row_of(event)))
-        self.letters.park(txn, self.layer.name, place, parked, error)
+        self.letters.park(txn, self.layer.name, place, self._held.pack([event]), error)
 
     def soonest(self) -> int | None:
         if self._ready:
             return -NEVER
-        stored = self._stored.first(NEVER)
-        due = min(self._least if self._held else NEVER, NEVER if stored is None else stored.at)
-        deadline = self.deadlines.soonest()
+        due, deadline = self._held.soonest(), self.deadlines.soonest()
         if deadline is None or self.reach < deadline <= self.horizon:
             return None if due == NEVER else due + 1
         return min(due + 1, deadline)
@@ -192,7 +134,8 @@ class Sorter(EventTimeWork):
     def step(self, txn: Transaction[Any], now: int) -> bool:
         ready, deadlines = self._ready, self.deadlines
         if not ready:
-            self._release()
+            # A message may still come whose time is exactly the watermark.
+            ready += reversed(self._held.release(self.horizon))
         through = ready[-1].due if ready else self.reach
         if deadlines.floor <= through and (deadline := deadlines.pop(through)):
             self.passed = deadline[0]
@@ -219,59 +162,8 @@ class Sorter(EventTimeWork):
         return True
 
     def flush(self, txn: Transaction[Any]) -> None:
-        for event in sorted(self._ready + self._held, key=_ORDER):
-            self._stored.push(event.due, event.arrival, self._row_of(event))
+        self._held.extend(self._ready)
         self._ready.clear()
-        self._held.clear()
-        self._least = NEVER
+        self._held.flush()
         self.deadlines.flush()
         super().flush(txn)
-
-    def _release(self) -> None:
-        # A message may still come whose time is exactly the watermark.
-        stop = self.horizon * len(self.tracks)
-        found: list[Event] = []
-        while (entry := self._stored.first(self.horizon - 1)) is not None:
-            event = self._event(entry)
-            if len(found) == _PAGE:
-                stop = event.order
-                break
-            self._stored.discard(entry.at, entry.key)
-            found.append(event)
-        if self._least < self.horizon:
-            held = self._held
-            held.sort(key=_ORDER)
-            cut = bisect_left(held, stop, key=_ORDER)
-            found += held[:cut]
-            del held[:cut]
-            self._least = held[0].due if held else NEVER
-            found.sort(key=_ORDER)  # It is stable, and what is stored arrived earlier.
-        self._ready += reversed(found)
-
-    def _lane_of(self, journal: str) -> Lane:
-        if not self._lanes:
-            tracks = self.tracks.values()
-            named = {self.rank(one.topic) + one.journal.encode() + b"\0": one for one in tracks}
-            for number, (name, track) in enumerate(sorted(named.items())):
-                self._lanes[track.journal] = Lane(number, name, track, self.packings[track.topic])
-        if journal not in self._lanes:
-            raise DataError(
-                f"{self.layer!r} holds messages of {journal}, which is no longer its source; "
-                "put the source back, or start afresh under a new name"
-            )
-        return self._lanes[journal]
-
-    def _row_of(self, event: Event) -> bytes:
-        place = event.place
-        if place is not None and self.letters is None:
-            place = place._replace(raw=b"")
-        return pack((event.key, event.message, event.at, place and place[1:]))
-
-    def _event(self, held: Entry) -> Event:
-        lane = self._lane_of(held.key[1:-9].decode())
-        key, message, *rest = unpack(held.value)
-        at, where = rest or (held.at, None)  # The first layout had neither.
-        place = where and Place(lane.track.journal, *where)
-        order, count = held.at * len(self._lanes) + lane.number, int.from_bytes(held.key[-8:])
-        value = lane.packing.unpack(message)
-        return Event(order, held.at, at, key, message, value, lane, count, place)

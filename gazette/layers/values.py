@@ -68,6 +68,8 @@ def checked_key(key: object) -> Any:
 
 def pack_value(value: object) -> bytes:
     """No result is the start of another, so a packed key can open a row's name."""
+    if type(value) is str and value.isascii():
+        return pack(value)
     return pack(_plain(value))
 
 

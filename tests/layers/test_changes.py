@@ -86,7 +86,9 @@ def test_harmless_change_keeps_open_windows(gazette_harness, change):
     assert harness.read(CLOSED) == [Closed("a", 0, 10, (1, 2, 3))]
 
 
-@pytest.mark.parametrize("new", [windows(size=6 * TEN), renamed(size=6 * TEN), of(COLLECT, size=6 * TEN)])
+@pytest.mark.parametrize(
+    "new", [windows(size=6 * TEN), renamed(size=6 * TEN), of(COLLECT, size=6 * TEN)]
+)
 def test_anything_may_change_once_no_window_is_open(gazette_harness, store_class, new):
     harness = gazette_harness(app(windows(size=TEN, idle=SECOND), store_class))
     harness.feed(LEFT, Event("a", 0, 1))

@@ -15,6 +15,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 import gazette
+from gazette.consumer.replica.status import StatusReporter
 from tests.layers.helpers import (
     CLOSED,
     LATE,
@@ -29,6 +30,7 @@ from tests.layers.helpers import (
     join,
     windows,
 )
+from tests.support.waiting import wait_until
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -85,6 +87,15 @@ def test_max_ahead_repairs_a_poisoned_watermark(gazette_harness, way):
     harness.feed(LEFT, [Event("a", 7201, 5), Event("a", 20000)])
     assert ids(harness) == [(1,), (3, 5)]
     assert len(harness.dead_letters()) == 1
+
+
+def test_a_join_leaves_out_a_message_from_the_future(gazette_harness):
+    seen = []
+    layer = join(max_ahead=HOUR, on_late=lambda txn, one: seen.append(one))
+    harness = gazette_harness(app(layer, (LEFT, RIGHT)))
+    harness.feed(RIGHT, [Event("a", IN_2099, 9), Event("a", 1, 1), Event("z", 9)])
+    harness.feed(LEFT, [Event("a", 2, 2), Event("y", 9)])
+    assert (harness.read(PAIRS), seen) == ([Pair(2, 1)], [Event("a", IN_2099, 9)])
 
 
 def test_a_late_letter_counts_once_though_its_batch_is_halved(gazette_harness):
@@ -337,3 +348,17 @@ def test_changing_a_message_after_add_changes_no_window(gazette_harness):
     harness.feed(topic, [{"key": "a", "at": n, "id": n} for n in (1, 2)])
     harness.advance(SECOND)
     assert ids(harness) == [(1, 2)]
+
+
+def test_the_status_tells_of_late_messages_and_a_poisoned_watermark(gazette_cluster, monkeypatch):
+    notes, explain = [""], StatusReporter.explain
+
+    def overhear(reporter, note):
+        notes.append(note)
+        return explain(reporter, note)
+
+    monkeypatch.setattr(StatusReporter, "explain", overhear)
+    client = gazette_cluster.run(app(windows(size=HOUR)))
+    client.publish(LEFT, [Event("a", IN_2099), Event("a", 1), Event("a", 2)])
+    wait_until(lambda: "2 late" in notes[-1], "the count")
+    assert "watermark of left/part-000 to 2099" in notes[-1]

@@ -1,7 +1,7 @@
 """Windows on event time.
 
-`definition.py` checks the settings and picks an engine. `folds.py` runs a `fold` on sorted
-messages. With the `aggregates.py`, `panes.py` keeps fixed windows and `keyed.py` the other shapes.
+`settings.py` checks the settings, and `definition.py` picks an engine. `folds.py` runs a `fold` on
+sorted messages. For `aggregates.py`, `panes.py` keeps fixed windows and `keyed.py` the rest.
 """
 
 from gazette.layers.windows.definition import Windows

@@ -8,15 +8,15 @@ from gazette.consumer.timers.layer import Sources
 from gazette.layers.windows.aggregates import bind
 from gazette.layers.windows.cells import Budget
 from gazette.layers.windows.combiners import Shelf
-from gazette.layers.windows.window import Engine
+from gazette.layers.windows.engine import Engine
 
 if TYPE_CHECKING:
-    from gazette.layers.windows.definition import Windows
+    from gazette.layers.windows.settings import WindowSettings
     from gazette.store.contract import Table
 
 
 class Aggregating(Engine):
-    def __init__(self, layer: Windows[Any], table: Table, sources: Sources) -> None:
+    def __init__(self, layer: WindowSettings[Any], table: Table, sources: Sources) -> None:
         super().__init__(layer, table, sources)
         assert layer._aggregate is not None
         self.combiner = bind(layer._aggregate, Shelf(table, self.undo))

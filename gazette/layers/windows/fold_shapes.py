@@ -13,14 +13,14 @@ from gazette.layers.windows.grids import Bounds
 
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
-    from gazette.layers.windows.definition import Windows
+    from gazette.layers.windows.settings import WindowSettings
     from gazette.store.contract import Table
 
 
 class FixedFolds(Folds):
     """A window's row is its key, start and end."""
 
-    def __init__(self, layer: Windows[Any], table: Table, sources: Sources) -> None:
+    def __init__(self, layer: WindowSettings[Any], table: Table, sources: Sources) -> None:
         super().__init__(layer, table, sources)
         assert layer._grid is not None
         self._grid = layer._grid
@@ -66,7 +66,7 @@ class FixedFolds(Folds):
 class SessionFolds(Folds):
     """A session's row is its key. Its deadline is moved on only when it comes."""
 
-    def __init__(self, layer: Windows[Any], table: Table, sources: Sources) -> None:
+    def __init__(self, layer: WindowSettings[Any], table: Table, sources: Sources) -> None:
         super().__init__(layer, table, sources)
         self._overtaken: list[Open] = []
 

@@ -18,12 +18,13 @@ from gazette.errors import InvalidInput
 from gazette.layers.sorter import Event, Sorter
 from gazette.layers.values import pack, pack_value, unpack, unpack_value
 from gazette.layers.windows.cells import Budget
+from gazette.layers.windows.engine import Engine
 from gazette.layers.windows.grids import Bounds
-from gazette.layers.windows.window import Engine, Window
+from gazette.layers.windows.window import Window
 
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
-    from gazette.layers.windows.definition import Windows
+    from gazette.layers.windows.settings import WindowSettings
     from gazette.store.contract import Table
 
 Failures = list[tuple[Event, Exception]]
@@ -50,7 +51,7 @@ class Folds(Sorter, Engine):
     stride = 64
     has_effects = False
 
-    def __init__(self, layer: Windows[Any], table: Table, sources: Sources) -> None:
+    def __init__(self, layer: WindowSettings[Any], table: Table, sources: Sources) -> None:
         super().__init__(layer, table, sources)
         assert layer._fold is not None
         self._fold, self._packing, self._initial = layer._fold, layer._packing, layer._initial

@@ -21,7 +21,7 @@ from gazette.layers.windows.window import Window
 
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
-    from gazette.layers.windows.definition import Windows
+    from gazette.layers.windows.settings import WindowSettings
     from gazette.store.contract import Table
 
 _END = itemgetter(1)
@@ -29,7 +29,7 @@ _BLOCK = 64
 
 
 class _Keyed(Aggregating):
-    def __init__(self, layer: Windows[Any], table: Table, sources: Sources) -> None:
+    def __init__(self, layer: WindowSettings[Any], table: Table, sources: Sources) -> None:
         super().__init__(layer, table, sources)
         self.cells = Cells(table, b"w", self.budget, partial=bool(table.scan(b"w", b"x", 1)))
         self._deadlines = Deadlines(table, self.undo)
@@ -179,7 +179,7 @@ class Sliding(_Keyed):
 
     ends_when_idle = False
 
-    def __init__(self, layer: Windows[Any], table: Table, sources: Sources) -> None:
+    def __init__(self, layer: WindowSettings[Any], table: Table, sources: Sources) -> None:
         super().__init__(layer, table, sources)
         self._size = layer._size
         self.shelves = False

@@ -23,7 +23,7 @@ from gazette.layers.windows.window import Window
 
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
-    from gazette.layers.windows.definition import Windows
+    from gazette.layers.windows.settings import WindowSettings
     from gazette.store.contract import Table
 
 _CLOSING = b"e"
@@ -60,7 +60,7 @@ class Pane(Cells):
 class Panes(Aggregating):
     """The row `e` says how far a window has got that is partly closed."""
 
-    def __init__(self, layer: Windows[Any], table: Table, sources: Sources) -> None:
+    def __init__(self, layer: WindowSettings[Any], table: Table, sources: Sources) -> None:
         super().__init__(layer, table, sources)
         assert layer._grid is not None
         self._grid, self._quantum = layer._grid, layer._grid.quantum

@@ -1,0 +1,51 @@
+"""What every engine does with a window."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from gazette.consumer.callbacks import check_ran
+from gazette.consumer.timers.microseconds import datetime_of
+from gazette.layers.event_time import EventTimeWork
+from gazette.layers.windows.window import Window
+
+if TYPE_CHECKING:
+    from gazette.consumer.transaction import Transaction
+    from gazette.layers.windows.settings import WindowSettings
+
+_bound = lru_cache(maxsize=256)(datetime_of)
+
+
+class Engine(EventTimeWork):
+    """A shard's open windows."""
+
+    layer: WindowSettings[Any]
+
+    @abstractmethod
+    def current(self, key: Any) -> list[Window[Any]]:
+        """In order of their ends. Writes nothing."""
+
+    def window(self, key: Any, start: int, end: int, value: Any, idle: bool = False) -> Window[Any]:
+        first, last = _bound(start), _bound(end)
+        if (zone := self.layer._zone) is not None:
+            first, last = first.astimezone(zone), last.astimezone(zone)
+        window = object.__new__(Window)  # A frozen class's own constructor is slow.
+        fields = {"key": key, "start": first, "end": last, "value": value, "idle": idle}
+        object.__setattr__(window, "__dict__", fields)
+        return window
+
+    def report_update(self, txn: Transaction[Any], window: Window[Any]) -> None:
+        assert self.layer._on_update is not None
+        if (result := self.layer._on_update(txn, window)) is not None:
+            check_ran(result, f"the on_update of {self.layer!r}")
+
+    def report_close(self, txn: Transaction[Any], window: Window[Any]) -> None:
+        if (on_close := self.layer._on_close) is not None:
+            try:
+                if (result := on_close(txn, window)) is not None:
+                    check_ran(result, f"the on_close of {self.layer!r}")
+            except Exception as error:
+                error.add_note(f"while {self.layer!r} closed a window of the key {window.key!r}")
+                raise

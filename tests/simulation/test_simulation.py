@@ -101,9 +101,9 @@ EXPOSURES = {
 # A seed that caught it, the kind of fault by which to pick later seeds, and the anomaly.
 DRAWN_EXPOSURES = {
     "follower_shows_early": (3, "restart", "shown too early"),
-    "newcomer_gives_its_own_head": (2, "delay_across_move", "short read"),
+    "newcomer_gives_its_own_head": (8, "lose_zone", "short read"),
     "read_before_checksum": (6, "flip_bits", "two contents"),
-    "newest_clock_decides": (36, "skew", ("not exactly once", "no progress")),
+    "newest_clock_decides": (11, "skew", ("not exactly once", "no progress")),
     "late_ack_rolls_back": (2, "delay_across_move", ("not exactly once", "no progress")),
     "shards_dealt_by_index": (18, "add_journal", "not exactly once"),
 }

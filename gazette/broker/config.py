@@ -23,9 +23,10 @@ class BrokerConfig:
     default_stores: Sequence[str] = ()
     file_root: Path | None = None
     file_only: bool = False  # Whether every store stands for file:///.
-    # Spools here are synced before each acknowledgement and resumed at the next start.
-    # Only for a broker that is alone in its cluster.
-    spool_folder: Path | None = None
+    spool_folder: Path | None = None  # Spools here are synced before each acknowledgement.
+    is_alone: bool = False  # Whether its folder and its etcd are only ever copied together.
+    stamp_seconds: float = 10.0  # An image of the disk that is older than this is known for one.
+    seal_patience: float = 3.0  # Seconds for which appends wait for a journal's last brokers.
     max_append_rate: int = 0  # Bytes a second for each journal; 0 is unlimited.
     min_append_rate: int = 64 << 10
     max_message_size: int = 4 << 20

@@ -75,11 +75,12 @@ class DevCluster:
             default_stores=["file:///"],
             file_root=self.folder.fragments,
             spool_folder=self.folder.spools,
+            is_alone=True,
             drain_seconds=1,
         )
 
 
-FORMAT = "1"
+FORMAT = "2"
 
 
 class DevFolder:
@@ -116,11 +117,12 @@ class DevFolder:
 
     def _check_format(self) -> None:
         marker = self.path / "format"
-        if not marker.exists():
+        # Format 1 differs only in its spools, which the broker still reads.
+        if not marker.exists() or marker.read_bytes().strip() == b"1":
             FolderStore("file:///", self.path).put(marker.name, [f"{FORMAT}\n".encode()])
         found = marker.read_text(errors="replace").strip()
         if found != FORMAT:
             raise DataError(
-                f"{self.path} has format {found[:20]!r}, but this Gazette reads only format "
-                f"{FORMAT}; run the Gazette that wrote it, or choose another --dir"
+                f"{self.path} has format {found[:20]!r}, but this Gazette reads only formats "
+                f"1 to {FORMAT}; run the Gazette that wrote it, or choose another --dir"
             )

@@ -2,60 +2,42 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Iterable
 
 from gazette.allocator.membership import Membership
+from gazette.broker.epochs.leftovers import Leftovers
 from gazette.broker.replica import JournalReplica
 from gazette.broker.replication.pipeline import FINISH_SECONDS
 from gazette.broker.resolver import LocalJournal, Resolver
 from gazette.broker.spool.files import SpoolFiles
-from gazette.broker.spool.folder import SpoolFolder
-from gazette.broker.spool.persister import Persister
-from gazette.broker.spool.storage import Storage
 from gazette.broker.upkeep import keep_listing, keep_pulsing
 from gazette.errors import Unavailable
 from gazette.protocol import broker_pb2 as pb
 
-log = logging.getLogger(__name__)
-
 
 class Hosting:
-    """With a spool folder the broker is alone, and a replica ends only with its journal."""
-
     def __init__(
         self,
         resolver: Resolver,
         membership: Membership[pb.JournalSpec, pb.Route],
-        storage: Storage,
-        persister: Persister,
-        folder: SpoolFolder | None,
+        leftovers: Leftovers,
         tasks: asyncio.TaskGroup,
     ) -> None:
         self._resolver = resolver
         self._view = resolver.view
         self._journals = resolver.local_journals
         self._membership = membership
-        self._storage = storage
-        self._persister = persister
-        self._folder = folder
+        self._leftovers = leftovers
+        self._persister = leftovers.persister
+        self._storage = leftovers.persister.storage
+        self._folder = leftovers.folder
         self._tasks = tasks
         self._upkeep: dict[str, list[asyncio.Task[None]]] = {}
         self._ending: set[asyncio.Task[None]] = set()
         self._replicas: set[JournalReplica] = set()  # Those that are retiring too.
         self._is_closed = False
         membership.observe(self._on_change)
-
-    async def resume(self) -> None:
-        """Take up the spools that the last run left."""
-        if self._folder is None:
-            return
-        for journal, created in await asyncio.to_thread(self._folder.recover):
-            item = self._view.items.get(journal)
-            if item and item.create_revision == created:
-                self._start(journal, created)
-            else:
-                self._folder.forget(journal, created)
+        resolver.epochs.observe(self._on_epoch)
 
     async def close(self) -> None:
         self._is_closed = True
@@ -74,9 +56,15 @@ class Hosting:
         self._resolver.forget_resolutions()
 
     def salvage(self) -> None:
-        """After abandon(), give the persister what the replicas hold."""
+        """After abandon(), pass on what the replicas hold."""
         while self._replicas:
-            self._replicas.pop().close()
+            self._leftovers.add(self._replicas.pop().close())
+
+    def _on_epoch(self, journal: str) -> None:
+        if (local := self._journals.get(journal)) and local.pipeline and not local.term:
+            local.replica.notify()
+            if local.awaited:
+                local.replica.pulse_wanted.set()
 
     def _on_change(self, journals: Iterable[str]) -> None:
         if self._is_closed:
@@ -85,12 +73,10 @@ class Hosting:
         for journal in journals:
             item, local = self._view.items.get(journal), self._journals.get(journal)
             created = item.create_revision if item else 0
-            if local and local.replica.created != created:
-                self._end(journal, is_deleted=True)
-            elif local and journal not in assigned and self._folder is None:
+            if local and (local.replica.created != created or journal not in assigned):
                 self._end(journal)
             elif local:
-                self._reroute(local, is_primary=journal in assigned and not assigned[journal].slot)
+                self._reroute(local, is_primary=not assigned[journal].slot)
             else:
                 self._persister.hurry(journal)
             if item and journal in assigned and journal not in self._journals:
@@ -98,7 +84,7 @@ class Hosting:
         self._resolver.forget_resolutions()
 
     def _start(self, journal: str, created: int) -> None:
-        files = self._folder.files_of(journal, created) if self._folder else SpoolFiles()
+        files = self._folder.files_of(created) if self._folder else SpoolFiles()
         replica = JournalReplica(journal, created, files, self._persister)
         self._replicas.add(replica)
         self._journals[journal] = LocalJournal(replica)
@@ -113,23 +99,25 @@ class Hosting:
         local.replica.listing_wanted.set()  # The spec may name other stores now.
         if (pipeline := local.pipeline) is None:
             return
+        if local.term is None:
+            local.replica.notify()  # It may be waiting to record its route.
         members = self._view.members
         if gone := [m for m in pipeline.route.members if (m.zone, m.suffix) not in members]:
             pipeline.abort(Unavailable(f"broker {gone[0].suffix} has left the cluster"))
         elif not is_primary:
             pipeline.finish()
 
-    def _end(self, journal: str, *, is_deleted: bool = False) -> None:
+    def _end(self, journal: str) -> None:
         local = self._journals.pop(journal)
         for task in self._upkeep.pop(journal):
             task.cancel()
         if local.pipeline:
             local.pipeline.finish()  # At once: another primary may be handing out offsets.
-        task = self._tasks.create_task(self._retire(local, is_deleted))
+        task = self._tasks.create_task(self._retire(local))
         self._ending.add(task)
         task.add_done_callback(self._ending.discard)
 
-    async def _retire(self, local: LocalJournal, is_deleted: bool) -> None:
+    async def _retire(self, local: LocalJournal) -> None:
         replica = local.replica
         if local.pipeline:
             await local.pipeline.close()
@@ -139,9 +127,4 @@ class Hosting:
                 while replica.has_writer:
                     await replica.next_change()
         self._replicas.discard(replica)
-        try:
-            replica.close()
-            if is_deleted:
-                replica.files.discard()
-        except OSError as error:
-            log.warning("the spool of journal %s stays on disk: %s", replica.journal, error)
+        self._leftovers.add(replica.close())

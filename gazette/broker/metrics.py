@@ -33,6 +33,11 @@ _STATE = {
     "gazette_write_head": ("The next offset of each journal that this broker leads.", ["journal"]),
     "gazette_spool_backlog": ("Completed spools that are not yet in their store.", []),
     "gazette_spool_backlog_bytes": ("The bytes of those spools.", []),
+    "gazette_oldest_unstored_byte_age_seconds": ("Of those that this broker is to upload.", []),
+    "gazette_journal_awaited_broker": (
+        "1 while a journal that this broker leads waits for a broker of its last route.",
+        ["journal", "broker"],
+    ),
     "gazette_store_failing": ("1 while listing or writing a store fails.", ["store"]),
 }
 

@@ -1,24 +1,20 @@
 """One broker's copy of one journal: its spool, its index, and who may write to them."""
 
 import asyncio
-import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 
 from gazette.broker import metrics
-from gazette.broker.spool.confirmation import Confirmations
 from gazette.broker.spool.files import INLINE_BYTES, SpoolFile, SpoolFiles, on_disk_thread
+from gazette.broker.spool.leftover import Leftover
 from gazette.broker.spool.persister import CompletedSpool, Persister
 from gazette.broker.spool.spool import Content, Spool
 from gazette.errors import Unavailable
 from gazette.fragment.index import Index
 from gazette.fragment.names import Fragment
 from gazette.protocol import broker_pb2 as pb
-
-log = logging.getLogger(__name__)
 
 # Local fragments each hold a file open until the next listing after their upload.
 LOCAL_FRAGMENTS_BEFORE_LISTING = 16
@@ -29,7 +25,7 @@ class JournalReplica:
         self.journal = journal
         self.created = created  # The spec's create revision.
         self.files = files
-        self.spool = Spool(journal, self, files.end, files.registers)
+        self.spool = Spool(journal, self)
         self.first_commit_time = 0.0  # Of the open fragment.
         self.persist_delay = 0.0  # For fragments completed from now on.
         self.index: Index[SpoolFile] = Index()
@@ -38,7 +34,7 @@ class JournalReplica:
         self.listed_at = 0.0  # When the latest one that succeeded began, on the monotonic clock.
         # Where and when the spool last moved on without the bytes. See gaps.py.
         self.unsure_below, self.joined_time = 0, 0.0
-        self.agreed_end = files.end  # Every replica has reached it, and readers see up to it.
+        self.agreed_end = 0  # Every replica has reached it, and readers see up to it.
         self.waiting_readers = 0
         self.is_full = False  # Whether the latest content was refused for want of room.
         self.listings_begun = self.listings_ended = 0
@@ -51,16 +47,14 @@ class JournalReplica:
         self._delays: dict[int, float] = {}  # Of completed fragments that await agreement, by end.
         self._counted_length = 0
         self._changed = asyncio.Event()
-        self._confirmations: Confirmations[CompletedSpool] = Confirmations(files.end)
+        # A replica that lacks their last bytes may outlive us, and give those offsets to others.
+        self._unagreed: deque[CompletedSpool] = deque()
+        self._is_recorded = False
         self._writing: asyncio.Future[None] | None = None
         # What an earlier replica here still owes the store: its offsets are taken.
         for owed in persister.owed(journal):
             if owed.created == created:
                 self.index.add_local(owed.fragment, owed.file)
-        while files.unpersisted:
-            fragment, file = files.unpersisted.pop(0)
-            self.index.add_local(fragment, file)
-            self._complete(fragment, file)
 
     @property
     def write_head(self) -> int:
@@ -77,6 +71,9 @@ class JournalReplica:
         """
         if self.is_closed:
             raise Unavailable(f"journal {self.journal} is no longer assigned to this broker")
+        if not self._is_recorded:  # Even a replica that holds nothing can vouch for that.
+            self.files.record(self.spool.fragment, self.spool.registers, 0)
+            self._is_recorded = True
         self._writer = writer
         self._delays.clear()  # The broker that was to upload these may be gone.
         self.spool.roll_back()
@@ -144,19 +141,22 @@ class JournalReplica:
                 return await on_disk_thread(file.read, offset - fragment.begin, size)
         return b""
 
-    def confirm(self, end: int) -> None:
-        """Every replica has reached this offset, so what lies below it may be persisted."""
-        self._persist(self._confirmations.confirm(end))
-
     def reveal(self, end: int) -> None:
         """Every replica has reached this offset: show readers, and the store, what is below it."""
-        if (end := min(end, self.spool.fragment.end)) <= self.agreed_end:
+        end = min(end, self.spool.fragment.end)
+        if end > self.files.synced_end and (syncing := self.files.syncing()):
+            syncing.add_done_callback(partial(self._reveal_synced, end))
+            end = self.files.synced_end
+        if end <= self.agreed_end or self.is_closed:
             return
-        self.confirm(end)
         while self._unrevealed and self._unrevealed[0][0].end <= end:
             self.index.add_local(*self._unrevealed.popleft())
-        self.agreed_end = end
+        self.agreed_end = self.files.agreed_end = end
+        self._persist_agreed()
         self.notify()
+
+    def _reveal_synced(self, end: int, _: object) -> None:
+        self.reveal(end)
 
     def notify(self) -> None:
         self._changed.set()
@@ -185,41 +185,47 @@ class JournalReplica:
         while self.listings_ended < wanted and not self.is_closed:
             await self.next_change()
 
-    def close(self) -> None:
-        """End reads and writes, and hand the spool to the persister."""
-        if not self.is_closed:
-            self.is_closed, self._writer, self.persist_delay = True, None, 0
-            self._delays.clear()
-            self.notify()
-            self.spool.complete()
-            self._persist(self._confirmations.give_up())
-            self.persister.hurry(self.journal)
-            if doubted := self._confirmations.doubted_bytes:
-                log.warning(
-                    "journal %s: not persisting %d bytes that another replica may lack",
-                    self.journal,
-                    doubted,
-                )
+    def close(self) -> Leftover:
+        """End reads and writes, and give up what the persister does not have yet."""
+        self.is_closed, self._writer = True, None
+        self.notify()
+        self.persister.hurry(self.journal)
+        files, fragment = [spool.file for spool in self._unagreed], self.spool.fragment
+        if file := self.files.close():
+            files.append(file)
+            if fragment.length:
+                self._complete(fragment, file)
+        return Leftover(
+            self.journal,
+            self.created,
+            self.files.token,
+            fragment.end,
+            self.agreed_end,
+            self.spool.registers,
+            list(self._unagreed),
+            files,
+            self.files.syncing(),
+        )
 
     def write(self, position: int, content: Content) -> None:
         self.files.current().write(position, content)
 
     def committed(self, fragment: Fragment, registers: pb.LabelSet) -> None:
         self.first_commit_time = self.first_commit_time or time.time()
-        self._confirmations.committed(fragment)
         self._unrevealed.append((fragment, self.files.current()))
-        self.files.record(fragment, registers)
+        self.files.record(fragment, registers, self.first_commit_time)
         metrics.COMMITS.inc()
         metrics.COMMIT_BYTES.inc(fragment.length - self._counted_length)
         self._counted_length = fragment.length
 
     def rolled(self, completed: Fragment, opened: Fragment, registers: pb.LabelSet) -> None:
         file = self.files.advance() if completed.length else None
-        self.files.record(opened, registers)
+        self.files.record(opened, registers, 0)
         if opened.begin > completed.end:
             self.unsure_below, self.joined_time = opened.begin, time.monotonic()
         if file is not None:
             self._complete(completed, file)
+            self._persist_agreed()
         self.first_commit_time, self._counted_length = 0.0, 0
 
     def _complete(self, fragment: Fragment, file: SpoolFile) -> None:
@@ -233,11 +239,11 @@ class JournalReplica:
             partial(self._on_persisted, fragment),
         )
         self._delays[fragment.end] = self.persist_delay
-        self._persist(self._confirmations.completed(fragment, spool))
+        self._unagreed.append(spool)
 
-    def _persist(self, confirmed: list[tuple[Fragment, CompletedSpool]]) -> None:
-        for fragment, spool in confirmed:
-            self.persister.add(replace(spool, fragment=fragment), self._delays.pop(fragment.end, 0))
+    def _persist_agreed(self) -> None:
+        while self._unagreed and (end := self._unagreed[0].fragment.end) <= self.agreed_end:
+            self.persister.add(self._unagreed.popleft(), self._delays.pop(end, 0))
 
     def _on_persisted(self, fragment: Fragment) -> None:
         self.index.uploaded.add((fragment.begin, fragment.end))

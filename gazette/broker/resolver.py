@@ -10,6 +10,8 @@ from gazette.allocator.state import Assignment
 from gazette.broker.access import UNRESTRICTED, may_reach
 from gazette.broker.append.rules import Attempts, RateLimit
 from gazette.broker.config import BrokerConfig
+from gazette.broker.epochs.records import Term
+from gazette.broker.epochs.registry import Epochs
 from gazette.broker.replica import JournalReplica
 from gazette.broker.replication.pipeline import Pipeline
 from gazette.broker.scheme import JournalView
@@ -34,6 +36,13 @@ class LocalJournal:
     rate_limit: RateLimit = field(default_factory=RateLimit)
     attempts: Attempts = field(default_factory=Attempts)
     suspending: "Resolution | None" = None  # What a suspension that may yet land was based on.
+    term: Term | None = None  # None unless this broker has recorded the journal's epoch.
+    record_again_at: int = 0  # The offset by which it must record another.
+    # While no replica knows where the journal ends: since when, and when to look for notes again.
+    waiting_since: float | None = None
+    next_look: float = 0.0
+    awaited: tuple[str, ...] = ()  # The brokers that would know, once patience has run out.
+    foreign_primary: int = 0  # The create revision of the last whose epoch this follower voided.
 
 
 @dataclass(frozen=True)
@@ -60,6 +69,7 @@ class Resolver:
         config: BrokerConfig,
     ) -> None:
         self.view = view
+        self.epochs = Epochs(view)
         self.identity = identity
         self.config = config
         self.channels = ChannelPool(config.security)

@@ -38,6 +38,7 @@ class JournalScheme:
 
     def encode_member(self, process: pb.ProcessSpec, limit: int, exiting: bool) -> bytes:
         spec = pb.BrokerSpec(process_spec=process, journal_limit=limit, exiting=exiting)
+        spec.keeps_epochs = True
         return spec.SerializeToString()
 
     def replication(self, spec: pb.JournalSpec) -> int:
@@ -60,6 +61,14 @@ class JournalScheme:
 def may_have_spools(spec: pb.JournalSpec) -> bool:
     """A suspended journal's end is in its spec. Any other's is known only to its replicas."""
     return spec.suspend.level == pb.JournalSpec.Suspend.NONE
+
+
+def keeps_epochs(member: bytes) -> bool:
+    """Go's brokers do not, nor do those of our first release."""
+    try:
+        return pb.BrokerSpec.FromString(member).keeps_epochs
+    except DecodeError:
+        return False
 
 
 def _decode(kind: type[_Stored], raw: bytes) -> _Stored:

@@ -17,12 +17,16 @@ from gazette.broker.api.http_api import HttpApi
 from gazette.broker.api.json_api import JsonApi
 from gazette.broker.api.status_site import BrokerSite
 from gazette.broker.config import BrokerConfig
+from gazette.broker.epochs import stamps
+from gazette.broker.epochs.leftovers import Leftovers
+from gazette.broker.epochs.sweeping import keep_sweeping
 from gazette.broker.file_root import check_shared
 from gazette.broker.hosting import Hosting
 from gazette.broker.read import Reader
 from gazette.broker.resolver import Resolver
 from gazette.broker.scheme import JournalScheme, may_have_spools
 from gazette.broker.spool.folder import SpoolFolder
+from gazette.broker.spool.leftover import Leftover
 from gazette.broker.spool.persister import Persister
 from gazette.broker.spool.storage import Storage
 from gazette.errors import InvalidInput, Unavailable
@@ -70,11 +74,15 @@ class Broker:
             lives_in_replicas=may_have_spools,
         )
         self._resolver = Resolver(self._view, self._membership, identity, config)
-        self._folder = SpoolFolder(config.spool_folder) if config.spool_folder else None
+        self._epochs = self._resolver.epochs
+        path = config.spool_folder
+        self._folder = SpoolFolder(path, is_trusted=config.is_alone) if path else None
         self._persister = Persister(self._view, self._storage, spools_survive=bool(self._folder))
+        self._leftovers = Leftovers(self._resolver, self._persister, self._folder)
         self._reader = Reader(self._resolver, self._storage)
         self._own_client = JournalClient(self.endpoint, security=config.security, patience=0)
-        status = StatusPage(BrokerSite(config.id, self._view, self._own_client), config.security)
+        site = BrokerSite(config.id, self._view, self._epochs, self._own_client)
+        status = StatusPage(site, config.security, site.problem_of)
         for server in self._servers:
             status.add_to(server.http)  # Before the journals, whose route matches any path.
         calls = GrpcApi(self._resolver, self._reader, self._storage)
@@ -91,51 +99,57 @@ class Broker:
             if self._folder:
                 stack.push_async_callback(self._folder.close)
             stack.push_async_callback(self._etcd.close)
+            stack.push_async_callback(self._epochs.batches.close)
             stack.push_async_callback(self._resolver.channels.close)
             stack.push_async_callback(self._own_client.close)
             stack.callback(self._storage.close)
             stack.push_async_callback(self._persister.close)
+            stack.push_async_callback(self._leftovers.close)
             stack.callback(self._reader.close)
             for server in self._servers:
                 stack.push_async_callback(server.stop, 0)
-            await self._load_view(stop)
+            found = await asyncio.to_thread(self._folder.open) if self._folder else []
+            await self._load(stop, found)
+            for leftover in found:
+                self._leftovers.add(leftover)
             metrics.state_sources.add(self._samples)
             stack.callback(metrics.state_sources.discard, self._samples)
             try:
                 async with asyncio.TaskGroup() as tasks:
-                    hosting = self._hosting(tasks)
+                    hosting = Hosting(self._resolver, self._membership, self._leftovers, tasks)
                     await self._serve(hosting, tasks, stop)
             except ExceptionGroup as failures:
-                if not self._folder:
+                if not (self._folder and self._folder.has_failed):
                     await self._salvage(hosting, failures.exceptions[0])
                 raise failures.exceptions[0] from None
 
-    async def _load_view(self, stop: asyncio.Event) -> None:
+    async def _load(self, stop: asyncio.Event, found: list[Leftover]) -> None:
         """etcd may be starting beside us, so it gets as long as it would in an outage."""
         deadline = time.monotonic() + self._config.lease
         while True:
             try:
-                return await self._view.load()
+                await self._view.load()
+                if self._folder:
+                    await stamps.begin_run(self._epochs, self._folder, found)
+                return await self._epochs.load()
             except Unavailable as error:
                 if stop.is_set() or time.monotonic() > deadline:
                     raise
                 log.warning("waiting for etcd: %s", error)
                 await asyncio.sleep(1)
 
-    def _hosting(self, tasks: asyncio.TaskGroup) -> Hosting:
-        return Hosting(
-            self._resolver, self._membership, self._storage, self._persister, self._folder, tasks
-        )
-
     async def _serve(self, hosting: Hosting, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
         try:
-            await hosting.resume()
             for server in self._servers:
                 await server.start()
             member = tasks.create_task(self._membership.run())
-            background = [tasks.create_task(self._view.watch()), tasks.create_task(self._greet())]
-            if self._folder:
-                background.append(tasks.create_task(self._folder.watch()))
+            member_id = (self._config.zone, self._config.id)
+            chores = [self._view.watch(), self._epochs.watch(), self._greet()]
+            chores.append(keep_sweeping(self._view, self._epochs, member_id))
+            if folder := self._folder:
+                seconds = self._config.stamp_seconds
+                chores += [folder.watch(), stamps.keep_stamping(self._epochs, folder, seconds)]
+            background = [tasks.create_task(chore) for chore in chores]
 
             await stop.wait()
             for server in self._servers:
@@ -144,8 +158,10 @@ class Broker:
             await asyncio.wait([member])
             self._resolver.begin_stopping()
             self._persister.begin_draining()
+            self._leftovers.begin_draining()
             await hosting.close()
             await self._server.stop(self._config.drain_seconds)
+            await self._leftovers.drain()
             await self._persister.drain()
             for task in background:
                 task.cancel()
@@ -157,10 +173,13 @@ class Broker:
         for server in self._servers:
             server.set_ready(False)
         self._resolver.begin_stopping()
+        self._persister.begin_draining()
+        self._leftovers.begin_draining()
         hosting.salvage()
-        if self._persister.backlog_bytes:
+        if self._persister.backlog_bytes or self._leftovers.holds_bytes:
             log.error("persisting the spools, and then exiting: %s", failure)
         await self._server.stop(0)
+        await self._leftovers.drain()
         await self._persister.drain()
 
     async def _greet(self) -> None:
@@ -168,7 +187,7 @@ class Broker:
         for server in self._servers:
             server.set_ready()
         self.ready.set()
-        if self._config.file_root and not self._folder:
+        if self._config.file_root and not self._config.is_alone:
             await check_shared(self._etcd, self._config.prefix, self._config.file_root)
 
     def _samples(self) -> Iterator[metrics.Sample]:
@@ -180,18 +199,25 @@ class Broker:
         led = [journal for journal, assignment in assigned.items() if not assignment.slot]
         yield "gazette_broker_assignments", ("primary",), len(led)
         yield "gazette_broker_assignments", ("replica",), len(assigned) - len(led)
+        oldest = self._persister.oldest_commit_time()
         # Metrics need no token, so with keys they name no journal.
-        for journal in () if self._config.security.auth_keys else led:
-            if local := self._resolver.local_journals.get(journal):
+        may_name = not self._config.security.auth_keys
+        for journal in led:
+            if not (local := self._resolver.local_journals.get(journal)):
+                continue
+            if may_name:
                 yield "gazette_write_head", (journal,), local.replica.write_head
+            for broker in local.awaited:
+                yield "gazette_journal_awaited_broker", (journal * may_name, broker), 1
+            if view.items[journal].spec.fragment.stores:
+                oldest = min(oldest, local.replica.first_commit_time or oldest)
+        yield "gazette_oldest_unstored_byte_age_seconds", (), max(time.time() - oldest, 0)
         yield from self._persister.samples()
         stores = {url for item in view.items.values() for url in item.spec.fragment.stores}
         yield from self._storage.samples(stores)
 
 
 def _check(config: BrokerConfig, storage: Storage) -> None:
-    if config.spool_folder and config.max_replication != 1:
-        raise InvalidInput("only a broker that caps replication at 1 may keep a spool folder")
     try:
         # Other brokers would ignore a member with such a name, and it would never join.
         identity = pb.ProcessSpec.ID(zone=config.zone, suffix=config.id)

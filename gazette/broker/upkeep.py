@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 IDLE_PULSES_BEFORE_SUSPENDING = 15
 LEAST_SECONDS_BETWEEN_LISTINGS = 1.0
 LISTING_RETRY_SECONDS = 5.0
+WAITING_PULSE_SECONDS = 5.0  # The store may come to hold what a waiting journal needs.
 
 
 async def keep_listing(resolver: Resolver, storage: Storage, replica: JournalReplica) -> None:
@@ -55,27 +56,33 @@ async def keep_pulsing(resolver: Resolver, replica: JournalReplica) -> None:
     request = pb.AppendRequest(journal=replica.journal, do_not_proxy=True)
     backoff, config, idle_pulses = Backoff(0.05, 5.0), resolver.config, 0
     _warn_of_cap(resolver, replica.journal)
+    told, told_at = "", 0.0
     while True:
         idle_pulses = 0 if replica.pulse_wanted.is_set() else idle_pulses + 1
         replica.pulse_wanted.clear()
         may_suspend = config.auto_suspend and idle_pulses > IDLE_PULSES_BEFORE_SUSPENDING
         request.suspend = request.SUSPEND_IF_FLUSHED if may_suspend else request.SUSPEND_NO_RESUME
+        cause = ""
         try:
             if resolver.look_up(replica.journal).is_primary:
                 response = await append(resolver, request, Body(replica.journal))
                 if response.status == pb.INDEX_HAS_GREATER_OFFSET:
-                    log.warning(
-                        "journal %s takes no appends, as its store holds bytes past its replicas; "
-                        "once no old broker is running, use gazctl journals reset-head",
-                        replica.journal,
-                    )
+                    cause = response.store_health_error or "its store holds bytes past its replicas"
         except GazetteError as error:
             log.warning("journal %s is not synchronised: %s", replica.journal, error)
             idle_pulses = 0
             await backoff.wait()
         else:
             backoff.reset()
-            await _wait(replica.pulse_wanted, config.pulse_seconds)
+            if cause and (cause != told or time.monotonic() > told_at + config.pulse_seconds):
+                told, told_at = cause, time.monotonic()
+                log.warning(
+                    "journal %s takes no appends, as %s; "
+                    "if no old broker can return, use gazctl journals reset-head",
+                    *(replica.journal, cause),
+                )
+            longest = WAITING_PULSE_SECONDS if cause else config.pulse_seconds
+            await _wait(replica.pulse_wanted, min(longest, config.pulse_seconds))
 
 
 async def _list(storage: Storage, url: str, journal: str) -> list[Fragment]:
@@ -97,7 +104,7 @@ def _warn_of_folders(spec: pb.JournalSpec, fragments: list[Fragment]) -> bool:
 
 def _warn_of_cap(resolver: Resolver, journal: str) -> None:
     item, config = resolver.view.items.get(journal), resolver.config
-    if item and item.spec.replication > config.max_replication and not config.spool_folder:
+    if item and item.spec.replication > config.max_replication and not config.is_alone:
         log.warning(
             "journal %s asks for %d replicas, but this broker's --broker.max-replication lets it "
             "acknowledge appends with %d",

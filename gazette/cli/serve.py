@@ -36,6 +36,11 @@ Examples:
 @flag("--broker.id", help="This member's name. By default a random one.")
 @flag("--broker.host", help="The name to advertise. By default this machine's.")
 @flag("--broker.port", default=0, type=_PORT, help="HTTP and gRPC port; 0 picks a free one.")
+@flag(
+    "--broker.dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="A folder of its own for spools, which are then synced before each acknowledgement.",
+)
 @flag("--broker.limit", default=1024, type=click.IntRange(0, 131072), help="The most journals.")
 @flag(
     "--broker.max-replication",
@@ -110,6 +115,7 @@ def _configure(flags: dict[str, Any]) -> BrokerConfig:
         zone=flags["broker_zone"],
         host=flags["broker_host"] or socket.gethostname(),
         port=flags["broker_port"],
+        spool_folder=flags["broker_dir"],
         limit=flags["broker_limit"],
         max_replication=flags["broker_max_replication"],
         default_replication=flags["broker_default_replication"],

@@ -344,8 +344,11 @@ class BrokerSpec(_message.Message):
     PROCESS_SPEC_FIELD_NUMBER: _builtins.int
     JOURNAL_LIMIT_FIELD_NUMBER: _builtins.int
     EXITING_FIELD_NUMBER: _builtins.int
+    KEEPS_EPOCHS_FIELD_NUMBER: _builtins.int
     journal_limit: _builtins.int
     exiting: _builtins.bool
+    keeps_epochs: _builtins.bool
+    """Ours alone: as a primary, it records each route before using it."""
     @_builtins.property
     def process_spec(self) -> Global___ProcessSpec: ...
     def __init__(
@@ -354,10 +357,11 @@ class BrokerSpec(_message.Message):
         process_spec: Global___ProcessSpec | None = ...,
         journal_limit: _builtins.int = ...,
         exiting: _builtins.bool = ...,
+        keeps_epochs: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["process_spec", b"process_spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exiting", b"exiting", "journal_limit", b"journal_limit", "process_spec", b"process_spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exiting", b"exiting", "journal_limit", b"journal_limit", "keeps_epochs", b"keeps_epochs", "process_spec", b"process_spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -811,6 +815,7 @@ class ReplicateResponse(_message.Message):
     AGREED_FIELD_NUMBER: _builtins.int
     IS_FULL_FIELD_NUMBER: _builtins.int
     HAS_READERS_FIELD_NUMBER: _builtins.int
+    TOKEN_FIELD_NUMBER: _builtins.int
     UNSTORED_FROM_FIELD_NUMBER: _builtins.int
     status: Global___Status.ValueType
     content: _builtins.bytes
@@ -821,6 +826,8 @@ class ReplicateResponse(_message.Message):
     """Ours alone, in the first response: the last write to the spool failed."""
     has_readers: _builtins.bool
     """Ours alone: a reader waits here for the next `agreed`."""
+    token: _builtins.str
+    """Ours alone, in the first response: this replica's name in an epoch."""
     unstored_from: _builtins.int
     """Ours alone, in the first response: as in the request."""
     @_builtins.property
@@ -840,11 +847,12 @@ class ReplicateResponse(_message.Message):
         agreed: _builtins.int | None = ...,
         is_full: _builtins.bool = ...,
         has_readers: _builtins.bool = ...,
+        token: _builtins.str = ...,
         unstored_from: _builtins.int | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_agreed", b"_agreed", "_unstored_from", b"_unstored_from", "agreed", b"agreed", "fragment", b"fragment", "header", b"header", "registers", b"registers", "unstored_from", b"unstored_from"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreed", b"_agreed", "_unstored_from", b"_unstored_from", "agreed", b"agreed", "content", b"content", "fragment", b"fragment", "has_readers", b"has_readers", "header", b"header", "is_full", b"is_full", "registers", b"registers", "status", b"status", "unstored_from", b"unstored_from"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreed", b"_agreed", "_unstored_from", b"_unstored_from", "agreed", b"agreed", "content", b"content", "fragment", b"fragment", "has_readers", b"has_readers", "header", b"header", "is_full", b"is_full", "registers", b"registers", "status", b"status", "token", b"token", "unstored_from", b"unstored_from"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agreed: _TypeAlias = _typing.Literal["agreed"]  # noqa: Y015
     _WhichOneofArgType__agreed: _TypeAlias = _typing.Literal["_agreed", b"_agreed"]  # noqa: Y015

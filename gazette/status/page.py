@@ -25,7 +25,12 @@ _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 class StatusPage:
-    def __init__(self, site: Site, security: Security) -> None:
+    """`problem_of` tells what is wrong with a journal that still answers reads."""
+
+    def __init__(
+        self, site: Site, security: Security, problem_of: Callable[[str], str] = lambda name: ""
+    ) -> None:
+        self._problem_of = problem_of
         self._site = site
         self._security = security
 
@@ -53,6 +58,8 @@ class StatusPage:
         shards, journal_rows = await asyncio.gather(
             site.describe_shards(shard_page.names, claims), self._journal_rows(journal_page.names)
         )
+        for row in journal_rows:
+            row.problem = self._problem_of(row.name) or row.problem
         return {
             "title": site.title,
             "members": members_of(site.view),

@@ -5,13 +5,11 @@ import contextlib
 
 import pytest
 
-from gazette.errors import DataError
 from gazette.etcd.client import EtcdClient
 from gazette.protocol import broker_pb2 as pb
 from tests.broker.calls import Calls
 from tests.broker.load import Load, stored
 from tests.support.brokers import BrokerProcess
-from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
 
@@ -96,31 +94,15 @@ async def test_restarts_and_scaling_lose_nothing_and_surface_no_error(brokers, t
     load.check_stored(tmp_path)
 
 
-async def test_revoking_every_lease_loses_nothing_and_names_the_repair(etcd, brokers, tmp_path):
-    port = free_port()
-    running = [await brokers.start("a", port=port), await brokers.start("b")]
-    refusals, may_reset = {}, asyncio.Event()
-
-    class RepairedLoad(Load):
-        async def append(self, journal, line):
-            while True:
-                try:
-                    return await super().append(journal, line)
-                except DataError as refusal:
-                    refusals[journal] = str(refusal)
-                    await may_reset.wait()
-                    await self.client.reset_head(journal)
-
-    async with RepairedLoad.on(running[0].endpoint, 2, replication=2) as load:
-        await revoke(etcd, brokers)
-        await eventually(lambda: len(refusals) == 2, "both journals to refuse appends")
-        assert all("gazctl journals reset-head" in text for text in refusals.values())
-        await asyncio.gather(*(broker.stop() for broker in running))
-        load.check_stored(tmp_path)
-        running = [await brokers.start("a", port=port), await brokers.start("b")]
-        may_reset.set()
-        await load.progress()
+async def test_revoking_every_lease_loses_nothing_and_needs_nobody(etcd, brokers, tmp_path):
+    running = [await brokers.start(zone, seal_patience=30) for zone in "abc"]
+    async with Load.on(running[0].endpoint, 2, replication=3) as load:
+        for _ in range(2):
+            await revoke(etcd, brokers)
+            await load.progress()
     await load.check_served(running[0].endpoint)
+    await asyncio.gather(*(broker.stop() for broker in running))
+    load.check_stored(tmp_path)
 
 
 async def test_a_stalled_proxied_read_holds_up_neither_others_nor_an_exit(brokers, spawn, tmp_path):

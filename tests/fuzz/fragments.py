@@ -6,7 +6,7 @@ import io
 import struct
 import zlib
 
-from gazette.broker.spool.durable import CONTENT_START, SLOT_SIZE, DurableFile, Record
+from gazette.broker.spool.durable import CONTENT_START, SLOT_SIZE, DurableFile, Record, commit
 from gazette.fragment.codecs import CHUNK_SIZE, compress, decompress
 from gazette.fragment.content import read_checked
 from gazette.fragment.names import Fragment
@@ -57,7 +57,7 @@ def sound_spool():
         file = DurableFile(folder / "a.spool", create=True)
         file.write(0, CONTENT)
         for record in COMMITS:
-            file.commit(record)
+            commit({file: record})
         return file.path.read_bytes()
 
 
@@ -74,16 +74,13 @@ def check_spool(data):
         (path := folder / "a.spool").write_bytes(content)
         with Refusal() as refused:
             record = DurableFile(path, create=False).recover()
+        assert path.read_bytes() == content
         if refused or record is None:
-            assert path.read_bytes() == content
             return False
-        assert resealed or record in COMMITS
-        kept = path.read_bytes()[CONTENT_START:]
+        assert resealed or record == COMMITS[-1]
+        kept = content[CONTENT_START:][: record.fragment.length]
         assert len(kept) == record.fragment.length
         assert not kept or hashlib.sha1(kept).digest() == record.fragment.sum
-        file = DurableFile(path, create=False)
-        assert file.recover() == record
-        file.commit(record)
     return True
 
 

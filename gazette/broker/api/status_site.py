@@ -6,6 +6,8 @@ from typing import Any
 from prometheus_client import REGISTRY
 
 from gazette.allocator.view import ClusterView
+from gazette.broker.epochs.records import why_waiting
+from gazette.broker.epochs.registry import Epochs
 from gazette.journal.client import JournalClient
 from gazette.protocol import labels
 from gazette.rpc.tokens import Claims
@@ -19,10 +21,20 @@ _BACKLOG = "gazette_spool_backlog_bytes"
 class BrokerSite:
     """`client` dials this broker itself, which then proxies as for any other caller."""
 
-    def __init__(self, name: str, view: ClusterView[Any, Any], client: JournalClient) -> None:
+    def __init__(
+        self, name: str, view: ClusterView[Any, Any], epochs: Epochs, client: JournalClient
+    ) -> None:
         self.title = f"Gazette broker {name}"
         self.view = view
         self.client = client
+        self._epochs = epochs
+
+    def problem_of(self, journal: str) -> str:
+        item = self.view.items.get(journal)
+        epoch = item and self._epochs.get(journal, item.create_revision)
+        return (
+            f"takes no appends: {why_waiting(epoch.brokers)}" if epoch and epoch.is_waiting else ""
+        )
 
     def journal_names(self, claims: Claims) -> list[str]:
         return [name for name in sorted(self.view.items) if self.may_read(name, claims)]

@@ -10,6 +10,7 @@ from gazette.broker.append import reset, rules, suspension
 from gazette.broker.append.body import Body, Dawdling
 from gazette.broker.append.preparation import Refusal, due_roll, first_offset, prepare, synchronise
 from gazette.broker.append.rules import lowest_rate
+from gazette.broker.epochs.records import why_waiting
 from gazette.broker.replica import JournalReplica
 from gazette.broker.replication.barriers import Barrier
 from gazette.broker.replication.pipeline import Pipeline, StaleRoute
@@ -64,9 +65,9 @@ async def _append_here(
     replica = local.replica
     async with local.turn:
         await suspension.settle(resolver, local)
-        found, pipeline = await prepare(resolver, local)
+        found, pipeline = await prepare(resolver, local, bool(body.chunks))
         _check_attempt(local, request)
-        await _admit(found, pipeline, replica, request)
+        await _admit(resolver, found, pipeline, local, request, bool(body.chunks))
         await suspension.apply_mode(resolver, found, pipeline, local, request.suspend)
         if body.chunks:
             _check_writable(resolver, found, replica, request)
@@ -79,7 +80,7 @@ async def _append_here(
         metrics.APPENDED_BYTES.inc(body.size)
         # Until something is stored, the journal would pass for a new one if its replicas were lost.
         is_first = response.commit.begin == first_offset(replica, found.spec)
-        if is_first and not replica.persister.spools_survive:
+        if is_first and not resolver.config.is_alone:
             replica.pulse_wanted.set()
     return response
 
@@ -113,28 +114,32 @@ def _check_writable(
 
 
 async def _admit(
-    found: Resolution, pipeline: Pipeline, replica: JournalReplica, request: pb.AppendRequest
+    resolver: Resolver,
+    found: Resolution,
+    pipeline: Pipeline,
+    local: LocalJournal,
+    request: pb.AppendRequest,
+    has_content: bool,
 ) -> None:
-    await reset.follow_spec(found, pipeline, replica)
-    spool = replica.spool
-    begin = max(spool.fragment.end, found.spec.suspend.offset)
-    if begin < request.offset == replica.index.fragments.end:
-        # A reset of the head, which must not fall short of what lost replicas have uploaded since.
-        await replica.fresh_listing()
-        if replica.listing_error:
-            raise Refusal(found, pb.FRAGMENT_STORE_UNHEALTHY, replica.listing_error)
+    replica, spool, awaited = local.replica, local.replica.spool, local.awaited
+    if not awaited:
+        await reset.follow_spec(found, pipeline, replica)
     end, index_end = spool.fragment.end, replica.index.fragments.end
-    status, begin = rules.admit(request, found.spec, spool.registers, end, index_end)
+    status, begin = rules.admit(request, found.spec, spool.registers, end, index_end, bool(awaited))
+    if status == pb.INDEX_HAS_GREATER_OFFSET:
+        # A deposed primary finds the store ahead of it too, but its peers will not follow it.
+        await synchronise(pipeline, spool.fragment)
+        if reset.is_asked_for(request, has_content):
+            await reset.reset(resolver, found, pipeline, local, request)
+            raise StaleRoute(0)
+        replica.listing_wanted.set()
+        raise Refusal(found, status, why_waiting(awaited) if awaited else "")
     if status != pb.OK:
         refusal = Refusal(found, status)
         if status == pb.REGISTER_MISMATCH:
             refusal.response.registers.CopyFrom(spool.registers)
-        elif status == pb.INDEX_HAS_GREATER_OFFSET:
-            # A deposed primary finds the store ahead of it too, but its peers will not follow it.
-            await synchronise(pipeline, spool.fragment)
-            replica.listing_wanted.set()
         raise refusal
-    if begin > end:
+    if begin > end and not awaited:
         await synchronise(pipeline, spool.empty_at(begin, found.spec.fragment.compression_codec))
 
 

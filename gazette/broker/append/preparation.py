@@ -1,10 +1,10 @@
 """What a primary does before an append: it gets every replica, and etcd, to agree on the route."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from gazette.broker.append import rules
+from gazette.broker.epochs import succession
+from gazette.broker.epochs.records import IDLE
 from gazette.broker.replica import JournalReplica
 from gazette.broker.replication.catch_up import catch_up
 from gazette.broker.replication.pipeline import Pipeline, StaleRoute
@@ -25,18 +25,24 @@ class Refusal(Exception):
         )
 
 
-async def prepare(resolver: Resolver, local: LocalJournal) -> tuple[Resolution, Pipeline]:
+async def prepare(
+    resolver: Resolver, local: LocalJournal, has_content: bool = False
+) -> tuple[Resolution, Pipeline]:
     """Return a synchronised pipeline on the current route. After any wait, look again."""
     replica = local.replica
     while True:
         found, pipeline = resolver.look_up(replica.journal), local.pipeline
         if found is local.prepared and pipeline and pipeline.is_open:
-            return found, pipeline
+            if not has_content or _may_grow(local):
+                return found, pipeline
+            local.prepared = None
         route = found.header.route
         if found.local is not local or not found.is_primary or found.status != pb.OK:
             raise StaleRoute(0)
         if not (pipeline and pipeline.is_open and _serves(pipeline, resolver, found)):
             await _rebuild_pipeline(resolver, local, found)
+        elif await succession.advance(resolver, local, found, has_content):
+            pass
         elif not found.is_consistent:
             await _announce_route(resolver, replica.journal)
         elif len(route.members) > found.wanted_replicas:
@@ -44,7 +50,7 @@ async def prepare(resolver: Resolver, local: LocalJournal) -> tuple[Resolution, 
         elif len(route.members) < found.wanted_replicas:
             raise Refusal(found, pb.INSUFFICIENT_JOURNAL_BROKERS)
         elif replica.is_listed:
-            local.prepared = found
+            local.prepared = None if local.awaited else found
             return found, pipeline
         elif replica.listing_error:
             raise Refusal(found, pb.FRAGMENT_STORE_UNHEALTHY, replica.listing_error)
@@ -53,17 +59,8 @@ async def prepare(resolver: Resolver, local: LocalJournal) -> tuple[Resolution, 
 
 
 async def synchronise(pipeline: Pipeline, proposal: Fragment) -> None:
-    with _or_abort(pipeline, proposal.journal):
+    with pipeline.or_abort():
         await pipeline.synchronise(proposal)
-
-
-@contextmanager
-def _or_abort(pipeline: Pipeline, journal: str) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        pipeline.abort(Unavailable(f"journal {journal}: its replicas may differ"))
-        raise
 
 
 def first_offset(replica: JournalReplica, spec: pb.JournalSpec) -> int:
@@ -79,6 +76,11 @@ def due_roll(replica: JournalReplica, spec: pb.JournalSpec) -> Fragment | None:
     return None
 
 
+def _may_grow(local: LocalJournal) -> bool:
+    is_open = local.term is not None and local.term.open_from != IDLE
+    return is_open and local.replica.spool.fragment.end < local.record_again_at
+
+
 def _serves(pipeline: Pipeline, resolver: Resolver, found: Resolution) -> bool:
     """A broker that left and came back makes the same route, but with a replica that is new."""
     assignments = resolver.view.assignments_of(found.spec.name)
@@ -88,7 +90,7 @@ def _serves(pipeline: Pipeline, resolver: Resolver, found: Resolution) -> bool:
 
 
 async def _rebuild_pipeline(resolver: Resolver, local: LocalJournal, found: Resolution) -> None:
-    local.prepared = None
+    local.prepared, local.waiting_since, local.awaited = None, None, ()
     if old := local.pipeline:
         local.pipeline = None
         await old.close()
@@ -98,8 +100,9 @@ async def _rebuild_pipeline(resolver: Resolver, local: LocalJournal, found: Reso
     replica = local.replica
     pipeline = local.pipeline = Pipeline(replica, found.header, resolver.channels, resolver.config)
     exiting = {id for id, member in resolver.view.members.items() if member.exiting}
-    with _or_abort(pipeline, replica.journal):
-        await catch_up(pipeline, replica, exiting)
+    epoch = resolver.epochs.get(replica.journal, replica.created)
+    with pipeline.or_abort():
+        await catch_up(pipeline, replica, exiting, has_epoch=bool(epoch and epoch.members))
     await synchronise(pipeline, due_roll(replica, found.spec) or replica.spool.fragment)
 
 
@@ -112,7 +115,7 @@ async def _announce_route(resolver: Resolver, journal: str) -> None:
         view.revision,
     )
     value = pb.Route(members=route.members, primary=route.primary).SerializeToString()
-    result = await view.etcd.txn(
+    result = await resolver.epochs.batches.txn(
         [ModRevisionIs(each.key, each.mod_revision) for each in assignments],
         [
             Put(each.key, value, keep_lease=True)

@@ -23,6 +23,7 @@ def admit(
     registers: pb.LabelSet,
     spool_end: int,
     index_end: int,
+    is_awaited: bool = False,
 ) -> tuple[pb.Status.ValueType, int]:
     """Whether the append may proceed, and the offset at which it then begins."""
     # Empty registers pass any check: they were never set, or were lost with every replica.
@@ -34,12 +35,10 @@ def admit(
         return pb.REGISTER_MISMATCH, spool_end
     begin = max(spool_end, spec.suspend.offset)
     head = max(begin, index_end)
-    if request.offset:
-        return (pb.OK, head) if request.offset == head else (pb.WRONG_APPEND_OFFSET, begin)
     # A broker that is cut off may hold still later bytes, so only an operator may move on.
-    if begin < head and is_writable(spec):
+    if (is_awaited or begin < head) and is_writable(spec):
         return pb.INDEX_HAS_GREATER_OFFSET, begin
-    return pb.OK, begin
+    return (pb.OK if request.offset in (0, head) else pb.WRONG_APPEND_OFFSET), begin
 
 
 def next_registers(

@@ -4,8 +4,9 @@ A broken stream or a new primary leaves commits that only some replicas hold. To
 past them would stake the journal on those few: if they died before their upload, every reader
 would wait at the hole.
 
-A new replica takes no bytes from below the hindmost of the others, but goes there in one step.
-So a replica is either at offset 0, or at or past every byte that any reader has seen.
+A new replica goes in one step to the furthest offset that is known to be agreed, and takes only
+the bytes after it. It counts for nothing until an epoch names it. Where no epoch names anyone, it
+goes to the hindmost of the others, so that it is at 0 or past every byte that any reader has seen.
 """
 
 import hashlib
@@ -26,7 +27,11 @@ _State = pb.ReplicateResponse  # A replica's fragment and registers. It ends at 
 
 
 async def catch_up(
-    pipeline: Pipeline, replica: JournalReplica, exiting: Container[tuple[str, str]]
+    pipeline: Pipeline,
+    replica: JournalReplica,
+    exiting: Container[tuple[str, str]],
+    *,
+    has_epoch: bool,
 ) -> None:
     """Give every replica every commit.
 
@@ -42,8 +47,11 @@ async def catch_up(
         return
     furthest, start = max(started, key=_end), _State()
     # Until something is agreed, a replica at 0 is not new: it has missed the first append.
-    if replica.agreed_end or any(peer.shown_end(_end(state)) for peer, state in states.items()):
-        start = min(started, key=_end)
+    shown = [replica.agreed_end, *(peer.shown_end(_end(state)) for peer, state in states.items())]
+    if any(shown):
+        start.CopyFrom(min(started, key=_end))
+        if has_epoch:  # A member of it that is not here may lack the rest.
+            start.fragment.end = min(_end(start), max(shown))
         # Before a new replica goes there, so that the others persist what it will lack.
         pipeline.agree(_end(start))
         if not spool.fragment.end:

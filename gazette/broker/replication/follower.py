@@ -1,9 +1,12 @@
 """A peer's end of the Replicate stream: it does to its spool whatever the primary says."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 
 from gazette.broker import wire
+from gazette.broker.epochs.sweeping import foreign_primary, void
 from gazette.broker.replica import JournalReplica
+from gazette.broker.replication.answers import Answers
 from gazette.broker.replication.pipeline import PEER_CHUNK_SIZE
 from gazette.broker.resolver import Resolution, Resolver
 from gazette.broker.spool.spool import Content
@@ -31,6 +34,7 @@ async def follow(
     if not (request.HasField("header") and request.HasField("proposal")):
         raise InvalidInput("a Replicate stream must open with a header and a proposal")
     await resolver.accept(request.header)
+    await _give_up_epoch(resolver, resolver.look_up(request.proposal.journal, claims))
     found = resolver.look_up(request.proposal.journal, claims)
     if found.local is None:
         status = found.status or pb.NOT_JOURNAL_BROKER
@@ -38,7 +42,7 @@ async def follow(
     if found.is_primary or not routes_equivalent(request.header.route, found.header.route):
         return await send(_refusal(pb.WRONG_ROUTE, found))
 
-    replica, stream = found.local.replica, object()
+    replica, stream, answers = found.local.replica, object(), Answers(send)
     # Twice a primary's, which refuses first and more clearly unless the store fails us alone.
     max_backlog = 2 * resolver.config.max_backlog_bytes
 
@@ -48,8 +52,8 @@ async def follow(
             raise Unavailable(cause)
         await replica.add(stream, content, delta, None)
 
-    replica.claim(stream)
     try:
+        replica.claim(stream)
         while raw is not None:
             if not replica.is_held_by(stream):
                 raise Unavailable(f"journal {replica.journal} has changed its route")
@@ -62,18 +66,34 @@ async def follow(
             elif response := _apply(replica, step):
                 if step.HasField("header"):
                     response.header.CopyFrom(found.header)
+                    response.token = replica.files.token
                     response.agreed, response.is_full = replica.agreed_end, replica.is_full
                     if (unstored := replica.index.unstored_from) is not None:
                         response.unstored_from = unstored
                 response.has_readers = replica.waiting_readers > 0
                 if step.HasField("read_from"):
                     response.content = await replica.spooled(step.read_from, PEER_CHUNK_SIZE)
-                await send(response.SerializeToString())
+                await answers.send(response.SerializeToString(), _must_wait(replica))
             raw = await receive()
+        await answers.flush()
     except OSError as error:
         raise Unavailable(f"journal {replica.journal}: cannot spool: {error}") from error
     finally:
+        answers.abandon()
         replica.release(stream)
+
+
+async def _give_up_epoch(resolver: Resolver, found: Resolution) -> None:
+    """Before following a primary that will not record its routes."""
+    local, primary = found.local, foreign_primary(resolver.view, found.spec.name)
+    if local and primary and local.foreign_primary != primary.create_revision:
+        await void(resolver.epochs, found.spec.name, primary)
+        local.foreign_primary = primary.create_revision
+
+
+def _must_wait(replica: JournalReplica) -> asyncio.Future[None] | None:
+    """The primary takes a response to mean that this replica would outlive a power cut."""
+    return replica.files.syncing()
 
 
 def _refusal(status: pb.Status.ValueType, found: Resolution) -> bytes:

@@ -42,6 +42,11 @@ class PeerStream:
     def may_be_full(self) -> bool:
         return not (self._greeting and self.holds_back) or self._greeting.is_full
 
+    @property
+    def token(self) -> str:
+        """Empty if it keeps no epochs, or has yet to answer."""
+        return self._greeting.token if self._greeting else ""
+
     def shown_end(self, end: int) -> int:
         """How far its readers could see when the stream opened, given where its spool ended."""
         return self._greeting.agreed if self._greeting and self.holds_back else end

@@ -1,7 +1,8 @@
 """The primary's means of applying content and proposals to every replica, its own included."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from gazette.broker import wire
@@ -58,6 +59,8 @@ class Pipeline:
         # Readers see a commit only once all agree: until then, a fail-over could reuse its offsets.
         patience = self._patience if self.peers else None
         self._agreement = Agreement()
+        # Nor until the route is recorded. See epochs/succession.py.
+        self.is_withholding, self._withheld = True, 0
         self._barriers = Barriers(patience, self._on_agreed, self._give_up)
         self._unopened = {peer: member for member, peer in self.peers}
         self._peers_have_pending = False
@@ -67,6 +70,26 @@ class Pipeline:
     @property
     def is_open(self) -> bool:
         return self._replica.is_held_by(self)
+
+    @property
+    def members(self) -> dict[str, str]:
+        """Once synchronised: each replica's token and its broker, if that keeps epochs."""
+        peers = {peer.token: member.suffix for member, peer in self.peers if peer.token}
+        return {self._replica.files.token: self.member.suffix} | peers
+
+    def stop_withholding(self) -> None:
+        if self.is_withholding:
+            self.is_withholding = False
+            self.agree(self._withheld)
+
+    @contextmanager
+    def or_abort(self) -> Iterator[None]:
+        """For steps that must not be left half done."""
+        try:
+            yield
+        except BaseException:
+            self.abort(Unavailable(f"journal {self._replica.journal}: its replicas may differ"))
+            raise
 
     async def synchronise(self, proposal: Fragment) -> None:
         """Bring every replica to the same fragment and registers. No peer may be past its end."""
@@ -80,7 +103,8 @@ class Pipeline:
 
     def agree(self, end: int) -> None:
         """Every replica that is not new is known to have reached this offset."""
-        self._on_agreed(end)
+        self._replica.reveal(end)
+        self._agreement.reach(end)
         self._agreement.tell_all()
 
     def ask(self, peer: PeerStream, request: pb.ReplicateRequest) -> Barrier:
@@ -185,14 +209,12 @@ class Pipeline:
         self.apply(proposal, registers)
         barrier = self._barriers.add(proposal.end, len(self.peers) + 1, mismatches)
         syncing = self._replica.files.syncing()
-        if not self.peers:
-            self._replica.confirm(proposal.end)
-        else:
+        if self.peers:
             request = proposing(proposal, registers)
             # An only follower is the last to get a commit, and need not be told that all have it.
-            last = proposal.end if len(self.peers) == 1 and not syncing else 0
+            is_last = len(self.peers) == 1 and not (syncing or self.is_withholding)
             for _, peer in self.peers:
-                self._request_answer(peer, request, barrier, last)
+                self._request_answer(peer, request, barrier, proposal.end if is_last else 0)
         if syncing:
             syncing.add_done_callback(lambda _: self._barriers.count(barrier))
         else:
@@ -200,6 +222,9 @@ class Pipeline:
         return barrier
 
     def _on_agreed(self, end: int) -> None:
+        if self.is_withholding:
+            self._withheld = max(self._withheld, end)
+            return
         self._replica.reveal(end)
         self._agreement.reach(end)
 

@@ -1,20 +1,20 @@
-"""Where spools keep their bytes. In a cluster that is scratch space: replicas give durability."""
+"""Where spools keep their bytes. Without a folder that is scratch space."""
 
 import asyncio
 import os
+import secrets
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from gazette.broker.spool import disk
 from gazette.broker.spool.spool import Content
 from gazette.errors import DataError
 from gazette.fragment.codecs import CHUNK_SIZE
 from gazette.fragment.names import Fragment
-from gazette.fragment.streams import FILE_WRITE_BYTES
 from gazette.protocol import broker_pb2 as pb
 
 INLINE_BYTES = 128 << 10  # Reading or writing this much costs less than a hop to a thread.
@@ -33,7 +33,7 @@ class SpoolFile:
         weakref.finalize(self, os.close, descriptor)
 
     def write(self, position: int, content: Content) -> None:
-        write_all(self.descriptor, self._content_start + position, content)
+        disk.write(self.descriptor, self._content_start + position, content)
 
     def read(self, position: int, size: int) -> bytes:
         content = os.pread(self.descriptor, size, self._content_start + position)
@@ -49,14 +49,23 @@ class SpoolFile:
         """The content need not outlive this process any more."""
 
 
-@dataclass
+class FilePart(SpoolFile):
+    """Another's file from a position on. To discard it leaves that file alone."""
+
+    def __init__(self, whole: SpoolFile, position: int) -> None:
+        self.descriptor = whole.descriptor
+        self._content_start = whole._content_start + position
+        self._whole = whole  # Which keeps the descriptor open.
+
+
 class SpoolFiles:
     """The files of one replica. These have no names, and vanish with the process."""
 
-    end: int = 0  # Where the spool starts out, with which registers.
-    registers: pb.LabelSet = field(default_factory=pb.LabelSet)
-    unpersisted: list[tuple[Fragment, SpoolFile]] = field(default_factory=list)
-    _open: SpoolFile | None = None
+    def __init__(self) -> None:
+        self.token = secrets.token_hex(8)  # Tells this replica from all others, past and future.
+        self.agreed_end = 0  # Noted with each record.
+        self.synced_end = 0  # Meaningful while syncing() has something to wait for.
+        self._open: SpoolFile | None = None
 
     def current(self) -> SpoolFile:
         if self._open is None:
@@ -68,15 +77,17 @@ class SpoolFiles:
         file, self._open = self.current(), None
         return file
 
-    def record(self, fragment: Fragment, registers: pb.LabelSet) -> None:
+    def record(self, fragment: Fragment, registers: pb.LabelSet, first_commit_time: float) -> None:
         """Note the state of the current file."""
 
     def syncing(self) -> asyncio.Future[None] | None:
         """Resolves when all records so far are durable. None if there is nothing to wait for."""
         return None
 
-    def discard(self) -> None:
-        """The journal was deleted."""
+    def close(self) -> SpoolFile | None:
+        """Give up the current file, if there is one, for good."""
+        file, self._open = self._open, None
+        return file
 
 
 def scratch_file() -> SpoolFile:
@@ -88,8 +99,3 @@ def scratch_file() -> SpoolFile:
 
 def on_disk_thread(work: Callable[..., _Result], *arguments: object) -> asyncio.Future[_Result]:
     return asyncio.get_running_loop().run_in_executor(_DISK_THREADS, work, *arguments)
-
-
-def write_all(descriptor: int, position: int, content: Content) -> None:
-    while (written := os.pwrite(descriptor, content[:FILE_WRITE_BYTES], position)) < len(content):
-        position, content = position + written, memoryview(content)[written:]

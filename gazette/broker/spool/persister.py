@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -34,8 +35,8 @@ class CompletedSpool:
     created: int  # The spec's create revision.
     first_commit_time: float
     registers: pb.LabelSet
-    syncing: asyncio.Future[None] | None
-    on_persisted: Callable[[], None]
+    syncing: asyncio.Future[None] | None = None
+    on_persisted: Callable[[], None] = field(default=lambda: None)
     hurried: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -43,17 +44,19 @@ class Persister:
     def __init__(self, view: JournalView, storage: Storage, *, spools_survive: bool) -> None:
         self.spools_survive = spools_survive
         self.backlog_bytes = 0
-        self._storage = storage
+        self.storage = storage
+        self.specs = KnownSpecs(view)
         self._owed: dict[str, list[CompletedSpool]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[bool]] = set()
         # By bucket: the spools whose upload is due, unlike those that a peer keeps just in case.
         self._due_spools: Counter[str] = Counter()
         self._due_bytes: Counter[str] = Counter()
         self._is_draining = False
-        self._specs = KnownSpecs(view)
+        self._uploading: set[CompletedSpool] = set()  # Of those, the ones that have a store.
         self._upload_delay = UploadDelay(view)
 
-    def add(self, spool: CompletedSpool, delay: float = 0) -> None:
+    def add(self, spool: CompletedSpool, delay: float = 0) -> asyncio.Task[bool]:
+        """The task gives False if the broker stops while the file is still needed."""
         metrics.SPOOLS_COMPLETED.inc()
         self.backlog_bytes += spool.fragment.length
         self._owed.setdefault(spool.fragment.journal, []).append(spool)
@@ -61,6 +64,7 @@ class Persister:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         task.add_done_callback(lambda _: self._settle(spool))
+        return task
 
     def owed(self, journal: str) -> list[CompletedSpool]:
         return self._owed.get(journal, [])
@@ -77,10 +81,14 @@ class Persister:
         if not spec.fragment.stores:
             return ""
         bucket = service_of(url := spec.fragment.stores[0])
-        cause = self._storage.write_error(url)
+        cause = self.storage.write_error(url)
         if self._due_bytes[bucket] > max_bytes or self._due_spools[bucket] > MAX_BACKLOG_SPOOLS:
             cause = cause or f"store {shown_url(url)} takes them more slowly than they come"
         return cause and f"{self.backlog_bytes} bytes are waiting to be persisted: {cause}"
+
+    def oldest_commit_time(self) -> float:
+        """Of the spools whose upload is due, or else now."""
+        return min((spool.first_commit_time for spool in self._uploading), default=time.time())
 
     def samples(self) -> Iterator[metrics.Sample]:
         yield "gazette_spool_backlog", (), len(self._tasks)
@@ -109,43 +117,47 @@ class Persister:
         if not owed:
             del self._owed[spool.fragment.journal]
 
-    async def _persist(self, spool: CompletedSpool, delay: float) -> None:
+    async def _persist(self, spool: CompletedSpool, delay: float) -> bool:
         # A store that got ahead of the synced record would demand a reset-head after a crash.
         if spool.syncing is not None:
             await asyncio.shield(spool.syncing)
         if delay:
             await self._pause(spool, delay)
         await self._upload_delay.before_upload(spool.fragment.length)
-        spec = self._specs.get(spool.fragment.journal, spool.created)
+        spec = self.specs.get(spool.fragment.journal, spool.created)
         bucket = service_of(spec.fragment.stores[0]) if spec and spec.fragment.stores else ""
         self._due_spools[bucket] += 1
         self._due_bytes[bucket] += spool.fragment.length
+        if spec and spec.fragment.stores:
+            self._uploading.add(spool)
         try:
-            await self._keep_trying(spool)
+            return await self._keep_trying(spool)
         finally:
+            self._uploading.discard(spool)
             self._due_spools -= Counter({bucket: 1})
             self._due_bytes -= Counter({bucket: spool.fragment.length})
 
-    async def _keep_trying(self, spool: CompletedSpool) -> None:
+    async def _keep_trying(self, spool: CompletedSpool) -> bool:
         retry, told = 0.1, ""
+        at_exit = "; it stays on disk" if self.spools_survive else "; the exit waits for it"
         while True:
             is_last_chance = self._is_draining
             spool.hurried.clear()
             try:
-                if await self._upload(spool) or is_last_chance:
-                    return
+                if (is_done := await self._upload(spool)) or is_last_chance:
+                    return is_done
                 retry = 3600.0  # Naming a store changes the spec, which hurries us.
             except (GazetteError, OSError) as error:
-                if told != (news := f"{'; the exit waits for it' * is_last_chance}: {error}"):
+                if told != (news := f"{at_exit * is_last_chance}: {error}"):
                     log.warning("cannot persist %s yet%s", spool.fragment.path, told := news)
                 if is_last_chance and self.spools_survive:
-                    return
+                    return False
                 retry = min(retry * 2, LONGEST_RETRY_SECONDS)
             await (asyncio.sleep(1) if is_last_chance else self._pause(spool, retry))
 
     async def _upload(self, spool: CompletedSpool) -> bool:
         """False if the journal has no store at present."""
-        if (spec := self._specs.get(spool.fragment.journal, spool.created)) is None:
+        if (spec := self.specs.get(spool.fragment.journal, spool.created)) is None:
             log.warning(
                 "dropping offsets %d to %d of journal %s, which was deleted; a new journal of "
                 "that name may use them again, so reset its readers",
@@ -165,7 +177,7 @@ class Persister:
         urls = spec.fragment.stores if self._is_draining else spec.fragment.stores[:1]
         for url in urls:
             try:
-                return await self._storage.call(
+                return await self.storage.call(
                     "write",
                     url,
                     lambda store: write_fragment(

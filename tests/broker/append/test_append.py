@@ -6,6 +6,7 @@ import pytest
 
 from gazette.broker.append.body import READ_AHEAD_BYTES
 from gazette.fragment.names import Fragment
+from gazette.fragment.resets import STRIDE
 from gazette.fragment.stores import Stores, write_fragment
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.labels import label_set
@@ -109,7 +110,7 @@ async def test_a_store_that_is_ahead_blocks_appends_until_the_head_is_reset(clus
 
     [head] = await calls.responses(name, offset=-1, metadata_only=True)
     await calls.append(name, offset=head.offset, suspend=pb.AppendRequest.SUSPEND_KEEP)
-    await calls.append(name, b"new")
+    assert (await calls.append(name, b"new")).commit.begin == STRIDE
     assert await calls.content(name) == b"oldnew"
 
 

@@ -104,6 +104,9 @@ def test_suspend_spares_unstored_content_unless_forced(gazctl, cluster):
     assert gazctl("journals read -l prefix=idle/") == "kept\n"
 
 
+RESET = "goes on from offset 1000000000000; whatever followed offset 1536 is lost\n"
+
+
 def test_reset_head_lets_appends_go_on_after_every_broker_was_lost(cluster, tmp_path):
     with cluster.enter(BrokerCluster(cluster.etcd, tmp_path)) as brokers:
         lost = cluster.loop.call(brokers.start())
@@ -116,9 +119,9 @@ def test_reset_head_lets_appends_go_on_after_every_broker_was_lost(cluster, tmp_
 
         gazctl = Gazctl(BROKER_ADDRESS=cluster.loop.call(brokers.start()).endpoint)
         assert "reset-head" in gazctl("journals append -l team", stdin="new", status=1)
-        assert "would go on from offset 1536" in gazctl("journals reset-head -l team --dry-run")
+        assert "followed offset 1536" in gazctl("journals reset-head -l team --dry-run")
         gazctl("journals append -l team", stdin="new", status=1)
-        assert gazctl("journals reset-head -l team") == "lost/a: goes on from offset 1536\n"
+        assert gazctl("journals reset-head -l team") == f"lost/a: {RESET}"
         gazctl("journals append -l team", stdin="new")
         assert gazctl("journals read -l team") == PARTS[0].decode() + "new"
 
@@ -135,7 +138,7 @@ def test_pruning_never_lets_a_journal_begin_again_at_zero(cluster, tmp_path):
         cluster.loop.call(lost.crash())
 
         gazctl = Gazctl(BROKER_ADDRESS=cluster.loop.call(brokers.start()).endpoint)
-        assert gazctl("journals reset-head -l team") == "aged/a: goes on from offset 1536\n"
+        assert gazctl("journals reset-head -l team") == f"aged/a: {RESET}"
 
 
 def test_store_health_gives_the_verdict_of_a_broker(gazctl, cluster):

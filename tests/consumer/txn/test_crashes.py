@@ -9,9 +9,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import gazette
-from gazette.errors import DataError, InvalidInput
+from gazette.errors import InvalidInput
 from gazette.etcd.client import EtcdClient
-from gazette.journal.client import JournalClient
 from gazette.store import SQLiteStore
 from tests.support.apps import Click, counter
 from tests.support.brokers import BrokerCluster
@@ -20,7 +19,6 @@ from tests.support.consumers import (
     assert_each_total_once,
     running,
     settled,
-    shards_at,
 )
 from tests.support.etcd import RealEtcd
 from tests.support.waiting import DEADLINE, eventually, wait_until
@@ -107,17 +105,13 @@ async def test_a_standby_has_equal_rows_after_a_truncating_checkpoint_a_vacuum_a
 
 async def test_revoking_every_lease_of_brokers_and_consumers_counts_each_input_once(tmp_path):
     application, sent = counter("revoked"), 0
+    is_done = asyncio.Event()
 
     async def publish(client):
         nonlocal sent
-        with contextlib.suppress(DataError):  # A refusal: nothing was appended.
-            while True:
-                await client.publish(application.clicks, Click("ann"))
-                sent += 1
-
-    async def names_the_repair(client):
-        shards = await asyncio.to_thread(shards_at, client.endpoint)
-        return "reset-head" in str(shards)
+        while not is_done.is_set():
+            await client.publish(application.clicks, Click("ann"))
+            sent += 1
 
     with RealEtcd() as etcd:
         async with BrokerCluster(etcd.endpoint, tmp_path, default_replication=2) as brokers:
@@ -128,7 +122,6 @@ async def test_revoking_every_lease_of_brokers_and_consumers_counts_each_input_o
                 running(application, cluster) as client,
                 running(application, cluster),
                 EtcdClient([etcd.endpoint]) as leases,
-                JournalClient(broker) as journals,
             ):
                 await settled(client, replicas=2)
                 publishing = asyncio.create_task(publish(client))
@@ -136,15 +129,14 @@ async def test_revoking_every_lease_of_brokers_and_consumers_counts_each_input_o
                 held = {entry.lease for entry in await leases.get_prefix("/")} - {0}
                 assert len(held) == 4
                 await asyncio.gather(*map(leases.revoke, held))
+                before = sent
+                await eventually(lambda: sent > before + 50 or publishing.done(), "more load")
+                is_done.set()
                 await asyncio.wait_for(publishing, DEADLINE)
-                await eventually(lambda: names_the_repair(client), "the shard to name the repair")
-                for listed in await journals.list(""):
-                    await journals.reset_head(listed.spec.name)
                 position = await client.publish(application.clicks, Click("ann"))
                 total = await client.query(application.total, user="ann", after=position)
-                # The append that the revocation cut short may have landed, unacknowledged.
                 inputs = len([click async for click in client.read(application.clicks)])
-                assert total == inputs and inputs - sent in (1, 2)
+                assert total == inputs == sent + 1
 
                 async def all_outputs():
                     totals = [each async for each in client.read(application.totals)]

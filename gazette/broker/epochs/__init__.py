@@ -1,0 +1,1 @@
+"""How a journal resumes after all its replicas have stopped. See docs/contributing/epochs.md."""

@@ -1,0 +1,307 @@
+"""Sees each leftover through: its agreed bytes go to the store, its seal to whoever needs it, and
+its other bytes to the store once a new epoch has taken them over.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+
+from gazette.broker.epochs import notes
+from gazette.broker.epochs.records import IDLE, Seal
+from gazette.broker.nesting import is_nested
+from gazette.broker.resolver import Resolver
+from gazette.broker.spool.files import on_disk_thread
+from gazette.broker.spool.folder import FIRST_FORMAT_RUN, TRUST_FILE, SpoolFolder
+from gazette.broker.spool.leftover import Leftover
+from gazette.broker.spool.persister import Persister
+from gazette.errors import GazetteError
+from gazette.fragment.blobs import BlobStore
+from gazette.fragment.cover import CoverSet
+from gazette.fragment.stores import list_fragments
+
+log = logging.getLogger(__name__)
+
+INLINE_TAIL_BYTES = 16 << 10
+# In an ordinary hand-over the next epoch comes sooner than this, and nobody needs the seal.
+SEAL_DELAY_SECONDS = 0.3
+RETRY_SECONDS = 0.5
+
+
+class Leftovers:
+    def __init__(
+        self, resolver: Resolver, persister: Persister, folder: SpoolFolder | None
+    ) -> None:
+        self.resolver = resolver
+        self.persister = persister
+        self.folder = folder
+        self.exit_deadline: float | None = None  # Once the broker is stopping.
+        self._cases: dict[str, list[_Case]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        resolver.epochs.observe(self._wake)
+
+    @property
+    def holds_bytes(self) -> bool:
+        return any(case.leftover.spools for cases in self._cases.values() for case in cases)
+
+    def add(self, leftover: Leftover) -> None:
+        self._cases.setdefault(leftover.journal, []).append(case := _Case(self, leftover))
+        self._tasks.add(task := asyncio.create_task(self._see_through(case)))
+        task.add_done_callback(self._tasks.discard)
+
+    def begin_draining(self) -> None:
+        self.exit_deadline = time.monotonic() + self.resolver.config.lease
+        for journal in self._cases:
+            self._wake(journal)
+
+    async def drain(self) -> None:
+        while self._tasks:
+            await asyncio.gather(*self._tasks)
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _wake(self, journal: str) -> None:
+        for case in self._cases.get(journal, ()):
+            case.news.set()
+
+    async def _see_through(self, case: "_Case") -> None:
+        journal = case.leftover.journal
+        try:
+            await case.run()
+        except (GazetteError, OSError) as error:
+            log.error("cannot deal with an old spool of journal %s: %s", journal, error)
+        finally:
+            self._cases[journal].remove(case)
+            if not self._cases[journal]:
+                del self._cases[journal]
+
+
+class _Case:
+    def __init__(self, owner: Leftovers, leftover: Leftover) -> None:
+        self.leftover = leftover
+        self.news = asyncio.Event()
+        self._owner = owner
+        self._journal = leftover.journal
+        self._resolver, self._epochs = owner.resolver, owner.resolver.epochs
+        self._storage = owner.persister.storage
+        self._stored = CoverSet()
+        self._uploads: list[asyncio.Task[bool]] = []
+        self._has_note = False
+
+    async def run(self) -> None:
+        left = self.leftover
+        if left.run and not await self._is_of_use():
+            return
+        cut = self._cut() if left.run else None
+        await self._pass_on(left.agreed_end if cut is None else min(cut, left.agreed_end))
+        is_settled = await self._stand_by()
+        if is_settled:
+            await self._pass_on(self._cut() or 0)
+            self._tell_of_dropped()
+        are_stored = await asyncio.gather(*map(asyncio.shield, self._uploads))
+        if is_settled and all(are_stored):
+            if left.syncing:
+                await asyncio.shield(left.syncing)
+            await on_disk_thread(left.discard)
+        if is_settled and self._has_note and not self._is_member():
+            with contextlib.suppress(GazetteError, OSError):  # Brokers need no right to delete.
+                await self._on_store(partial(notes.remove, token=left.token))
+
+    async def _is_of_use(self) -> bool:
+        """Whether what was found on disk belongs to a journal of this cluster."""
+        left, folder = self.leftover, self._owner.folder
+        assert folder is not None
+        item = self._resolver.view.items.get(self._journal)
+        is_known = left.run in self._epochs.stamps or left.run == FIRST_FORMAT_RUN
+        if not is_known and item and folder.is_trusted:
+            left.created, left.can_vouch = item.create_revision, False
+            left.spools = [replace(spool, created=left.created) for spool in left.spools]
+        elif not is_known and left.spools:
+            log.error(
+                "this etcd knows nothing of the spools %s-*, of journal %s, so they are left "
+                "alone; if they do belong to it, create the file %s and start again",
+                *(folder.path / left.token, self._journal, folder.path / TRUST_FILE),
+            )
+            return False
+        elif not is_known:
+            return False
+        elif self._is_deleted():
+            if left.spools:
+                log.warning("dropping the spools of journal %s, which was deleted", self._journal)
+            await on_disk_thread(left.discard)
+            return False
+        if not await self._list_store():
+            return False
+        if await on_disk_thread(self._is_contradicted):
+            log.error(
+                "the store has other bytes at the offsets of the spools %s-*, of journal %s, so "
+                "they are set aside",
+                *(folder.path / left.token, self._journal),
+            )
+            await on_disk_thread(folder.set_aside, left)
+            return False
+        return True
+
+    async def _list_store(self) -> bool:
+        """False if the broker stops first."""
+        while self.leftover.spools and (url := self._store()):
+            try:
+                listed = await self._storage.call(
+                    "list", url, lambda store: list(list_fragments(store, self._journal))
+                )
+            except (GazetteError, OSError):
+                if self._owner.exit_deadline:
+                    return False
+                await self._pause(4 * RETRY_SECONDS)
+                continue
+            journals = self._resolver.view.items
+            self._stored = CoverSet(each for each in listed if not is_nested(each, journals))
+            break
+        return True
+
+    def _is_contradicted(self) -> bool:
+        """As after a reset by a broker that keeps no epochs, and uses offsets again. Blocks."""
+        for held in (spool.fragment for spool in self.leftover.spools):
+            for stored in self._stored.overlapping(held.begin, held.end):
+                is_inside = held.begin <= stored.begin and stored.end <= held.end
+                if is_inside and stored.sum != self.leftover.sum_of(stored.begin, stored.end):
+                    return True
+        return False
+
+    async def _pass_on(self, offset: int) -> None:
+        for spool in await self.leftover.take_up_to(offset):
+            if not self._stored.covers(spool.fragment.begin, spool.fragment.end):
+                self._uploads.append(self._owner.persister.add(spool))
+                local = self._resolver.local_journals.get(self._journal)
+                if local and local.replica.created == spool.created:
+                    local.replica.index.add_local(spool.fragment, spool.file)
+                    local.replica.notify()
+
+    async def _stand_by(self) -> bool:
+        """Vouch until the epoch is over. False if the broker stops while its files are needed."""
+        left = self.leftover
+        if self._cut() is not None:
+            return True
+        begin = left.tail_begin
+        registers = left.registers.SerializeToString()
+        seal = Seal(left.token, begin, left.end, registers, b"", None, left.run, left.stamp)
+        offers = self._epochs.own_seals
+        if left.can_vouch:
+            tail = partial(left.chunks, begin, left.end)
+            offers.setdefault(self._journal, {})[left.token] = seal, tail
+            self._epochs.announce(self._journal)
+        try:
+            return await self._await_cut(seal)
+        finally:
+            offers.get(self._journal, {}).pop(left.token, None)
+            if not offers.get(self._journal):
+                offers.pop(self._journal, None)
+
+    async def _await_cut(self, seal: Seal) -> bool:
+        left, owner = self.leftover, self._owner
+        due = time.monotonic() + SEAL_DELAY_SECONDS
+        while self._cut() is None and not owner.exit_deadline and time.monotonic() < due:
+            await self._pause(due - time.monotonic())
+        is_said = False  # Whether etcd has confirmed our membership, and has what we can tell.
+        while self._cut() is None:
+            if not is_said:
+                try:
+                    await self._epochs.refresh(self._journal)
+                    if self._is_member() and left.can_vouch:
+                        await self._publish(seal)
+                    is_said = True
+                except (GazetteError, OSError) as error:
+                    if owner.exit_deadline and await self._leave_note(seal, error):
+                        return False
+                    await asyncio.sleep(RETRY_SECONDS)
+            elif not self._is_member() or self._is_deleted():
+                break
+            elif left.can_vouch and not left.has_doubts:
+                break  # The seal says all that it knows.
+            elif owner.exit_deadline:
+                return False
+            else:
+                await self._pause(None)
+        return True
+
+    async def _publish(self, seal: Seal) -> None:
+        if seal.end - seal.tail_begin <= INLINE_TAIL_BYTES:
+            tail = b"".join(self.leftover.chunks(seal.tail_begin, seal.end))
+            seal = msgspec.structs.replace(seal, tail=tail)
+        else:
+            await self._write_note(seal)
+        await self._epochs.publish(self._journal, seal)
+
+    async def _write_note(self, seal: Seal) -> None:
+        if not self._has_note:
+            total = await on_disk_thread(self.leftover.sum_of, seal.tail_begin, seal.end)
+            seal = msgspec.structs.replace(seal, tail_sum=total)
+            tail = self.leftover.chunks(seal.tail_begin, seal.end)
+            await self._on_store(partial(notes.write, seal=seal, tail=tail))
+            self._has_note = True
+
+    async def _leave_note(self, seal: Seal, cause: Exception) -> bool:
+        """In place of the seal in etcd. False if the exit should wait for another try."""
+        epoch = self._epochs.get(self._journal, self.leftover.created)
+        is_unused = not self.leftover.end and (epoch is None or epoch.open_from == IDLE)
+        if is_unused or not self.leftover.can_vouch or (epoch and not epoch.members):
+            return True
+        try:
+            await self._write_note(seal)
+        except (GazetteError, OSError) as error:
+            if not self._owner.folder:
+                if time.monotonic() < (self._owner.exit_deadline or 0):
+                    return False
+                log.error(
+                    "cannot record that journal %s ends at %d, so it may need "
+                    "gazctl journals reset-head: %s; %s",
+                    *(self._journal, seal.end, cause, error),
+                )
+        return True
+
+    def _tell_of_dropped(self) -> None:
+        left = self.leftover
+        dropped = sum(
+            spool.fragment.end - max(spool.fragment.begin, left.passed_on)
+            for spool in left.spools
+            if spool.fragment.end > left.passed_on
+        )
+        if dropped and not self._is_deleted():
+            log.warning(
+                "journal %s: not persisting %d bytes from offset %d, as it went on without them",
+                *(self._journal, dropped, left.passed_on),
+            )
+
+    def _is_member(self) -> bool:
+        epoch = self._epochs.get(self._journal, self.leftover.created)
+        return epoch is not None and epoch.has(self.leftover.token)
+
+    def _is_deleted(self) -> bool:
+        item = self._resolver.view.items.get(self._journal)
+        return item is None or item.create_revision != self.leftover.created
+
+    def _cut(self) -> int | None:
+        epoch = self._epochs.get(self._journal, self.leftover.created)
+        return epoch.cuts.get(self.leftover.token) if epoch else None
+
+    def _store(self) -> str:
+        spec = self._owner.persister.specs.get(self._journal, self.leftover.created)
+        return spec.fragment.stores[0] if spec and spec.fragment.stores else ""
+
+    async def _on_store(self, work: Callable[[BlobStore], None]) -> None:
+        if url := self._store():
+            await self._storage.call("seal", url, work)
+
+    async def _pause(self, seconds: float | None) -> None:
+        self.news.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.news.wait()

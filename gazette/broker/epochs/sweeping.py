@@ -1,0 +1,101 @@
+"""Takes back what an epoch can no longer prove, and clears away the keys that nobody needs."""
+
+import asyncio
+import logging
+import time
+from itertools import takewhile
+
+import msgspec
+
+from gazette.allocator.state import Assignment, Member
+from gazette.broker.epochs.records import IDLE
+from gazette.broker.epochs.registry import Epochs
+from gazette.broker.scheme import JournalView, keeps_epochs
+from gazette.errors import Unavailable
+from gazette.etcd.operations import CreateRevisionIs, Delete
+from gazette.protocol import broker_pb2 as pb
+
+log = logging.getLogger(__name__)
+
+SWEEP_SECONDS = 1.0
+# For so long a journal that is created again can go on where it ended, with no gap.
+DELETED_SECONDS = 24 * 3600
+
+
+def foreign_primary(view: JournalView, journal: str) -> Assignment[pb.Route] | None:
+    """The journal's primary, if it keeps no epochs: Go's, or one of our first release."""
+    for assignment in view.assignments_of(journal):
+        member = view.members.get(assignment.member_id)
+        if not assignment.slot and member and not _keeps_epochs(view, member):
+            return assignment
+    return None
+
+
+async def void(epochs: Epochs, journal: str, primary: Assignment[pb.Route]) -> None:
+    """Have no member vouch any more, as this primary may append behind their backs."""
+    await epochs.refresh(journal)
+    if (epoch := epochs.get(journal)) and epoch.members:
+        voided = msgspec.structs.replace(epoch, members={}, is_waiting=False, former_end=0)
+        leads = CreateRevisionIs(primary.key, primary.create_revision)
+        if not await epochs.replace(epochs.unchanged(journal), voided, leads):
+            await epochs.refresh(journal)  # Another follower was probably first.
+            if (epoch := epochs.get(journal)) and epoch.members:
+                raise Unavailable(f"journal {journal} has changed its route")
+
+
+async def keep_sweeping(view: JournalView, epochs: Epochs, identity: tuple[str, str]) -> None:
+    """The oldest broker that keeps epochs does it for all."""
+    due = set(epochs.journals())
+    deleted_at: dict[str, float] = {}  # As far as this broker knows, the earliest first.
+    view.observe(due.update)
+    epochs.observe(due.add)
+    while True:
+        await asyncio.sleep(SWEEP_SECONDS)
+        due.update(expired := _expired(view, epochs, due, deleted_at))
+        ours = (member for member in view.members.values() if _keeps_epochs(view, member))
+        oldest = min(ours if due else (), key=lambda member: member.create_revision, default=None)
+        if not (oldest and oldest.id == identity):
+            due.intersection_update(epochs.journals())
+            continue
+        journals = sorted(due)
+        due.clear()
+        sweeps = (_sweep(view, epochs, name, name in expired) for name in journals)
+        are_done = await asyncio.gather(*sweeps)
+        due.update(name for name, is_done in zip(journals, are_done, strict=True) if not is_done)
+
+
+def _expired(
+    view: JournalView, epochs: Epochs, changed: set[str], deleted_at: dict[str, float]
+) -> set[str]:
+    """The deleted journals whose epochs may go. Brings `deleted_at` up to date."""
+    now, unused = time.monotonic(), set()
+    for name in changed:
+        epoch = None if name in view.items else epochs.get(name)
+        if epoch is None:
+            deleted_at.pop(name, None)
+        elif epoch.begin or epoch.open_from != IDLE:
+            deleted_at.setdefault(name, now)
+        else:
+            unused.add(name)
+    return unused.union(takewhile(lambda n: deleted_at[n] + DELETED_SECONDS < now, deleted_at))
+
+
+async def _sweep(view: JournalView, epochs: Epochs, journal: str, is_expired: bool) -> bool:
+    epoch, seen = epochs.get(journal), epochs.unchanged(journal)
+    seals = epochs.seals(journal).items()
+    stale = [key for key, seal in seals if not (epoch and epoch.has(seal.token))]
+    try:
+        await asyncio.gather(*(epochs.batches.txn([], [Delete(key)]) for key in stale))
+        if is_expired:
+            await epochs.replace(seen, None, CreateRevisionIs(view.item_key(journal), 0))
+        elif epoch and epoch.members and (primary := foreign_primary(view, journal)):
+            await void(epochs, journal, primary)
+    except Unavailable as error:
+        log.info("the epoch of journal %s will be looked at again: %s", journal, error)
+        return False
+    return True
+
+
+def _keeps_epochs(view: JournalView, member: Member) -> bool:
+    held = view.get(member.key)
+    return held is not None and keeps_epochs(held.value)

@@ -1,0 +1,170 @@
+"""Brokers with --broker.dir."""
+
+import asyncio
+import hashlib
+import os
+import shutil
+import threading
+
+import pytest
+
+from gazette.broker.spool import disk
+from gazette.broker.spool.durable import CONTENT_START
+from gazette.errors import InvalidInput
+from gazette.fragment.names import Fragment
+from gazette.fragment.resets import STRIDE
+from gazette.fragment.stores import Stores, write_fragment
+from gazette.protocol import broker_pb2 as pb
+from tests.broker.epochs.outage import JOURNAL, Outage
+from tests.broker.load import stored
+from tests.support.brokers import BrokerCluster
+from tests.support.waiting import DEADLINE, eventually
+
+
+@pytest.fixture
+async def outage(brokers, tmp_path):
+    return await Outage(brokers, tmp_path, disks=True).begin()
+
+
+def spools(outage, name):
+    return sorted(outage.folder(name).glob("*.spool"))
+
+
+async def test_one_disk_is_enough_wherever_it_turns_up_and_late_ones_harm_nothing(outage, tmp_path):
+    await outage.crash("abc")
+    outage.folder("b").rename(outage.folder("d"))
+    await outage.start("efd")
+    await outage.check_resumed()
+    await outage.start("ac")
+    await outage.append(b"more ")
+    await outage.stop(list(outage.running))
+    assert stored(tmp_path, JOURNAL) == outage.content
+    assert not any(spools(outage, name) for name in "acdef")
+
+
+async def test_a_disk_of_an_earlier_route_vouches_for_nothing(outage):
+    await outage.crash("a")
+    await outage.start("d")
+    await outage.append(b"three ")
+    await outage.crash("bcd")
+    await outage.start("aef")
+    assert (await outage.refusal()).endswith("broker-b, broker-c, broker-d")
+    await outage.start("d")
+    await outage.check_resumed()
+
+
+async def test_the_first_to_fail_still_counts_if_nothing_was_appended_since(outage):
+    await outage.crash("a")
+    await outage.answer(pb.INSUFFICIENT_JOURNAL_BROKERS)
+    await outage.crash("bc")
+    await outage.start("aef")
+    await outage.check_resumed()
+
+
+async def test_a_copy_vouches_only_if_it_is_trusted(outage):
+    await outage.crash("abc")
+    shutil.copytree(outage.folder("a"), outage.folder("d"))
+    await outage.start("def")
+    await outage.refusal()
+    await outage.stop("d")
+    (outage.folder("d") / "trust").touch()
+    await outage.start("d")
+    await outage.check_resumed()
+    assert not (outage.folder("d") / "trust").exists()
+
+
+async def test_an_old_image_of_a_disk_vouches_for_nothing(brokers, tmp_path):
+    outage = await Outage(brokers, tmp_path, disks=True, stamp_seconds=0.05).begin()
+    broker, folder = outage.running["a"].broker, outage.folder("a")
+    image = {p: p.read_bytes() for p in (folder / "folder.json", spools(outage, "a")[-1])}
+    stamp = broker._folder._runs[broker._folder.run].stamp + 1
+    while broker._epochs.stamps[broker._folder.run] <= stamp:
+        await outage.append(b"later ")
+    await outage.crash("abc")
+    for path, content in image.items():
+        path.write_bytes(content)
+    await outage.start("aef")
+    await outage.refusal()
+    await outage.start("b")
+    await outage.check_resumed()
+
+
+@pytest.mark.parametrize("harm", ["a flipped byte", "a missing file"])
+async def test_a_damaged_spool_vouches_for_nothing(brokers, tmp_path, harm):
+    outage = await Outage(brokers, tmp_path, disks=True).begin(stores=[])
+    await outage.crash("abc")
+    last = spools(outage, "a")[-1]
+    if harm == "a missing file":
+        last.unlink()
+    else:
+        last.write_bytes(last.read_bytes()[:CONTENT_START] + b"twX ")
+    await outage.start("aef")
+    await outage.refusal()
+    await outage.crash("e")
+    await outage.start("b")
+    await outage.check_resumed()
+
+
+async def test_a_disk_that_returns_after_a_reset_adds_nothing(outage, tmp_path):
+    await outage.append(b"three ")
+    await eventually(lambda: stored(tmp_path, JOURNAL), "the first upload")
+    await outage.crash("abc")
+    await outage.start("def")
+    await outage.refusal()
+    assert await outage.reset() == STRIDE
+    old = spools(outage, "a")
+    await outage.start("a")
+    await eventually(lambda: not any(path.exists() for path in old), "the old spools to go")
+    assert stored(tmp_path, JOURNAL) == b"one "
+    assert (await outage.answer(pb.OK)).commit.end == STRIDE
+
+
+async def test_a_spool_that_the_store_contradicts_is_set_aside(outage, tmp_path):
+    await eventually(lambda: stored(tmp_path, JOURNAL), "the first upload")
+    await outage.crash("abc")
+    other = Fragment(JOURNAL, 4, 6, hashlib.sha1(b"Go").digest())
+    write_fragment(Stores(tmp_path).get("file:///"), other, [b"Go"])
+    await outage.start("abc")
+    await outage.refusal()
+    await eventually(lambda: list(outage.folder("a").glob("*.damaged")), "the spool to be put by")
+    assert stored(tmp_path, JOURNAL) == b"one Go"
+
+
+async def test_a_start_in_another_cluster_leaves_the_spools_alone(outage, etcd, tmp_path):
+    await outage.crash("abc")
+    async with BrokerCluster(etcd, tmp_path) as others:
+        await (await others.start(spool_folder=outage.folder("a"))).stop()
+    await outage.start("aef")
+    await outage.check_resumed()
+
+
+async def test_a_folder_serves_one_broker_at_a_time(outage, etcd, tmp_path):
+    with pytest.raises(InvalidInput, match="another broker is using"):
+        await BrokerCluster(etcd, tmp_path).start(spool_folder=outage.folder("a"))
+
+
+@pytest.mark.parametrize("slow", "abc")
+async def test_an_append_waits_for_the_sync_of_every_replica(outage, slow, monkeypatch):
+    inode, is_held, goes_on = spools(outage, slow)[-1].stat().st_ino, [], threading.Event()
+
+    def sync(descriptor):
+        if os.fstat(descriptor).st_ino == inode:
+            is_held.append(True)
+            goes_on.wait(DEADLINE)
+
+    monkeypatch.setattr(disk, "sync", sync)
+    replicas = {
+        name: broker.broker._resolver.local_journals[JOURNAL].replica
+        for name, broker in outage.running.items()
+    }
+    async with outage.calls() as calls:
+        appending = asyncio.create_task(calls.append(JOURNAL, b"three "))
+        try:
+            others = [replica for name, replica in replicas.items() if name != slow]
+            await eventually(lambda: is_held and all(r.files.synced_end == 14 for r in others))
+            await calls.stub.Apply(pb.ApplyRequest())  # Time for answers that are on their way.
+            assert not appending.done()
+            assert [replica.agreed_end for replica in replicas.values()] == [8, 8, 8]
+        finally:
+            goes_on.set()
+        assert (await appending).commit.end == 14

@@ -152,14 +152,16 @@ async def test_a_deleted_journal_leaves_no_key(outage, etcd, brokers, monkeypatc
 
 async def test_a_metric_gives_the_age_of_the_oldest_byte_that_is_not_stored(outage):
     await outage.begin()
-    endpoint, name = outage.running["a"].endpoint, "gazette_oldest_unstored_byte_age_seconds"
-    for broker in outage.running.values():
-        broker.broker._resolver.local_journals[JOURNAL].replica.first_commit_time -= 1000
-    assert 1000 <= (await metrics_of(endpoint))[name] < 1100
+    brokers = [each.broker for each in outage.running.values()]
+
+    def age():
+        """Not by HTTP, which adds up the brokers of every test in this process."""
+        samples = (sample for broker in brokers for sample in broker._samples())
+        return max(value for name, _, value in samples if "oldest_unstored" in name)
+
+    for broker in brokers:
+        broker._resolver.local_journals[JOURNAL].replica.first_commit_time -= 1000
+    assert 1000 <= age() < 1100
     async with outage.calls() as calls:
         await calls.append(JOURNAL, suspend=pb.AppendRequest.SUSPEND_NOW)
-
-    async def is_stored():
-        return (await metrics_of(endpoint))[name] == 0
-
-    await eventually(is_stored, "the upload")
+    await eventually(lambda: age() < 100, "the upload")

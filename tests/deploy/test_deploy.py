@@ -10,6 +10,7 @@ import yaml
 
 import gazette
 from examples.word_count.app import Word, WordCount, words
+from gazette.cli.serve import serve
 from scripts.local_cluster import ROOT, LocalCluster
 from tests.support.consumers import http_get
 from tests.support.ports import free_port
@@ -79,6 +80,19 @@ def test_enough_brokers_outlive_the_loss_of_a_zone(tmp_path, zones):
     brokers = parts["Deployment"]["spec"]["replicas"]
     replication = int(parts["ConfigMap"]["data"]["BROKER_DEFAULT_REPLICATION"])
     assert brokers - math.ceil(brokers / zones) >= replication
+
+
+def test_the_overlay_gives_each_broker_a_volume(tmp_path):
+    parts = built(tmp_path, "broker-with-disks")
+    assert set(parts) == {"ConfigMap", "PodDisruptionBudget", "Service", "StatefulSet"}
+    brokers = parts["StatefulSet"]["spec"]
+    assert ("strategy" in brokers, brokers["podManagementPolicy"]) == (False, "Parallel")
+    (container,) = brokers["template"]["spec"]["containers"]
+    assert container["envFrom"][0]["configMapRef"]["name"] == parts["ConfigMap"]["metadata"]["name"]
+    (claim,) = brokers["volumeClaimTemplates"]
+    mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
+    flags = serve.make_context("serve", container["command"][2:]).params
+    assert os.path.dirname(flags["broker_dir"]) == mounts[claim["metadata"]["name"]]
 
 
 def test_the_image_copies_what_exists_and_no_stage_that_runs_is_root():

@@ -28,6 +28,7 @@ from tests.layers.helpers import (
     Pair,
     around,
     join,
+    seconds,
     windows,
 )
 from tests.support.waiting import wait_until
@@ -362,3 +363,18 @@ def test_the_status_tells_of_late_messages_and_a_poisoned_watermark(gazette_clus
     client.publish(LEFT, [Event("a", IN_2099), Event("a", 1), Event("a", 2)])
     wait_until(lambda: "2 late" in notes[-1], "the count")
     assert "watermark of left/part-000 to 2099" in notes[-1]
+
+
+@pytest.mark.parametrize(("shape", "end"), [({"size": 60 * SECOND}, 60), ({"gap": 9 * SECOND}, 13)])
+def test_a_number_folds_on_past_failures_and_restarts(gazette_harness, shape, end):
+    def report(txn, window):
+        txn.publish(CLOSED, Closed(window.key, 0, seconds(window.end), (window.value,)))
+
+    layer = windows(value=int, fold=lambda n, one: n + 12 // one.id, on_close=report, **shape)
+    harness = gazette_harness(app(layer, dead_letters=True))
+    for ids_of_batch in ([(0, 1), (1, 0), (2, 2)], [(3, 3), (4, 4), (5, 0)]):
+        harness.feed(LEFT, [Event("a", at, id) for at, id in ids_of_batch])
+        harness.restart()
+    harness.feed(LEFT, Event("z", 999, 1))
+    assert harness.read(CLOSED) == [Closed("a", 0, end, (12 + 6 + 4 + 3,))]
+    assert len(harness.dead_letters()) == 2

@@ -10,9 +10,12 @@ import gazette
 from gazette.broker.append import rules
 from gazette.consumer.admin.client import ShardClient
 from gazette.consumer.losses import outputs
-from gazette.fragment.resets import STRIDE, after_reset
+from gazette.fragment.resets import STRIDE
 from gazette.journal.client import JournalClient
+from gazette.message.catalog import ensure_journals
 from gazette.protocol import broker_pb2 as pb
+from gazette.recoverylog.fence import fence_of, held_by
+from tests.cli.gazctl.harness import Gazctl
 from tests.consumer.replica.test_recovery import count, rewriting, use_small_fragments
 from tests.support.apps import Click, counter
 from tests.support.brokers import BrokerCluster
@@ -29,7 +32,7 @@ class Scene:
         self.due = set()  # Journals whose spools are to be rolled.
 
     async def start(self):
-        self._running = await self._brokers.start(port=self._port)
+        self._running = await self._brokers.start(port=self._port, seal_patience=0.1)
 
     async def names(self):
         return [each.spec.name for each in await self.journals.list("")]
@@ -49,16 +52,12 @@ class Scene:
         for name in keep:
             await self.store(name)
             await self.journals.suspend(name, force=True)
+        written = {name for name in await self.names() if await self.journals.head(name)}
         await self._running.crash()
         await self.start()
-        for name in {*await self.names()} - {*keep}:
-            await self.reset(name)
-
-    async def reset(self, name):
-        spec = (await self.journals.get(name)).spec
-        spec.suspend.offset = after_reset(max(await self.journals.head(name), spec.suspend.offset))
-        await self.journals.apply([pb.ApplyRequest.Change(upsert=spec, expect_mod_revision=-1)])
-        await self.journals.append(name)
+        for name in await self.names():
+            assert await self.journals.is_waiting(name) == (name in written - {*keep})
+            await self.journals.reset_head(name)
 
 
 @pytest.fixture
@@ -217,6 +216,38 @@ async def test_a_log_that_a_lifecycle_rule_removed_is_rebuilt_from_the_input(sce
         assert await count(client, application) == 4
 
 
+async def test_each_loss_takes_new_offsets_and_fences_every_writer_even_with_nothing_stored(scene):
+    await ensure_journals(scene.journals, ["bare"], labels=pb.LabelSet())
+    for losses in range(2):
+        taken = await scene.journals.append("bare", b"claim", union_registers=fence_of(7))
+        assert taken.commit.begin == losses * STRIDE
+        await scene.store()
+        for path in (scene.folder / "bare").iterdir():
+            path.unlink()
+        await scene.lose()
+        with pytest.raises(gazette.Fenced):
+            await scene.journals.append("bare", b"commit", check_registers=held_by(7))
+    assert await scene.journals.head("bare") == 2 * STRIDE
+
+
+async def test_gazctl_says_what_a_loss_costs_and_accepts_it(scene):
+    application = counter("by-command")
+    async with running(application, scene) as client:
+        gazctl = Gazctl(BROKER_ADDRESS=scene.broker, CONSUMER_ADDRESS=client.endpoint)
+        await count(client, application)
+        await scene.store()
+        await count(client, application)
+        await scene.lose()
+        await failure_of(client)
+        told = await asyncio.to_thread(gazctl, "shards accept-loss -l id --dry-run")
+        assert "published again" in told and told.endswith("Would accept the losses of 1 shard.\n")
+        assert "Accepted the losses of 1" in await asyncio.to_thread(
+            gazctl, "shards accept-loss -l id"
+        )
+        await settled(client)
+        assert await count(client, application) == 2
+
+
 async def test_those_who_start_afresh_pass_the_gap_and_those_with_a_position_do_not(scene):
     application = counter("afresh")
     clicks, journal = application.clicks, journals_of(application).input
@@ -235,3 +266,6 @@ async def test_those_who_start_afresh_pass_the_gap_and_those_with_a_position_do_
     assert (status, body.count("\n")) == (206, 3)
     async with running(application, scene) as client:
         assert await count(client, application) == 202
+        assert await client.query(application.total, user="ann", after=stored) == 202
+        with pytest.raises(gazette.QueryFailed, match="lost in a reset"):
+            await client.query(application.total, user="ann", after=seen)

@@ -44,6 +44,15 @@ async def confirm_head(
     return found
 
 
+async def awaited_brokers(resolver: Resolver, replica: JournalReplica) -> tuple[str, ...]:
+    """Those that may hold bytes past the confirmed head, if the journal has lost its replicas."""
+    epoch = resolver.epochs.get(replica.journal, replica.created)
+    if epoch and not epoch.is_continued_by([replica.files.token]):
+        await resolver.epochs.refresh(replica.journal)
+        epoch = resolver.epochs.get(replica.journal, replica.created)
+    return epoch.brokers if epoch and epoch.is_waiting else ()
+
+
 async def _confirm(resolver: Resolver, found: Resolution, wanted: int) -> bool:
     """False after a wait, when it is time to look again."""
     if found.status == pb.SUSPENDED:  # Which tells a reader that there is nothing to read.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gazette.broker import gaps, metrics, proxy
 from gazette.broker.access import until_expiry
 from gazette.broker.append import rules
-from gazette.broker.heads import confirm_head
+from gazette.broker.heads import awaited_brokers, confirm_head
 from gazette.broker.replica import JournalReplica
 from gazette.broker.resolver import Resolution, Resolver
 from gazette.broker.signing import Signer
@@ -116,13 +116,14 @@ class Reader:
         is_exact: bool,
     ) -> AsyncGenerator[pb.ReadResponse | Chunk, None]:
         await replica.first_listing()
+        awaited = await awaited_brokers(self._resolver, replica) if is_exact else ()
         offset = replica.write_head if request.offset == -1 else request.offset
         limit = request.end_offset or 2**63
         while not replica.is_closed:
             offset, fragment, lender = await self._locate(replica, request, offset)
             head = replica.write_head
             response = pb.ReadResponse(
-                header=header, offset=offset, write_head=head, exact_head=is_exact
+                header=header, offset=offset, write_head=head, exact_head=is_exact, awaited=awaited
             )
             if fragment is None:
                 _check_listed(replica)

@@ -166,16 +166,17 @@ class JournalClient:
         listed = await self.fragments(journal)
         return gaps_between(((each.spec.begin, each.spec.end) for each in listed), head)
 
-    async def head(self, journal: str, *, expected: int = 0) -> int:
+    async def head(self, journal: str, *, expected: int = 0, whole: bool = False) -> int:
         """Where the journal ends, which is past every append that has been acknowledged.
 
         A journal that has lost all its brokers ends with its store, until one of them uploads
-        more. While that may happen, an end before the `expected` one raises UncertainHead.
+        more. While that may happen, an end before the `expected` one raises UncertainHead. So
+        does any end if the caller needs the `whole` journal.
         """
         validate_journal_name(journal)
 
         async def attempt(peer: Peer, what: str) -> int:
-            return await self._heads.find(peer, journal, what)
+            return await self._heads.find(peer, journal, what, whole=whole)
 
         head = await self._persist(f"find the end of {journal}", attempt, journal)
         if head < expected:

@@ -15,7 +15,7 @@ from gazette.journal.peer import Peer
 from gazette.journal.replicas import Replicas, ask
 from gazette.journal.retries import Setback
 from gazette.journal.routing import Router
-from gazette.journal.statuses import raise_for_status
+from gazette.journal.statuses import UncertainHead, raise_for_status
 from gazette.protocol import broker_pb2 as pb
 
 BARRIER_SECONDS = 3.0  # An append waits behind others, and for a replica that has frozen.
@@ -29,9 +29,15 @@ class Heads:
         self._replicas = replicas
         self._may_append = True
 
-    async def find(self, peer: Peer, journal: str, what: str) -> int:
+    async def find(self, peer: Peer, journal: str, what: str, *, whole: bool = False) -> int:
         """One attempt."""
         response = (await ask(peer, _question(journal), what, retry_unknown=True)).response
+        if whole and response.awaited:
+            raise UncertainHead(
+                f"{what}: it has lost all its replicas, and acknowledged appends past offset "
+                f"{response.write_head} may be on {', '.join(response.awaited)}. Start one of "
+                "those, allow gaps to read what is stored, or run `gazctl journals reset-head`"
+            )
         if response.status == pb.SUSPENDED:
             return response.write_head or await gaps.suspended_at(peer, journal)
         if response.status not in _TELLS_HEAD:

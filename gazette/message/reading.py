@@ -80,7 +80,7 @@ async def read_decoded(
 
 async def _scan(client: JournalClient, starts: _Starts, allow_gaps: bool) -> _Chunks:
     # Fixed ends let a reader finish even if it publishes to the topic that it reads.
-    ends = {journal: await client.head(journal) for journal in starts}
+    ends = {journal: await client.head(journal, whole=not allow_gaps) for journal in starts}
     for journal, start in starts.items():
         if (start or 0) > (end := ends[journal]):
             _log.warning("%s ends at %d, before offset %d; was it made anew?", journal, end, start)

@@ -584,6 +584,7 @@ class ReadResponse(_message.Message):
     CONTENT_FIELD_NUMBER: _builtins.int
     EXACT_HEAD_FIELD_NUMBER: _builtins.int
     VERIFIED_FIELD_NUMBER: _builtins.int
+    AWAITED_FIELD_NUMBER: _builtins.int
     status: Global___Status.ValueType
     offset: _builtins.int
     write_head: _builtins.int
@@ -597,6 +598,10 @@ class ReadResponse(_message.Message):
     def header(self) -> Global___Header: ...
     @_builtins.property
     def fragment(self) -> Global___Fragment: ...
+    @_builtins.property
+    def awaited(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Ours alone: the journal waits for these brokers, so write_head is only where its store ends."""
+
     def __init__(
         self,
         *,
@@ -609,10 +614,11 @@ class ReadResponse(_message.Message):
         content: _builtins.bytes = ...,
         exact_head: _builtins.bool = ...,
         verified: _builtins.bool = ...,
+        awaited: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["fragment", b"fragment", "header", b"header"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "exact_head", b"exact_head", "fragment", b"fragment", "fragment_url", b"fragment_url", "header", b"header", "offset", b"offset", "status", b"status", "verified", b"verified", "write_head", b"write_head"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaited", b"awaited", "content", b"content", "exact_head", b"exact_head", "fragment", b"fragment", "fragment_url", b"fragment_url", "header", b"header", "offset", b"offset", "status", b"status", "verified", b"verified", "write_head", b"write_head"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

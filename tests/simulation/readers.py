@@ -10,6 +10,7 @@ import grpc
 import gazette
 from gazette.errors import GazetteError, Unavailable
 from gazette.journal.client import JournalClient
+from gazette.journal.statuses import UncertainHead
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.broker_pb2_grpc import JournalStub
 from gazette.rpc.channels import open_channel
@@ -104,9 +105,14 @@ class Readers:
     async def _read_clicks(self, client, _):
         due = set(self._history.confirmed)
         async with gazette.AsyncClient(client.address, patience=_PATIENCE) as typed:
-            numbers = [click.number async for click in typed.read(clicks)]
+            try:
+                numbers = [click.number async for click in typed.read(clicks)]
+            except UncertainHead:
+                if self._history.orphaned.isdisjoint(clicks.journal_names()):
+                    raise
+                return
         missing = due.difference(numbers)
-        if missing and self._history.orphaned.isdisjoint(clicks.journal_names()):
+        if missing:
             self._world.anomaly("short read", f"{client.address} gave no click {min(missing)}")
         if len(set(numbers)) < len(numbers):
             self._world.anomaly("not exactly once", f"{client.address} gave a click twice")

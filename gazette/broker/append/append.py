@@ -132,6 +132,8 @@ async def _admit(
         if reset.is_asked_for(request, has_content):
             await reset.reset(resolver, found, pipeline, local, request)
             raise StaleRoute(0)
+        if has_content and not awaited and request.offset == index_end:
+            return await reset.continue_store(found, pipeline, replica, request)
         replica.listing_wanted.set()
         raise Refusal(found, status, why_waiting(awaited) if awaited else "")
     if status != pb.OK:

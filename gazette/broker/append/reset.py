@@ -58,6 +58,24 @@ async def reset(
     request.offset = 0  # What is left to do is an ordinary empty append.
 
 
+async def continue_store(
+    found: Resolution, pipeline: Pipeline, replica: JournalReplica, request: pb.AppendRequest
+) -> None:
+    """Go on with no gap, for a writer that names the store's end. No epoch tells of more bytes."""
+    await replica.fresh_listing()
+    if replica.listing_error:
+        raise Refusal(found, pb.FRAGMENT_STORE_UNHEALTHY, replica.listing_error)
+    if request.offset != replica.index.fragments.end:
+        raise Refusal(found, pb.WRONG_APPEND_OFFSET)
+    log.warning(
+        "journal %s goes on from the end of its store, %d, as a writer asked; if it once held "
+        "more, those offsets are used again",
+        *(replica.journal, request.offset),
+    )
+    codec = found.spec.fragment.compression_codec
+    await synchronise(pipeline, replica.spool.empty_at(request.offset, codec))
+
+
 async def follow_spec(found: Resolution, pipeline: Pipeline, replica: JournalReplica) -> None:
     """Take the replicas over the gap, if the spec tells of a reset that they have yet to follow."""
     offset, spool = found.spec.suspend.offset, replica.spool

@@ -7,6 +7,7 @@ import time
 from bisect import bisect_left
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 from gazette.errors import InvalidInput, NotFound
 from gazette.fragment.names import Fragment
@@ -37,8 +38,10 @@ def content_types(
     return found
 
 
-def heads(connection: Connection, journals: Collection[str]) -> dict[str, int]:
-    return connection.call(for_each(journals, connection.client.head))
+def heads(
+    connection: Connection, journals: Collection[str], *, whole: bool = False
+) -> dict[str, int]:
+    return connection.call(for_each(journals, partial(connection.client.head, whole=whole)))
 
 
 def timelines(connection: Connection, journals: Collection[str]) -> dict[str, Timeline]:
@@ -90,7 +93,8 @@ def batch_ranges(connection: Connection, options: ReadOptions) -> list[tuple[Sli
         raise InvalidInput("startingOffsets=latest would read nothing; it is for readStream")
     types = content_types(connection, options)
     check_named_journals(options, types)
-    stops = heads(connection, types)  # First, so that the listings reach at least as far.
+    # First, so that the listings reach at least as far.
+    stops = heads(connection, types, whole=not options.allow_gaps)
     ranges = []
     for journal, timeline in timelines(connection, types).items():
         stop = stops[journal]

@@ -5,6 +5,7 @@ import asyncio
 import aiohttp
 import pytest
 
+import gazette
 from gazette.broker.epochs import sweeping
 from gazette.broker.replication.agreement import Agreement
 from gazette.etcd.client import EtcdClient
@@ -89,6 +90,18 @@ async def test_a_journal_that_lost_its_brokers_names_them_until_it_is_reset(outa
     await outage.start("ghi")
     assert "broker-d" in await outage.refusal()
     assert await outage.reset() == 2 * STRIDE
+
+
+async def test_a_journal_that_waits_is_not_read_as_if_it_were_whole(outage):
+    await outage.begin()
+    await outage.crash("abc")
+    await outage.start("def")
+    await outage.refusal()
+    topic = gazette.Topic.from_selector(f"name={JOURNAL}", dict)
+    for broker in outage.running.values():
+        async with gazette.AsyncClient(broker.endpoint) as client:
+            with pytest.raises(gazette.DataError, match="may be on broker-a, broker-b, broker-c"):
+                [message async for message in client.read(topic)]
 
 
 async def test_a_journal_that_was_never_written_waits_for_nobody(outage):

@@ -68,7 +68,7 @@ class JournalOutput:
         for spec in specs:
             if not (has_content(spec) or spec.name in self._given):
                 continue
-            head = await self._client.head(spec.name)
+            head = await self._client.head(spec.name, whole=not self._settings.allow_gaps)
             start = self._offsets.setdefault(spec.name, head if self._settings.tail else 0)
             if start == -1:
                 self._offsets[spec.name] = head

@@ -9,6 +9,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from gazette.allocator.view import ClusterView
 from gazette.broker.scheme import JournalScheme
 from gazette.consumer.setup.provision import etcd_root
@@ -240,8 +242,13 @@ class Cluster:
         ]
 
     def _pids(self):
-        running = [member for member in self.members.values() if member.is_running]
-        return {pid: m.name for m in running for pid in (m.process.pid, *m.process.helpers())}
+        """One scan for all, as this runs for each new connection during a fault."""
+        names = {m.process.pid: m.name for m in self.members.values() if m.is_running}
+        for process in psutil.Process().children(recursive=True):  # Parents come first.
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if (parent := process.ppid()) in names:
+                    names[process.pid] = names[parent]
+        return names
 
     def _is_journal_unsettled(self, journal):
         held = self.journal_view.assignments_of(journal)

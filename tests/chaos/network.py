@@ -9,8 +9,8 @@ import contextlib
 import functools
 import os
 import socket
+import struct
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from tests.support.ports import free_port
 
@@ -18,6 +18,7 @@ CLIENT = "client"
 _LOST_REPLY_SECONDS = 0.15  # From the loss of a reply until its connection is reset.
 _LATE_REQUEST_SECONDS = 1.0  # That a server has to act on one, before it sees its caller gone.
 _MOST_HELD_BYTES = 1 << 20
+_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY = 4, 20
 
 
 @dataclass(eq=False)
@@ -70,16 +71,23 @@ class Network:
                 connection.flush()
 
     def identify_callers(self):
-        inodes = {}
-        for table in map(Path, ("/proc/net/tcp", "/proc/net/tcp6")):
-            for line in table.read_text().splitlines()[1:] if table.exists() else ():
-                fields = line.split()
-                ports = int(fields[1][-4:], 16), int(fields[2][-4:], 16)
-                inodes[ports] = f"socket:[{fields[9]}]"
         owners = {link: name for pid, name in self.pids().items() for link in _open_files(pid)}
         for connection in self.connections:
             if connection.caller is None:
-                connection.caller = owners.get(inodes.get(connection.ports), CLIENT)
+                connection.caller = owners.get(_socket_of(*connection.ports), CLIENT)
+
+
+def _socket_of(port, peer_port):
+    """Asks the kernel for one socket, by sock_diag(7). Its whole table takes long to read."""
+    address = socket.inet_aton("127.0.0.1").ljust(16, b"\0")
+    request = struct.pack("=BBxxi", socket.AF_INET, socket.IPPROTO_TCP, -1)  # In any state.
+    request += struct.pack("!HH16s16sIq", port, peer_port, address, address, 0, -1)
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
+        kernel.send(struct.pack("=IHH8x", 16 + len(request), _SOCK_DIAG_BY_FAMILY, 1) + request)
+        reply = kernel.recv(4096)
+    if struct.unpack_from("=H", reply, 4) != (_SOCK_DIAG_BY_FAMILY,):
+        return None  # It is closed already.
+    return f"socket:[{struct.unpack_from('=I', reply, 84)[0]}]"
 
 
 def _open_files(pid):

@@ -100,11 +100,13 @@ class LogKeeper:
         told = before = ""
         while True:
             await asyncio.sleep(seconds)
+            # These may yet become the hints of what is in the store, so they must stay playable.
+            pending = [hints for _, hints in self._unstored[:1]]
             try:
                 hints = await self._stored.all()
                 if not all(one is not None and one.live_nodes for one in hints):
                     continue  # The shard is new, or keeps no files.
-                hints += filter(None, [await self._stored.in_store()])
+                hints += filter(None, [await self._stored.in_store(), *pending])
                 obstacle = (await prune_log(client, stores, log, hints)).skipped
             except GazetteError as error:
                 obstacle = str(error)

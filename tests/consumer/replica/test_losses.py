@@ -182,7 +182,11 @@ async def test_a_pruned_log_keeps_what_its_stored_part_needs_and_is_pruned_again
                 await count(client, application)
                 return await first_needed() > stored
 
+            async def stored_part_is_hinted():
+                return (await shards.hints(f"{application.name}-000")).in_store_hints.hints.log
+
             stored = await scene.journals.head(log)
+            await eventually(stored_part_is_hinted, "hints of what is in the store")
             await eventually(only_unstored_is_hinted, "the hints to move on")
     await scene.lose()
     async with running(application, scene, **pruning) as client:

@@ -55,13 +55,14 @@ def test_one_command_revives_300_failed_shards_and_their_standbys(cluster, monke
         wait_until(reached, f"every shard to be {codes}", timeout=240)
 
     def refuse(self):
-        raise OSError("the disk is read-only")
+        # After an error of the disk itself, a shard would try again unasked.
+        raise RuntimeError("the folder is misconfigured")
 
     working = StagedFiles.prepare
     monkeypatch.setattr(StagedFiles, "prepare", refuse)
     with consumers(cluster, Fleet, 2) as gazctl:
         wait_for("FAILED", "FAILED")
-        assert gazctl("shards list --why").count("the disk is read-only") == SHARDS
+        assert gazctl("shards list --why").count("the folder is misconfigured") == SHARDS
         clicks = [Click(f"user-{number}") for number in range(40)]
         with gazette.Client(cluster.broker, consumer=gazctl.env["CONSUMER_ADDRESS"]) as client:
             position = client.publish(Fleet.sources[0], clicks)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections import Counter, defaultdict
 
 import grpc
@@ -17,6 +18,7 @@ from tests.simulation.probes import around
 _SHARE = 0.35  # Of a struck writer's appends.
 _HELD_BEFORE_A_MOVE = 3  # So that they are likely to be of several transactions, ACKs included.
 _SECONDS_BETWEEN_MOVES = 1.5
+_ACK = re.compile(rb'{"uuid":"[^"]+"}\n')
 
 
 class Appends:
@@ -84,7 +86,18 @@ class Appends:
             raise Setback("the proxy closed the connection")
         route, may_move = response.header.route, self._world.now >= self._next_move
         has_enough = len(self._held[journal]) >= _HELD_BEFORE_A_MOVE
-        if has_enough and may_move and not response.status and self._strikes("move"):
+        # The worst moment: an ACK is held, and a later transaction is open.
+        is_worst = (
+            self._active["move", self._world.current.name]
+            and any(_ACK.search(copy[1].content) for copy in self._held[journal])
+            and content
+            and not _ACK.search(content)
+        )
+        if (
+            may_move
+            and not response.status
+            and (is_worst or (has_enough and self._strikes("move")))
+        ):
             self._next_move = self._world.now + _SECONDS_BETWEEN_MOVES
             primary = route.members[route.primary].suffix
             self._left[journal] = self._processes[primary]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from gazette.broker.api import http_api
 from gazette.broker.replica import JournalReplica
 from gazette.broker.replication.pipeline import Pipeline
+from gazette.broker.spool import disk
 from gazette.broker.spool import files as spool_files
 from gazette.consumer.query import desk as query_desk
 from gazette.consumer.replica import primary
@@ -171,10 +172,10 @@ def spool_error_ignored():
             return read(self, position, size)
         return bytes(size)
 
-    @_replace(spool_files, "write_all")
-    def _(write_all, *args):
+    @_replace(disk, "write")
+    def _(write, *args):
         with contextlib.suppress(OSError):
-            write_all(*args)
+            write(*args)
 
 
 @_bug("calm", "partial-append")

@@ -27,7 +27,7 @@ def parse_arguments():
     parser.add_argument("--seed", type=seeds, default="1", help="a number, or a range like 1-20")
     parser.add_argument("--minutes", type=positive, default=5, help="about how long each seed runs")
     parser.add_argument("--lease", type=int, choices=range(2, 21), default=LEASE, metavar="SECONDS")
-    parser.add_argument("--pace", type=positive, default=1, help="of the workload; 1 needs a core")
+    parser.add_argument("--pace", type=positive, default=1, help="of the workload")
     parser.add_argument("--plan", action="store_true", help="only print the schedules")
     parser.add_argument("--keep", action="store_true", help="keep histories and logs in any case")
     parser.add_argument(

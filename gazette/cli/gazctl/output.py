@@ -80,7 +80,10 @@ def _object(message: Message) -> dict[str, Any]:
         value = getattr(message, field.name)
         if field.number >= _FIRST_PRIVATE and field.name != "extension" and not value:
             continue
-        if field.is_repeated:
+        if field.message_type and field.message_type.GetOptions().map_entry:
+            values = field.message_type.fields_by_name["value"]
+            result[field.name] = {key: _value(values, value[key]) for key in sorted(value)}
+        elif field.is_repeated:
             result[field.name] = [_value(field, item) for item in value]
         elif field.full_name in _NULLABLE and not message.HasField(field.name):
             result[field.name] = None

@@ -40,6 +40,9 @@ class Index(Generic[File]):
             self._promised = offset if self._promised is None else min(offset, self._promised)
 
     def add_local(self, fragment: Fragment, file: File) -> None:
+        # An earlier replica's file may begin where the open spool does, and end sooner.
+        if (held := self._local.get(fragment.begin)) and held[0].end > fragment.end:
+            return
         self._local[fragment.begin] = (fragment, file)
         self.fragments.add(fragment)
 

@@ -79,3 +79,14 @@ def test_promised_bytes_are_awaited_until_they_come_or_pruning_passes_them():
         assert (index.find(0, NOW), index.unstored_from) == ((0, None), 5)
         index.replace_persisted(later)
         assert (index.find(0, NOW), index.unstored_from) == ((later[0].begin, later[0]), None)
+
+
+def test_a_local_fragment_is_read_from_a_file_that_holds_all_of_it():
+    for order in ([20, 10], [10, 20]):
+        index = Index()
+        for end in order:
+            index.add_local(local(0, end), f"a file of {end} bytes")
+        for _ in range(2):
+            assert index.find(5, NOW) == (5, local(0, 20))
+            assert index.file_of(local(0, 20)) == "a file of 20 bytes"
+            index.replace_persisted([])

@@ -25,6 +25,7 @@ _Request = TypeVar("_Request", pb.ListRequest, pb.ReadRequest)
 _Parts = AsyncGenerator[pb.ListResponse | pb.ReadResponse | Chunk, None]
 _JSON = {"Content-Type": "application/json"}
 _OPERATIONS = {"/v1/journals/list": "List", "/v1/journals/read": "Read"}
+_OURS_ALONE = [f.json_name for f in pb.ReadResponse.DESCRIPTOR.fields if f.number >= 100]
 _PREFLIGHT = {
     "Access-Control-Allow-Methods": "GET, POST, OPTIONS",
     "Access-Control-Allow-Headers": "Authorization, Cache-Control, Content-Type, X-Requested-With",
@@ -97,8 +98,9 @@ def _result(part: pb.ListResponse | pb.ReadResponse | Chunk) -> dict[str, Any]:
     if isinstance(part, Chunk):
         part = pb.ReadResponse(offset=part.offset, content=part.content)
     fields = json_format.MessageToDict(part, always_print_fields_with_no_presence=True)
-    for ours_alone in ("exactHead", "verified"):
-        fields.pop(ours_alone, None)
+    for name in _OURS_ALONE:
+        if name != "awaited" or not fields.get(name):  # A journal that waits must say so.
+            fields.pop(name, None)
     return _with_nulls(fields, part.DESCRIPTOR)
 
 

@@ -41,14 +41,15 @@ async def find(resolver: Resolver, replica: JournalReplica, offset: int) -> Peer
     return min(ahead, key=lambda spool: spool.fragment.begin, default=None)
 
 
-async def all_fragments(resolver: Resolver, replica: JournalReplica) -> CoverSet:
-    """The index, with the peers' spools in its gaps."""
+async def all_fragments(resolver: Resolver, replica: JournalReplica, to_head: bool) -> CoverSet:
+    """The index, with the peers' spools in its gaps. With `to_head`, it may not end short."""
     spools = await _search(resolver, replica, 0, replica.unsure_below)
     fragments = _with_spools(replica, spools)
     head = replica.write_head
     if fragments and fragments.end < head and not is_reset_gap(fragments.end, head):
         replica.listing_wanted.set()
-        raise missing(replica, fragments.end, head)
+        if to_head:
+            raise missing(replica, fragments.end, head)
     return fragments
 
 

@@ -93,7 +93,7 @@ class Reader:
         _check_listed(replica)
         fragments = replica.index.fragments
         if not request.held_only:
-            fragments = await gaps.all_fragments(self._resolver, replica)
+            fragments = await gaps.all_fragments(self._resolver, replica, not request.may_end_short)
         response = pb.FragmentsResponse(header=found.header)
         page: list[Fragment] = []
         for fragment in fragments.beginning_from(request.next_page_token):

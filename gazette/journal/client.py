@@ -130,14 +130,24 @@ class JournalClient:
         return await self._persist("get the cluster's defaults", attempt)
 
     async def fragments(
-        self, journal: str, *, signed_for: float = 0, begin_mod_time: int = 0, end_mod_time: int = 0
+        self,
+        journal: str,
+        *,
+        signed_for: float = 0,
+        begin_mod_time: int = 0,
+        end_mod_time: int = 0,
+        may_end_short: bool = False,
     ) -> builtins.list[pb.FragmentsResponse._Fragment]:
-        """The journal's index. Persisted fragments get URLs that last `signed_for` seconds."""
+        """The journal's index. Persisted fragments get URLs that last `signed_for` seconds.
+
+        If the journal's last bytes are missing, it waits for them unless it `may_end_short`.
+        """
         request = pb.FragmentsRequest(
             journal=journal,
             signatureTTL=from_seconds(signed_for) if signed_for else None,
             begin_mod_time=begin_mod_time,
             end_mod_time=end_mod_time,
+            may_end_short=may_end_short,
         )
         validate(request)
 
@@ -163,7 +173,7 @@ class JournalClient:
     async def gaps(self, journal: str) -> builtins.list[Gap]:
         """The ranges below the head that no fragment holds, in order."""
         head = await self.head(journal)  # First, so that the listing reaches at least as far.
-        listed = await self.fragments(journal)
+        listed = await self.fragments(journal, may_end_short=True)
         return gaps_between(((each.spec.begin, each.spec.end) for each in listed), head)
 
     async def head(self, journal: str, *, expected: int = 0, whole: bool = False) -> int:

@@ -1034,6 +1034,7 @@ class FragmentsRequest(_message.Message):
     SIGNATURETTL_FIELD_NUMBER: _builtins.int
     DO_NOT_PROXY_FIELD_NUMBER: _builtins.int
     HELD_ONLY_FIELD_NUMBER: _builtins.int
+    MAY_END_SHORT_FIELD_NUMBER: _builtins.int
     journal: _builtins.str
     begin_mod_time: _builtins.int
     end_mod_time: _builtins.int
@@ -1042,6 +1043,8 @@ class FragmentsRequest(_message.Message):
     do_not_proxy: _builtins.bool
     held_only: _builtins.bool
     """Ours alone: as in ReadRequest."""
+    may_end_short: _builtins.bool
+    """Ours alone: the caller knows the head, and looks for what is missing."""
     @_builtins.property
     def header(self) -> Global___Header: ...
     @_builtins.property
@@ -1058,10 +1061,11 @@ class FragmentsRequest(_message.Message):
         signatureTTL: _duration_pb2.Duration | None = ...,
         do_not_proxy: _builtins.bool = ...,
         held_only: _builtins.bool = ...,
+        may_end_short: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "signatureTTL", b"signatureTTL"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["begin_mod_time", b"begin_mod_time", "do_not_proxy", b"do_not_proxy", "end_mod_time", b"end_mod_time", "header", b"header", "held_only", b"held_only", "journal", b"journal", "next_page_token", b"next_page_token", "page_limit", b"page_limit", "signatureTTL", b"signatureTTL"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["begin_mod_time", b"begin_mod_time", "do_not_proxy", b"do_not_proxy", "end_mod_time", b"end_mod_time", "header", b"header", "held_only", b"held_only", "journal", b"journal", "may_end_short", b"may_end_short", "next_page_token", b"next_page_token", "page_limit", b"page_limit", "signatureTTL", b"signatureTTL"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -6,8 +6,10 @@ import pytest
 
 import gazette
 from gazette.consumer.setup.starting_point import offsets_at
+from gazette.fragment.resets import STRIDE
 from gazette.journal.client import JournalClient
 from gazette.message.catalog import resolve_topic
+from gazette.message.uuids import OUTSIDE, clock_at, format_stamp
 from gazette.protocol import broker_pb2 as pb
 from tests.api.conftest import new_topic
 from tests.support.dev import in_process_dev
@@ -79,3 +81,17 @@ async def test_an_application_does_not_start_from_what_has_been_pruned_in_silenc
         long_ago = datetime(2020, 1, 1, tzinfo=UTC)
         assert await offsets_at(client, sources, long_ago) == {dev.journal: 8 * SIZE}
     assert "has been pruned up to" in caplog.text
+
+
+@pytest.mark.parametrize("age", [0, 10**9])
+async def test_a_starting_time_is_found_behind_a_reset(dev, age):
+    def row(year):
+        clock = clock_at(int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) * 10**9)
+        return b'{"uuid":"%s","user":"ann"}\n' % format_stamp(clock, 1 << 40, OUTSIDE)
+
+    put_fragment(dev.root, dev.journal, 0, row(2019), age=age)
+    put_fragment(dev.root, dev.journal, STRIDE, row(2020) + row(2022))
+    async with JournalClient(dev.broker_endpoint) as client:
+        sources = [await resolve_topic(client, dev.topic)]
+        found = await offsets_at(client, sources, datetime(2021, 1, 1, tzinfo=UTC))
+    assert found == {dev.journal: STRIDE + len(row(2020))}

@@ -197,8 +197,8 @@ async def _take_over(runtime: Runtime, spec: ShardSpec, directory: Path) -> Reco
     if recovery_log_of(spec) is None:
         return None
     hints = await StoredHints(runtime.view.etcd, spec).best()
-    abandoned = (await Accepted.load(runtime.view, spec.id)).of(hints.log)
-    player = Player(runtime.client, hints, directory, abandoned)
+    accepted = await Accepted.load_for(runtime.view, spec.id, runtime.client, [hints.log])
+    player = Player(runtime.client, hints, directory, accepted.of(hints.log))
     player.hand_off()
     return await player.play()
 

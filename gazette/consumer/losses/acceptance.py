@@ -61,11 +61,11 @@ async def _survey_log(runtime: Runtime, spec: ShardSpec, accepted: Accepted, los
     if not resets and primary and primary.value.code == ReplicaStatus.PRIMARY:
         return  # It has all the state, and can still commit.
     stored = StoredHints(runtime.view.etcd, spec)
-    best = await stored.best()
-    candidates = filter(None, [*await stored.all(), await stored.in_store()])
+    usual = [hints for hints in await stored.all() if hints is not None]
+    candidates = filter(None, [*usual, await stored.in_store()])
     found = await salvage(client, log, candidates, accepted.of(log))
     if found.abandoned is None:
-        if found.hints.live_nodes != best.live_nodes:
+        if list(found.hints.live_nodes) != (list(usual[0].live_nodes) if usual else []):
             loss.salvaged = found
             loss.costs.append(f"recovery log {log} lacks what its hints name; older ones are used")
         return
@@ -137,7 +137,7 @@ async def _gaps(client: JournalClient, journal: str) -> list[Gap]:
 
 
 async def _stored_at(client: JournalClient, log: str, end: int) -> str:
-    for found in await client.fragments(log):
+    for found in await client.fragments(log, may_end_short=True):
         if found.spec.end == end and found.spec.mod_time:
             time = datetime.fromtimestamp(found.spec.mod_time, UTC)
             return f" (stored at {time:%Y-%m-%d %H:%M:%S} UTC)"

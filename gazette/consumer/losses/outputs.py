@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from gazette.consumer.losses.record import Accepted
 from gazette.consumer.setup.scheme import ShardView
-from gazette.errors import DataError, Unavailable
+from gazette.errors import DataError
 from gazette.fragment.resets import STRIDE, Gap, gaps_between, is_reset_gap
 from gazette.journal.client import JournalClient
 from gazette.protocol.broker_pb2 import LabelSelector
@@ -35,7 +35,8 @@ class Resets:
             if offset < STRIDE:
                 self._gaps.pop(name, None)
             elif offset != self._gaps.get(name, (0, []))[0]:
-                held = [(f.spec.begin, f.spec.end) for f in await self._client.fragments(name)]
+                index = await self._client.fragments(name, may_end_short=True)
+                held = [(each.spec.begin, each.spec.end) for each in index]
                 gaps = [gap for gap in gaps_between(held, offset) if is_reset_gap(*gap)]
                 self._gaps[name] = offset, gaps
         return self._known(journals)
@@ -59,17 +60,17 @@ class Resets:
     ) -> Accepted:
         """What a primary may pass, given the sources in its checkpoint. Raises for lost outputs.
 
-        A shard is not affected by a reset from before it first read or wrote the journal.
+        A shard is not affected by a reset from before its first term, nor by one of a source from
+        before it had that source. The record tells those apart, as an idle shard commits nothing.
         """
-        accepted = await Accepted.load(view, shard_id)
-        is_new = not (consumed or accepted.revision)
-        added = [journal for journal in sources if consumed and journal not in consumed]
-        found = await self.look_up([*outputs, *(sources if is_new else added)])
-        earlier = {j: accepted.new_resets(j, found[j]) for j in (found if is_new else added)}
-        if is_new or any(earlier.values()):
-            check, put = (accepted := accepted.with_more(earlier)).storing()
-            if not (await view.etcd.txn([check], [put])).succeeded:
-                raise Unavailable(f"the accepted losses of shard {shard_id} have just changed")
+        accepted = await Accepted.load_for(view, shard_id, self._client, [*sources, *outputs])
+        first_met = [j for j in sources if j not in consumed and j not in accepted.gaps]
+        found = await self.look_up([*outputs, *first_met])
+        if not (consumed or accepted.revision):
+            first_met += outputs
+        if first_met:
+            earlier = {j: accepted.new_resets(j, found[j]) for j in first_met}
+            accepted = await accepted.with_more(earlier).store(view)
         self._check(outputs, accepted)
         return accepted
 

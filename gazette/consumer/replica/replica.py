@@ -139,9 +139,10 @@ class Replica:
             await self._confirmed_promotion()
             return None
         self.status.report(ReplicaStatus.BACKFILL)
-        hints = StoredHints(self._runtime.view.etcd, self._spec)
-        abandoned = (await Accepted.load(self._runtime.view, self._spec.id)).of(hints.log)
-        standby = self._role = Standby(self._runtime.client, hints, directory, abandoned)
+        view, client = self._runtime.view, self._runtime.client
+        hints = StoredHints(view.etcd, self._spec)
+        accepted = await Accepted.load_for(view, self._spec.id, client, [hints.log])
+        standby = self._role = Standby(client, hints, directory, accepted.of(hints.log))
         return await standby.run(
             lambda: self._reach(ReplicaStatus.STANDBY), self._confirmed_promotion
         )

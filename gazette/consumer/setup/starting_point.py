@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gazette.errors import DataError, InvalidInput
+from gazette.fragment.resets import is_reset_gap
 from gazette.journal.client import JournalClient
 from gazette.message.framing.base import Framing
 from gazette.message.partitions import Partitions
@@ -67,6 +68,11 @@ def _pruned(journal: str, begin: int, end: int) -> DataError:
     )
 
 
+def _pruned_unless_reset(journal: str, begin: int, end: int) -> DataError | None:
+    """A new application passes the resets that came before it."""
+    return None if is_reset_gap(begin, end) else _pruned(journal, begin, end)
+
+
 async def _first_since(
     client: JournalClient, journal: str, framing: Framing, time: datetime
 ) -> int:
@@ -82,10 +88,13 @@ async def _first_since(
         offset = found.spec.end
     since = np.uint64(clock_at(max(0, round(time.timestamp() * 1e6)) * 1000))
     splitter, oldest = None, 0
-    chunks = client.read_range(journal, offset or None, head, lost=_pruned)
+    chunks = client.read_range(journal, offset or None, head, lost=_pruned_unless_reset)
     async with contextlib.aclosing(chunks):
         async for chunk in chunks:
-            splitter = splitter or framing.splitter(journal, oldest := chunk.offset)
+            if splitter is None:
+                oldest = chunk.offset
+            if splitter is None or chunk.offset > splitter.offset + splitter.unfinished:
+                splitter = framing.splitter(journal, chunk.offset)
             frames = splitter.push(chunk.data)
             later = np.flatnonzero(frames.clocks >= since)
             stamped = np.flatnonzero(frames.clocks[: later[0] if len(later) else None])

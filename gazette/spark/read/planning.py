@@ -92,7 +92,8 @@ def plan_tasks(
 
 
 def _cut(whole: Slice, timeline: Timeline, count: int, committed: bool) -> list[Slice]:
-    edges = [whole.begin + whole.size * index // count for index in range(count + 1)]
+    inner = (whole.offset_after(whole.size * index // count) for index in range(1, count))
+    edges = [whole.begin, *inner, whole.end]
     return [
         timeline.narrow(whole, begin, end, committed=committed)
         for begin, end in itertools.pairwise(edges)
@@ -100,7 +101,7 @@ def _cut(whole: Slice, timeline: Timeline, count: int, committed: bool) -> list[
 
 
 def _warm_up(parts: list[Slice]) -> int:
-    return sum(part.begin - part.warm_up for part in parts)
+    return sum(part.held(part.warm_up, part.begin) for part in parts)
 
 
 def _pack(parts: list[Slice], count: int) -> list[list[Slice]]:

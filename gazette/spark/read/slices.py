@@ -46,7 +46,19 @@ class Slice:
 
     @property
     def size(self) -> int:
-        return self.end - self.begin
+        return self.held(self.begin, self.end)
+
+    def held(self, begin: int, end: int) -> int:
+        """How many bytes there are between two offsets. A reset's gap would outweigh them all."""
+        return end - begin - sum(max(0, min(end, b) - max(begin, a)) for a, b in self.gaps)
+
+    def offset_after(self, size: int) -> int:
+        """Where the slice goes on after so many of its bytes."""
+        offset = self.begin + size
+        for begin, end in self.gaps:
+            if (begin := max(begin, self.begin)) <= offset:
+                offset += max(0, end - begin)
+        return offset
 
     def passes(self, begin: int, end: int) -> bool:
         """Whether these missing bytes are in the gap of a reset that came before the read."""

@@ -1,6 +1,7 @@
 """The streaming read. The driver skims the UUIDs of new bytes, and tasks decode the messages."""
 
 import contextlib
+import logging
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +16,7 @@ from pyspark.sql.streaming.datasource import (
 from pyspark.sql.types import StructType
 
 from gazette.errors import DataError
+from gazette.journal.statuses import UncertainHead
 from gazette.spark.connection import Connection
 from gazette.spark.read import ranges
 from gazette.spark.read.options import STREAM_OPTIONS
@@ -24,6 +26,8 @@ from gazette.spark.read.scan import SliceReader, connect
 from gazette.spark.read.slices import Slice
 from gazette.spark.read.stream_offsets import Progress, batch_slices, from_json, to_json
 from gazette.spark.worker_errors import plain_errors
+
+_log = logging.getLogger(__name__)
 
 # Without a trigger interval, Spark would ask the brokers a hundred times a second.
 IDLE_SECONDS = 0.25
@@ -35,6 +39,7 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
     def __init__(self, given: Mapping[str, str], schema: StructType, cores: int) -> None:
         super().__init__(given, STREAM_OPTIONS, schema, cores)
         self._targets: dict[str, int] | None = None  # Under AvailableNow.
+        self._awaited: set[tuple[str, int]] = set()  # Journals and offsets that were warned of.
 
     def initialOffset(self) -> dict[str, Any]:
         return to_json(None)
@@ -46,7 +51,8 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
 
     def prepareForTriggerAvailableNow(self) -> None:
         with plain_errors(), connect(self._options) as connection:
-            self._targets = ranges.heads(connection, self._journals(connection))
+            whole = not self._options.allow_gaps
+            self._targets = ranges.heads(connection, self._journals(connection), whole=whole)
 
     def latestOffset(self, start: dict[str, Any], limit: ReadLimit) -> dict[str, Any]:
         with plain_errors(), connect(self._options) as connection:
@@ -112,11 +118,8 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
         backlogs = {}
         for journal, head in heads.items():
             if head < (offset := journals[journal].offset):
-                raise DataError(
-                    f"journal {journal} ends at offset {head}, but the stream has read to "
-                    f"{offset}; if it was made anew, use a new checkpoint"
-                )
-            backlogs[journal] = head - offset
+                self._check_reaches(connection, journal, offset)
+            backlogs[journal] = max(0, head - offset)
         total = sum(backlogs.values())
         allowed = limit.max_bytes if isinstance(limit, ReadMaxBytes) else total
         for journal in filter(backlogs.get, backlogs):
@@ -133,3 +136,18 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
             room = max(1, min(backlogs[journal], allowed * backlogs[journal] // total))
             with contextlib.closing(reader.frames(part.begin, head, finish=False)) as pieces:
                 journals[journal] = progress.after(pieces, room, self._options.committed)
+
+    def _check_reaches(self, connection: Connection, journal: str, offset: int) -> None:
+        """A journal that waits for its brokers seems shorter, and may yet have lost nothing."""
+        try:
+            head = ranges.heads(connection, [journal], whole=True)[journal]
+        except UncertainHead as error:
+            if (journal, offset) not in self._awaited:
+                self._awaited.add((journal, offset))
+                _log.warning("the stream waits: %s", error)
+            return
+        if head < offset:
+            raise DataError(
+                f"journal {journal} ends at offset {head}, but the stream has read to {offset}; "
+                "if it was made anew, use a new checkpoint"
+            )

@@ -34,6 +34,10 @@ class Scene:
     async def start(self):
         self._running = await self._brokers.start(port=self._port, seal_patience=0.1)
 
+    async def crash(self):
+        await self._running.crash()
+        await self.start()
+
     async def names(self):
         return [each.spec.name for each in await self.journals.list("")]
 
@@ -53,8 +57,7 @@ class Scene:
             await self.store(name)
             await self.journals.suspend(name, force=True)
         written = {name for name in await self.names() if await self.journals.head(name)}
-        await self._running.crash()
-        await self.start()
+        await self.crash()
         for name in await self.names():
             assert await self.journals.is_waiting(name) == (name in written - {*keep})
             await self.journals.reset_head(name)

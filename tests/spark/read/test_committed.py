@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from gazette.errors import DataError
 from gazette.fragment.names import Fragment
+from gazette.fragment.resets import STRIDE
 from gazette.message.rules import ProducerState
 from gazette.message.source import Intake
 from gazette.message.uuids import ACK, CONTINUE, OUTSIDE, RETIRED, clock_at
@@ -263,3 +264,15 @@ def test_a_journal_is_cut_only_as_far_as_warming_up_stays_cheap():
 
     assert 4 <= len(plan([1000 * size], cores=100)) <= 7
     assert len(plan([1000 * size], cores=100, timeline=Timeline(fragments))) == 100
+
+
+def test_the_gap_of_a_reset_does_not_count_as_work():
+    size = MIN_TASK_BYTES
+    end = STRIDE + 3 * size
+    reset = Slice.whole("reset", "", 0, end, end, gaps=((size, STRIDE),))
+    plain = Slice.whole("plain", "", 0, 4 * size, 4 * size)
+    tasks = plan_tasks([(reset, Timeline()), (plain, Timeline())], committed=True, cores=1, tasks=8)
+
+    assert [[part.size for part in task] for task in tasks] == [[size]] * 8
+    edges = [(part.begin, part.end) for [part] in tasks if part.journal == "reset"]
+    assert edges == list(itertools.pairwise([0, *range(STRIDE, end + 1, size)]))

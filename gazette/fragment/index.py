@@ -19,7 +19,7 @@ class Index(Generic[File]):
         self._spare: list[Fragment] = []  # Listed, but others hold their bytes too.
         self._seen_to: int | None = None  # What is missing below this was lost or pruned.
         self._awaited: dict[int, float] = {}  # When we first met each gap above it, by its end.
-        self._promised: int | None = None  # From here, others had yet to store their bytes.
+        self._promised = range(0)  # Others were to store these bytes, and no listing has the first.
         self._local: dict[int, tuple[Fragment, File]] = {}  # By begin: a spool grows in place.
         self.uploaded: set[tuple[int, int]] = set()
         """The ranges of local fragments that are known to have reached a store."""
@@ -32,12 +32,13 @@ class Index(Generic[File]):
     def unstored_from(self) -> int | None:
         """The earliest offset that a broker still owes the store, for all that we know."""
         owed = [f.begin for f, _ in self._local.values() if (f.begin, f.end) not in self.uploaded]
-        return min(owed if self._promised is None else [*owed, self._promised], default=None)
+        return min([*owed, *self._promised[:1]], default=None)
 
-    def expect_from(self, offset: int) -> None:
+    def expect(self, begin: int, end: int) -> None:
         """Other brokers are yet to store these bytes, so their absence is not pruning."""
-        if not (self.fragments and self.fragments.begin <= offset):
-            self._promised = offset if self._promised is None else min(offset, self._promised)
+        if earlier := self._promised:
+            begin, end = min(begin, earlier.start), max(end, earlier.stop)
+        self._promised = range(self._stored_through(begin), end)
 
     def add_local(self, fragment: Fragment, file: File) -> None:
         # An earlier replica's file may begin where the open spool does, and end sooner.
@@ -63,11 +64,12 @@ class Index(Generic[File]):
         One that was uploaded before the listing began goes too: if absent, it has been pruned.
         """
         before, self.fragments = self.fragments, CoverSet(listed := list(listed))
-        if self._promised is not None and listed:
-            # Once pruning has moved the beginning, it would have taken the earlier bytes too.
-            is_pruned = before and before.begin < self.fragments.begin and next(iter(before)).store
-            if self.fragments.begin <= self._promised or is_pruned:
-                self._promised = None
+        if promised := self._promised:
+            # Pruning that has taken later bytes would have taken the promised ones too.
+            later = before.at_or_after(promised.start)
+            is_pruned = later and later.store and later.end <= self.fragments.begin
+            begin = self.fragments.begin if is_pruned else promised.start
+            self._promised = range(self._stored_through(begin), promised.stop)
         self._spare = sorted({*listed} - {*self.fragments})
         self._local = {
             begin: (fragment, file)
@@ -95,10 +97,15 @@ class Index(Generic[File]):
             offset = fragment.end
         return offset, None
 
+    def _stored_through(self, offset: int) -> int:
+        while (held := self.fragments.at_or_after(offset)) and held.store and held.begin <= offset:
+            offset = held.end
+        return offset
+
     def _may_jump(self, offset: int, fragment: Fragment, now: float) -> bool:
         if is_reset_gap(offset, fragment.begin):
             return True
-        is_oldest = fragment.begin == self.fragments.begin and self._promised is None
+        is_oldest = fragment.begin == self.fragments.begin and not self._promised
         if not fragment.store or is_oldest:
             return bool(fragment.store)
         since: float = fragment.mod_time

@@ -74,11 +74,24 @@ def test_bytes_that_were_here_and_went_are_not_awaited():
 def test_promised_bytes_are_awaited_until_they_come_or_pruning_passes_them():
     for later in ([stored(5, 10), stored(10, 20)], [stored(20, 30)]):
         index = Index()
-        index.expect_from(5)
+        index.expect(5, 10)
         index.replace_persisted([stored(10, 20)])
         assert (index.find(0, NOW), index.unstored_from) == ((0, None), 5)
         index.replace_persisted(later)
         assert (index.find(0, NOW), index.unstored_from) == ((later[0].begin, later[0]), None)
+
+
+def test_promised_bytes_are_still_awaited_once_the_bytes_before_them_are_pruned():
+    for owed_from in (0, 5):
+        index = Index()
+        index.replace_persisted([stored(0, 5)])
+        index.expect(owed_from, 10)
+        index.replace_persisted([stored(0, 5), stored(10, 20)])
+        index.replace_persisted([stored(10, 20)])
+        assert (index.find(5, NOW), index.unstored_from) == ((5, None), 5)
+
+        index.replace_persisted([stored(5, 10), stored(10, 20)])
+        assert (index.find(0, NOW), index.unstored_from) == ((5, stored(5, 10)), None)
 
 
 def test_a_local_fragment_is_read_from_a_file_that_holds_all_of_it():

@@ -106,7 +106,7 @@ def _apply(replica: JournalReplica, request: pb.ReplicateRequest) -> pb.Replicat
     # An acknowledged roll is a synchronisation, and then the primary may lack our bytes.
     replica.persist_delay = 0 if request.acknowledge else PEER_PERSIST_DELAY_SECONDS
     if request.HasField("unstored_from") and not replica.agreed_end:
-        replica.index.expect_from(request.unstored_from)
+        replica.index.expect(request.unstored_from, proposal.end)
     matches = spool.propose(proposal, request.registers)
     # A primary that never says what all replicas have, such as Go's, leaves us only its own word.
     replica.reveal(request.agreed if request.HasField("agreed") else proposal.end)

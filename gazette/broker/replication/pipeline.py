@@ -246,7 +246,8 @@ class Pipeline:
         self, barrier: Barrier, peer: PeerStream, response: pb.ReplicateResponse
     ) -> None:
         if response.HasField("unstored_from") and not self._replica.agreed_end:
-            self._replica.index.expect_from(response.unstored_from)
+            end = max(response.fragment.end, self._spool.fragment.end)
+            self._replica.index.expect(response.unstored_from, end)
         if response.status == pb.PROPOSAL_MISMATCH and barrier.mismatches is not None:
             barrier.mismatches.append(response)
         elif response.status != pb.OK:

@@ -1,6 +1,7 @@
 """Moments in event time at which a layer has something to do for a key."""
 
 import heapq
+from collections.abc import Collection
 
 from gazette.consumer.timers.schedule import TimeQueue
 from gazette.layers.watermarks import NEVER
@@ -47,6 +48,13 @@ class Deadlines:
         if self._has_index:
             self._table.delete(b"k" + first[1])
         return first
+
+    def discard(self, keys: Collection[bytes], at: int) -> None:
+        if keys:
+            kept = [one for one in self._heap + self._added if one[0] != at or one[1] not in keys]
+            self._heap, self._added = [], kept
+            for key in keys:
+                self._stored.discard(at, key)
 
     def flush(self) -> None:
         for at, key in sorted(self._heap + self._added):

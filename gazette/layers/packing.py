@@ -31,14 +31,14 @@ class Packing:
         self._decode = codec.Decoder(kind, dec_hook=self._from_builtin).decode
         self._class = get_origin(kind) or kind
         self._as_json = as_json
-        self._has_models = False
+        self._has_hooks = as_json and _has_post_init(msgspec.inspect.type_info(kind), set())
 
     def snapshot(self, value: object) -> tuple[bytes, Any]:
         """The bytes, and a copy read from them. Refuses now what could not be read back later."""
         try:
             packed = self._encode(value)
             copy = self._decode(packed)
-            if not (self._as_json or self._has_models) or copy == value or not self._alters(value):
+            if not (self._as_json or self._has_hooks) or copy == value or not self._alters(value):
                 return packed, copy
         except UNFIT as error:
             fits = not isinstance(self._class, type) or isinstance(value, self._class)
@@ -63,11 +63,22 @@ class Packing:
             ) from None
 
     def _alters(self, value: object) -> bool:
-        """Pydantic validates what it reads a second time, and JSON has no NaN or infinity."""
-        if self._has_models:
+        """Reading runs validators and hooks a second time, and JSON has no NaN or infinity."""
+        if self._has_hooks:
             return True
         return self._as_json and _NOT_FINITE.search(repr(value)) is not None
 
     def _from_builtin(self, kind: Any, plain: Any) -> Any:
-        self._has_models |= hasattr(kind, "model_validate_json")
+        self._has_hooks |= hasattr(kind, "model_validate_json")
         return from_builtin(kind, plain)
+
+
+def _has_post_init(info: object, seen: set[int]) -> bool:
+    """Whether a type that msgspec has described, or any type inside it, has that hook."""
+    if isinstance(info, tuple):
+        return any(_has_post_init(part, seen) for part in info)
+    if not isinstance(info, msgspec.Struct) or id(info) in seen:
+        return False
+    seen.add(id(info))
+    has_own = hasattr(getattr(info, "cls", None), "__post_init__")
+    return has_own or _has_post_init(msgspec.structs.astuple(info), seen)

@@ -172,10 +172,16 @@ def _from_extension(code: int, data: memoryview) -> Any:
         return _decoder(kind).decode(state)
     if issubclass(kind, Enum):
         return kind(*state)
+    # Constructors give new fields their defaults. They also run hooks, which have run once already.
     if issubclass(kind, msgspec.Struct):
-        return kind(**state)
+        found = kind(**state)
+        for field, value in state.items():
+            msgspec.structs.force_setattr(found, field, value)
+        return found
     if hasattr(kind, "model_construct"):
-        return kind.model_construct(**state)
+        found = kind.model_construct(**state)
+        vars(found).update({field: state[field] for field in vars(found).keys() & state.keys()})
+        return found
     found = object.__new__(kind)
     for field in dataclasses.fields(kind):
         object.__setattr__(found, field.name, state.get(field.name, field.default))

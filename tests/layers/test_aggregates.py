@@ -301,3 +301,23 @@ def test_a_restart_in_the_middle_of_closing_reports_each_key_once(monkeypatch, c
             harness.restart()
             harness.feed(LEFT, Event("end", 999))
         assert results(harness) == model([events], shape, 0, "closed")
+
+
+def test_a_full_count_window_leaves_no_row(gazette_harness):
+    harness = gazette_harness(reporting({}, count=2))
+    harness.feed(LEFT, Event("a", 0))
+    harness.feed(LEFT, [Event("a", 1), Event("b", 1), Event("b", 2)])
+    assert len(results(harness)) == 2
+    assert not is_open(harness.store().table("layer.w"))
+
+
+@pytest.mark.parametrize("shape", [{"size": 4}, {"gap": 4}])
+def test_queries_do_not_grow_the_cache_past_its_bound(gazette_harness, monkeypatch, shape):
+    monkeypatch.setattr("gazette.layers.windows.cells.CACHE_BYTES", 0)
+    application = reporting(shape)
+    harness = gazette_harness(application)
+    harness.feed(LEFT, Event("a", 0))
+    table = harness.store().table("layer.w")
+    with patch.object(table, "get", wraps=table.get) as get:
+        assert all(harness.query(application.current, key="a") for _ in range(3))
+    assert get.call_count == 3

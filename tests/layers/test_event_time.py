@@ -281,6 +281,49 @@ def test_a_window_sees_the_model_that_consume_saw(gazette_harness, way):
     assert [(one.scaled, one.aliased, one.hidden) for one in closed] == [(5, 500, 500)] * 2
 
 
+class Scaled(gazette.Message):
+    key: str
+    at: int
+    amount: float
+
+    def __post_init__(self):
+        self.amount /= 100
+
+
+@dataclasses.dataclass
+class ScaledData:
+    key: str
+    at: int
+    amount: float
+    __post_init__ = Scaled.__post_init__
+
+
+class ScaledModel(pydantic.BaseModel):
+    key: str
+    at: int
+    amount: float
+
+    def model_post_init(self, context):
+        self.amount /= 100
+
+
+@pytest.mark.parametrize("kind", [Scaled, ScaledData, ScaledModel])
+def test_a_hook_of_a_message_takes_effect_once(gazette_harness, kind):
+    topic, closed = gazette.Topic("other", kind, key="key"), []
+    layer = windows(
+        size=HOUR,
+        idle=SECOND,
+        value=list[float],
+        fold=lambda seen, one: [*seen, one.amount],
+        on_close=lambda txn, window: closed.extend(window.value),
+    )
+    harness = gazette_harness(app(layer, [topic]))
+    harness.feed_raw(topic, "".join(f'{{"key":"a","at":{at},"amount":500}}\n' for at in (1, 2, 3)))
+    harness.restart()
+    harness.advance(SECOND)
+    assert closed == [5, 5, 5]
+
+
 class Colour(enum.Enum):
     RED = "red"
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from gazette.consumer.timers.layer import Sources
 from gazette.consumer.timers.scheduler import scheduler_of
+from gazette.consumer.transaction import Transaction
 from gazette.layers.windows.engine import Engine
 from gazette.layers.windows.fold_shapes import FixedFolds, SessionFolds
 from gazette.layers.windows.keyed import Counted, Sessions, Sliding
@@ -14,7 +15,6 @@ from gazette.layers.windows.settings import WindowSettings
 from gazette.layers.windows.window import Window
 
 if TYPE_CHECKING:
-    from gazette.consumer.transaction import Transaction
     from gazette.store.contract import Store, Table
 
 A = TypeVar("A")
@@ -40,7 +40,10 @@ class Windows(WindowSettings[A]):
         """The key's open windows, earliest first. Give a transaction, or in a query the store."""
         engine = scheduler_of(store).of(self)
         assert isinstance(engine, Engine)
-        return engine.current(self._checked(key))
+        found = engine.current(self._checked(key))
+        if not isinstance(store, Transaction):
+            engine.trim()  # No commit may come to do it.
+        return found
 
     def _open(self, table: Table, sources: Sources) -> Engine:
         engines = _FOLDING if self._aggregate is None else _AGGREGATING

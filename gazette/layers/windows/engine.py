@@ -27,6 +27,10 @@ class Engine(EventTimeWork):
     def current(self, key: Any) -> list[Window[Any]]:
         """In order of their ends. Writes nothing."""
 
+    @abstractmethod
+    def trim(self) -> None:
+        """Empty the cache if it is too large. Only while nothing is unwritten."""
+
     def window(self, key: Any, start: int, end: int, value: Any, idle: bool = False) -> Window[Any]:
         first, last = _bound(start), _bound(end)
         if (zone := self.layer._zone) is not None:

@@ -154,10 +154,13 @@ class Folds(Sorter, Engine):
                 self.table.put(b"w" + window.row, stored)
                 window.is_stored = True
         self._changed.clear()
+        self.trim()
+        super().flush(txn)
+
+    def trim(self) -> None:
         overlap = self.layer._grid.overlap if self.layer._grid else 1
         if self._budget.is_exceeded(2 * overlap * len(self.cached)):
             self.cached, self.partial = {}, True
-        super().flush(txn)
 
     def _fold_and_update(
         self, txn: Transaction[Any], event: Event, windows: Sequence[Open]

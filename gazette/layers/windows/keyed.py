@@ -74,9 +74,12 @@ class _Keyed(Aggregating):
     def flush(self, txn: Transaction[Any]) -> None:
         self.cells.write(self.shelve if self.shelves else None)
         self._deadlines.flush()
+        self.trim()
+        super().flush(txn)
+
+    def trim(self) -> None:
         if self.budget.is_exceeded(len(self.cells.clean)):
             self.evict()
-        super().flush(txn)
 
     def evict(self) -> None:
         self.cells.evict()
@@ -145,7 +148,7 @@ class Sessions(_Keyed):
 
 
 class Counted(_Keyed):
-    """A row has [start, end, state, count] while a window is open. Only idleness ends the row."""
+    """A row has [start, end, state, count]. Only idleness reaches its deadline."""
 
     def take(self, txn: Transaction[Any], track: Track, key: Any, at: int, message: Any) -> bool:
         row = self.cells.find(key) or [None]
@@ -161,6 +164,13 @@ class Counted(_Keyed):
         if is_full:
             self.close(txn, key, window, idle=False)
         return True
+
+    def flush(self, txn: Transaction[Any]) -> None:
+        emptied = {pack_value(key): key for key, row in self.cells.fresh.items() if len(row) == 1}
+        for packed, key in emptied.items():
+            self.cells.remove(key, packed)
+        self._deadlines.discard(emptied, NEVER)
+        super().flush(txn)
 
     def on_deadline(self, txn: Transaction[Any], key: Any, packed: bytes, row: list[Any]) -> None:
         self.cells.remove(key, packed)

@@ -141,12 +141,15 @@ class Panes(Aggregating):
         elif self._closing_row is not None:
             self._closing_row = None
             self.table.delete(_CLOSING)
+        self.trim()
+        super().flush(txn)
+
+    def trim(self) -> None:
         if self.budget.is_exceeded(sum(len(pane.clean) + 1 for pane in self._cached)):
             for pane in self._cached:
                 pane.evict()
             self._cached.clear()
             self._page = []
-        super().flush(txn)
 
     def _pane_for(self, at: int, mark: int) -> Pane | None:
         windows = self._grid.windows(at)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
@@ -27,9 +27,13 @@ _NOTHING = object()
 class Scheduling(Protocol):
     """A shard's timers and layers, as a transaction sees them."""
 
-    def set_timer(self, key: str, at: int) -> None: ...
+    @property
+    def works(self) -> Mapping[Any, Any]:
+        """What `of` gives, for those who cannot afford a call."""
 
-    def cancel_timer(self, key: str) -> None: ...
+    def set_timer(self, key: Any, at: int) -> None: ...
+
+    def cancel_timer(self, key: Any) -> None: ...
 
     def of(self, layer: Any) -> object:
         """The layer's part of this shard."""
@@ -51,9 +55,12 @@ class Context:
         "attempt",
         "batch",
         "clock",
+        "defer",
         "ended",
+        "firing",
         "message",
         "outputs",
+        "preview",
         "scheduler",
     )
 
@@ -69,6 +76,12 @@ class Context:
         """Of the batch. Whoever calls `consume` sets it first."""
         self.attempt = 1
         """Of the batch: above 1 while a dead letter is redriven."""
+        self.defer: Callable[..., Any] | None = None
+        """If set, a layer gives it a method that writes, with its arguments, to be called later."""
+        self.preview: Callable[..., Any] | None = None
+        """With `defer`: calls a method that reads, as if the deferred ones had been called."""
+        self.firing: tuple[str, Any, int] | None = None
+        """The handler, key and time of the timer that is being fired."""
         self._origin: Origin | None = None
         self._envelopes: list[Envelope[Any]] | None = None
         self._indexes: dict[int, int] | None = None
@@ -130,11 +143,11 @@ class Transaction(Generic[S]):
             raise InvalidInput("this transaction has ended; publish through the current one")
         context.outputs.add(topic, message)
 
-    def set_timer(self, key: str, at: datetime) -> None:
+    def set_timer(self, key: Any, at: datetime) -> None:
         """Have `on_timer(txn, key)` called at that time, or soon after. A key has one timer."""
         context_of(self).scheduler.set_timer(key, micros_of(at, "a timer's time"))
 
-    def cancel_timer(self, key: str) -> None:
+    def cancel_timer(self, key: Any) -> None:
         """Does nothing if the key has no timer."""
         context_of(self).scheduler.cancel_timer(key)
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gazette.consumer.timers.layer import Layer, Settings, Sources, TimedWork
+from gazette.consumer.timers.layer import GoOn, Layer, Settings, Sources, TimedWork
 from gazette.consumer.transaction import Transaction
 from gazette.store.contract import Table
 
@@ -36,7 +36,7 @@ class _Deletion(TimedWork):
     def is_due(self, now: int) -> bool:
         return bool(self._page)
 
-    def step(self, txn: Transaction[Any], now: int) -> bool:
+    def step(self, txn: Transaction[Any], now: int, go_on: GoOn) -> bool:
         if not self._page:
             return False
         for key, _ in self._page:

@@ -22,8 +22,8 @@ from gazette.consumer.timers.microseconds import micros_in
 from gazette.consumer.transaction import Context, Transaction, context_of
 from gazette.errors import DataError, InvalidInput
 from gazette.layers.left_out import SKEW, LeftOut, Reason
-from gazette.layers.values import UNFIT, checked_key
 from gazette.layers.watermarks import EARLIEST, EPOCH, LATEST, MICROSECOND, NEVER, Track, event_time
+from gazette.message.values import UNFIT, checked_key
 
 if TYPE_CHECKING:
     from gazette.message.topic import Topic
@@ -51,6 +51,8 @@ def getter(field: Field, what: str, topic: Topic[Any] | None = None) -> Callable
 
 
 class EventTimeLayer(Layer):
+    _ordered = True
+
     def __init__(
         self,
         name: str,
@@ -84,6 +86,8 @@ class EventTimeLayer(Layer):
         context = txn._context
         work: EventTimeWork = context.scheduler.of(self)  # type: ignore[assignment]
         if context.batch is not work.batch:
+            if context.defer is not None:
+                return context.defer(self.add, message)  # type: ignore[no-any-return]
             work.enter(context_of(txn))
         track = work.track
         try:

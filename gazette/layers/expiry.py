@@ -10,7 +10,7 @@ from gazette.consumer.callbacks import check_plain
 from gazette.consumer.timers.layer import Layer, Sources
 from gazette.consumer.timers.microseconds import micros_in
 from gazette.consumer.timers.timers import Timers
-from gazette.consumer.transaction import Context, Transaction, context_of
+from gazette.consumer.transaction import Transaction, context_of
 from gazette.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -23,42 +23,54 @@ class Expiry(Layer):
     By default that deletes the key from a store that is a mapping.
     """
 
-    _layout = "expiry 1"
+    _layout, _older_layouts = "expiry 2", ("expiry 1",)
 
     def __init__(
         self,
         name: str,
         *,
         after: timedelta,
-        on_expire: Callable[[Transaction[Any], str], None] | None = None,
+        on_expire: Callable[[Transaction[Any], Any], None] | None = None,
     ) -> None:
         super().__init__(name)
         self._after = micros_in(after, f"the period of {self!r}")
         check_plain(on_expire, f"the on_expire of {self!r}")
         self._on_expire = on_expire
+        self._fit_store: type | None = None
 
-    def touch(self, txn: Transaction[Any], key: str) -> None:
+    def touch(self, txn: Transaction[Any], key: Any) -> None:
         """Start the key's period afresh."""
-        if self._on_expire is None and not isinstance(txn.store, MutableMapping):
-            raise InvalidInput(
-                f"{self!r} cannot delete a key from a {type(txn.store).__name__}; give it on_expire"
-            )
-        context = context_of(txn)
-        self._timers(context).set(key, context.clock() + self._after)
+        context = txn._context
+        timers = context.scheduler.works.get(self)
+        if timers is None or context.ended or type(txn.store) is not self._fit_store:
+            timers = self._timers(txn)
+            if self._on_expire is None and not isinstance(txn.store, MutableMapping):
+                raise InvalidInput(
+                    f"{self!r} cannot delete a key from a {type(txn.store).__name__}; "
+                    "give it on_expire"
+                )
+            self._fit_store = type(txn.store)
+        if context.defer is None:
+            timers.set(key, context.clock() + self._after)
+        else:
+            context.defer(self.touch, key, ordered=False)
 
-    def cancel(self, txn: Transaction[Any], key: str) -> None:
+    def cancel(self, txn: Transaction[Any], key: Any) -> None:
         """Let the key stay."""
-        self._timers(context_of(txn)).cancel(key)
+        if (defer := context_of(txn).defer) is None:
+            self._timers(txn).cancel(key)
+        else:
+            defer(self.cancel, key, ordered=False)
 
     def _open(self, table: Table, sources: Sources) -> Timers:
-        return Timers(table, self._on_expire or _delete, f"the on_expire of {self!r}")
+        return Timers(table, sources.undo, self._on_expire or _delete, f"the on_expire of {self!r}")
 
-    def _timers(self, context: Context) -> Timers:
-        timers = context.scheduler.of(self)
+    def _timers(self, txn: Transaction[Any]) -> Timers:
+        timers = context_of(txn).scheduler.of(self)
         assert isinstance(timers, Timers)
         return timers
 
 
-def _delete(txn: Transaction[Any], key: str) -> None:
+def _delete(txn: Transaction[Any], key: Any) -> None:
     if key in txn.store:
         del txn.store[key]

@@ -13,8 +13,8 @@ from gazette.consumer.origin import Origin, Place
 from gazette.consumer.timers.schedule import Entry, TimeQueue
 from gazette.errors import DataError
 from gazette.layers.packing import Packing
-from gazette.layers.values import pack, unpack
 from gazette.layers.watermarks import NEVER, Track
+from gazette.message.values import pack, unpack
 
 if TYPE_CHECKING:
     from gazette.message.topic import Topic

@@ -7,7 +7,7 @@ from typing import Any, get_origin
 import msgspec
 
 from gazette.errors import DataError
-from gazette.layers.values import (
+from gazette.message.values import (
     UNFIT,
     from_builtin,
     pack_value,

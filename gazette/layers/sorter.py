@@ -12,15 +12,15 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from gazette.consumer.origin import Origin, Place
-from gazette.consumer.timers.layer import Sources
+from gazette.consumer.timers.layer import GoOn, Sources
 from gazette.consumer.transaction import Context, Transaction
 from gazette.errors import DataError
 from gazette.layers.deadlines import Deadlines
 from gazette.layers.event_time import EventTimeLayer, EventTimeWork
 from gazette.layers.held import Event, Held, Lane
 from gazette.layers.packing import Packing
-from gazette.layers.values import pack_value
 from gazette.layers.watermarks import NEVER, Track
+from gazette.message.values import pack_value
 
 if TYPE_CHECKING:
     from gazette.message.topic import Topic
@@ -131,7 +131,7 @@ class Sorter(EventTimeWork):
             return None if due == NEVER else due + 1
         return min(due + 1, deadline)
 
-    def step(self, txn: Transaction[Any], now: int) -> bool:
+    def step(self, txn: Transaction[Any], now: int, go_on: GoOn) -> bool:
         ready, deadlines = self._ready, self.deadlines
         if not ready:
             # A message may still come whose time is exactly the watermark.

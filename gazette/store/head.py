@@ -30,20 +30,25 @@ class HeadCache:
         self._frontier: bytes | None = b""
 
     def get(self, key: bytes) -> bytes | None:
-        return self._head.get(key) if self._covers(key) else self._table.get(key)
+        if self._frontier is None or key < self._frontier:
+            return self._head.get(key)  # type: ignore[no-any-return]
+        return self._table.get(key)
 
     def put(self, key: bytes, value: bytes) -> None:
-        self._note_write(key)
+        if self._undo.active:
+            self._undo.add(partial(self._retreat_to, key))
         self._table.put(key, value)
-        if self._covers(key):
+        if self._frontier is None or key < self._frontier:
             self._head[key] = value
             if len(self._head) > self._capacity:
                 self._frontier, _ = self._head.popitem()
 
     def delete(self, key: bytes) -> None:
-        self._note_write(key)
+        if self._undo.active:
+            self._undo.add(partial(self._retreat_to, key))
         self._table.delete(key)
-        self._head.pop(key, None)
+        if key in self._head:
+            del self._head[key]
 
     def scan(self, start: bytes, end: bytes | None, limit: int | None = None) -> Entries:
         found = entries_of(self._head, start, end, limit)
@@ -63,15 +68,8 @@ class HeadCache:
                 self._frontier = rest[-1][0] + b"\0" if len(rest) == wanted else end
         return found + rest
 
-    def _covers(self, key: bytes) -> bool:
-        return self._frontier is None or key < self._frontier
-
-    def _note_write(self, key: bytes) -> None:
-        if self._undo.active:
-            self._undo.add(partial(self._retreat_to, key))
-
     def _retreat_to(self, key: bytes) -> None:
-        if self._covers(key):
+        if self._frontier is None or key < self._frontier:
             self._frontier = key
             for beyond in list(self._head.irange(key)):
                 del self._head[beyond]

@@ -56,6 +56,24 @@ def test_a_handler_may_cancel_and_set_timers_that_are_already_due(gazette_harnes
     assert [one.key for one in harness.read(Meddling.fired)] == ["000", "past", *keys[3:], "002"]
 
 
+@pytest.mark.parametrize("store_class", [RocksDBStore, SQLiteStore])
+def test_a_failed_message_moves_and_cancels_no_timer(gazette_harness, store_class):
+    class Failing(alarms("failing", store_class)):
+        dead_letters = True
+
+        def consume(self, txn, order):
+            super().consume(txn, order)
+            assert order.seconds == 2
+
+    harness = gazette_harness(Failing)
+    start, long = harness.now, "b" * 999
+    harness.feed(Failing.orders, Order("a", 2))
+    harness.feed(Failing.orders, [Order(long, 2), Order(long, 1), Order("a", None), Order("c", 1)])
+    harness.advance(5 * SECOND)
+    assert harness.read(Failing.fired) == [Fired(key, start + 2 * SECOND) for key in ("a", long)]
+    assert harness.store().table("timers").scan(b"\1", None) == []
+
+
 def test_a_cancelled_timer_starts_no_transaction(gazette_harness):
     begun = []
 
@@ -74,7 +92,7 @@ def test_a_cancelled_timer_starts_no_transaction(gazette_harness):
     [
         ("a", datetime(2030, 1, 1), True, "with a time zone"),
         ("a", 1.9e9, True, "with a time zone"),
-        (7, datetime(2030, 1, 1, tzinfo=UTC), True, "key must be a str"),
+        (0.5, datetime(2030, 1, 1, tzinfo=UTC), True, "cannot be a timer's key"),
         ("a", datetime(2030, 1, 1, tzinfo=UTC), False, "must define on_timer"),
     ],
 )
@@ -92,11 +110,11 @@ def test_an_unusable_timer_is_refused_when_set(gazette_harness, key, at, has_han
 def test_timers_of_a_newer_layout_are_refused(gazette_harness):
     class Newer(alarms("newer", JSONFileStore)):
         def finalize(self, txn):
-            txn.store.table("timers").put(b"\0format", b"timers 2")
+            txn.store.table("timers").put(b"\0format", b"timers 3")
 
     harness = gazette_harness(Newer)
     harness.feed(Newer.orders, Order("a", None))
-    with pytest.raises(gazette.DataError, match=r"'timers 2'.*reads 'timers 1'"):
+    with pytest.raises(gazette.DataError, match=r"'timers 3'.*reads 'timers 2'"):
         harness.restart()
 
 

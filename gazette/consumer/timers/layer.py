@@ -22,6 +22,8 @@ _NAME = re.compile(r"[A-Za-z0-9_.-]{1,48}")
 
 Settings = dict[str, Any]
 """What a layer's rows depend on, as JSON, under the names that an error would use."""
+GoOn = Callable[[], bool]
+"""Whether there is time for more work. Once False, it stays so."""
 
 
 class Letters(Protocol):
@@ -69,8 +71,8 @@ class TimedWork(ABC):
         """Writes nothing. After False, `wake_at` is past `now`."""
 
     @abstractmethod
-    def step(self, txn: Transaction[Any], now: int) -> bool:
-        """Once `is_due`, do one piece of work, or return False if none is left."""
+    def step(self, txn: Transaction[Any], now: int, go_on: GoOn) -> bool:
+        """Once `is_due`, do one piece of work or more, or return False if none is left."""
 
     def flush(self, txn: Transaction[Any]) -> None:  # noqa: B027 (optional)
         """Write what has changed in memory. Called once before each commit."""
@@ -91,6 +93,8 @@ class Layer(ABC):
     """Names the kind and version of what it stores. None takes any rows, and keeps none."""
     _older_layouts: tuple[str, ...] = ()
     """Those whose rows it reads too."""
+    _ordered = False
+    """Whether its results depend on the order of calls for different keys."""
 
     def __init__(self, name: str) -> None:
         if not isinstance(name, str) or not _NAME.fullmatch(name):

@@ -16,7 +16,7 @@ def micros_of(moment: datetime, what: str) -> int:
 
 
 def datetime_of(micros: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=micros)
+    return _EPOCH + _MICROSECOND * micros
 
 
 def micros_in(duration: timedelta, what: str, *, zero: bool = False) -> int:

@@ -67,22 +67,3 @@ class TimeQueue:
             elif self.soonest <= through:
                 return Entry(self.soonest, self._floor[9:], value)
         return None
-
-
-class Schedule:
-    """At most one time for each key. Owns the table's keys that start with `k` or `t`."""
-
-    def __init__(self, table: Table) -> None:
-        self._table = table
-        self.queue = TimeQueue(table, b"t")
-
-    def set(self, key: bytes, at: int) -> None:
-        if (earlier := self._table.get(b"k" + key)) is not None:
-            self.queue.discard(unpack_time(earlier), key)
-        self._table.put(b"k" + key, pack_time(at))
-        self.queue.push(at, key)
-
-    def cancel(self, key: bytes) -> None:
-        if (at := self._table.get(b"k" + key)) is not None:
-            self.queue.discard(unpack_time(at), key)
-            self._table.delete(b"k" + key)

@@ -8,8 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from gazette.consumer.application import Application
 from gazette.consumer.tables import VersionedTable
-from gazette.consumer.timers.layer import Layer, Settings, Sources, TimedWork, is_open, layers_of
-from gazette.consumer.timers.timers import TIMERS_LAYOUT, Timers
+from gazette.consumer.timers.layer import (
+    GoOn,
+    Layer,
+    Settings,
+    Sources,
+    TimedWork,
+    is_open,
+    layers_of,
+)
+from gazette.consumer.timers.timers import OLDER_TIMERS_LAYOUTS, TIMERS_LAYOUT, Timers
 from gazette.consumer.transaction import Scheduling, Transaction, context_of
 from gazette.errors import DataError, InvalidInput
 
@@ -31,17 +39,21 @@ class Scheduler:
         self._store, self._shard_id, self._sources = store, shard_id, sources
         self._title = type(application).__name__
         self._handles_timers = type(application).on_timer is not Application.on_timer
-        self._timers_table = VersionedTable(store, shard_id, "timers", TIMERS_LAYOUT)
-        self._timers = Timers(self._timers_table.rows, application.on_timer, "on_timer")
+        self._timers_table = VersionedTable(
+            store, shard_id, "timers", TIMERS_LAYOUT, OLDER_TIMERS_LAYOUTS
+        )
+        self._timers = Timers(
+            self._timers_table.rows, sources.undo, application.on_timer, "on_timer"
+        )
         self._layer_tables: list[VersionedTable] = []
-        self._of_layer: dict[Layer, TimedWork] = {}
+        self.works: dict[Layer, TimedWork] = {}
         for layer in layers_of(application):
             name = _table_name(layer.name)
             if layer._layout is not None:
                 table = VersionedTable(store, shard_id, name, layer._layout, layer._older_layouts)
                 self._layer_tables.append(table)
-            self._of_layer[layer] = layer._open(store.table(name), sources)
-        self._all = [*self._of_layer.values()]
+            self.works[layer] = layer._open(store.table(name), sources)
+        self._all = [*self.works.values()]
         # Over history, a timer would fire before the message that cancels it had been read.
         if sources.listening_since is not None:
             self._all.append(self._timers)
@@ -55,12 +67,12 @@ class Scheduler:
 
     @property
     def layers(self) -> list[Layer]:
-        return list(self._of_layer)
+        return list(self.works)
 
     def resume(self, recorded: Mapping[str, Settings]) -> dict[str, Settings]:
         """Refuse layers that would misread or abandon their rows. Returns what to record now."""
         settings = {}
-        for layer, work in self._of_layer.items():
+        for layer, work in self.works.items():
             before, now = recorded.get(layer.name, {}), layer._settings(self._sources)
             if before.get("dropped") and not now.get("dropped"):
                 self._refuse_if_open(layer.name, "it is only partly dropped")
@@ -85,24 +97,24 @@ class Scheduler:
                 f"its state, replace it with the attribute gazette.Dropped({name!r})"
             )
 
-    def set_timer(self, key: str, at: int) -> None:
+    def set_timer(self, key: Any, at: int) -> None:
         if not self._handles_timers:
             raise InvalidInput(f"{self._title} sets a timer, so it must define on_timer(txn, key)")
         self._timers.set(key, at)
 
-    def cancel_timer(self, key: str) -> None:
+    def cancel_timer(self, key: Any) -> None:
         self._timers.cancel(key)
 
     def of(self, layer: Layer) -> TimedWork:
         try:
-            return self._of_layer[layer]
+            return self.works[layer]
         except KeyError:
             raise InvalidInput(
                 f"{layer!r} must be an attribute of {self._title}, set in the class or in __init__"
             ) from None
 
     def retry(self, txn: Transaction[Any], layer: str, parked: bytes, attempt: int) -> None:
-        works = [work for one, work in self._of_layer.items() if one.name == layer]
+        works = [work for one, work in self.works.items() if one.name == layer]
         if not works:
             raise DataError(
                 f"{self._title} no longer has the layer {layer!r}, which failed on this"
@@ -113,23 +125,21 @@ class Scheduler:
     def wake_at(self) -> int | None:
         return min((at for work in self._all if (at := work.wake_at) is not None), default=None)
 
-    def work(
-        self, now: int, begin: Callable[[], Transaction[Any]], go_on: Callable[[], bool]
-    ) -> None:
+    def work(self, now: int, begin: Callable[[], Transaction[Any]], go_on: GoOn) -> None:
         """Do what is due while `go_on` allows. Whoever is cut short goes last the next time."""
         for _ in self._all:
             work = self._all[self._turn]
             self._turn = (self._turn + 1) % len(self._all)
             if work.is_due(now):
                 txn = begin()
-                while work.step(txn, now):
+                while work.step(txn, now, go_on):
                     if not go_on():
                         return
         self._turn = 0
 
     def flush(self, txn: Transaction[Any]) -> None:
         """Before a commit. A store that never held a timer is left as it is."""
-        for work in (*self._of_layer.values(), self._timers):
+        for work in (*self.works.values(), self._timers):
             work.flush(txn)
         if self._timers.wake_at is not None:
             self._timers_table.stamp()

@@ -3,58 +3,145 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from gazette.consumer.callbacks import check_ran
-from gazette.consumer.timers.layer import TimedWork
-from gazette.consumer.timers.schedule import Schedule
+from gazette.consumer.timers.layer import GoOn, TimedWork
+from gazette.consumer.timers.schedule import TimeQueue, pack_time, unpack_time
 from gazette.errors import InvalidInput
+from gazette.message.values import UNFIT, checked_key, key_text, pack_value, unpack_value
 
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
     from gazette.store.contract import Table
+    from gazette.store.undo import UndoLog
 
-TIMERS_LAYOUT = "timers 1"
+TIMERS_LAYOUT, OLDER_TIMERS_LAYOUTS = "timers 2", ("timers 1",)
+
+_NEVER = 1 << 62
+_CACHED_KEYS = 100_000
+_LONG_KEY = 400
 
 
 class Timers(TimedWork):
+    """Keys with the same `key_text` share a timer, as they share a partition and a row of a store.
+
+    A timer has a row under `k`, and a place in the queue under `t`. One that is put off keeps its
+    place until that comes up, so it costs one write for each commit. The row has the timer's time,
+    and then, where those differ, the time of its place and a key that is not its text.
+    """
+
     def __init__(
-        self, table: Table, fire: Callable[[Transaction[Any], str], object], what: str
+        self,
+        table: Table,
+        undo: UndoLog,
+        fire: Callable[[Transaction[Any], Any], object],
+        what: str,
     ) -> None:
-        self._schedule = Schedule(table)
+        self._table = table
+        self._undo = undo
         self._fire = fire
         self._what = what
+        self._queue = TimeQueue(table, b"t")
+        self._unwritten: dict[str, tuple[int, Any]] = {}  # The time and the key.
+        self._least = _NEVER  # None of those is sooner.
+        self._places: dict[str, int] = {}
+        self._partial = self._queue.soonest is not None  # Whether `_places` may lack some.
 
-    def set(self, key: str, at: int) -> None:
-        self._schedule.set(_encode(key), at)
+    def set(self, key: Any, at: int) -> None:
+        if type(text := key) is not str:
+            try:
+                text = key_text(key := key if type(key) is int else checked_key(key))
+            except (InvalidInput, *UNFIT) as error:
+                raise InvalidInput(f"{key!r} cannot be a timer's key: {error}") from None
+        if len(text) > _LONG_KEY:
+            # If a database cannot index it, that must fail this message and not the commit.
+            self._table.put(trial := b"?" + pack_time(at) + _name(text), b"")
+            self._table.delete(trial)
+        unwritten = self._unwritten
+        if self._undo.active:
+            if (before := unwritten.get(text)) is None:
+                self._undo.add(partial(unwritten.pop, text))
+            else:
+                self._undo.add(partial(unwritten.__setitem__, text, before))
+        unwritten[text] = at, key
+        if at < self._least:
+            self._least = at
 
-    def cancel(self, key: str) -> None:
-        self._schedule.cancel(_encode(key))
+    def cancel(self, key: Any) -> None:
+        self.set(key, _NEVER)
 
     @property
     def wake_at(self) -> int | None:
-        return self._schedule.queue.soonest
+        soonest = self._queue.soonest
+        if soonest is not None and soonest < self._least:
+            return soonest
+        return None if self._least == _NEVER else self._least
 
     def is_due(self, now: int) -> bool:
-        return self._schedule.queue.first(now) is not None
+        if self._least <= now:
+            self._least = min([at for at, _ in self._unwritten.values()], default=_NEVER)
+        return self._least <= now or self._queue.first(now) is not None
 
-    def step(self, txn: Transaction[Any], now: int) -> bool:
-        entry = self._schedule.queue.first(now)
-        if entry is None:
+    def step(self, txn: Transaction[Any], now: int, go_on: GoOn) -> bool:
+        if self._least <= now:
+            self.flush(txn)
+        if (entry := self._queue.first(now)) is None:
             return False
+        text = entry.key.decode(errors="surrogatepass")
+        if text in self._unwritten:
+            self._write(text, *self._unwritten.pop(text))
+            return True
+        row = self._table.get(b"k" + entry.key) or b""
+        at, key = unpack_time(row[:8]), unpack_value(row[16:]) if row[16:] else text
         # Removed first, so that the handler may set it again.
-        self._schedule.cancel(entry.key)
-        key = entry.key.decode(errors="surrogatepass")
+        self._places[text] = entry.at
+        self._write(text, _NEVER, key)
+        if at > entry.at:
+            self._write(text, at, key)
+            return True
+        context = txn._context
+        context.firing = self._what, key, at
         try:
             if (result := self._fire(txn, key)) is not None:
                 check_ran(result, self._what)
         except Exception as error:
             error.add_note(f"while firing the timer of {key!r}")
             raise
+        context.firing = None
         return True
 
+    def flush(self, txn: Transaction[Any]) -> None:
+        for text, (at, key) in self._unwritten.items():
+            self._write(text, at, key)
+        self._unwritten.clear()
+        self._least = _NEVER
+        if len(self._places) > _CACHED_KEYS:
+            self._places, self._partial = {}, True
 
-def _encode(key: str) -> bytes:
-    if not isinstance(key, str):
-        raise InvalidInput(f"a timer's key must be a str, not {key!r}")
-    return key.encode(errors="surrogatepass")
+    def _write(self, text: str, at: int, key: Any) -> None:
+        name, place = _name(text), self._places.get(text)
+        if place is None and self._partial and (found := self._table.get(b"k" + name)):
+            place = unpack_time(found[8:16] or found)
+        if at == _NEVER:
+            if place is not None:
+                self._queue.discard(place, name)
+                self._table.delete(b"k" + name)
+                self._places.pop(text, None)
+            return
+        if place is None or at < place:
+            if place is not None:
+                self._queue.discard(place, name)
+            self._queue.push(place := at, name)
+        self._places[text] = place
+        row = pack_time(at)
+        if type(key) is not str:
+            row += pack_time(place) + pack_value(key)
+        elif place != at:
+            row += pack_time(place)
+        self._table.put(b"k" + name, row)
+
+
+def _name(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")

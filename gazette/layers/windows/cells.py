@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from gazette.layers.values import pack_value, unpack_value
+from gazette.message.values import pack_value, unpack_value
 from gazette.store.contract import Table
 
 CACHE_BYTES = 64 << 20

@@ -14,7 +14,7 @@ from functools import partial, reduce
 from typing import Any
 
 from gazette.errors import InvalidInput
-from gazette.layers.values import UNFIT, copy_of, pack_value, refusal, unpack_value
+from gazette.message.values import UNFIT, copy_of, pack_value, refusal, unpack_value
 from gazette.store.contract import Table
 from gazette.store.undo import UndoLog
 

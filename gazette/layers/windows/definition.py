@@ -38,6 +38,8 @@ class Windows(WindowSettings[A]):
 
     def current(self, store: Transaction[Any] | Store, key: Any) -> list[Window[A]]:
         """The key's open windows, earliest first. Give a transaction, or in a query the store."""
+        if isinstance(store, Transaction) and (preview := store._context.preview) is not None:
+            return preview(self.current, key)  # type: ignore[no-any-return]
         engine = scheduler_of(store).of(self)
         assert isinstance(engine, Engine)
         found = engine.current(self._checked(key))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from gazette.consumer.timers.layer import Sources
+from gazette.consumer.timers.layer import GoOn, Sources
 from gazette.consumer.timers.schedule import pack_time, unpack_time
 from gazette.layers.sorter import Event
 from gazette.layers.windows.folds import Folds, Open
@@ -102,8 +102,8 @@ class SessionFolds(Folds):
         if window is not self.cached[key][0]:
             self._overtaken.append(window)
 
-    def step(self, txn: Transaction[Any], now: int) -> bool:
-        more = super().step(txn, now)
+    def step(self, txn: Transaction[Any], now: int, go_on: GoOn) -> bool:
+        more = super().step(txn, now, go_on)
         while self._overtaken:  # Not in `on_event`, as a failure to close is no message's fault.
             self.close(txn, self._overtaken.pop(0), True)
         return more

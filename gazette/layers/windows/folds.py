@@ -16,11 +16,11 @@ import msgspec
 from gazette.consumer.timers.layer import Sources
 from gazette.errors import InvalidInput
 from gazette.layers.sorter import Event, Sorter
-from gazette.layers.values import pack, pack_value, unpack, unpack_value
 from gazette.layers.windows.cells import Budget
 from gazette.layers.windows.engine import Engine
 from gazette.layers.windows.grids import Bounds
 from gazette.layers.windows.window import Window
+from gazette.message.values import pack, pack_value, unpack, unpack_value
 
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction

@@ -11,13 +11,13 @@ from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
-from gazette.consumer.timers.layer import Sources
+from gazette.consumer.timers.layer import GoOn, Sources
 from gazette.layers.deadlines import Deadlines
-from gazette.layers.values import pack_value, unpack_value
 from gazette.layers.watermarks import NEVER, Track
 from gazette.layers.windows.aggregating import Aggregating
 from gazette.layers.windows.cells import Cells
 from gazette.layers.windows.window import Window
+from gazette.message.values import pack_value, unpack_value
 
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
@@ -63,7 +63,7 @@ class _Keyed(Aggregating):
         deadline = self._deadlines.soonest()
         return None if deadline is None or self.reach < deadline <= self.horizon else deadline
 
-    def step(self, txn: Transaction[Any], now: int) -> bool:
+    def step(self, txn: Transaction[Any], now: int, go_on: GoOn) -> bool:
         if (deadline := self._deadlines.pop(self.reach)) is None:
             return self.is_due(now)
         row = self.cells.find(key := unpack_value(deadline[1]))

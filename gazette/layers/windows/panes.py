@@ -13,13 +13,13 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from gazette.consumer.timers.layer import Sources
-from gazette.layers.values import pack, pack_value, unpack, unpack_value
+from gazette.consumer.timers.layer import GoOn, Sources
 from gazette.layers.watermarks import NEVER, Track
 from gazette.layers.windows.aggregating import Aggregating
 from gazette.layers.windows.cells import Budget, Cells
 from gazette.layers.windows.grids import Bounds
 from gazette.layers.windows.window import Window
+from gazette.message.values import pack, pack_value, unpack, unpack_value
 
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
@@ -112,7 +112,7 @@ class Panes(Aggregating):
             heapq.heappop(self._queue)
         return -NEVER if self._closing else self._queue[0][0] if self._queue else None
 
-    def step(self, txn: Transaction[Any], now: int) -> bool:
+    def step(self, txn: Transaction[Any], now: int, go_on: GoOn) -> bool:
         if self._page:
             self._close_key(txn, *self._page.pop())
         elif self._closing:

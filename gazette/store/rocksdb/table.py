@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from functools import partial
-from heapq import merge
 from itertools import islice
 
 from rocksdict import Rdict, ReadOptions, WriteBatch
-from sortedcontainers import SortedDict
+from sortedcontainers import SortedSet
 
 from gazette.store.head import Entries
 from gazette.store.rocksdb.keys import RESERVED
@@ -20,33 +19,46 @@ class RocksTable:
         # Between "/checkpoint" and "/format", which stop a user's scan short of the deleted keys.
         stem = RESERVED + b"/data/" + name.encode()
         self._prefix, self._past = stem + b"\0", stem + b"\1"
-        self._puts = SortedDict()
-        self._deletes: set[bytes] = set()
+        self._changes: dict[bytes, bytes | None] = {}  # None is a deletion.
+        # The keys that have been put, but for those changed since the last scan. Only scans pay.
+        self._ordered = SortedSet()
+        self._unordered: set[bytes] = set()
 
     def get(self, key: bytes) -> bytes | None:
-        if key in self._deletes:
-            return None
-        value: bytes | None = self._puts.get(key)
-        return self._db.get(self._prefix + key) if value is None else value
+        return self._changes[key] if key in self._changes else self._db.get(self._prefix + key)
 
-    def put(self, key: bytes, value: bytes) -> None:
-        self._change(key, value, deleted=False)
+    def put(self, key: bytes, value: bytes | None) -> None:
+        if self._undo.active:
+            self._undo.add(partial(self._revert, key, key in self._changes, self._changes.get(key)))
+        self._changes[key] = value
+        self._unordered.add(key)
 
     def delete(self, key: bytes) -> None:
-        self._change(key, None, deleted=True)
+        self.put(key, None)
 
     def scan(self, start: bytes, end: bytes | None, limit: int | None = None) -> Entries:
-        keys = self._puts.irange(start, end, inclusive=(True, False))
-        written = ((key, self._puts[key]) for key in keys)
-        return list(islice(merge(written, self._unchanged(start, end)), limit))
+        changes = self._changes
+        if self._unordered:
+            put = {key for key in self._unordered if changes.get(key) is not None}
+            self._ordered.difference_update(self._unordered - put)
+            self._ordered.update(put)
+            self._unordered.clear()
+        keys = self._ordered.irange(start, end, inclusive=(True, False))
+        written: Entries = [(key, changes[key] or b"") for key in islice(keys, limit)]
+        if len(written) == limit and written:
+            end = written[-1][0]
+        return sorted([*written, *islice(self._unchanged(start, end), limit)])[:limit]
 
     def move_changes_to(self, batch: WriteBatch) -> None:
-        for key in self._deletes:
-            batch.delete(self._prefix + key)
-        for key, value in dict.items(self._puts):
-            batch.put(self._prefix + key, value)
-        self._deletes.clear()
-        self._puts.clear()
+        changes, prefix, put = self._changes, self._prefix, batch.put
+        for key in sorted(changes):  # RocksDB inserts keys in order faster.
+            if (value := changes[key]) is None:
+                batch.delete(prefix + key)
+            else:
+                put(prefix + key, value)
+        changes.clear()
+        self._ordered.clear()
+        self._unordered.clear()
 
     def _unchanged(self, start: bytes, end: bytes | None) -> Iterator[tuple[bytes, bytes]]:
         options = ReadOptions()
@@ -55,22 +67,14 @@ class RocksTable:
         cursor.seek(self._prefix + start)
         while cursor.valid():
             key = cursor.key()[len(self._prefix) :]
-            if key not in self._deletes and key not in self._puts:
+            if key not in self._changes:
                 yield key, cursor.value()
             cursor.next()
         cursor.status()  # Raises if the end was a read error.
 
-    def _change(self, key: bytes, value: bytes | None, *, deleted: bool) -> None:
-        if self._undo.active:
-            self._undo.add(partial(self._set, key, self._puts.get(key), key in self._deletes))
-        self._set(key, value, deleted)
-
-    def _set(self, key: bytes, value: bytes | None, deleted: bool) -> None:
-        if value is None:
-            self._puts.pop(key, None)
+    def _revert(self, key: bytes, was_changed: bool, value: bytes | None) -> None:
+        if was_changed:
+            self._changes[key] = value
         else:
-            self._puts[key] = value
-        if deleted:
-            self._deletes.add(key)
-        else:
-            self._deletes.discard(key)
+            del self._changes[key]
+        self._unordered.add(key)

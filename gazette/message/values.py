@@ -66,6 +66,13 @@ def checked_key(key: object) -> Any:
     return copy_of(key)
 
 
+def key_text(key: object) -> str:
+    """The same for keys that a topic takes for the same, such as 7 and "7"."""
+    if type(key) is str or type(key) is int:
+        return str(key)
+    return key_bytes(key).decode(errors="surrogateescape")
+
+
 def pack_value(value: object) -> bytes:
     """No result is the start of another, so a packed key can open a row's name."""
     if type(value) is str and value.isascii():

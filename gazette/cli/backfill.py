@@ -55,11 +55,11 @@ def backfill(
     Afterwards, `gazette run` carries on from where this ended.
     """
     import gazette.spark
-    from gazette.consumer.application import load_application
     from gazette.consumer.backfill.run import BackfillConfig, check_ready
+    from gazette.consumer.loading import load_application
     from gazette.rpc.loops import run
 
-    loaded = load_application(application)
+    loaded = load_application(application).application
     # Before Spark, which takes seconds to start.
     config = BackfillConfig(broker_address, etcd_address, broker_security, etcd_security)
     run(check_ready(loaded, config))

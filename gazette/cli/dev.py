@@ -41,7 +41,7 @@ def dev(application: str | None, directory: Path, port: int, etcd_port: int) -> 
     if port and etcd_port == port:
         raise InvalidInput(f"--port and --etcd-port are both {port}; change one")
     if application:
-        from gazette.consumer.application import load_application
+        from gazette.consumer.loading import load_application
 
         if port and port + 1 in (etcd_port, 65536):
             raise InvalidInput(f"the application needs port {port + 1}; choose another --port")

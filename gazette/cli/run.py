@@ -18,7 +18,7 @@ from gazette.protocol.durations import parse_duration
 
 if TYPE_CHECKING:
     from gazette.consumer.config import ConsumerConfig
-    from gazette.consumer.setup.wiring import AnyApplication
+    from gazette.consumer.loading import Loaded
     from gazette.rpc.security import Security
 
 _DEV_PRUNE_SECONDS = 15.0
@@ -107,8 +107,8 @@ def run(
 ) -> None:
     """Run an application's consumers. Modules are found from the working directory."""
     from gazette.cli.workers import ends_its_container, exit_with_supervisor, supervise
-    from gazette.consumer.application import load_application
     from gazette.consumer.config import ConsumerConfig
+    from gazette.consumer.loading import load_application
     from gazette.consumer.setup.starting_point import parse_starting_point
 
     config = ConsumerConfig(
@@ -132,7 +132,7 @@ def run(
         sys.exit(supervise(1, consumer_port, consumer_id))
     loaded = load_application(application)
     if name is not None:
-        loaded = type(loaded.__name__, (loaded,), {"name": name})
+        loaded = loaded.renamed(name)
     if workers > 1:
         sys.exit(supervise(workers, consumer_port, consumer_id))
     exit_with_supervisor()
@@ -143,8 +143,8 @@ async def serve_application(
     reference: str, *, broker: str, etcd: str, port: int, directory: Path, file_root: Path
 ) -> None:
     """Run the application on loopback beside `gazette dev`, until cancelled."""
-    from gazette.consumer.application import load_application
     from gazette.consumer.config import ConsumerConfig
+    from gazette.consumer.loading import load_application
 
     config = ConsumerConfig(
         broker,
@@ -159,7 +159,7 @@ async def serve_application(
 
 
 async def _serve(
-    application: type[AnyApplication],
+    loaded: Loaded,
     config: ConsumerConfig,
     stop: asyncio.Event,
     *,
@@ -167,7 +167,8 @@ async def _serve(
 ) -> None:
     from gazette.consumer.service import Consumer
 
-    consumer = Consumer(application, config, expendable=expendable)
+    application, factory = loaded
+    consumer = Consumer(application, config, factory, expendable=expendable)
     _tune_interpreter()
 
     async def announce() -> None:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
-import os
 import re
-import sys
-import traceback
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
 from gazette.consumer.callbacks import check_plain, check_ran
+from gazette.consumer.query.owners import track_owners
 from gazette.consumer.transaction import Transaction, context_of
 from gazette.errors import DataError, InvalidInput
 from gazette.message.topic import Topic
@@ -44,11 +41,15 @@ class Application(Generic[M, S]):
     dead_letters: ClassVar[bool] = False
     """Set aside a message that cannot be decoded or handled, where it would fail the shard."""
 
+    def __init_subclass__(cls, **settings: Any) -> None:
+        super().__init_subclass__(**settings)
+        track_owners(cls)
+
     def open_store(self, shard: Shard, /) -> S:
         """Open the shard's store. Its files have been recovered by now."""
-        from gazette.store import JSONFileStore
+        from gazette.consumer.default_store import DefaultStore
 
-        return cast(S, JSONFileStore(shard))
+        return cast(S, DefaultStore(shard, type(self).__name__))
 
     def begin(self, txn: Transaction[S], /) -> None:
         """Called before a transaction's first message."""
@@ -111,43 +112,3 @@ def check_application(application: type[Application[Any, Any]]) -> None:
     )
     for hook in (consuming, "open_store", "begin", "finalize", "on_timer", "on_invalid"):
         check_plain(getattr(application, hook), f"{title}.{hook}")
-
-
-def load_application(reference: str) -> type[Application[Any, Any]]:
-    """Import `module:Class`, looking in the working directory first."""
-    module_name, _, class_name = reference.rpartition(":")
-    if not module_name or not class_name:
-        raise InvalidInput(f"name the application as module:Class, not {reference!r}")
-    module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
-    try:
-        module = importlib.import_module(module_name)
-    except Exception as error:
-        raise InvalidInput(f"cannot import {reference}: {_describe(error)}") from error
-
-    found = getattr(module, class_name, None)
-    if not _is_application(found):
-        others = [name for name, value in vars(module).items() if _is_application(value)]
-        hint = f"; it has {', '.join(others)}" if others else ""
-        raise InvalidInput(
-            f"module {module_name} has no gazette.Application named {class_name}{hint}"
-        )
-    application: type[Application[Any, Any]] = getattr(module, class_name)
-    check_application(application)
-    return application
-
-
-def _is_application(value: object) -> bool:
-    return isinstance(value, type) and issubclass(value, Application) and value is not Application
-
-
-def _describe(error: Exception) -> str:
-    """The error on one line, with the place in the user's code where it arose."""
-    if isinstance(error, SyntaxError):
-        return f"{error.filename}, line {error.lineno}: {error.msg}"
-    text = f"{type(error).__name__}: {error}"
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
-    if frames:
-        return f"{frames[-1].filename}, line {frames[-1].lineno}: {text}"
-    return f"{text} (modules are found from {os.getcwd()})"

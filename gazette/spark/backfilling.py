@@ -14,7 +14,7 @@ from pathlib import Path
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
-from gazette.consumer.application import check_application, load_application
+from gazette.consumer.application import check_application
 from gazette.consumer.backfill.claims import Tally
 from gazette.consumer.backfill.run import (
     BackfillConfig,
@@ -24,6 +24,7 @@ from gazette.consumer.backfill.run import (
     backfill_shard,
     begin_backfill,
 )
+from gazette.consumer.loading import load_application
 from gazette.consumer.setup.wiring import AnyApplication
 from gazette.errors import InvalidInput, Unavailable
 from gazette.rpc.loops import LoopThread, run
@@ -47,9 +48,11 @@ class Job:
         if self.import_root not in sys.path:
             sys.path.append(self.import_root)
         try:
-            application = load_application(self.reference)
+            application, factory = load_application(self.reference)
             with _tuned_interpreter():
-                return run(backfill_shard(application, self.config(), task, self.factory))
+                return run(
+                    backfill_shard(application, self.config(), task, self.factory or factory)
+                )
         except Exception as error:
             raise pack_error(error, f"shard {task.shard}") from None
 
@@ -69,7 +72,7 @@ def run_backfill(
             "a backfill needs spark.speculation=false: each copy of a slow task would fence the "
             "one before it, until the job failed"
         )
-    loaded = load_application(application) if isinstance(application, str) else application
+    loaded = load_application(application)[0] if isinstance(application, str) else application
     check_application(loaded)
     job = Job(*_locate(application), config, factory)
     use_driver_python(spark)

@@ -21,10 +21,10 @@ _short.maxother = _short.maxstring = 200
 
 
 def check_crashes(
-    wiring: Wiring, start: int, actions: Sequence[Action], state: Callable[[Any], object]
+    wirings: Sequence[Wiring], start: int, actions: Sequence[Action], state: Callable[[Any], object]
 ) -> list[str]:
     def outcome(crash_at: str | None) -> tuple[list[str], dict[str, object]]:
-        with closing(Simulation(wiring, start, crash_at)) as run:
+        with closing(Simulation(wirings, start, crash_at)) as run:
             if any(primary.processor.store.external for primary in run.primaries):
                 raise InvalidInput("check_crashes cannot reset an external store between its runs")
             answers = [answer for action in actions if (answer := action(run)) is not None]
@@ -84,14 +84,15 @@ def _readable(raw: bytes) -> object:
 
 def _observe(run: Simulation, state: Callable[[Any], object]) -> dict[str, object]:
     seen = {f"the store of {shard}": found for shard, found in run.states(state).items()}
-    for topic, partitions in run.wiring.outputs.items():
-        messages = run.read(partitions)
-        if topic.key is None and len(partitions.journals) > 1:  # They spread at random.
-            messages.sort(key=topic.framing.encode)
-        seen[f"topic {topic.name}"] = messages
-    if run.wiring.dead_letters is not None:
-        letters = run.read(run.wiring.dead_letters)
-        seen["the dead letters"] = [(one.journal, one.attempt, one.raw) for one in letters]
+    for name, wiring in run.wirings.items():
+        for topic, partitions in wiring.outputs.items():
+            messages = run.read(partitions)
+            if topic.key is None and len(partitions.journals) > 1:  # They spread at random.
+                messages.sort(key=topic.framing.encode)
+            seen[f"topic {topic.name}"] = messages
+        if wiring.dead_letters is not None:
+            letters = run.read(wiring.dead_letters)
+            seen[f"the dead letters of {name}"] = [(x.journal, x.attempt, x.raw) for x in letters]
     return seen
 
 

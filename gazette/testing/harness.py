@@ -1,25 +1,26 @@
-"""Runs an application on its real store, with no servers and a virtual clock."""
+"""Runs applications on their real stores, with no servers and a virtual clock."""
 
 import contextlib
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self, TypeVar
 
-from gazette.consumer.application import check_application
 from gazette.consumer.dead_letters.records import DeadLetter, Redrive, identity
+from gazette.consumer.loading import Definition, resolve, resolve_all
 from gazette.consumer.query.definition import query_of
+from gazette.consumer.query.owners import owner_of
 from gazette.consumer.setup.advice import advice_on
-from gazette.consumer.setup.wiring import AnyApplication, Wiring
+from gazette.consumer.setup.wiring import AnyApplication
 from gazette.consumer.timers.microseconds import datetime_of, micros_in, micros_of
 from gazette.errors import InvalidInput
 from gazette.message.partitions import Partitions
 from gazette.message.publisher import Publisher
 from gazette.message.topic import Topic
 from gazette.testing.crashes import Action, check_crashes, contents_of
-from gazette.testing.journals import wire_in_memory
+from gazette.testing.journals import wire_together
 from gazette.testing.simulation import Simulation
 
 M = TypeVar("M")
@@ -37,19 +38,18 @@ class Harness:
 
     def __init__(
         self,
-        application: type[AnyApplication],
+        application: Definition | Sequence[Definition],
         *,
         factory: Factory | None = None,
         start: datetime = _START,
     ) -> None:
-        check_application(application)
-        self._wiring = wire_in_memory(application, factory)
-        for advice in advice_on(self._wiring):
+        self._wirings = wire_together(resolve_all(application, factory))
+        for advice in (advice for wiring in self._wirings for advice in advice_on(wiring)):
             warnings.warn(advice, stacklevel=2)
         self._start = micros_of(start, "start")
         if self._start <= 0:
             raise InvalidInput(f"start must be after 1970 began, not {start}")
-        self._run = Simulation(self._wiring, self._start)
+        self._run = Simulation(self._wirings, self._start)
         self._publisher = Publisher(transactional=False)
         self._actions: list[Action] = []
 
@@ -90,46 +90,56 @@ class Harness:
         self._do(lambda run: run.advance(micros))
 
     def restart(self, factory: Factory | None = None) -> None:
-        """Kill every shard and recover it from its log, with other code if `factory` is given."""
-        wiring = dataclasses.replace(self._run.wiring, factory=factory or self._run.wiring.factory)
-        self._do(lambda run: run.restart(wiring))
+        """Kill every shard and recover it from its log, with other code if `factory` is given.
+
+        Of several applications, the one that has the name of the factory's gets the other code.
+        """
+        wirings = dict(self._run.wirings)
+        if factory is not None:
+            name = self._name_of(factory if len(wirings) > 1 else None)
+            wirings[name] = dataclasses.replace(wirings[name], factory=factory)
+        self._do(lambda run: run.restart(wirings))
 
     def read(self, topic: Topic[M]) -> list[M]:
         """All the committed messages of an output, one partition after another."""
-        if topic not in self._wiring.outputs:
-            raise InvalidInput(f"{topic!r} is not among the application's outputs")
-        return self._run.read(self._wiring.outputs[topic])
+        for wiring in self._wirings:
+            if topic in wiring.outputs:
+                return self._run.read(wiring.outputs[topic])
+        raise InvalidInput(f"{topic!r} is not among the application's outputs")
 
     def query(self, method: Callable[..., Any], /, **params: Any) -> Any:
         """As Client.query."""
         query = query_of(method)
         if query is None:
             raise InvalidInput(f"{method!r} is not marked with @gazette.query")
+        name = self._name_of(owner_of(method) if len(self._wirings) > 1 else None)
         texts = query.encode_arguments(params)
-        answer = self._run.query(query, query.decode_arguments(texts))
+        answer = self._run.query(name, query, query.decode_arguments(texts))
         self._actions.append(
-            lambda run: (query.name, run.query(query, query.decode_arguments(texts)))
+            lambda run: (query.name, run.query(name, query, query.decode_arguments(texts)))
         )
         return answer
 
-    def store(self, key: str | bytes | int | None = None) -> Any:
+    def store(
+        self, key: str | bytes | int | None = None, *, application: Definition | None = None
+    ) -> Any:
         """The store of the shard that owns the key, for reading. One shard needs no key."""
+        name = self._name_of(application)
         if key is not None:
-            return self._run.primary_for(key).processor.store
-        if len(self._run.primaries) > 1:
-            raise InvalidInput(f"there are {len(self._run.primaries)} shards; give store() a key")
-        return self._run.primaries[0].processor.store
+            return self._run.primary_for(name, key).processor.store
+        if len(primaries := self._run.primaries_of(name)) > 1:
+            raise InvalidInput(f"there are {len(primaries)} shards; give store() a key")
+        return primaries[0].processor.store
 
     def dead_letters(self) -> list[DeadLetter]:
-        """Those that have not been redriven, oldest first."""
-        letters, redrives = _lettering(self._wiring)
-        settled = set(map(identity, self._run.read(redrives)))
-        return [letter for letter in self._run.read(letters) if identity(letter) not in settled]
+        """Those that have not been redriven, oldest first within each application."""
+        return [letter for topics in self._lettering() for letter in self._unsettled(*topics)]
 
     def redrive(self) -> None:
         """As `gazctl dead-letters redrive`."""
-        requests = [Redrive.of(letter) for letter in self.dead_letters() if letter.is_whole]
-        self._publish(_lettering(self._wiring)[1], requests)
+        waiting = [(topics[1], self._unsettled(*topics)) for topics in self._lettering()]
+        for redrives, letters in waiting:
+            self._publish(redrives, [Redrive.of(letter) for letter in letters if letter.is_whole])
 
     def check_crashes(self, *, state: Callable[[Any], object] = contents_of) -> list[str]:
         """Repeat all calls so far, once for each step of each commit, with a crash at that step.
@@ -137,13 +147,44 @@ class Harness:
         Raises AssertionError if outputs, answers or `state(store)` ever differ from a run without
         a crash. Returns the steps. Each feed is cut in two commits, so that a crash splits it.
         """
-        return check_crashes(self._wiring, self._start, self._actions, state)
+        return check_crashes(self._wirings, self._start, self._actions, state)
+
+    def _name_of(self, application: Definition | None) -> str:
+        names = list(self._run.wirings)
+        if application is None:
+            if len(names) > 1:
+                raise InvalidInput(f"the harness runs {', '.join(names)}; say which application")
+            return names[0]
+        kind = application if isinstance(application, type) else resolve(application).application
+        if (name := getattr(kind, "name", None)) in names:
+            return str(name)
+        # A factory may have given its instances a name that their class lacks.
+        if len(heirs := [w for w in self._wirings if issubclass(w.application, kind)]) == 1:
+            return heirs[0].application.name
+        raise InvalidInput(
+            f"{kind.__name__} is none of the harness's applications, which are {', '.join(names)}"
+        )
 
     def _source(self, topic: Topic[M]) -> Partitions[M]:
-        for source in self._wiring.sources:
+        for source in (source for wiring in self._wirings for source in wiring.sources):
             if source.topic is topic:
                 return source
         raise InvalidInput(f"{topic!r} is not among the application's sources")
+
+    def _lettering(self) -> list[tuple[Partitions[DeadLetter], Partitions[Redrive]]]:
+        found = [
+            (w.dead_letters, w.redrives) for w in self._wirings if w.dead_letters and w.redrives
+        ]
+        if not found:
+            titles = " or ".join(wiring.application.__name__ for wiring in self._wirings)
+            raise InvalidInput(f"{titles} does not set dead_letters = True")
+        return found
+
+    def _unsettled(
+        self, letters: Partitions[DeadLetter], redrives: Partitions[Redrive]
+    ) -> list[DeadLetter]:
+        settled = set(map(identity, self._run.read(redrives)))
+        return [letter for letter in self._run.read(letters) if identity(letter) not in settled]
 
     def _publish(self, partitions: Partitions[Any], messages: Iterable[Any]) -> None:
         by_journal: dict[str, list[bytes]] = {}
@@ -179,9 +220,3 @@ def _failing(action: Action, run: Simulation) -> None:
     """The test has seen this fail a shard, and went on."""
     with contextlib.suppress(Exception):
         action(run)
-
-
-def _lettering(wiring: Wiring) -> tuple[Partitions[DeadLetter], Partitions[Redrive]]:
-    if wiring.dead_letters is None or wiring.redrives is None:
-        raise InvalidInput(f"{wiring.application.__name__} does not set dead_letters = True")
-    return wiring.dead_letters, wiring.redrives

@@ -1,7 +1,7 @@
-"""All the shards of an application, and a virtual clock."""
+"""All the shards of one or more applications, and a virtual clock."""
 
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,8 @@ _MAX_COMMITS = 10_000
 class Simulation:
     """Every method runs the shards until nothing is left to do. Times are in microseconds."""
 
-    def __init__(self, wiring: Wiring, now: int, crash_at: str | None = None) -> None:
-        self.wiring = wiring
+    def __init__(self, wirings: Sequence[Wiring], now: int, crash_at: str | None = None) -> None:
+        self.wirings = {wiring.application.name: wiring for wiring in wirings}
         self.now = now
         self.journals = Journals()
         self.steps: list[str] = []
@@ -38,6 +38,7 @@ class Simulation:
                 lambda: self.now / 1e6,
                 self._after_step,
             )
+            for wiring in wirings
             for index in range(wiring.shard_count)
         ]
 
@@ -59,11 +60,11 @@ class Simulation:
             self.now = min([end, *(round(at * 1e6) for at in times if at is not None)])
             self.settle()
 
-    def restart(self, wiring: Wiring) -> None:
-        self.wiring = wiring
+    def restart(self, wirings: Mapping[str, Wiring]) -> None:
+        self.wirings = dict(wirings)
         for primary in self.primaries:
             primary.stop()
-            primary.wiring = wiring
+            primary.wiring = wirings[primary.wiring.application.name]
         self.settle()
 
     def read(self, partitions: Partitions[Any]) -> list[Any]:
@@ -73,14 +74,20 @@ class Simulation:
             for message in self.journals.committed(journal, partitions.framing)
         ]
 
-    def primary_for(self, key: Any) -> SimulatedPrimary:
-        return self.primaries[self.wiring.sources[0].index_for_key(key)]
+    def primaries_of(self, application: str) -> list[SimulatedPrimary]:
+        return [each for each in self.primaries if each.wiring.application.name == application]
 
-    def query(self, query: Query, arguments: Mapping[str, Any]) -> Any:
+    def primary_for(self, application: str, key: Any) -> SimulatedPrimary:
+        index = self.wirings[application].sources[0].index_for_key(key)
+        return self.primaries_of(application)[index]
+
+    def query(self, application: str, query: Query, arguments: Mapping[str, Any]) -> Any:
         if query.key is not None:
-            body = self.primary_for(arguments[query.key]).processor.answer(query, arguments)
+            primary = self.primary_for(application, arguments[query.key])
+            body = primary.processor.answer(query, arguments)
         else:
-            answers = [primary.processor.answer(query, arguments) for primary in self.primaries]
+            primaries = self.primaries_of(application)
+            answers = [primary.processor.answer(query, arguments) for primary in primaries]
             body = b"[%s]" % b",".join(answers)
         return query.decode_result(body)
 
@@ -99,8 +106,8 @@ class Simulation:
                 while primary.run():
                     if (commits := commits + 1) > _MAX_COMMITS:
                         raise InvalidInput(
-                            f"{self.wiring.application.name} is still busy after {_MAX_COMMITS:,} "
-                            "commits; does it publish to its own source without end?"
+                            f"{primary.wiring.application.name} is still busy after "
+                            f"{_MAX_COMMITS:,} commits; do its outputs come back to it without end?"
                         )
 
     def _after_step(self, step: str) -> None:

@@ -25,6 +25,11 @@ class ClusterView(ClusterState[S, V]):
         return self._mirror.revision
 
     @property
+    def loads(self) -> int:
+        """Grows whenever the view may have passed over changes, as after a compaction."""
+        return self._mirror.loads
+
+    @property
     def etcd_header(self) -> pb.Header.Etcd:
         origin = self._mirror.origin
         return pb.Header.Etcd(

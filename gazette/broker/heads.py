@@ -35,10 +35,7 @@ async def confirm_head(
             while not await _confirm(resolver, found := resolver.look_up(journal, claims), wanted):
                 pass
     except TimeoutError:
-        raise Unavailable(
-            f"broker {resolver.identity.suffix} cannot tell where journal {journal} ends, "
-            "as its replicas have yet to agree"
-        ) from None
+        raise _cannot_tell(resolver, journal) from None
     if found.local and found.status == pb.OK:
         await _list_if_lost(found.local.replica, found.spec)
     return found
@@ -50,7 +47,24 @@ async def awaited_brokers(resolver: Resolver, replica: JournalReplica) -> tuple[
     if epoch and not epoch.is_continued_by([replica.files.token]):
         await resolver.epochs.refresh(replica.journal)
         epoch = resolver.epochs.get(replica.journal, replica.created)
-    return epoch.brokers if epoch and epoch.is_waiting else ()
+    if epoch and epoch.is_waiting:
+        return epoch.brokers
+    try:  # It may have been waiting when its head was confirmed, and have resumed since.
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            while epoch and epoch.members and replica.write_head < epoch.begin:
+                if replica.is_closed:
+                    raise _cannot_tell(resolver, replica.journal)
+                await replica.next_change()
+    except TimeoutError:
+        raise _cannot_tell(resolver, replica.journal) from None
+    return ()
+
+
+def _cannot_tell(resolver: Resolver, journal: str) -> Unavailable:
+    return Unavailable(
+        f"broker {resolver.identity.suffix} cannot tell where journal {journal} ends, "
+        "as its replicas have yet to agree"
+    )
 
 
 async def _confirm(resolver: Resolver, found: Resolution, wanted: int) -> bool:
@@ -68,16 +82,18 @@ async def _confirm(resolver: Resolver, found: Resolution, wanted: int) -> bool:
     end = replica.spool.fragment.end
     if leads:  # But an only follower shows a commit before the primary hears that it has it.
         end = max(replica.agreed_end, min(end, wanted))
-    # A lone replica can only be replaced with its own help, or else by a reset of the head.
+    checks: list[Check] = [CreateRevisionIs(assignment.key, assignment.create_revision)]
+    checks.append(CreateRevisionIs(found.revisions[0][0], replica.created))
     if len(found.header.route.members) > 1:
-        checks: list[Check] = [CreateRevisionIs(assignment.key, assignment.create_revision)]
-        checks.append(CreateRevisionIs(found.revisions[0][0], replica.created))
         try:
             async with asyncio.timeout(ETCD_PATIENCE_SECONDS):
                 if not await _is_current(resolver, checks):
                     return False
         except (TimeoutError, Unavailable):
             end = await _end_by_append(resolver, replica.journal)
+    # A lone replica that takes appends is replaced only with its own help, or by a reset.
+    elif not found.local.takes_appends and not await _is_current(resolver, checks):
+        return False
     while replica.agreed_end < end and not replica.is_closed:
         await replica.next_change()
     return not replica.is_closed

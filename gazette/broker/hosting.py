@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Iterable
 
 from gazette.allocator.membership import Membership
+from gazette.allocator.state import Assignment
 from gazette.broker.epochs.leftovers import Leftovers
 from gazette.broker.replica import JournalReplica
 from gazette.broker.replication.pipeline import FINISH_SECONDS
@@ -36,6 +37,7 @@ class Hosting:
         self._ending: set[asyncio.Task[None]] = set()
         self._replicas: set[JournalReplica] = set()  # Those that are retiring too.
         self._is_closed = False
+        self._loads, self._revision = self._view.loads, self._view.revision  # At the last change.
         membership.observe(self._on_change)
         resolver.epochs.observe(self._on_epoch)
 
@@ -73,7 +75,8 @@ class Hosting:
         for journal in journals:
             item, local = self._view.items.get(journal), self._journals.get(journal)
             created = item.create_revision if item else 0
-            if local and (local.replica.created != created or journal not in assigned):
+            is_ours = journal in assigned and not self._may_have_left(assigned[journal])
+            if local and (local.replica.created != created or not is_ours):
                 self._end(journal)
             elif local:
                 self._reroute(local, is_primary=not assigned[journal].slot)
@@ -81,7 +84,13 @@ class Hosting:
                 self._persister.hurry(journal)
             if item and journal in assigned and journal not in self._journals:
                 self._start(journal, created)
+        self._loads, self._revision = self._view.loads, self._view.revision
         self._resolver.forget_resolutions()
+
+    def _may_have_left(self, assignment: Assignment[pb.Route]) -> bool:
+        """And come back unseen. The journal may have used its replica's last offsets again."""
+        is_new = assignment.create_revision > self._revision and not assignment.value.members
+        return is_new and self._view.loads != self._loads
 
     def _start(self, journal: str, created: int) -> None:
         files = self._folder.files_of(created) if self._folder else SpoolFiles()

@@ -10,7 +10,7 @@ from gazette.allocator.state import Assignment
 from gazette.broker.access import UNRESTRICTED, may_reach
 from gazette.broker.append.rules import Attempts, RateLimit
 from gazette.broker.config import BrokerConfig
-from gazette.broker.epochs.records import Term
+from gazette.broker.epochs.records import IDLE, Term
 from gazette.broker.epochs.registry import Epochs
 from gazette.broker.replica import JournalReplica
 from gazette.broker.replication.pipeline import Pipeline
@@ -43,6 +43,11 @@ class LocalJournal:
     next_look: float = 0.0
     awaited: tuple[str, ...] = ()  # The brokers that would know, once patience has run out.
     foreign_primary: int = 0  # The create revision of the last whose epoch this follower voided.
+
+    @property
+    def takes_appends(self) -> bool:
+        """Whether this broker has recorded an epoch that is not idle."""
+        return self.term is not None and self.term.open_from != IDLE
 
 
 @dataclass(frozen=True)

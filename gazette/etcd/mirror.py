@@ -31,6 +31,7 @@ class Mirror:
     ) -> None:
         self.values: dict[str, KeyValue] = {}
         self.revision = 0
+        self.loads = 0  # Each passes over whatever came and went since the last change.
         self.origin = Origin()
         self._etcd = etcd
         self._prefix = prefix
@@ -50,6 +51,7 @@ class Mirror:
         fresh = {kv.key: kv for kv in snapshot.values}
         changes: dict[str, KeyValue | None] = dict.fromkeys(self.values.keys() - fresh.keys())
         changes.update((key, kv) for key, kv in fresh.items() if self.values.get(key) != kv)
+        self.loads += 1
         self._apply(Commit(snapshot.origin, snapshot.revision, changes))
 
     async def watch(self) -> None:

@@ -10,9 +10,10 @@ from gazette.broker import gaps, heads
 from gazette.broker.replication import agreement
 from gazette.broker.spool.persister import Persister
 from gazette.errors import Unavailable
-from gazette.etcd.operations import Delete
+from gazette.etcd.operations import Delete, Put
 from gazette.journal.client import JournalClient
 from gazette.journal.gaps import UnfilledGap
+from gazette.protocol import broker_pb2 as pb
 from tests.broker.load import stored
 from tests.broker.routes import JOURNAL, Route
 from tests.support.waiting import eventually
@@ -119,6 +120,37 @@ async def test_a_replica_that_has_not_heard_of_its_removal_gives_no_head(
         assert (await route.append(other, b"three")).commit.end == 13
         monkeypatch.setattr(heads, "PATIENCE_SECONDS", 0.2)
         await assert_refused(stale)
+
+
+async def test_nor_does_the_one_replica_of_a_suspended_journal(brokers, monkeypatch):
+    async with Route.of(brokers, 1) as route:
+        [stale] = route.members
+        await stale.calls.append(JOURNAL, suspend=pb.AppendRequest.SUSPEND_NOW)
+        view = stale.resolver.view
+        monkeypatch.setattr(view._mirror, "_apply", lambda commit: None)
+        await view.etcd.revoke(view.members[stale.running.config.zone, stale.running.id].lease)
+        assert (await route.append(await route.start(), b"three")).commit.end == 13
+        monkeypatch.setattr(heads, "PATIENCE_SECONDS", 0.2)
+        await assert_refused(stale)
+
+
+async def test_a_replica_that_left_and_returned_unseen_starts_empty(brokers, monkeypatch):
+    async with Route.of(brokers, 2) as route:
+        primary, follower = route.members
+        view, own = follower.resolver.view, follower.resolver.look_up(JOURNAL).assignment
+        async with primary.local.turn:
+            follower.replica.claim(writer := object())
+            await follower.replica.add(writer, b"never agreed", 0, None)
+            assert follower.replica.spool.propose(follower.replica.spool.extended(), pb.LabelSet())
+            with monkeypatch.context() as patch:  # As if etcd had compacted these changes away.
+                patch.setattr(view._mirror, "_apply", (missed := []).append)
+                await view.etcd.txn([], [Delete(own.key)])
+                result = await view.etcd.txn([], [Put(own.key, b"", own.lease)])
+                await eventually(lambda: any(c.revision >= result.revision for c in missed))
+            await view.load()
+            await primary.resolver.reach(result.revision)
+        await route.append(primary, b"three")
+        await assert_whole(follower, b"one two three")
 
 
 async def test_the_replicas_vouch_for_the_head_while_etcd_is_away(brokers, monkeypatch):

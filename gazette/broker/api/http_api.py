@@ -13,6 +13,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 from gazette.broker import metrics
 from gazette.broker.append.append import append
 from gazette.broker.append.body import Body
+from gazette.broker.epochs.records import why_waiting
 from gazette.broker.read import Chunk, Reader
 from gazette.broker.resolver import Resolver
 from gazette.errors import GazetteError, InvalidInput, Unavailable
@@ -70,7 +71,12 @@ class HttpApi:
             first = await anext(parts, None)
             if not isinstance(first, pb.ReadResponse):
                 raise Unavailable("the journal left this broker, or the token expired; try again")
-            headers = _route_headers(request, first.header.route) | _read_headers(first)
+            headers = _route_headers(request, first.header.route)
+            if first.awaited and not read.block:  # What is stored would pass for all there is.
+                call.status = metrics.status_name(pb.INDEX_HAS_GREATER_OFFSET)
+                why = why_waiting(first.awaited)
+                return _status_refusal(request, pb.INDEX_HAS_GREATER_OFFSET, headers, why)
+            headers |= _read_headers(first)
             if first.status != pb.OK:
                 await anext(parts, None)  # It raises if this is a hole, and not the head.
                 call.status = metrics.status_name(first.status)

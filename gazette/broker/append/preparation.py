@@ -4,7 +4,6 @@ import time
 
 from gazette.broker.append import rules
 from gazette.broker.epochs import succession
-from gazette.broker.epochs.records import IDLE
 from gazette.broker.replica import JournalReplica
 from gazette.broker.replication.catch_up import catch_up
 from gazette.broker.replication.pipeline import Pipeline, StaleRoute
@@ -77,8 +76,7 @@ def due_roll(replica: JournalReplica, spec: pb.JournalSpec) -> Fragment | None:
 
 
 def _may_grow(local: LocalJournal) -> bool:
-    is_open = local.term is not None and local.term.open_from != IDLE
-    return is_open and local.replica.spool.fragment.end < local.record_again_at
+    return local.takes_appends and local.replica.spool.fragment.end < local.record_again_at
 
 
 def _serves(pipeline: Pipeline, resolver: Resolver, found: Resolution) -> bool:
@@ -100,8 +98,10 @@ async def _rebuild_pipeline(resolver: Resolver, local: LocalJournal, found: Reso
     replica = local.replica
     pipeline = local.pipeline = Pipeline(replica, found.header, resolver.channels, resolver.config)
     exiting = {id for id, member in resolver.view.members.items() if member.exiting}
-    epoch = resolver.epochs.get(replica.journal, replica.created)
     with pipeline.or_abort():
+        if replica.spool.fragment.end and not resolver.epochs.get(replica.journal):
+            await resolver.epochs.refresh(replica.journal)  # Its first may have yet to reach us.
+        epoch = resolver.epochs.get(replica.journal, replica.created)
         await catch_up(pipeline, replica, exiting, has_epoch=bool(epoch and epoch.members))
     await synchronise(pipeline, due_roll(replica, found.spec) or replica.spool.fragment)
 

@@ -4,6 +4,7 @@ import time
 
 from gazette.broker.append import rules
 from gazette.broker.append.preparation import Refusal, synchronise
+from gazette.broker.epochs import succession
 from gazette.broker.replication.pipeline import Pipeline, StaleRoute
 from gazette.broker.resolver import LocalJournal, Resolution, Resolver
 from gazette.etcd.operations import ModRevisionIs, Put
@@ -42,6 +43,8 @@ async def apply_mode(
         if wanted > level:
             # First, so that the offset that we write is one that every replica has reached.
             await synchronise(pipeline, spool.empty_at(spool.fragment.end, spool.fragment.codec))
+            if not await succession.go_idle(resolver, local, found, pipeline):
+                raise StaleRoute(0)
             local.suspending = found
             again = await rewrite(
                 resolver, found, _Suspend(level=wanted, offset=spool.fragment.end)

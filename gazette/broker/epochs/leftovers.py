@@ -6,28 +6,23 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
-import msgspec
-
-from gazette.broker.epochs import notes
-from gazette.broker.epochs.records import IDLE, Seal
+from gazette.broker.epochs.records import IDLE
+from gazette.broker.epochs.sealing import Sealer
 from gazette.broker.nesting import is_nested
 from gazette.broker.resolver import Resolver
 from gazette.broker.spool.files import on_disk_thread
 from gazette.broker.spool.folder import FIRST_FORMAT_RUN, TRUST_FILE, SpoolFolder
 from gazette.broker.spool.leftover import Leftover
 from gazette.broker.spool.persister import Persister
+from gazette.broker.tasks import Tasks
 from gazette.errors import GazetteError
-from gazette.fragment.blobs import BlobStore
 from gazette.fragment.cover import CoverSet
 from gazette.fragment.stores import list_fragments
 
 log = logging.getLogger(__name__)
 
-INLINE_TAIL_BYTES = 16 << 10
 # In an ordinary hand-over the next epoch comes sooner than this, and nobody needs the seal.
 SEAL_DELAY_SECONDS = 0.3
 RETRY_SECONDS = 0.5
@@ -42,7 +37,8 @@ class Leftovers:
         self.folder = folder
         self.exit_deadline: float | None = None  # Once the broker is stopping.
         self._cases: dict[str, list[_Case]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
+        self.drain, self.close = self._tasks.drain, self._tasks.close
         resolver.epochs.observe(self._wake)
 
     @property
@@ -51,22 +47,12 @@ class Leftovers:
 
     def add(self, leftover: Leftover) -> None:
         self._cases.setdefault(leftover.journal, []).append(case := _Case(self, leftover))
-        self._tasks.add(task := asyncio.create_task(self._see_through(case)))
-        task.add_done_callback(self._tasks.discard)
+        self._tasks.start(self._see_through(case))
 
     def begin_draining(self) -> None:
         self.exit_deadline = time.monotonic() + self.resolver.config.lease
         for journal in self._cases:
             self._wake(journal)
-
-    async def drain(self) -> None:
-        while self._tasks:
-            await asyncio.gather(*self._tasks)
-
-    async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _wake(self, journal: str) -> None:
         for case in self._cases.get(journal, ()):
@@ -94,7 +80,7 @@ class _Case:
         self._storage = owner.persister.storage
         self._stored = CoverSet()
         self._uploads: list[asyncio.Task[bool]] = []
-        self._has_note = False
+        self._sealer = Sealer(leftover, self._epochs, owner.persister)
 
     async def run(self) -> None:
         left = self.leftover
@@ -105,15 +91,13 @@ class _Case:
         is_settled = await self._stand_by()
         if is_settled:
             await self._pass_on(self._cut() or 0)
-            self._tell_of_dropped()
         are_stored = await asyncio.gather(*map(asyncio.shield, self._uploads))
         if is_settled and all(are_stored):
             if left.syncing:
                 await asyncio.shield(left.syncing)
-            await on_disk_thread(left.discard)
-        if is_settled and self._has_note and not self._is_member():
-            with contextlib.suppress(GazetteError, OSError):  # Brokers need no right to delete.
-                await self._on_store(partial(notes.remove, token=left.token))
+            await self._clear_away()
+        if is_settled and not self._is_member():
+            await self._sealer.remove_note()
 
     async def _is_of_use(self) -> bool:
         """Whether what was found on disk belongs to a journal of this cluster."""
@@ -140,7 +124,7 @@ class _Case:
             return False
         if not await self._list_store():
             return False
-        if await on_disk_thread(self._is_contradicted):
+        if await self._is_contradicted():
             log.error(
                 "the store has other bytes at the offsets of the spools %s-*, of journal %s, so "
                 "they are set aside",
@@ -152,7 +136,8 @@ class _Case:
 
     async def _list_store(self) -> bool:
         """False if the broker stops first."""
-        while self.leftover.spools and (url := self._store()):
+        left, specs = self.leftover, self._owner.persister.specs
+        while left.spools and (url := specs.first_store(self._journal, left.created)):
             try:
                 listed = await self._storage.call(
                     "list", url, lambda store: list(list_fragments(store, self._journal))
@@ -167,14 +152,24 @@ class _Case:
             break
         return True
 
-    def _is_contradicted(self) -> bool:
-        """As after a reset by a broker that keeps no epochs, and uses offsets again. Blocks."""
-        for held in (spool.fragment for spool in self.leftover.spools):
-            for stored in self._stored.overlapping(held.begin, held.end):
-                is_inside = held.begin <= stored.begin and stored.end <= held.end
-                if is_inside and stored.sum != self.leftover.sum_of(stored.begin, stored.end):
-                    return True
-        return False
+    async def _is_contradicted(self) -> bool:
+        """As after a reset by a broker that keeps no epochs, and uses offsets again."""
+        left = self.leftover
+        if differing := await on_disk_thread(self._ends_that_differ):
+            await self._epochs.refresh(self._journal)
+        # Past its cut, the journal has every right to other bytes.
+        claimed = left.end if self._is_member() else self._cut()
+        return any(end <= (left.agreed_end if claimed is None else claimed) for end in differing)
+
+    def _ends_that_differ(self) -> list[int]:
+        """Of the stored fragments that lie within a spool. Blocks."""
+        return [
+            stored.end
+            for held in (spool.fragment for spool in self.leftover.spools)
+            for stored in self._stored.overlapping(held.begin, held.end)
+            if held.begin <= stored.begin and stored.end <= held.end
+            if stored.sum != self.leftover.sum_of(stored.begin, stored.end)
+        ]
 
     async def _pass_on(self, offset: int) -> None:
         for spool in await self.leftover.take_up_to(offset):
@@ -190,22 +185,18 @@ class _Case:
         left = self.leftover
         if self._cut() is not None:
             return True
-        begin = left.tail_begin
-        registers = left.registers.SerializeToString()
-        seal = Seal(left.token, begin, left.end, registers, b"", None, left.run, left.stamp)
         offers = self._epochs.own_seals
         if left.can_vouch:
-            tail = partial(left.chunks, begin, left.end)
-            offers.setdefault(self._journal, {})[left.token] = seal, tail
+            offers.setdefault(self._journal, {})[left.token] = self._sealer.seal, self._sealer.tail
             self._epochs.announce(self._journal)
         try:
-            return await self._await_cut(seal)
+            return await self._await_cut()
         finally:
             offers.get(self._journal, {}).pop(left.token, None)
             if not offers.get(self._journal):
                 offers.pop(self._journal, None)
 
-    async def _await_cut(self, seal: Seal) -> bool:
+    async def _await_cut(self) -> bool:
         left, owner = self.leftover, self._owner
         due = time.monotonic() + SEAL_DELAY_SECONDS
         while self._cut() is None and not owner.exit_deadline and time.monotonic() < due:
@@ -216,10 +207,10 @@ class _Case:
                 try:
                     await self._epochs.refresh(self._journal)
                     if self._is_member() and left.can_vouch:
-                        await self._publish(seal)
+                        await self._sealer.publish()
                     is_said = True
                 except (GazetteError, OSError) as error:
-                    if owner.exit_deadline and await self._leave_note(seal, error):
+                    if owner.exit_deadline and await self._leave_note(error):
                         return False
                     await asyncio.sleep(RETRY_SECONDS)
             elif not self._is_member() or self._is_deleted():
@@ -232,30 +223,14 @@ class _Case:
                 await self._pause(None)
         return True
 
-    async def _publish(self, seal: Seal) -> None:
-        if seal.end - seal.tail_begin <= INLINE_TAIL_BYTES:
-            tail = b"".join(self.leftover.chunks(seal.tail_begin, seal.end))
-            seal = msgspec.structs.replace(seal, tail=tail)
-        else:
-            await self._write_note(seal)
-        await self._epochs.publish(self._journal, seal)
-
-    async def _write_note(self, seal: Seal) -> None:
-        if not self._has_note:
-            total = await on_disk_thread(self.leftover.sum_of, seal.tail_begin, seal.end)
-            seal = msgspec.structs.replace(seal, tail_sum=total)
-            tail = self.leftover.chunks(seal.tail_begin, seal.end)
-            await self._on_store(partial(notes.write, seal=seal, tail=tail))
-            self._has_note = True
-
-    async def _leave_note(self, seal: Seal, cause: Exception) -> bool:
+    async def _leave_note(self, cause: Exception) -> bool:
         """In place of the seal in etcd. False if the exit should wait for another try."""
         epoch = self._epochs.get(self._journal, self.leftover.created)
         is_unused = not self.leftover.end and (epoch is None or epoch.open_from == IDLE)
         if is_unused or not self.leftover.can_vouch or (epoch and not epoch.members):
             return True
         try:
-            await self._write_note(seal)
+            await self._sealer.write_note()
         except (GazetteError, OSError) as error:
             if not self._owner.folder:
                 if time.monotonic() < (self._owner.exit_deadline or 0):
@@ -263,22 +238,30 @@ class _Case:
                 log.error(
                     "cannot record that journal %s ends at %d, so it may need "
                     "gazctl journals reset-head: %s; %s",
-                    *(self._journal, seal.end, cause, error),
+                    *(self._journal, self.leftover.end, cause, error),
                 )
         return True
 
-    def _tell_of_dropped(self) -> None:
-        left = self.leftover
+    async def _clear_away(self) -> None:
+        left, folder = self.leftover, self._owner.folder
         dropped = sum(
             spool.fragment.end - max(spool.fragment.begin, left.passed_on)
             for spool in left.spools
             if spool.fragment.end > left.passed_on
         )
+        if dropped and folder and left.passed_on < left.agreed_end:
+            log.error(
+                "journal %s went on without its acknowledged bytes from offset %d to %d, after a "
+                "reset of its head or from an image of a disk; the spools %s-* are set aside",
+                *(self._journal, left.passed_on, left.agreed_end, folder.path / left.token),
+            )
+            return await on_disk_thread(folder.set_aside, left)
         if dropped and not self._is_deleted():
             log.warning(
                 "journal %s: not persisting %d bytes from offset %d, as it went on without them",
                 *(self._journal, dropped, left.passed_on),
             )
+        await on_disk_thread(left.discard)
 
     def _is_member(self) -> bool:
         epoch = self._epochs.get(self._journal, self.leftover.created)
@@ -291,14 +274,6 @@ class _Case:
     def _cut(self) -> int | None:
         epoch = self._epochs.get(self._journal, self.leftover.created)
         return epoch.cuts.get(self.leftover.token) if epoch else None
-
-    def _store(self) -> str:
-        spec = self._owner.persister.specs.get(self._journal, self.leftover.created)
-        return spec.fragment.stores[0] if spec and spec.fragment.stores else ""
-
-    async def _on_store(self, work: Callable[[BlobStore], None]) -> None:
-        if url := self._store():
-            await self._storage.call("seal", url, work)
 
     async def _pause(self, seconds: float | None) -> None:
         self.news.clear()

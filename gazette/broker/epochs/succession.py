@@ -55,6 +55,19 @@ async def advance(
     return True
 
 
+async def go_idle(
+    resolver: Resolver, local: LocalJournal, found: Resolution, pipeline: Pipeline
+) -> bool:
+    """Before a suspension, which ends the epoch but keeps no registers. False if out of date."""
+    term, replica, epochs = local.term, local.replica, resolver.epochs
+    if term is None or term.open_from == IDLE or not term.members:
+        return True
+    local.term = local.prepared = None
+    epoch, seen = epochs.get(replica.journal, replica.created), epochs.unchanged(replica.journal)
+    await _record(resolver, local, found, pipeline, term._replace(open_from=IDLE), epoch, seen)
+    return local.term is not None
+
+
 def _term(local: LocalJournal, found: Resolution, pipeline: Pipeline, has_content: bool) -> Term:
     """An epoch stays idle while it can, as an idle one needs no member to say where it ends."""
     assert found.assignment is not None

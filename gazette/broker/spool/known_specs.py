@@ -22,6 +22,10 @@ class KnownSpecs:
             return item.spec
         return self._lost.get((journal, created))
 
+    def first_store(self, journal: str, created: int) -> str:
+        spec = self.get(journal, created)
+        return spec.fragment.stores[0] if spec and spec.fragment.stores else ""
+
     def _on_change(self, journals: set[str]) -> None:
         before, now = self._seen_at, self._view.etcd_header
         is_replaced = now.cluster_id != before.cluster_id or now.revision < before.revision

@@ -14,6 +14,7 @@ from gazette.broker.spool.files import SpoolFile, on_disk_thread
 from gazette.broker.spool.known_specs import KnownSpecs
 from gazette.broker.spool.storage import Storage
 from gazette.broker.spool.upload_delay import UploadDelay
+from gazette.broker.tasks import Tasks
 from gazette.errors import GazetteError, InvalidInput
 from gazette.fragment import templates
 from gazette.fragment.blobs import StoreRefused
@@ -47,7 +48,8 @@ class Persister:
         self.storage = storage
         self.specs = KnownSpecs(view)
         self._owed: dict[str, list[CompletedSpool]] = {}
-        self._tasks: set[asyncio.Task[bool]] = set()
+        self._tasks = Tasks()
+        self.close = self._tasks.close
         # By bucket: the spools whose upload is due, unlike those that a peer keeps just in case.
         self._due_spools: Counter[str] = Counter()
         self._due_bytes: Counter[str] = Counter()
@@ -60,9 +62,7 @@ class Persister:
         metrics.SPOOLS_COMPLETED.inc()
         self.backlog_bytes += spool.fragment.length
         self._owed.setdefault(spool.fragment.journal, []).append(spool)
-        task = asyncio.create_task(self._persist(spool, delay))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        task = self._tasks.start(self._persist(spool, delay))
         task.add_done_callback(lambda _: self._settle(spool))
         return task
 
@@ -102,13 +102,7 @@ class Persister:
     async def drain(self) -> None:
         """Persist everything now. Waits out a failing store unless the spools survive an exit."""
         self.begin_draining()
-        while self._tasks:
-            await asyncio.gather(*self._tasks)
-
-    async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.drain()
 
     def _settle(self, spool: CompletedSpool) -> None:
         self.backlog_bytes -= spool.fragment.length

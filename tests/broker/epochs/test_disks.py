@@ -6,8 +6,10 @@ import os
 import shutil
 import threading
 
+import grpc
 import pytest
 
+from gazette.broker import heads
 from gazette.broker.spool import disk
 from gazette.broker.spool.durable import CONTENT_START
 from gazette.errors import InvalidInput
@@ -15,7 +17,8 @@ from gazette.fragment.names import Fragment
 from gazette.fragment.resets import STRIDE
 from gazette.fragment.stores import Stores, write_fragment
 from gazette.protocol import broker_pb2 as pb
-from tests.broker.epochs.outage import JOURNAL, Outage
+from tests.broker.calls import Calls
+from tests.broker.epochs.outage import ANN, JOURNAL, Outage
 from tests.broker.load import stored
 from tests.support.brokers import BrokerCluster
 from tests.support.waiting import DEADLINE, eventually
@@ -115,6 +118,7 @@ async def test_a_disk_that_returns_after_a_reset_adds_nothing(outage, tmp_path):
     old = spools(outage, "a")
     await outage.start("a")
     await eventually(lambda: not any(path.exists() for path in old), "the old spools to go")
+    assert list(outage.folder("a").glob("*.damaged")), "acknowledged bytes are kept for a person"
     assert stored(tmp_path, JOURNAL) == b"one "
     assert (await outage.answer(pb.OK)).commit.end == STRIDE
 
@@ -128,6 +132,44 @@ async def test_a_spool_that_the_store_contradicts_is_set_aside(outage, tmp_path)
     await outage.refusal()
     await eventually(lambda: list(outage.folder("a").glob("*.damaged")), "the spool to be put by")
     assert stored(tmp_path, JOURNAL) == b"one Go"
+
+
+async def test_but_not_for_an_append_that_the_journal_went_on_without(outage, tmp_path):
+    journals = [each.broker._resolver.local_journals[JOURNAL] for each in outage.running.values()]
+    replica = journals[0].replica
+    async with next(each for each in journals if each.pipeline).turn:
+        replica.claim(writer := object())
+        await replica.add(writer, b"on this disk alone", 0, None)
+        assert replica.spool.propose(replica.spool.extended(), ANN)
+        await replica.files.syncing()
+        await outage.crash("abc")
+    await outage.start("bef")
+    await outage.check_resumed()
+    await outage.stop("bef")
+    await outage.start("a")
+    await outage.stop("a")
+    assert not list(outage.folder("a").glob("*.damaged"))
+    assert stored(tmp_path, JOURNAL) == outage.content
+
+
+async def test_a_read_that_spans_the_end_of_a_wait_does_not_end_short(outage, monkeypatch):
+    await outage.crash("abc")
+    await outage.start("def")
+    await outage.refusal()
+    resolvers = {name: each.broker._resolver for name, each in outage.running.items()}
+    name = next(name for name, each in resolvers.items() if not each.look_up(JOURNAL).is_primary)
+    replica = resolvers[name].local_journals[JOURNAL].replica
+
+    async def resume_unheard(*_):
+        monkeypatch.setattr(replica, "reveal", lambda end: None)
+        await outage.start("a")
+        await outage.answer(pb.OK)
+        monkeypatch.setattr(heads, "PATIENCE_SECONDS", 0.05)
+
+    monkeypatch.setattr(heads, "_list_if_lost", resume_unheard)
+    async with Calls(outage.running[name].endpoint) as calls:
+        with pytest.raises(grpc.RpcError, match=r"cannot tell where|left this broker"):
+            await calls.content(JOURNAL)
 
 
 async def test_a_start_in_another_cluster_leaves_the_spools_alone(outage, etcd, tmp_path):

@@ -6,6 +6,7 @@ import aiohttp
 import pytest
 
 import gazette
+from gazette.broker.append import suspension
 from gazette.broker.epochs import sweeping
 from gazette.broker.replication.agreement import Agreement
 from gazette.etcd.client import EtcdClient
@@ -102,6 +103,31 @@ async def test_a_journal_that_waits_is_not_read_as_if_it_were_whole(outage):
         async with gazette.AsyncClient(broker.endpoint) as client:
             with pytest.raises(gazette.DataError, match="may be on broker-a, broker-b, broker-c"):
                 [message async for message in client.read(topic)]
+        async with aiohttp.request("GET", f"{broker.endpoint}/{JOURNAL}") as response:
+            assert (response.status, "broker-a" in await response.text()) == (409, True)
+
+
+async def test_a_journal_keeps_its_fence_if_its_brokers_die_as_it_is_suspended(
+    outage, tmp_path, monkeypatch
+):
+    rewrite, has_landed = suspension.rewrite, asyncio.Event()
+
+    async def rewrite_and_hang(*arguments):
+        await rewrite(*arguments)
+        has_landed.set()
+        await asyncio.Event().wait()
+
+    await outage.begin()
+    async with outage.calls() as calls:
+        with monkeypatch.context() as patch:
+            patch.setattr(suspension, "rewrite", rewrite_and_hang)
+            call = await calls.begin(JOURNAL, b"", suspend=pb.AppendRequest.SUSPEND_NOW)
+            await call.done_writing()
+            await has_landed.wait()
+        await eventually(lambda: stored(tmp_path, JOURNAL) == outage.content, "the upload")
+        await outage.crash("abc")
+    await outage.start("def")
+    await outage.check_resumed()
 
 
 async def test_a_journal_that_was_never_written_waits_for_nobody(outage):

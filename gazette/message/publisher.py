@@ -14,7 +14,7 @@ from gazette.message.uuids import CONTINUE, OUTSIDE, TICK, clock_at, new_produce
 
 class Mark(NamedTuple):
     takes: int
-    additions: int
+    pending_bytes: int
 
 
 class Publisher:
@@ -74,13 +74,13 @@ class Publisher:
 
     def mark(self) -> Mark:
         """A point to roll back to, until the next take()."""
-        return Mark(self._takes, len(self._additions))
+        return Mark(self._takes, self.pending_bytes)
 
     def roll_back(self, mark: Mark) -> None:
         """Drop all that was added since the mark."""
         if mark.takes != self._takes:
             raise InvariantError("cannot roll back messages that have been taken for appending")
-        while len(self._additions) > mark.additions:
+        while self.pending_bytes > mark.pending_bytes:
             journal = self._additions.pop()
             parts = self._pending[journal][1]
             self.pending_bytes -= len(parts.pop())

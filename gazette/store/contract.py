@@ -8,6 +8,7 @@ from typing import ClassVar, Protocol
 from gazette.errors import InvalidInput
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.recoverylog.recorder import Recorder
+from gazette.store.undo import UndoLog
 
 
 class StoreShard(Protocol):
@@ -77,6 +78,10 @@ class Store(ABC):
     def savepoint(self) -> AbstractContextManager[None]:
         """A context whose writes, tables included, are undone if an exception leaves it."""
         raise InvalidInput(f"{type(self).__name__} cannot undo writes: it must define savepoint()")
+
+    def _whole_undo_log(self) -> UndoLog | None:
+        """The log whose savepoints do all that the store's do, if there is one."""
+        return None
 
     def _is_blank(self) -> bool:
         """Whether the application is known to keep nothing here. Asked at commits until False."""

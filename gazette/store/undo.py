@@ -1,34 +1,43 @@
 """Savepoints for state that is held in memory."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+
+Step = Callable[[], object] | tuple[Any, Any, Any]
+"""A call, or at a quarter of the cost (container, key, value), for `container[key] = value`."""
 
 
 class UndoLog:
     def __init__(self) -> None:
         self.active = False
         """Whether a savepoint is open. Add steps only then."""
-        self._steps: list[Callable[[], object]] = []
+        self.steps: list[Step] = []
+        """Always the same list. To clear it in the outermost savepoint keeps what has been done."""
+        self.add = self.steps.append
+        self._marks: list[int] = []
 
-    def add(self, step: Callable[[], object]) -> None:
-        self._steps.append(step)
-
-    @contextmanager
-    def savepoint(self) -> Iterator[None]:
+    def savepoint(self) -> AbstractContextManager[None]:
         """If an exception leaves the block, run the steps added in it, newest first."""
-        nested, mark = self.active, len(self._steps)
+        return self
+
+    def __enter__(self) -> None:
+        self._marks.append(len(self.steps))
         self.active = True
+
+    def __exit__(self, failure: object, error: object, traceback: object) -> None:
+        steps, mark = self.steps, self._marks.pop()
         try:
-            yield
-        except BaseException:
-            while len(self._steps) > mark:
-                self._steps.pop()()
-            raise
+            while failure is not None and len(steps) > mark:
+                if isinstance(step := steps.pop(), tuple):
+                    container, key, value = step
+                    container[key] = value
+                else:
+                    step()
         finally:
-            self.active = nested
-            if not nested:
-                self._steps.clear()
+            if not self._marks:
+                self.active = False
+                steps.clear()
 
 
 def undo_log_of(store: Any) -> UndoLog:

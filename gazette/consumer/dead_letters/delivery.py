@@ -2,11 +2,11 @@
 
 import logging
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from gazette.consumer.application import Application
-from gazette.consumer.callbacks import NeverRan, check_ran
+from gazette.consumer.dead_letters.attempts import NOT_THE_MESSAGES_FAULT, Attempts
 from gazette.consumer.dead_letters.parking import Parking
 from gazette.consumer.dead_letters.records import MAX_RAW_BYTES, DeadLetter, Redrive, check_version
 from gazette.consumer.origin import Place
@@ -14,7 +14,7 @@ from gazette.consumer.shard import Shard
 from gazette.consumer.tables import VersionedTable
 from gazette.consumer.transaction import Transaction, context_of
 from gazette.consumer.txn.outputs import Outputs
-from gazette.errors import DataError, Fenced, InvariantError, Unavailable
+from gazette.errors import DataError
 from gazette.message.frames import Frames
 from gazette.message.framing.base import Batch, Framing, Invalid
 from gazette.message.partitions import Partitions
@@ -22,12 +22,11 @@ from gazette.store.contract import Store
 
 _log = logging.getLogger(__name__)
 
-_NOT_THE_MESSAGES_FAULT = (Unavailable, Fenced, InvariantError, MemoryError, NeverRan)
 _MAX_ERROR = 1000
 _MAX_TRACEBACK = 1 << 16
 
 
-class DeadLettering:
+class DeadLettering(Attempts):
     """A table holds each unsettled letter's attempt. That is what makes a redrive happen once."""
 
     def __init__(
@@ -39,10 +38,9 @@ class DeadLettering:
         letters: Partitions[DeadLetter],
         framings: Mapping[str, Framing],
     ) -> None:
+        super().__init__(store, outputs)
         self._application = application
-        self._store = store
         self._shard = shard
-        self._outputs = outputs
         self._letters = letters
         self._framings = framings
         self._takes_batches = type(application).consume_batch is not Application.consume_batch
@@ -68,7 +66,7 @@ class DeadLettering:
         self, txn: Transaction[Any], layer: str, place: Place, parked: bytes, error: Exception
     ) -> None:
         """For a layer that failed on a message after `consume`. Two failures share a letter."""
-        if isinstance(error, _NOT_THE_MESSAGES_FAULT):
+        if isinstance(error, NOT_THE_MESSAGES_FAULT):
             raise error
         row = _row(place.journal, place.begin)
         attempt = max(place.attempt, self._parking.put(row, layer, parked))
@@ -130,10 +128,8 @@ class DeadLettering:
     def _deliver_each(self, txn: Transaction[Any], batch: Batch[Any], attempt: int) -> None:
         consume, context = self._application.consume, context_of(txn)
         context.offer(batch)
-        for index, message in enumerate(batch.messages):
-            context.message = message
-            if (error := self.attempt(consume, txn, message)) is not None:
-                self._post(txn, batch.frames[index : index + 1], attempt, error)
+        for index, error in self.attempt_each(consume, txn, batch.messages, context):
+            self._post(txn, batch.frames[index : index + 1], attempt, error)
         context.offer(None)
 
     def _deliver_batch(self, txn: Transaction[Any], batch: Batch[Any], attempt: int) -> None:
@@ -149,26 +145,6 @@ class DeadLettering:
             self._deliver(txn, batch.frames[half:], attempt)
         else:
             self._post(txn, batch.frames, attempt, error)
-
-    def attempt(self, handler: Callable[..., object], *arguments: object) -> Exception | None:
-        """Call the handler. If it is to blame for a failure, undo it and return the error."""
-        blamed = None
-        self._outputs.hold()
-        try:
-            with self._store.savepoint():
-                try:
-                    if (result := handler(*arguments)) is not None:
-                        check_ran(result, getattr(handler, "__name__", "a handler"))
-                except Exception as error:
-                    blamed = error
-                    raise
-        except Exception as error:
-            # Any other error is the store's, and then the handler's writes may not be undone.
-            if error is not blamed or isinstance(error, _NOT_THE_MESSAGES_FAULT):
-                raise
-            self._outputs.roll_back()
-        self._outputs.release()
-        return blamed
 
     def _post(
         self,

@@ -14,7 +14,7 @@ M = TypeVar("M")
 Send = Callable[[dict[str, bytes]], None]
 """Queues bytes for journals, in order, and blocks while the queues are full."""
 
-_MAX_BUFFERED_BYTES = 4 << 20
+MAX_BUFFERED_BYTES = 4 << 20
 
 
 class Outputs:
@@ -24,13 +24,13 @@ class Outputs:
         self._topics = topics
         self._send = send
         self._producers = Producers()
-        self._publisher = Publisher(transactional=True, producer_of=self._producers.of)
+        self.publisher = Publisher(transactional=True, producer_of=self._producers.of)
         self.acks: dict[str, bytes] = {}
         """What commits the transaction that finished last, for each of its journals."""
         self._mark: Mark | None = None  # Set while what is added may have to be taken back.
 
     def begin(self, unix_nanos: int) -> None:
-        self._publisher.update_clock(unix_nanos)
+        self.publisher.update_clock(unix_nanos)
 
     def add(self, topic: Topic[M], message: M) -> None:
         try:
@@ -39,37 +39,42 @@ class Outputs:
             raise InvalidInput(
                 f"cannot publish to {topic!r}: add that topic to the application's outputs"
             ) from None
-        self._publisher.add(partitions, message)
-        if self._publisher.pending_bytes > _MAX_BUFFERED_BYTES and self._mark is None:
+        self.publisher.add(partitions, message)
+        if self.publisher.pending_bytes > MAX_BUFFERED_BYTES and self._mark is None:
             self.flush()
 
     def add_to(self, partitions: Partitions[M], message: M) -> None:
         """For the framework's own topics, which are not among the application's outputs."""
-        self._publisher.add(partitions, message)
+        self.publisher.add(partitions, message)
         self._flush_if_full()
 
     def hold(self) -> None:
         """Send nothing until `release`, so that `roll_back` can drop what is added meanwhile."""
-        self._mark = self._publisher.mark()
+        self._mark = self.publisher.mark()
+
+    def keep(self, pending_bytes: int) -> None:
+        """While held, spare from `roll_back` what was added until the publisher had so much."""
+        assert self._mark is not None
+        self._mark = Mark(self._mark.takes, pending_bytes)
 
     def roll_back(self) -> None:
         assert self._mark is not None
-        self._publisher.roll_back(self._mark)
+        self.publisher.roll_back(self._mark)
 
     def release(self) -> None:
         self._mark = None
         self._flush_if_full()
 
     def _flush_if_full(self) -> None:
-        if self._publisher.pending_bytes > _MAX_BUFFERED_BYTES:
+        if self.publisher.pending_bytes > MAX_BUFFERED_BYTES:
             self.flush()
 
     def flush(self) -> None:
-        if self._publisher.pending_bytes:
-            self._send(self._publisher.take())
+        if self.publisher.pending_bytes:
+            self._send(self.publisher.take())
 
     def finish(self, retried: Iterable[str]) -> dict[str, bytes]:
         """Send the rest, set `acks`, and return the checkpoint's ACK intents."""
         self.flush()
-        self.acks = self._publisher.ack_intents()
+        self.acks = self.publisher.ack_intents()
         return self._producers.end_transaction(self.acks, retried)

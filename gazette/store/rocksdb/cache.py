@@ -1,6 +1,6 @@
 """Recently used cells as they were last committed, within a budget of bytes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from weakref import WeakSet
 
@@ -29,27 +29,30 @@ class Cache:
         """Always the same dict."""
         self._wanted_bytes = self._max_bytes = max_bytes
         self._bytes = 0
+        self._has_had_bytes = False  # Until then no cell has a weight, and none need be looked at.
         _open.add(self)
         self.trim()
 
     def add(self, name: Key, cell: Cell) -> None:
         """Only for a name that is not cached."""
         self.cells[name] = cell
-        self._bytes += _ENTRY_OVERHEAD + len(name) + (len(cell) if type(cell) is bytes else 0)
+        self._bytes += _ENTRY_OVERHEAD + len(name)
+        if type(cell) is bytes:
+            self._bytes += len(cell)
+            self._has_had_bytes = True
         if self._bytes > self._max_bytes:
             self._shrink()
 
     def update(self, newer: Mapping[Key, Cell]) -> None:
-        cells, size = self.cells, self._bytes
-        for name, cell in newer.items():
-            if name not in cells:
-                size += _ENTRY_OVERHEAD + len(name)
-            elif type(before := cells[name]) is bytes:
-                size -= len(before)
-            if type(cell) is bytes:
-                size += len(cell)
-            cells[name] = cell
-        self._bytes = size
+        cells, count = self.cells, len(self.cells)
+        if self._has_had_bytes:
+            self._bytes -= _weigh_cells(map(cells.get, newer))
+        cells.update(newer)
+        added = len(cells) - count
+        self._bytes += _ENTRY_OVERHEAD * added + sum(map(len, islice(reversed(cells), added)))
+        if weight := _weigh_cells(newer.values()):
+            self._bytes += weight
+            self._has_had_bytes = True
         self._shrink()
 
     def trim(self) -> None:
@@ -71,4 +74,8 @@ class Cache:
             self.cells.clear()
             self.cells.update(kept)
             self._bytes = _ENTRY_OVERHEAD * len(kept) + sum(map(len, kept))
-            self._bytes += sum([len(cell) for cell in kept.values() if type(cell) is bytes])
+            self._bytes += _weigh_cells(kept.values()) if self._has_had_bytes else 0
+
+
+def _weigh_cells(cells: Iterable[Cell]) -> int:
+    return sum([len(cell) for cell in cells if type(cell) is bytes])

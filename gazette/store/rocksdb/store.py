@@ -130,6 +130,11 @@ class RocksDBStore(Family, Store):
         finally:
             self._restrict_all(self._write_refusal)
 
+    def _whole_undo_log(self) -> UndoLog | None:
+        # A subclass may have more to undo.
+        is_own = getattr(self.savepoint, "__func__", None) is RocksDBStore.savepoint
+        return self._undo if is_own else None
+
     def _is_blank(self) -> bool:
         # A deletion counts as a use, or each commit would scan over more tombstones.
         return not any(family._changed or family for family in (self, *self._families.values()))

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from datetime import timedelta
 from typing import TypeVar
 
 import gazette
@@ -53,6 +54,28 @@ class PublishingCount(KeyedCount):
     def consume(self, txn: gazette.Transaction[RocksDBStore], event: Event) -> None:
         total = txn.store[event.key] = txn.store.get(event.key, 0) + event.n
         txn.publish(totals, Total(event.key, total))
+
+
+class CountWithLetters(KeyedCount):
+    name = "keyed-count-with-letters"
+    dead_letters = True
+
+
+class FirstSightings(KeyedCount):
+    name = "first-sightings"
+
+    def consume(self, txn: gazette.Transaction[RocksDBStore], event: Event) -> None:
+        if event.key not in txn.store:
+            txn.store[event.key] = event.n
+
+
+class ExpiringCount(KeyedCount):
+    name = "keyed-count-expiring"
+    idle = gazette.Expiry("idle", after=timedelta(hours=1))
+
+    def consume(self, txn: gazette.Transaction[RocksDBStore], event: Event) -> None:
+        txn.store[event.key] = txn.store.get(event.key, 0) + event.n
+        self.idle.touch(txn, event.key)
 
 
 class _Summing(_Timed[S]):

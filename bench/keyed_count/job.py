@@ -41,9 +41,9 @@ class Job:
             raise harness.WrongResult(f"{system} published too few totals, or too many")
 
 
-def prepare(folder: Path) -> Job:
+def prepare(folder: Path, events: list[workload.Event] | None = None) -> Job:
     """Publishes the workload from several producers, and keeps the journal's bytes."""
-    events, lines = workload.events(), folder / "events.jsonl"
+    events, lines = events or workload.events(), folder / "events.jsonl"
     with (
         brokers.site() as site,
         site.broker(*BROKER_FLAGS) as broker,

@@ -20,18 +20,19 @@ from gazette.rpc import loops
 
 _RATE = 1000
 _MESSAGES = 8000
+_TARGETS = {50: 1.2, 99: 3}  # For each percentile, in multiples of Go's time.
 _EVENT = Event("user-000001", 1, "/catalog/item/000001")
 
 
 def main(repeats: int) -> None:
     count = harness.scaled(_MESSAGES)
     runs = report.in_turn(repeats, {report.OURS: lambda: _ours(count), go.NAME: lambda: _go(count)})
-    for percent in (50, 99):
+    for percent, bound in _TARGETS.items():
         report.record(
             f"Publish to committed output, p{percent}",
             "ms",
             runs,
-            report.at_most(3, of=go.NAME),
+            report.at_most(bound, of=go.NAME),
             pick=functools.partial(_percentile, percent),
             note=f"{count:,} messages at {_RATE:,} a second; RocksDB, replication 1",
         )

@@ -1,0 +1,1 @@
+"""The keyed count on this code and on the first release."""

@@ -1,0 +1,1 @@
+"""What dead letters, new keys and expiry cost the keyed count."""

@@ -6,27 +6,13 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from gazette.errors import InvalidInput
+from gazette.message.keys import key_bytes as key_bytes
 
 MappingName = Literal["modulo", "rendezvous", "random"]
 
 _FNV_BASIS = 2166136261
 _FNV_PRIME = 16777619
 _FEW_KEYS = 32
-
-
-def key_bytes(value: object) -> bytes:
-    """A str as UTF-8, bytes as they are, an int as decimal text."""
-    if isinstance(value, str):
-        try:
-            return value.encode()
-        except UnicodeEncodeError as error:
-            raise InvalidInput(f"the key {value!r} is not Unicode text: {error.reason}") from None
-    if isinstance(value, bytes):
-        return value
-    if isinstance(value, int) and not isinstance(value, bool):
-        return b"%d" % value
-    raise InvalidInput(f"a key must be str, bytes or int, not {type(value).__name__}")
 
 
 def fnv1a(data: bytes, state: int = _FNV_BASIS) -> int:

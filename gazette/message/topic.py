@@ -10,6 +10,7 @@ from gazette.message.framing.csv_rows import CsvRows
 from gazette.message.framing.fixed_frames import FixedFrames
 from gazette.message.framing.json_lines import JsonLines
 from gazette.message.framing.shapes import Shape
+from gazette.message.keys import AnyKey
 from gazette.message.mappings import MappingName
 from gazette.message.types import M
 from gazette.protocol import broker_pb2 as pb
@@ -30,7 +31,7 @@ FRAMINGS: dict[str, Callable[[Any, str], Framing]] = {
 class Topic(Generic[M]):
     """The journals `<name>/part-000`, `-001` and so on, which are created on first use.
 
-    `key` is a field name or a function that gives str, bytes or int; equal keys share a partition.
+    `key` is a field's name, a tuple of names, or a function; equal keys share a partition.
     Without a key, messages spread at random. `replication` and `stores` matter only at creation,
     and default to the cluster's. `uuid_field` names the field that the framing adds to each
     message. `content_type` picks the framing: by default JSON lines, or fixed frames for a protobuf
@@ -43,7 +44,7 @@ class Topic(Generic[M]):
         type: type[M],
         *,
         partitions: int = 1,
-        key: str | Callable[[M], str | bytes | int] | None = None,
+        key: str | tuple[str, ...] | Callable[[M], AnyKey] | None = None,
         replication: int | None = None,
         stores: Sequence[str] | None = None,
         uuid_field: str = "uuid",
@@ -65,7 +66,7 @@ class Topic(Generic[M]):
             if not content_type:
                 content_type = FIXED_PROTOBUF if self.shape.library == "protobuf" else JSON_LINES
             self.framing = FRAMINGS[content_type](type, uuid_field)
-            self.key_of = self._key_function()
+            self.key_of = None if key is None else getter_of(key, self.shape)
         except InvalidInput as error:
             raise InvalidInput(f"topic {name!r}: {error}") from None
 
@@ -75,7 +76,7 @@ class Topic(Generic[M]):
         selector: str | pb.LabelSelector,
         type: type[M],
         *,
-        key: str | Callable[[M], str | bytes | int] | None = None,
+        key: str | tuple[str, ...] | Callable[[M], AnyKey] | None = None,
         uuid_field: str = "uuid",
         mapping: MappingName | None = None,
         content_type: str | None = None,
@@ -121,16 +122,22 @@ class Topic(Generic[M]):
             need = "needs a" if self.key is None else "takes no"
             raise InvalidInput(f"the {self.mapping} mapping {need} key")
 
-    def _key_function(self) -> Callable[[Any], Any] | None:
-        if self.key is None or callable(self.key):
-            return self.key
-        fields = self.shape.attributes
-        if not isinstance(self.key, str):
-            raise InvalidInput(f"key must be a field name or a function, not {self.key!r}")
-        if fields is not None and self.key not in fields:
+
+def getter_of(field: object, shape: Shape, what: str = "key") -> Callable[[Any], Any]:
+    """The function that a setting stands for: a field's name, a tuple of names, or itself."""
+    if callable(field):
+        return field
+    names = field if isinstance(field, tuple) and len(field) > 1 else (field,)
+    for name in names:
+        if not isinstance(name, str):
             raise InvalidInput(
-                f"key {self.key!r} is not a field of {self.shape.name}, "
-                f"which has {', '.join(sorted(fields)) or 'none'}"
+                f"{what} must be a field name or a function, or a tuple of several field names, "
+                f"not {field!r}"
             )
-        getter = operator.itemgetter if self.shape.classes == (dict,) else operator.attrgetter
-        return getter(self.key)
+        if shape.attributes is not None and name not in shape.attributes:
+            raise InvalidInput(
+                f"{what} {name!r} is not a field of {shape.name}, "
+                f"which has {', '.join(sorted(shape.attributes)) or 'none'}"
+            )
+    getter: Any = operator.itemgetter if shape.classes == (dict,) else operator.attrgetter
+    return getter(*names)  # type: ignore[no-any-return]

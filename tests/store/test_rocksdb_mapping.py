@@ -106,7 +106,7 @@ def test_reserved_keys_are_invisible(store):
     [
         ("_gazette/format", 1, "reserved"),
         (b"_gazettes", 1, "reserved"),
-        (7, 1, "must be str or bytes"),
+        (7.0, 1, "must be str or bytes"),
         (["a"], "x", "must be str or bytes"),
         ("\ud800", 1, "not valid Unicode"),
         ("a", 2**64, "cannot be encoded"),

@@ -3,12 +3,15 @@
 import inspect
 import typing
 from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeVar, overload
 
 import msgspec
 
 from gazette.errors import InvalidInput, QueryFailed
+from gazette.message.keys import key_bytes
+from gazette.message.scalars import plain_scalar, typed_scalar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -55,10 +58,18 @@ class Query:
         texts = {}
         for name, value in arguments.items():
             try:
-                plain = msgspec.to_builtins(value)
+                plain = msgspec.to_builtins(value, enc_hook=_to_json)
             except TypeError as error:
                 raise InvalidInput(f"query {self.name}: parameter {name}: {error}") from None
             texts[name] = plain if isinstance(plain, str) else msgspec.json.encode(plain).decode()
+            may_change = name == self.key and isinstance(value, tuple | datetime)
+            if may_change and key_bytes(self._decode_argument(name, texts[name])) != key_bytes(
+                value
+            ):
+                raise InvalidInput(
+                    f"query {self.name} would take {value!r} for text, and ask the wrong shard; "
+                    f"annotate its parameter {name} with the key's type"
+                )
         return texts
 
     def decode_arguments(self, texts: Mapping[str, str]) -> dict[str, Any]:
@@ -82,7 +93,8 @@ class Query:
         if typing.get_origin(result) in (Iterator, typing.get_origin(typing.Iterable[Any])):
             result = list[typing.get_args(result)[0]]  # type: ignore[misc]
         try:
-            return msgspec.json.decode(body, type=result if self.key else list[result])  # type: ignore[valid-type]
+            wanted = result if self.key else list[result]  # type: ignore[valid-type]
+            return msgspec.json.decode(body, type=wanted, dec_hook=_from_json)
         except msgspec.DecodeError as error:
             raise QueryFailed(
                 f"the answer of query {self.name} does not fit its return annotation: {error}"
@@ -94,7 +106,7 @@ class Query:
             return msgspec.convert(text, wanted, strict=False)
         except msgspec.ValidationError as as_scalar:
             try:
-                return msgspec.json.decode(text, type=wanted)
+                return msgspec.json.decode(text, type=wanted, dec_hook=_from_json)
             except msgspec.DecodeError:
                 raise InvalidInput(
                     f"query {self.name}: parameter {name} is {text!r}: {as_scalar}"
@@ -123,4 +135,17 @@ def queries_of(application: type) -> dict[str, Query]:
 
 
 def encode_result(result: object) -> bytes:
-    return msgspec.json.encode(list(result) if isinstance(result, Iterator) else result)
+    whole = list(result) if isinstance(result, Iterator) else result
+    return msgspec.json.encode(whole, enc_hook=_to_json)
+
+
+def _to_json(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True, fallback=plain_scalar)
+    return plain_scalar(value)
+
+
+def _from_json(kind: Any, plain: Any) -> Any:
+    if hasattr(kind, "model_validate_json"):
+        return kind.model_validate_json(msgspec.json.encode(plain), by_alias=True, by_name=True)
+    return typed_scalar(kind, plain)

@@ -20,11 +20,15 @@ def partitioning_of(wiring: Wiring) -> dict[str, Partitioning]:
         topic.name: Partitioning(
             len(journals),
             topic.mapping,
-            topic.key if isinstance(topic.key, str) else None,
+            _name_of(topic.key),
             topic.selector is not None,
         )
         for topic, journals in wiring.matches.items()
     }
+
+
+def _name_of(key: object) -> str | None:
+    return ",".join(key) if isinstance(key, tuple) else key if isinstance(key, str) else None
 
 
 def moved_keys(before: Mapping[str, Partitioning], now: Mapping[str, Partitioning]) -> str | None:

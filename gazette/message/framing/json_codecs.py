@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from gazette.errors import InvalidInput
+from gazette.message.framing.non_finite import check_finite, may_hide_in
 from gazette.message.framing.shapes import Shape
+from gazette.message.scalars import plain_scalar, typed_scalar
 
 
 class JsonCodec(NamedTuple):
@@ -24,14 +26,25 @@ def json_codec(message_type: Any, shape: Shape, uuid_names: Sequence[str] = ()) 
         raise InvalidInput(f"{shape.name} is a protobuf class; leave out content_type")
     if shape.library == "pydantic":
         return _Pydantic(message_type, uuid_names).codec()
-    encoder, decoder = msgspec.json.Encoder(), msgspec.json.Decoder(message_type)
+    encoder = msgspec.json.Encoder(enc_hook=plain_scalar)
+    decoder = msgspec.json.Decoder(message_type, dec_hook=typed_scalar)
+    must_look = may_hide_in(msgspec.inspect.type_info(message_type))
     return JsonCodec(
-        encoder.encode,
-        encoder.encode_lines,
+        _only_finite(encoder.encode) if must_look else encoder.encode,
+        _only_finite(encoder.encode_lines) if must_look else encoder.encode_lines,
         decoder.decode,
         decoder.decode_lines,
         lambda: msgspec.json.schema(message_type),
     )
+
+
+def _only_finite(encode: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
+    def checked(value: Any) -> bytes:
+        if (encoded := encode(value)).find(b"null") >= 0:
+            check_finite(value)
+        return encoded
+
+    return checked
 
 
 class _Pydantic:
@@ -44,6 +57,7 @@ class _Pydantic:
         config = getattr(model, "model_config", None) or getattr(model, "__pydantic_config__", {})
         # Such a model would refuse the UUID, or keep it and write it a second time.
         self._minds_extras = config.get("extra") in ("allow", "forbid")
+        self._nulls_nan = config.get("ser_json_inf_nan", "null") == "null"
 
     def codec(self) -> JsonCodec:
         return JsonCodec(
@@ -58,7 +72,12 @@ class _Pydantic:
         for name in getattr(message, "__pydantic_extra__", None) or ():
             if name in self._uuid_names:
                 raise ValueError(f"its extra field {name!r} is where the message UUID goes")
-        return self._adapter.dump_json(message, by_alias=True, round_trip=True, warnings="error")
+        line = self._adapter.dump_json(
+            message, by_alias=True, round_trip=True, warnings="error", fallback=plain_scalar
+        )
+        if self._nulls_nan and b"null" in line:
+            check_finite(self._adapter.dump_python(message, round_trip=True, warnings=False))
+        return line
 
     def _decode(self, line: bytes) -> Any:
         if self._minds_extras:

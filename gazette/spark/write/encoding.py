@@ -24,11 +24,33 @@ def check_columns(schema: pa.Schema, key: str | None, uuid_field: str) -> None:
             raise InvalidInput(f"two columns are named {name}; rename one")
     if key is None:
         return
-    if key not in schema.names:
-        raise InvalidInput(f"the key {key!r} is not among the columns: {', '.join(schema.names)}")
-    kind = schema.field(key).type
-    if not (pa.types.is_string(kind) or pa.types.is_binary(kind) or pa.types.is_integer(kind)):
-        raise InvalidInput(f"the key {key!r} is a {kind}; cast it to a string, binary or integer")
+    for name in _key_columns(key, schema.names):
+        if name not in schema.names:
+            known = ", ".join(schema.names)
+            raise InvalidInput(f"the key {name!r} is not among the columns: {known}")
+        if not _fits_a_key(kind := schema.field(name).type):
+            raise InvalidInput(
+                f"the key {name!r} is a {kind}; cast it to a string, binary or integer, a date, "
+                "or a struct of those"
+            )
+
+
+def _key_columns(key: str, columns: list[str]) -> list[str]:
+    return [key] if key in columns else [name.strip() for name in key.split(",")]
+
+
+def _fits_a_key(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind) or pa.types.is_list(kind):
+        return all(_fits_a_key(kind.field(i).type) for i in range(kind.num_fields))
+    tests = ("is_string", "is_binary", "is_integer", "is_date", "is_timestamp")
+    return any(getattr(pa.types, test)(kind) for test in tests)
+
+
+def _as_key(value: Any) -> Any:
+    """Structs and arrays are what a tuple is in Spark."""
+    if isinstance(value, dict | list):
+        return tuple(map(_as_key, value.values() if isinstance(value, dict) else value))
+    return value
 
 
 class JsonEncoder:
@@ -59,10 +81,14 @@ class JsonEncoder:
             count = len(self._partitions.journals)
             first = secrets.randbelow(count)
             return np.arange(first, first + batch.num_rows, dtype=np.intp) % count
-        keys = batch.column(self._key)
-        if keys.null_count:
-            raise InvalidInput(f"the key {self._key!r} is null in a row; filter or fill such rows")
-        return np.array(self._partitions.indexes_for_keys(keys.to_pylist()), np.intp)
+        parts = []
+        for name in _key_columns(self._key, batch.schema.names):
+            if (column := batch.column(name)).null_count:
+                raise InvalidInput(f"the key {name!r} is null in a row; filter or fill such rows")
+            values = column.to_pylist()
+            parts.append(list(map(_as_key, values)) if column.type.num_fields else values)
+        keys = parts[0] if len(parts) == 1 else list(zip(*parts, strict=True))
+        return np.array(self._partitions.indexes_for_keys(keys), np.intp)
 
 
 def _python_values(column: pa.Array) -> list[Any]:

@@ -33,12 +33,14 @@ class Snapshot:
                         delattr(part, name) if value is _ABSENT else setattr(part, name, value)
 
     def _copy(self, part: Any) -> Collection[Any]:
-        """Returns what the part holds. These are all the containers that msgspec encodes."""
+        """Returns what the part holds. These are all the containers that a state may have."""
         if isinstance(part, tuple | frozenset):
             return part
         if isinstance(part, list | set | bytearray):
             self._copies[id(part)] = part, (items := list(part))
             return items
+        if hasattr(part, "model_construct"):  # Setting a Pydantic model's field may validate it.
+            return [vars(part), part.model_extra]
         if isinstance(part, dict):
             fields = dict(part)
         else:

@@ -10,6 +10,7 @@ from gazette.errors import DataError, InvalidInput
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.store.checks import check_holes, check_kind
 from gazette.store.contract import Store, StoreShard, Table
+from gazette.store.encoding import from_plain, to_plain
 from gazette.store.jsonfile.layout import decode_file, encode_file
 from gazette.store.jsonfile.snapshot import Snapshot
 from gazette.store.jsonfile.tables import MemoryTables
@@ -38,7 +39,7 @@ class JSONFileStore(Store):
         self._where = f"the JSON store of shard {shard.id!r}"
         self._recorder = shard.recorder
         initial = {} if initial is None else initial
-        self._decode = msgspec.json.Decoder(type or initial.__class__).decode
+        self._decode = msgspec.json.Decoder(type or initial.__class__, dec_hook=from_plain).decode
         self._undo = UndoLog()
         self._tables = MemoryTables(self._undo, (sizes or Sizes()).rebase_bytes)
         self._checkpoint = cpb.Checkpoint()
@@ -102,7 +103,7 @@ class JSONFileStore(Store):
 
     def _encode(self) -> bytes:
         try:
-            return msgspec.json.encode(self.state)
+            return msgspec.json.encode(self.state, enc_hook=to_plain)
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             raise InvalidInput(f"{self._where} cannot encode its state: {error}") from error
 

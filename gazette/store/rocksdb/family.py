@@ -1,6 +1,6 @@
 """One column family as a mapping that reads its own uncommitted writes."""
 
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from functools import partial
 from typing import Any, TypeVar, overload
 from weakref import WeakSet
@@ -8,16 +8,19 @@ from weakref import WeakSet
 from rocksdict import Rdict, WriteBatch
 
 from gazette.errors import InvalidInput
+from gazette.message.keys import AnyKey, typed_key
 from gazette.store.rocksdb.cache import Cache, share_of
 from gazette.store.rocksdb.changes import Changes
 from gazette.store.rocksdb.keys import RESERVED, Key, encode_key, name_of, visible_ranges
 from gazette.store.rocksdb.scanning import Scan
 from gazette.store.rocksdb.tuning import SHARED_WRITE_BUFFER_BYTES
 from gazette.store.rocksdb.values import (
+    PLAIN_DEFAULTS,
     Cell,
     cell_of_stored,
     cell_of_value,
     raw_of,
+    value_like,
     value_of,
 )
 from gazette.store.undo import UndoLog
@@ -30,15 +33,15 @@ _RESERVED_TEXT = RESERVED.decode()
 _type_of = type
 
 
-class Family(MutableMapping[Key, Any]):
-    """An ordered mapping of str or bytes keys to msgpack values.
+class Family(MutableMapping[Any, Any]):
+    """An ordered mapping to msgpack values, from the keys that a topic may have.
 
-    A str key is the same key as its UTF-8 bytes, and keys are ordered by those bytes. Keys that
+    A key is the same key as its text in UTF-8, and keys are ordered by those bytes. Keys that
     start with `_gazette` are reserved: writing one is an error, and reads never find one.
 
     A value is encoded on assignment and decoded on each read. So a tuple comes back as a list
-    and a Struct as a dict, unless `type` says otherwise, and a change to an object that was
-    read is stored only by assigning it again.
+    and a Struct as a dict, unless `type` or the default says otherwise, and a change to an object
+    that was read is stored only by assigning it again.
     """
 
     def __init__(self, db: Rdict, cache_bytes: int, undo: UndoLog) -> None:
@@ -50,30 +53,35 @@ class Family(MutableMapping[Key, Any]):
         self._write_refusal = ""
         # Shortcuts for the two calls that run once a message. A change hides the cached cell, and
         # keys in either are known to be valid. `_rewritable` is the changes, or empty to check all.
-        self._changed = self._rewritable = self._changes.cells
-        self._cached = self._cache.cells
+        self._changed: dict[Any, Cell] = self._changes.cells
+        self._rewritable = self._changed
+        self._cached: dict[Any, Cell] = self._cache.cells
 
     @overload
-    def get(self, key: Key, default: None = None, type: None = None) -> Any: ...
+    def get(self, key: AnyKey, default: None = None, type: None = None) -> Any: ...
     @overload
-    def get(self, key: Key, default: D, type: None = None) -> Any | D: ...
+    def get(self, key: AnyKey, default: D, type: None = None) -> Any | D: ...
     @overload
-    def get(self, key: Key, default: None = None, *, type: type[T]) -> T | None: ...
+    def get(self, key: AnyKey, default: None = None, *, type: type[T]) -> T | None: ...
     @overload
-    def get(self, key: Key, default: D, type: type[T]) -> T | D: ...
+    def get(self, key: AnyKey, default: D, type: type[T]) -> T | D: ...
     @overload
-    def get(self, key: Key, default: Any = None, type: Any = None) -> Any: ...
+    def get(self, key: AnyKey, default: Any = None, type: Any = None) -> Any: ...
     # `type` is not keyword-only because that makes every call markedly slower.
-    def get(self, key: Key, default: Any = None, type: Any = None) -> Any:
+    def get(self, key: AnyKey, default: Any = None, type: Any = None) -> Any:
         """The value of a key, decoded as `type` if that is given, or else `default`."""
         cell = self._changed.get(key, _MISSING)
         if cell is _MISSING and (cell := self._cached.get(key, _MISSING)) is _MISSING:
             cell = self._load(key)
         if _type_of(cell) is int and type is None:
             return cell
-        return default if cell is None else value_of(key, cell, type)
+        if cell is None:
+            return default
+        if type is None and default is not None and _type_of(default) not in PLAIN_DEFAULTS:
+            return value_like(key, cell, default)
+        return value_of(key, cell, type)
 
-    def __setitem__(self, key: Key, value: Any) -> None:
+    def __setitem__(self, key: AnyKey, value: Any) -> None:
         # Larger integers take the long way, which checks that msgpack can hold them.
         if type(value) is not int or not -0x3FFFFFFF <= value <= 0x3FFFFFFF:
             value = cell_of_value(key, value)
@@ -85,24 +93,31 @@ class Family(MutableMapping[Key, Any]):
             pass
         self._change(key, value)
 
-    def __getitem__(self, key: Key) -> Any:
+    def __getitem__(self, key: AnyKey) -> Any:
         if (value := self.get(key, _MISSING)) is _MISSING:
             raise KeyError(key)
         return value
 
     def __contains__(self, key: object) -> bool:
-        return isinstance(key, str | bytes) and self._load(key) is not None
+        if not isinstance(key, str | bytes):
+            try:
+                key = encode_key(key)  # type: ignore[arg-type]
+            except InvalidInput:
+                return False
+        return self._load(key) is not None
 
-    def __delitem__(self, key: Key) -> None:
+    def __delitem__(self, key: AnyKey) -> None:
         if key not in self:
             raise KeyError(key)
         self.discard(key)
 
-    def discard(self, key: Key) -> None:
+    def discard(self, key: AnyKey) -> None:
         """Delete a key if it exists, without the read that `del` needs."""
         self._change(key, None)
 
-    def get_many(self, keys: Iterable[Key], default: Any = None, *, type: Any = None) -> list[Any]:
+    def get_many(
+        self, keys: Iterable[AnyKey], default: Any = None, *, type: Any = None
+    ) -> list[Any]:
         """As `get` for each key, but with one call to RocksDB for all that are not cached."""
         if isinstance(keys, str | bytes):
             raise InvalidInput(f"get_many takes a list of keys, not the single key {keys!r}")
@@ -127,17 +142,20 @@ class Family(MutableMapping[Key, Any]):
                 stored = loaded[name_of(wanted[index])] = cell_of_stored(stored)
             cells[index] = stored
         self._cache.update(loaded)
+        if type is None and _type_of(default) not in PLAIN_DEFAULTS:
+            pairs = zip(keys, cells, strict=True)
+            return [default if c is None else value_like(key, c, default) for key, c in pairs]
         return [
             default if cell is None else value_of(key, cell, type)
             for key, cell in zip(keys, cells, strict=True)
         ]
 
-    def get_raw(self, key: Key) -> bytes | None:
+    def get_raw(self, key: AnyKey) -> bytes | None:
         """The bytes stored under a key, undecoded."""
         cell = self._load(key)
         return None if cell is None else raw_of(cell)
 
-    def set_raw(self, key: Key, data: bytes | bytearray | memoryview) -> None:
+    def set_raw(self, key: AnyKey, data: bytes | bytearray | memoryview) -> None:
         """Store bytes as they are. Read them with `get_raw` or `scan(raw=True)`."""
         if not isinstance(data, bytes | bytearray | memoryview):
             raise InvalidInput(f"set_raw needs bytes for {key!r}, not {type(data).__name__}")
@@ -145,25 +163,28 @@ class Family(MutableMapping[Key, Any]):
 
     def scan(
         self,
-        prefix: Key | None = None,
+        prefix: AnyKey | None = None,
         *,
-        start: Key | None = None,
-        end: Key | None = None,
+        start: AnyKey | None = None,
+        end: AnyKey | None = None,
         reverse: bool = False,
         type: Any = None,
         raw: bool = False,
+        key_type: Any = None,
     ) -> Iterator[tuple[Any, Any]]:
         """Yield (key, value) for the keys that have `prefix` and lie in start <= key < end.
 
-        Keys come back as bytes if any bound is bytes (`prefix=b""` will do), and otherwise as
-        str, except for those that are not UTF-8. The scan shows the store as of this call, so
-        it is safe to write while iterating.
+        Keys come back as `key_type`. Without one they are bytes if any bound is (`prefix=b""` will
+        do), and otherwise str, except for those that are not UTF-8. The scan shows the store as
+        of this call, so it is safe to write while iterating.
         """
         if raw and type is not None:
             raise InvalidInput("scan takes either raw=True or a type, not both")
         ranges = visible_ranges(prefix, start, end)
         as_bytes = any(isinstance(bound, bytes) for bound in (prefix, start, end))
-        spell = bytes if as_bytes else name_of
+        spell: Callable[[bytes], Any] = bytes if as_bytes else name_of
+        if key_type is not None:
+            spell = partial(typed_key, kind=key_type)
         scan = Scan(self._db, self._changes, ranges, reverse)
         self._scans.add(scan)
         if raw:
@@ -184,7 +205,7 @@ class Family(MutableMapping[Key, Any]):
         for key in self:
             self.discard(key)
 
-    def _load(self, key: Key) -> Cell:
+    def _load(self, key: AnyKey) -> Cell:
         encoded = encode_key(key)
         if encoded.startswith(RESERVED):
             return None
@@ -197,7 +218,7 @@ class Family(MutableMapping[Key, Any]):
         self._cache.add(name, cell)
         return cell
 
-    def _change(self, key: Key, cell: Cell) -> None:
+    def _change(self, key: AnyKey, cell: Cell) -> None:
         if self._write_refusal:
             raise InvalidInput(f"cannot write store key {key!r}: {self._write_refusal}")
         if type(key) is not str or not key.isascii() or key.startswith(_RESERVED_TEXT):
@@ -242,7 +263,7 @@ class Family(MutableMapping[Key, Any]):
             scan.close()
 
 
-def _name_for_write(key: Key) -> Key:
+def _name_for_write(key: AnyKey) -> Key:
     encoded = encode_key(key)
     if encoded.startswith(RESERVED):
         raise InvalidInput(f"store key {key!r} starts with '_gazette', which is reserved")

@@ -4,24 +4,33 @@ A *cell* is a value's msgpack bytes, or None for no value. A number or bool may 
 bytes: it is immutable and comes back from msgpack exactly, so no reader can tell.
 """
 
+from contextlib import suppress
+from dataclasses import is_dataclass
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
 from functools import lru_cache
 from typing import Any
+from uuid import UUID
 
 import msgspec
 
 from gazette.errors import DataError, InvalidInput
-from gazette.store.rocksdb.keys import Key
+from gazette.store.encoding import decode_untyped, decoder_of
+from gazette.store.encoding import encode as encode
 
 Cell = bytes | int | float | None
 
 SELF_STANDING = frozenset({int, float, bool})
 _LONGEST_NUMBER = 9
 
-encode = msgspec.msgpack.Encoder().encode
+PLAIN_DEFAULTS = frozenset({type(None), object, bool, int, float, str, bytes, list, dict, tuple})
+"""A default of these types says nothing more of a value than msgpack does."""
+
 _decode = msgspec.msgpack.Decoder().decode
 
 
-def cell_of_value(key: Key, value: object) -> Cell:
+def cell_of_value(key: object, value: object) -> Cell:
     try:
         encoded = encode(value)
     except (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError) as error:
@@ -46,12 +55,14 @@ def raw_of(cell: bytes | int | float) -> bytes:
     return cell if isinstance(cell, bytes) else encode(cell)
 
 
-def value_of(key: Key, cell: bytes | int | float, as_type: Any) -> Any:
+def value_of(key: object, cell: bytes | int | float, as_type: Any) -> Any:
     if as_type is None and not isinstance(cell, bytes):
         return cell
-    decode = _decode if as_type is None else _decoder(as_type).decode
+    packed = cell if type(cell) is bytes else raw_of(cell)
     try:
-        return decode(raw_of(cell))
+        if as_type is not None:
+            return decoder_of(as_type).decode(packed)
+        return decode_untyped(packed) if 0xDB in packed else _decode(packed)
     except msgspec.ValidationError as error:
         raise DataError(f"the value of store key {key!r} has another type: {error}") from error
     except (ValueError, TypeError, msgspec.DecodeError) as error:
@@ -60,6 +71,16 @@ def value_of(key: Key, cell: bytes | int | float, as_type: Any) -> Any:
         ) from error
 
 
+def value_like(key: object, cell: bytes | int | float, default: Any) -> Any:
+    """As the default's type, if msgpack would have turned that into another and the value fits."""
+    if (kind := _telling_type(default.__class__)) is not None:
+        with suppress(DataError):
+            return value_of(key, cell, kind)
+    return value_of(key, cell, None)
+
+
 @lru_cache(maxsize=256)
-def _decoder(as_type: Any) -> "msgspec.msgpack.Decoder[Any]":
-    return msgspec.msgpack.Decoder(as_type)
+def _telling_type(kind: Any) -> Any:
+    is_scalar = issubclass(kind, Decimal | UUID | date | time | timedelta | Enum)
+    is_record = issubclass(kind, msgspec.Struct) or is_dataclass(kind)
+    return kind if is_scalar or is_record or hasattr(kind, "model_construct") else None

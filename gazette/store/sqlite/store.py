@@ -5,9 +5,11 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
+import numpy as np
 from sqlite_utils import Database
 
 from gazette.errors import DataError
+from gazette.message.scalars import plain_scalar
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.store.checks import check_kind, decode_checkpoint
 from gazette.store.contract import Store, StoreShard, Table
@@ -51,6 +53,7 @@ class SQLiteStore(Store):
         self._connections = ExitStack()
         check_kind(self._where, shard, DATABASE)
         allow_many_files()
+        _adapt_numpy()
         try:
             self._open(shard, foreign_keys)
             self.db: Database = _Database(self._writer)
@@ -174,6 +177,13 @@ class SQLiteStore(Store):
             self._capture.record_commit()
         finally:
             self._reader.run_own("ROLLBACK")
+
+
+def _adapt_numpy() -> None:
+    """sqlite3 would bind these as blobs of their memory. Its adapters are the whole process's."""
+    for code in np.typecodes["AllInteger"] + "ef?":
+        if (kind := np.dtype(code).type, sqlite3.PrepareProtocol) not in sqlite3.adapters:
+            sqlite3.register_adapter(kind, plain_scalar)
 
 
 class _Database(Database):

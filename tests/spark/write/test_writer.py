@@ -1,4 +1,6 @@
 import json
+from datetime import UTC, date, datetime, timedelta, timezone
+from uuid import UUID
 
 import pyarrow as pa
 import pytest
@@ -38,6 +40,36 @@ def test_keys_land_where_a_client_puts_them_and_keep_their_order(topic, key):
 
     for journal in topic.create(3).journals:
         found = [json.loads(line) | {"uuid": None} for line in topic.raw(journal).splitlines()]
+        assert found
+        assert found[: len(found) // 2] == found[len(found) // 2 :]
+
+
+NOON = datetime(2030, 1, 1, 12, tzinfo=timezone(timedelta(hours=2)))
+
+
+@pytest.mark.parametrize(
+    ("option", "columns", "key"),
+    [
+        ("a", lambda n: {"a": str(UUID(int=n))}, lambda n: UUID(int=n)),
+        ("a", lambda n: {"a": date(2030, 1, n)}, lambda n: date(2030, 1, n)),
+        (
+            "a",
+            lambda n: {"a": NOON.replace(day=n).astimezone(UTC)},
+            lambda n: NOON.replace(day=n),
+        ),
+        ("a", lambda n: {"a": {"x": "é", "y": [n, 0]}}, lambda n: ("é", (n, 0))),
+        ("b, a", lambda n: {"a": n, "b": "é"}, lambda n: ("é", n)),
+    ],
+)
+def test_a_column_places_a_row_where_the_key_of_its_python_type_goes(topic, option, columns, key):
+    batch = pa.RecordBatch.from_pylist([{"n": n} | columns(n) for n in range(1, 30)])
+    writer_for(topic, batch, key=option, partitions="3").write(iter([batch]))
+    same = gazette.Topic(topic.name, dict, partitions=3, key=lambda row: key(row["n"]))
+    with gazette.Client(topic.broker) as client:
+        client.publish(same, [{"n": n} for n in range(1, 30)])
+
+    for journal in same.journal_names():
+        found = [json.loads(line)["n"] for line in topic.raw(journal).splitlines()]
         assert found
         assert found[: len(found) // 2] == found[len(found) // 2 :]
 

@@ -24,6 +24,10 @@ class Site:
         address = ["--broker.host=127.0.0.1", f"--broker.port={port}"]
         return harness.gazette_process(port, "serve", *place, *address, *flags)
 
+    def disk(self, number: int = 0) -> str:
+        """The flag that gives a broker a folder of its own, on the same disk as all else."""
+        return f"--broker.dir={self.file_root.parent}/disk-{number}"
+
     def cluster(self, broker: harness.Served) -> harness.Cluster:
         """What a consumer needs, ours or Go's."""
         return harness.Cluster(broker.address, self.etcd, self.file_root.parent, self.file_root)

@@ -54,12 +54,11 @@ async def inflict(
 ) -> float:
     """The longest outage. A kill or a freeze takes the children too, as in a container."""
     await asyncio.gather(*(timeline.steady() for timeline in timelines))
-    parents = [psutil.Process(served.process.pid) for served in servers]
-    everyone = [*parents, *(child for each in parents for child in each.children(recursive=True))]
+    everyone = _with_children(servers)
     lost_at = time.monotonic()
     try:
         if loss is Loss.STOPPED:
-            _signal(parents, loss.value)
+            _signal(everyone[: len(servers)], loss.value)
             await until(lambda: all(served.process.poll() is not None for served in servers))
         else:
             _signal(everyone, signal.SIGSTOP)  # So that no lease keeper sees its worker die.
@@ -68,6 +67,15 @@ async def inflict(
     finally:
         _signal(everyone, signal.SIGKILL)
     return max(timeline.outage(loss, lost_at) for timeline in timelines)
+
+
+def cut_power(servers: Sequence[harness.Served]) -> None:
+    """As far as signals can: no process outlives another, but the page cache stays."""
+    everyone = _with_children(servers)
+    _signal(everyone, signal.SIGSTOP)
+    _signal(everyone, signal.SIGKILL)
+    for served in servers:
+        served.process.wait()
 
 
 async def until(condition: Callable[[], object]) -> None:
@@ -105,6 +113,11 @@ def record(what: str, killed: Runs, stopped: Runs, frozen: Runs, note: str) -> N
         report.ratio(system=go.NAME, of=report.OURS),
         note="Each waits out its default lease. Without the 1 GB, and all rounds at once.",
     )
+
+
+def _with_children(servers: Sequence[harness.Served]) -> list[psutil.Process]:
+    parents = [psutil.Process(served.process.pid) for served in servers]
+    return [*parents, *(child for each in parents for child in each.children(recursive=True))]
 
 
 def _signal(processes: Sequence[psutil.Process], number: int) -> None:

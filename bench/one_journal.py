@@ -24,7 +24,7 @@ class Hosted:
 
 
 @contextlib.contextmanager
-def hosted(system: str, replication: int) -> Iterator[Hosted]:
+def hosted(system: str, replication: int, disks: bool = False) -> Iterator[Hosted]:
     """As many brokers as replicas, with default settings. Fragments go uncompressed to a folder."""
     if system == go.NAME:
         go.require()
@@ -32,7 +32,8 @@ def hosted(system: str, replication: int) -> Iterator[Hosted]:
         broker = site.broker if system == report.OURS else partial(go.broker, site)
 
         def start(index: int) -> harness.Served:
-            served = stack.enter_context(broker(f"--broker.id=broker-{index}"))
+            flags = [f"--broker.id=broker-{index}", *([site.disk(index)] if disks else [])]
+            served = stack.enter_context(broker(*flags))
             stack.callback(served.process.kill)  # Nobody is left to take its journal.
             return served
 

@@ -13,9 +13,9 @@ from gazette.journal.client import JournalClient
 [_EVENTS], [_TOTALS] = topic.journal_names(), totals.journal_names()
 
 
-def ours(job: Job, application: str) -> float:
+def ours(job: Job, application: str, disks: bool = False) -> float:
     """Timed from opening the store until the last message's commit is durable."""
-    with brokers.site() as site, site.broker(*BROKER_FLAGS) as broker:
+    with brokers.site() as site, site.broker(*BROKER_FLAGS, *[site.disk()] * disks) as broker:
         with gazette.Client(broker.address) as client:
             client.publish(topic, [])  # Creates the journal, with the default spec.
         position = asyncio.run(_append(job, broker.address))

@@ -30,7 +30,7 @@ def main(repeats: int) -> None:
         report.record(f"Read of those, {where}", "MB/s", runs, target, pick=lambda r: r.read)
 
 
-def ours(replication: int, count: int) -> Rates:
+def ours(replication: int, count: int, disks: bool = False) -> Rates:
     content = os.urandom(SIZE)
 
     async def append(address: str) -> float:
@@ -38,7 +38,7 @@ def ours(replication: int, count: int) -> Rates:
             await client.append(JOURNAL)
             return await one_journal.time_appends(lambda: client.append(JOURNAL, content), count, 1)
 
-    with one_journal.hosted(report.OURS, replication) as hosted:
+    with one_journal.hosted(report.OURS, replication, disks) as hosted:
         appending = loops.run(append(hosted.primary))
         reading = loops.run(one_journal.time_read(hosted.primary, content, count))
     return _rates(count, appending, reading)

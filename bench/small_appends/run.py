@@ -50,7 +50,7 @@ def main(repeats: int) -> None:
         )
 
 
-def by_our_client(replication: int, count: int) -> float:
+def by_our_client(replication: int, count: int, disks: bool = False) -> float:
     topic = gazette.Topic.from_selector(f"name={JOURNAL}", Numbered)
     first = 10_000_000  # So that all numbers have as many digits.
     numbers = itertools.count(first)
@@ -68,7 +68,7 @@ def by_our_client(replication: int, count: int) -> float:
             raise harness.WrongResult(f"{len(found)} messages read back, in {end} bytes")
         return seconds
 
-    with one_journal.hosted(report.OURS, replication) as hosted:
+    with one_journal.hosted(report.OURS, replication, disks) as hosted:
         return count / loops.run(publish_all(hosted.primary))
 
 

@@ -64,7 +64,7 @@ def record_by_size(store: str, large: list[float] | harness.Absent, repeats: int
     )
 
 
-def outages(kind: str, blocks: int, rounds: Sequence[Loss]) -> list[float]:
+def outages(kind: str, blocks: int, rounds: Sequence[Loss], disks: bool = False) -> list[float]:
     with contextlib.ExitStack() as stack:
         site = stack.enter_context(brokers.site())
         if kind == go.NAME:
@@ -72,7 +72,7 @@ def outages(kind: str, blocks: int, rounds: Sequence[Loss]) -> list[float]:
             go.create_journals(broker.address)
         else:
             defaults = ["--broker.default-store=file:///", "--broker.default-replication=1"]
-            broker = stack.enter_context(site.broker(*defaults))
+            broker = stack.enter_context(site.broker(*defaults, *[site.disk()] * disks))
         return asyncio.run(_Shard(kind, site.cluster(broker), stack).lose(blocks, rounds))
 
 

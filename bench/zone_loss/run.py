@@ -43,7 +43,7 @@ def _outage(system: str, loss: Loss, blocks: int) -> float:
         served = [stack.enter_context(broker(f"--broker.zone={zone}")) for zone in "aabb"]
         for each in served:
             stack.callback(each.process.kill)  # Nobody needs what a graceful exit would persist.
-        run = _write_through(system, loss, served, blocks)
+        run = write_through(system, loss, served, blocks)
         if system != go.NAME or loss is not Loss.FROZEN:
             return asyncio.run(run)
         try:
@@ -54,9 +54,15 @@ def _outage(system: str, loss: Loss, blocks: int) -> float:
             ) from None
 
 
-async def _write_through(
-    system: str, loss: Loss, served: Sequence[harness.Served], blocks: int
+async def write_through(
+    system: str,
+    loss: Loss,
+    served: Sequence[harness.Served],
+    blocks: int,
+    lost: int = 2,
+    replication: int = 2,
 ) -> float:
+    """The longest outage when the first one or two of the brokers are lost."""
     # Our client's own retries count against our brokers. Go's get prompt ones. A call to a frozen
     # one would hang, so those are cut short, and always go through a survivor.
     address, attempt_seconds = served[2].address, None
@@ -65,12 +71,12 @@ async def _write_through(
     else:
         client = JournalClient(address, patience=0 if system == go.NAME else 60)
     async with client, JournalClient(client.address, patience=60) as patient:
-        await patient.apply([brokers.creation(name, 2) for name in JOURNALS])
+        await patient.apply([brokers.creation(name, replication) for name in JOURNALS])
         writers = [_Writer(client, name, attempt_seconds) for name in JOURNALS]
         await asyncio.gather(*(writer.fill(blocks) for writer in writers))
         async with asyncio.TaskGroup() as tasks:
             trickles = [tasks.create_task(writer.trickle()) for writer in writers]
-            outage = await losses.inflict(loss, served[:2], [each.timeline for each in writers])
+            outage = await losses.inflict(loss, served[:lost], [each.timeline for each in writers])
             for trickle in trickles:
                 trickle.cancel()
         async with asyncio.timeout(300):

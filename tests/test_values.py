@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 import gazette
 from gazette.errors import DataError, InvalidInput
 from gazette.message.keys import key_bytes, typed_key
+from gazette.message.values import checked_key, copy_of
 from gazette.protocol.consumer_pb2 import Checkpoint
 from gazette.store import JSONFileStore, RocksDBStore, SQLiteStore
 from tests.store.helpers import Shard, checkpoint
@@ -121,6 +122,7 @@ def test_a_key_has_the_same_bytes_in_topics_and_stores_for_good(store, key, enco
 def test_numpy_scalars_are_the_keys_that_they_equal():
     keys = [np.int8(7), np.str_("a"), np.datetime64("2030-01-02"), Stamp(2030, 1, 2)]
     assert list(map(key_bytes, keys)) == [b"7", b"a", b"2030-01-02", b"2030-01-02T00:00:00"]
+    assert repr(checked_key(tuple(keys))) == repr((7, "a", date(2030, 1, 2), datetime(2030, 1, 2)))
     for key in (np.float64(1), np.True_, np.timedelta64(1, "s"), (1, None), Decimal(1)):
         with pytest.raises(InvalidInput, match="a key must be"):
             key_bytes(key)
@@ -206,11 +208,12 @@ def test_a_default_gives_the_type_of_a_value_that_fits_it(store, value):
         (Stamp(2030, 1, 1, 12, tzinfo=UTC), NOON),
     ],
 )
-def test_scalars_are_stored_and_published_as_pythons_own(store, value, plain):
+def test_scalars_are_stored_published_and_windowed_as_pythons_own(store, value, plain):
     store["key"] = [value]
     assert repr(store.get("key", type=list[type(plain)])) == repr([plain])
     message = msgspec.defstruct("Holder", [("value", type(plain))])
     assert repr(round_trip(message, message(value))) == repr(message(plain))
+    assert repr(copy_of([value])) == repr([plain])  # As windows and joins keep it.
 
 
 def test_a_field_may_be_declared_as_such_a_scalar():

@@ -20,7 +20,8 @@ from google.protobuf.message import Message as Protobuf
 from msgspec.msgpack import Ext
 
 from gazette.errors import DataError, InvalidInput
-from gazette.message.mappings import key_bytes
+from gazette.message.keys import key_bytes
+from gazette.message.scalars import plain_scalar, typed_scalar
 
 UNFIT = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
 
@@ -55,10 +56,10 @@ def checked_key(key: object) -> Any:
         return tuple([part if type(part) in (str, int) else checked_key(part) for part in key])
     if isinstance(key, str | bytes | int) and not isinstance(key, bool):
         return key if type(key) in (str, bytes, int) else unpack(pack(_base_of(key)))
+    if isinstance(key, np.generic | datetime) and type(key) is not datetime:
+        return checked_key(plain_scalar(key))
     if isinstance(key, datetime) and key.utcoffset() is not None:
         return key.astimezone(UTC)
-    if isinstance(key, np.integer):
-        return int(key)
     if isinstance(key, tuple):
         return checked_key(tuple(key))
     if not isinstance(key, UUID | date | Enum):
@@ -95,9 +96,7 @@ def to_builtin(value: Any) -> Any:
         return value.SerializeToString()
     if hasattr(value, "model_dump_json"):
         return value.model_dump_json(by_alias=True, round_trip=True)
-    if isinstance(value, np.number | np.bool_):
-        return value.item()
-    raise TypeError(f"objects of type {type(value).__name__} are not supported")
+    return plain_scalar(value)
 
 
 def from_builtin(kind: Any, plain: Any) -> Any:
@@ -105,7 +104,7 @@ def from_builtin(kind: Any, plain: Any) -> Any:
         return kind.FromString(base64.b64decode(plain) if isinstance(plain, str) else plain)
     if hasattr(kind, "model_validate_json"):
         return kind.model_validate_json(plain)
-    raise TypeError(f"objects of type {kind!r} are not supported")
+    return typed_scalar(kind, plain)
 
 
 def _base_of(key: str | bytes | int) -> object:
@@ -126,8 +125,8 @@ def _plain(value: Any) -> Any:
         return value if set(map(type, value)) <= _NATIVE else [_plain(item) for item in value]
     if (code := _CODE_OF.get(kind)) is not None:
         return Ext(code, pack_value(_EXTENSIONS[code][1](value)))
-    if isinstance(value, np.number | np.bool_ | np.str_):
-        return _plain(value.item())
+    if isinstance(value, np.generic | datetime | timedelta):
+        return _plain(plain_scalar(value))
     name = f"{kind.__module__}:{kind.__qualname__}"
     _classes[name] = kind
     return Ext(_OBJECT, pack_value([name, _state_of(value)]))

@@ -214,6 +214,28 @@ async def test_a_late_upload_of_the_oldest_bytes_does_not_pass_for_pruning(broke
             await newcomer.calls.content(JOURNAL)
 
 
+async def test_a_late_upload_does_not_pass_for_pruning_of_the_bytes_before_it(
+    brokers, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(gaps, "UPLOAD_SECONDS", 0)
+    async with Route.of(brokers, 1, length=1024) as route:
+        await eventually(lambda: stored(tmp_path, JOURNAL) == b"one ", "the first upload")
+        (first,) = tmp_path.rglob(f"{0:016x}-*")
+        store_only(monkeypatch, lambda fragment: fragment.begin >= 8)
+        newcomer = await add_replica(route)
+        for content in (b"3" * 2000, b"four"):
+            await route.append(newcomer, content)
+        await route.members[0].running.crash()
+        await eventually(lambda: newcomer.resolver.look_up(JOURNAL).is_primary, "the promotion")
+        await eventually(lambda: any(tmp_path.rglob(f"{8:016x}-*")), "a later upload")
+        await newcomer.replica.fresh_listing()
+        first.unlink()
+        await newcomer.replica.fresh_listing()
+
+        with pytest.raises(grpc.RpcError, match="cannot find bytes 0 to"):
+            await newcomer.calls.content(JOURNAL)
+
+
 async def test_a_primary_does_not_deny_an_end_that_its_only_follower_has_shown(
     brokers, monkeypatch
 ):

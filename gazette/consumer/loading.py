@@ -72,7 +72,7 @@ def resolve_all(
 ) -> list[Loaded]:
     """What a test names: one application, perhaps with its factory, or a list."""
     if isinstance(definitions, str) or not isinstance(definitions, Sequence):
-        definitions = [definitions]  # type: ignore[list-item]
+        definitions = [definitions]
     if not definitions:
         raise InvalidInput("the list of applications is empty")
     if factory is not None and len(definitions) > 1:

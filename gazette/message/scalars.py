@@ -30,10 +30,11 @@ def typed_scalar(kind: Any, plain: Any) -> Any:
     """msgspec's hook for a field that is declared as one of them. It refuses what this leaves."""
     if not isinstance(kind, type) or issubclass(kind, np.timedelta64):
         return plain
+    make: Any = kind
     for base, plain_type in [*_PLAIN_TYPES, (datetime, datetime), (timedelta, timedelta)]:
         if issubclass(kind, base):
             try:
-                return kind(msgspec.convert(plain, plain_type))
+                return make(msgspec.convert(plain, plain_type))
             except OverflowError as error:
                 raise ValueError(str(error)) from None
     return plain

@@ -10,12 +10,14 @@ from typing import Any, Self, TypeVar
 
 from gazette.consumer.dead_letters.records import DeadLetter, Redrive, identity
 from gazette.consumer.loading import Definition, resolve, resolve_all
+from gazette.consumer.lookups import topics_of
 from gazette.consumer.query.definition import query_of
 from gazette.consumer.query.owners import owner_of
 from gazette.consumer.setup.advice import advice_on
 from gazette.consumer.setup.wiring import AnyApplication
 from gazette.consumer.timers.microseconds import datetime_of, micros_in, micros_of
 from gazette.errors import InvalidInput
+from gazette.message.keys import AnyKey
 from gazette.message.partitions import Partitions
 from gazette.message.publisher import Publisher
 from gazette.message.topic import Topic
@@ -68,7 +70,7 @@ class Harness:
         return datetime_of(self._run.now)
 
     def feed(self, topic: Topic[M], messages: M | Iterable[M]) -> None:
-        """Publish a message, or an iterable of them, to a source."""
+        """Publish a message, or an iterable of them, to a source or a lookup's topic."""
         partitions = self._source(topic)
         single = (*topic.shape.classes, str, bytes, Mapping)
         is_one = isinstance(messages, single) or not isinstance(messages, Iterable)
@@ -97,7 +99,14 @@ class Harness:
         wirings = dict(self._run.wirings)
         if factory is not None:
             name = self._name_of(factory if len(wirings) > 1 else None)
-            wirings[name] = dataclasses.replace(wirings[name], factory=factory)
+            lookups = wirings[name].lookups
+            if isinstance(factory, type):  # Only a class can have other lookups.
+                known = {each.topic.name: each.journals for each in self._readable()}
+                lookups = {
+                    layer: Partitions(topic, known.get(topic.name) or topic.journal_names())
+                    for layer, topic in topics_of(factory).items()
+                }
+            wirings[name] = dataclasses.replace(wirings[name], factory=factory, lookups=lookups)
         self._do(lambda run: run.restart(wirings))
 
     def read(self, topic: Topic[M]) -> list[M]:
@@ -120,9 +129,7 @@ class Harness:
         )
         return answer
 
-    def store(
-        self, key: str | bytes | int | None = None, *, application: Definition | None = None
-    ) -> Any:
+    def store(self, key: AnyKey | None = None, *, application: Definition | None = None) -> Any:
         """The store of the shard that owns the key, for reading. One shard needs no key."""
         name = self._name_of(application)
         if key is not None:
@@ -166,10 +173,14 @@ class Harness:
         )
 
     def _source(self, topic: Topic[M]) -> Partitions[M]:
-        for source in (source for wiring in self._wirings for source in wiring.sources):
+        for source in self._readable():
             if source.topic is topic:
                 return source
-        raise InvalidInput(f"{topic!r} is not among the application's sources")
+        raise InvalidInput(f"{topic!r} is not among the application's sources or lookups")
+
+    def _readable(self) -> list[Partitions[Any]]:
+        wirings = [*self._wirings, *self._run.wirings.values()]
+        return [each for w in wirings for each in (*w.sources, *w.lookups.values())]
 
     def _lettering(self) -> list[tuple[Partitions[DeadLetter], Partitions[Redrive]]]:
         found = [

@@ -8,6 +8,7 @@ from typing import Any
 
 from gazette.consumer.dead_letters.records import DeadLetter, Redrive
 from gazette.consumer.loading import Loaded
+from gazette.consumer.lookups import topics_of
 from gazette.consumer.setup.wiring import AnyApplication, Wiring
 from gazette.errors import InvalidInput
 from gazette.message.catalog import TOPIC_LABEL
@@ -18,6 +19,7 @@ from gazette.message.topic import Topic
 from gazette.protocol.broker_pb2 import LabelSelector
 from gazette.protocol.labels import CONTENT_TYPE, label_set
 from gazette.protocol.selectors import matches, rewrite_prefix
+from gazette.protocol.validation import strip_meta
 
 
 class Journals(defaultdict[str, bytearray]):
@@ -29,7 +31,7 @@ class Journals(defaultdict[str, bytearray]):
             self[journal] += data
 
     def replay(self, wanted: Replay) -> tuple[int, bytes]:
-        return wanted.begin, bytes(self[wanted.journal][wanted.begin : wanted.end])
+        return wanted.begin, bytes(self[strip_meta(wanted.journal)][wanted.begin : wanted.end])
 
     def committed(self, journal: str, framing: Framing) -> Iterator[Any]:
         """The messages that a real reader would be given."""
@@ -53,6 +55,7 @@ def wire_together(loaded: Sequence[Loaded]) -> list[Wiring]:
     """Topics with one name have the same journals, in whichever application they appear."""
     applications = [each.application for each in loaded]
     topics = [topic for each in applications for topic in (*each.sources, *each.outputs)]
+    topics += [topic for each in applications for topic in topics_of(each).values()]
     journals_by_name: dict[str, list[str]] = {}
 
     def find(topic: Topic[Any], application: type[AnyApplication]) -> list[str]:
@@ -84,6 +87,7 @@ def wire_together(loaded: Sequence[Loaded]) -> list[Wiring]:
             {topic: bind(topic, application) for topic in application.outputs},
             bind(DeadLetter.topic(application.name), application) if lettering else None,
             bind(Redrive.topic(application.name), application) if lettering else None,
+            lookups={name: bind(t, application) for name, t in topics_of(application).items()},
         )
 
     return [wire(*each) for each in loaded]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gazette.allocator.view import ClusterView
 from gazette.consumer.backfill.claims import Claims, Tally
+from gazette.consumer.lookups import aliases_of
 from gazette.consumer.losses.record import Accepted
 from gazette.consumer.replica.hints import StoredHints
 from gazette.consumer.replica.primary import Primary
@@ -51,7 +52,7 @@ class ShardTask:
     run: int
     shard: str
     heads: Mapping[str, int]
-    """Where its sources ended as the run began."""
+    """Where its sources and lookups ended as the run began."""
 
 
 @dataclass(frozen=True)
@@ -115,9 +116,10 @@ async def begin_backfill(
         async with JournalClient(
             config.broker, security=config.security, file_root=config.file_root
         ) as client:
-            await provision(await wire(client, application), view, client)
+            await provision(wiring := await wire(client, application), view, client)
             specs = [item.spec for _, item in sorted(view.items.items()) if not item.spec.disable]
-            heads = [await _heads_of(client, spec) for spec in specs]
+            shared = {alias: await client.head(alias) for alias in aliases_of(wiring.lookups)}
+            heads = [await _heads_of(client, spec) | shared for spec in specs]
         run = await claims.begin_run()
         try:
             yield Run(claims, [ShardTask(run, s.id, h) for s, h in zip(specs, heads, strict=True)])

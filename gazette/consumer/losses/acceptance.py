@@ -4,6 +4,7 @@ import contextlib
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from gazette.consumer.lookups import aliases_of, with_selectors_now
 from gazette.consumer.losses.record import Accepted
 from gazette.consumer.replica.hints import StoredHints
 from gazette.consumer.runtime import Runtime
@@ -85,10 +86,15 @@ async def _survey_log(runtime: Runtime, spec: ShardSpec, accepted: Accepted, los
 
 async def _survey_input(runtime: Runtime, spec: ShardSpec, accepted: Accepted, loss: _Loss) -> None:
     primary = primary_of(runtime.view, spec.id)
-    stopped_at = primary.value.stopped_at if primary else ReplicaStatus().stopped_at
+    stopped_at = dict(primary.value.stopped_at) if primary else {}
     floors = {source.journal: source.min_offset for source in spec.sources}
     if redrives := runtime.wiring.redrives:
         floors[redrives.journals[0]] = 0
+    for alias in aliases_of(await with_selectors_now(runtime.client, runtime.wiring.lookups)):
+        floors[alias] = 0
+        # Unlike a source, a lookup does not simply begin at the oldest byte that is left.
+        if primary and any(f"journal {alias} " in error for error in primary.value.errors):
+            stopped_at.setdefault(alias, 0)
     for journal, floor in floors.items():
         gaps = accepted.unaccepted(journal, await _gaps(runtime.client, journal))
         for begin, end in (gap for gap in gaps if gap[1] > floor):

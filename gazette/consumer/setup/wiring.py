@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gazette.consumer.application import Application
 from gazette.consumer.dead_letters.records import DeadLetter, Redrive
+from gazette.consumer.lookups import Lookups, resolve_lookups
 from gazette.errors import InvalidInput
 from gazette.journal.client import JournalClient
 from gazette.message.catalog import resolve_topic
@@ -30,6 +31,8 @@ class Wiring:
     """Names the selector of a journal that was not in it when the topics were found."""
     on_state: Callable[[], object] = lambda: None
     """A primary calls it from its thread, once it is seen to hold state."""
+    lookups: Lookups = field(default_factory=dict)
+    """Every shard reads all of these too."""
 
     def __post_init__(self) -> None:
         for first, other in itertools.combinations(self.sources, 2):
@@ -98,4 +101,7 @@ async def wire(
     if application.dead_letters:
         letters = await resolve_topic(client, DeadLetter.topic(application.name))
         redrives = await resolve_topic(client, Redrive.topic(application.name))
-    return Wiring(application, factory or application, sources, outputs, letters, redrives)
+    lookups = await resolve_lookups(client, application)
+    return Wiring(
+        application, factory or application, sources, outputs, letters, redrives, lookups=lookups
+    )

@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
+from gazette.consumer.lookups import is_alias
 from gazette.errors import DataError, NotFound, Unavailable
 from gazette.fragment.resets import Gap, is_reset_gap
 from gazette.journal.client import JournalClient
@@ -20,9 +21,10 @@ _PROCESS_BYTES = 8 << 20
 
 class LostInput(DataError):
     def __init__(self, journal: str, begin: int, end: int) -> None:
+        by_spec = f", or set the source's min_offset to {end} in the shard's spec"
         super().__init__(
-            f"input {describe(journal, begin, end)}skip them: run `gazctl shards accept-loss`, or "
-            f"set the source's min_offset to {end} in the shard's spec"
+            f"input {describe(journal, begin, end)}skip them: run `gazctl shards accept-loss`"
+            + (", and the lookup will lack them" if is_alias(journal) else by_spec)
         )
         self.needed = {journal: begin}
 
@@ -83,10 +85,10 @@ class Inbox:
         )
 
     def take(self) -> list[tuple[str, int, bytes]]:
-        """Everything read so far, as (journal, offset, bytes)."""
+        """Everything read so far, as (journal, offset, bytes). Lookups' updates go first."""
         chunks, self._chunks, self._bytes = self._chunks, [], 0
         self._room.set()
-        return chunks
+        return sorted(chunks, key=lambda chunk: not is_alias(chunk[0]))
 
     async def check_reaches(self, journal: str, consumed: int) -> None:
         """A journal that was deleted and made again would otherwise be skipped in silence."""
@@ -127,7 +129,7 @@ class Inbox:
 
     async def _read(self, journal: str, offset: int, end: int | None) -> None:
         def judge(journal: str, begin: int, end: int) -> LostInput | None:
-            if begin or is_reset_gap(begin, end):
+            if begin or is_reset_gap(begin, end) or is_alias(journal):
                 return LostInput(journal, begin, end)
             _log.warning("%s now begins at %d; starting there", journal, end)
             return None

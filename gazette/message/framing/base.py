@@ -89,6 +89,9 @@ class Framing(Protocol):
     def decode(self, frames: Frames) -> Iterator[Batch[Any] | Invalid]:
         """Every frame, in order, as part of a Batch or as an Invalid."""
 
+    def decode_one(self, raw: bytes) -> Any:
+        """The message of one whole frame. Raises ValueError or msgspec's errors."""
+
 
 def check_size(frame_size: int) -> None:
     if frame_size > MAX_FRAME_BYTES:

@@ -78,9 +78,9 @@ class CsvRows:
         return CsvSplitter(self._header, journal, offset)
 
     def decode(self, frames: Frames) -> Iterator[Batch[Any] | Invalid]:
-        return decode_each(frames, self._decode_one, f"the row is not a valid {self._shape.name}")
+        return decode_each(frames, self.decode_one, f"the row is not a valid {self._shape.name}")
 
-    def _decode_one(self, raw: bytes) -> Any:
+    def decode_one(self, raw: bytes) -> Any:
         uuid, *cells = parse_row(raw.decode())
         if uuid and not _ANY_UUID.fullmatch(uuid):
             raise ValueError(

@@ -73,12 +73,12 @@ class FixedFrames:
         return FixedSplitter([self._number], journal, offset)
 
     def decode(self, frames: Frames) -> Iterator[Batch[Any] | Invalid]:
-        return decode_each(frames, self._decode_one, f"the frame is not a valid {self._name}")
+        return decode_each(frames, self.decode_one, f"the frame is not a valid {self._name}")
 
     def _head(self, payload_size: int, uuid: bytes) -> bytes:
         return HEADER.pack(MAGIC, self._uuid_size + payload_size) + self._opening + uuid
 
-    def _decode_one(self, raw: bytes) -> Any:
+    def decode_one(self, raw: bytes) -> Any:
         payload = _payload_at(raw, 0)
         if not self._field and payload.startswith(self._opening):
             payload = payload[self._uuid_size :]

@@ -156,10 +156,10 @@ class JsonLines:
             yield Batch(frames.journal, messages, frames)
             return
         yield from decode_each(
-            frames, self._decode_one, f"the line is not a valid {self._shape.name}"
+            frames, self.decode_one, f"the line is not a valid {self._shape.name}"
         )
 
-    def _decode_one(self, raw: bytes) -> Any:
+    def decode_one(self, raw: bytes) -> Any:
         _require_utf8(raw)
         message = self._decoder.decode(raw)
         return self._without_uuid(message) if self._is_plain_dict else message

@@ -39,6 +39,14 @@ class Deadlines:
 
     def pop(self, through: int) -> tuple[int, bytes] | None:
         """The first deadline and its key, if that is at or before `through`."""
+        heap, stored = self._heap, self._stored.soonest
+        if (
+            heap
+            and not self._added
+            and heap[0][0] <= through
+            and (stored is None or stored > through)
+        ):
+            return heapq.heappop(heap)
         first = self._first()
         if first is None or first[0] > through:
             return None

@@ -14,7 +14,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, cast
 
 from gazette.consumer.callbacks import check_plain, check_ran
 from gazette.consumer.timers.layer import Layer, Settings, Sources, TimedWork
@@ -22,6 +22,7 @@ from gazette.consumer.timers.microseconds import micros_in
 from gazette.consumer.transaction import Context, Transaction, context_of
 from gazette.errors import DataError, InvalidInput
 from gazette.layers.left_out import SKEW, LeftOut, Reason
+from gazette.layers.spans import Span
 from gazette.layers.watermarks import EARLIEST, EPOCH, LATEST, MICROSECOND, NEVER, Track, event_time
 from gazette.message.values import UNFIT, checked_key
 
@@ -84,8 +85,9 @@ class EventTimeLayer(Layer):
         """Take a message of the source being consumed. False if it is left out."""
         # Every message comes this way, so the common cases make no call that they can avoid.
         context = txn._context
-        work: EventTimeWork = context.scheduler.of(self)  # type: ignore[assignment]
-        if context.batch is not work.batch:
+        work: EventTimeWork | None = context.scheduler.works.get(self)
+        if work is None or context.batch is not work.batch:
+            work = cast(EventTimeWork, context.scheduler.of(self))
             if context.defer is not None:
                 return context.defer(self.add, message)  # type: ignore[no-any-return]
             work.enter(context_of(txn))
@@ -96,18 +98,30 @@ class EventTimeLayer(Layer):
             if not isinstance(message, dict):
                 raise
             time, key = self._time_of(message), (self._key_of or track.key_of)(message)
-        if (kind := type(time)) is int:
+        if type(key) is not int and type(key) is not str:
+            key = self._checked(key)
+        kind = type(time)
+        if kind is datetime and time.tzinfo is not UTC:
+            kind = object
+        if (span := work.span) is not None:
+            if kind is span.kind and span.first <= time <= span.last and not work.undo.active:
+                if (state := span.states.get(key)) is None and span.find is not None:
+                    state = span.find(key)
+                span.states[key] = span.combine(state, message, 0)
+                if time > span.newest:
+                    span.newest = time
+                return True
+            work.end_span()
+        if kind is float and 0.0 <= time < 1e12:
+            at = (time * 1e6).__round__()
+        elif kind is int:
             at = time * 1_000_000
-        elif kind is datetime and time.tzinfo is UTC:
+        elif kind is datetime:
             at = (time - EPOCH) // MICROSECOND
-        elif kind is float and 0.0 <= time < 1e12:
-            at = round(time * 1e6)
         else:
             at = NEVER
         if not EARLIEST <= at <= LATEST:
             at = event_time(time, self)
-        if type(key) is not str and type(key) is not int:
-            key = self._checked(key)
         if at > track.limit and work.is_ahead(track, at, context.clock()):
             return work.leave_out(txn, track, at, message, "ahead")
         if not work.take(txn, track, key, at, message):
@@ -118,6 +132,8 @@ class EventTimeLayer(Layer):
             track.newest = at
             if (mark := at - self._grace) > track.mark:
                 track.mark = mark
+        if work.has_spans and not work.undo.active:
+            work.begin_span(kind, time, at)
         return True
 
     def _checked(self, key: object) -> Any:
@@ -166,6 +182,9 @@ class EventTimeWork(TimedWork):
         self.batch: object = _NO_BATCH
         """What `track` is for. `add` calls `enter` when it meets any other."""
         self.track: Track
+        self.has_spans = False
+        self.span: Span | None = None
+        """While there is one, the track may be behind it."""
         self.watermark = self.horizon = -NEVER
         """Of all journals, and of those that are not idle, as last surveyed."""
         self.left_out = LeftOut(layer, sources)
@@ -182,7 +201,17 @@ class EventTimeWork(TimedWork):
     def soonest(self) -> int | None:
         """The least horizon at which there is work. None if nothing waits."""
 
+    def begin_span(self, kind: type, time: Any, at: int) -> None:
+        """Set `span`, if there is one around the message that has just been taken."""
+
+    def end_span(self) -> None:
+        if (span := self.span) is not None:
+            self.span, track = None, self.track
+            track.newest = max(track.newest, event_time(span.newest, self.layer))
+            track.mark = max(track.mark, track.newest - self.layer._grace)
+
     def enter(self, context: Context) -> None:
+        self.end_span()
         if context.batch is None:
             raise InvalidInput(f"{self.layer!r} takes messages only in consume and consume_batch")
         if (track := self.tracks.get(journal := context.batch.journal)) is None:
@@ -223,6 +252,7 @@ class EventTimeWork(TimedWork):
         return False
 
     def live_watermark(self) -> int:
+        self.end_span()
         return min([track.mark for track in self.tracks.values()], default=NEVER)
 
     def resume(self, before: Settings) -> Settings:
@@ -235,6 +265,7 @@ class EventTimeWork(TimedWork):
         return {}
 
     def flush(self, txn: Transaction[Any]) -> None:
+        self.end_span()
         self.batch = _NO_BATCH
         for track in self.tracks.values():
             track.save(self.table)
@@ -252,29 +283,38 @@ class EventTimeWork(TimedWork):
         if self._wake_at is None or now < self._wake_at:
             return False
         self.batch = _NO_BATCH
-        next_idle = self._survey(now)
+        look_at = self.survey(now)
         if (soonest := self.soonest()) is not None and soonest <= self.horizon:
             self._wake_at = -NEVER
             return True
-        self._wake_at = None if soonest is None else next_idle
+        self._wake_at = self.rest(look_at)
         return False
+
+    def rest(self, look_at: int | None) -> int | None:
+        """Nothing is due. Returns when to wake."""
+        return None if self.soonest() is None else look_at
 
     @property
     def reach(self) -> int:
         """Deadlines up to this have passed."""
         return self.watermark if self.horizon == NEVER and not self.ends_when_idle else self.horizon
 
-    def _survey(self, now: int) -> int | None:
+    def idle_at(self, track: Track) -> int:
+        """On the wall clock."""
+        if self.layer._idle is None or self._listening_since is None:
+            return NEVER
+        return max(track.heard, self._listening_since) + self.layer._idle
+
+    def survey(self, now: int) -> int | None:
         """Find how far event time has come, and return when the next journal goes idle."""
-        idle = self.layer._idle
         self.watermark, self.horizon = self.live_watermark(), NEVER
         idle_times = []
         for journal, track in self.tracks.items():
-            if idle is not None and self._listening_since is not None:
-                if (idle_at := max(track.heard, self._listening_since) + idle) <= now:
-                    if not self._has_backlog(journal):
-                        continue
-                    idle_at = now + min(idle, _RECHECK)
+            if (idle_at := self.idle_at(track)) <= now:
+                if not self._has_backlog(journal):
+                    continue
+                idle_at = now + min(self.layer._idle or 0, _RECHECK)
+            if idle_at < NEVER:
                 idle_times.append(idle_at)
             self.horizon = min(self.horizon, track.mark)
         return min(idle_times, default=None)

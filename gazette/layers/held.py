@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -12,49 +12,63 @@ import msgspec
 from gazette.consumer.origin import Origin, Place
 from gazette.consumer.timers.schedule import Entry, TimeQueue
 from gazette.errors import DataError
-from gazette.layers.packing import Packing
+from gazette.layers.packing import MessagePacking
 from gazette.layers.watermarks import NEVER, Track
-from gazette.message.values import pack, unpack
+from gazette.message.values import key_text, pack, pack_value, unpack, unpack_value
 
 if TYPE_CHECKING:
     from gazette.message.topic import Topic
     from gazette.store.contract import Table
 
-_ROW_EVENTS = 32
+_ROW_EVENTS = 128
 _PAGE_EVENTS = 4096
-_COUNT_BITS = 56
-_ORDER = attrgetter("order")
+_DUE = attrgetter("due")
+_ORDER = attrgetter("due", "lane.name", "count")
+
+Record = tuple[bytes, bytes, int, int, str, int, Any]
+"""An event as it is stored."""
 
 
-class Lane(msgspec.Struct, gc=False):
-    """A journal. Its offset and its name sort alike, and order messages of equal time."""
+class Lane(msgspec.Struct, eq=False):
+    """A journal. Its name orders messages of equal time."""
 
-    offset: int
     name: bytes
     track: Track
-    packing: Packing
+    packing: MessagePacking
+    events: list[Event] = []
+    """Those in memory. The first `ordered` are in order, and the rest have arrived since."""
+    ordered: int = 0
+
+    def sort(self) -> None:
+        events = self.events
+        if self.ordered < len(events):
+            new = sorted(events[self.ordered :], key=_DUE)
+            start = bisect_right(events, new[0].due, 0, self.ordered, key=_DUE)
+            overtaking = events[start : self.ordered]
+            events[start:] = sorted(overtaking + new, key=_DUE) if overtaking else new
+            self.ordered = len(events)
+
+    def put_back(self, older: list[Event]) -> None:
+        self.sort()
+        stop = bisect_right(self.events, max(map(_DUE, older)), key=_DUE)
+        self.events[:stop] = sorted(older + self.events[:stop], key=attrgetter("due", "count"))
+        self.ordered = len(self.events)
 
 
 class Event(msgspec.Struct, gc=False, eq=False):
-    order: int
-    """By `due`, then lane, then `count`."""
     due: int
     """Its time, or the watermark that it arrived behind."""
     at: int
-    key: bytes
-    """Packed, so that no key is the start of another."""
-    message: bytes
-    value: Any
-    """The message, decoded. Nothing else refers to this copy."""
+    key: Any
+    message: Any
+    """As its packing keeps it."""
+    spare: Any
+    """None, or a copy that may be given away once."""
     lane: Lane
     count: int
     origin: Origin | Place | None
     consumed: object = None
     """With an Origin, which of its messages this came from."""
-
-    @property
-    def topic(self) -> Topic[Any]:
-        return self.lane.track.topic
 
     @property
     def arrival(self) -> bytes:
@@ -79,85 +93,86 @@ class Held:
         table: Table,
         tracks: Iterable[Track],
         rank: Callable[[Topic[Any]], bytes],
-        packings: Mapping[Topic[Any], Packing],
+        packings: Mapping[Topic[Any], MessagePacking],
         *,
         keeps_raw: bool,
+        keys_as_text: bool,
     ) -> None:
         self._layer = layer
         self._keeps_raw = keeps_raw
+        self._keys_as_text = keys_as_text
         named = {rank(track.topic) + track.journal.encode() + b"\0": track for track in tracks}
         self.lanes = {
-            track.journal: Lane(number << _COUNT_BITS, name, track, packings[track.topic])
-            for number, (name, track) in enumerate(sorted(named.items()))
+            track.journal: Lane(name, track, packings[track.topic])
+            for name, track in sorted(named.items())
         }
-        self.scale = len(named) << _COUNT_BITS
-        """An event's order is `due * scale + lane.offset + count`."""
-        self.events: list[Event] = []
-        """In memory, in any order. Always the same list."""
-        self.least = NEVER
-        """None of those is due sooner."""
         self._stored = TimeQueue(table, b"h")
 
-    def extend(self, events: list[Event]) -> None:
-        self.events += events
-        self.least = min([self.least, *(event.due for event in events)])
+    def put_back(self, events: list[Event]) -> None:
+        for lane in {event.lane for event in events}:
+            lane.put_back([event for event in events if event.lane is lane])
 
     def soonest(self) -> int:
         stored = self._stored.first(NEVER)
-        return min(self.least if self.events else NEVER, NEVER if stored is None else stored.at)
+        soonest = NEVER if stored is None else stored.at
+        for lane in self.lanes.values():
+            if lane.events:
+                lane.sort()
+                soonest = min(soonest, lane.events[0].due)
+        return soonest
 
     def release(self, horizon: int) -> list[Event]:
         """The first of those that are due before the horizon, in order."""
-        stop, loaded, events = horizon * self.scale, 0, self.events
+        stop: tuple[Any, ...] = (horizon,)
+        loaded: list[Event] = []
         while (entry := self._stored.first(horizon - 1)) is not None:
-            run = self._read(entry)
-            if loaded >= _PAGE_EVENTS:
-                stop = run[0].order
+            if len(loaded) >= _PAGE_EVENTS:
+                stop = entry.at, entry.key[:-8], int.from_bytes(entry.key[-8:])
                 break
             self._stored.discard(entry.at, entry.key)
-            self.extend(run)
-            loaded += len(run)
-        if self.least >= horizon:
-            return []
-        events.sort(key=_ORDER)
-        cut = bisect_left(events, stop, key=_ORDER)
-        released, events[:cut] = events[:cut], []
-        self.least = events[0].due if events else NEVER
+            loaded += self._read(entry)
+        self.put_back(loaded)
+        released: list[Event] = []
+        for lane in self.lanes.values():
+            lane.sort()
+            if cut := bisect_left(lane.events, stop, key=_ORDER):
+                released += lane.events[:cut]
+                del lane.events[:cut]
+                lane.ordered -= cut
+        if len(self.lanes) > 1:
+            released.sort(key=_DUE)
         return released
 
     def flush(self) -> None:
-        self.events.sort(key=_ORDER)
-        for start in range(0, len(self.events), _ROW_EVENTS):
-            run = self.events[start : start + _ROW_EVENTS]
-            self._stored.push(run[0].due, run[0].arrival, self.pack(run))
-        self.events.clear()
-        self.least = NEVER
+        for lane in self.lanes.values():
+            lane.sort()
+            for start in range(0, len(lane.events), _ROW_EVENTS):
+                run = lane.events[start : start + _ROW_EVENTS]
+                self._stored.push(run[0].due, run[0].arrival, pack(list(map(self.record_of, run))))
+            lane.events.clear()
+            lane.ordered = 0
 
-    def pack(self, events: list[Event]) -> bytes:
-        records = []
-        for one in events:
-            place, journal = one.place, one.lane.track.journal
-            where = place and (*place[1:4], place.raw if self._keeps_raw else b"")
-            records.append((one.key, one.message, one.due, one.at, journal, one.count, where))
-        return pack(records)
+    def record_of(self, event: Event) -> Record:
+        place, lane = event.place, event.lane
+        where = place and (*place[1:4], place.raw if self._keeps_raw else b"")
+        key, message = pack_value(event.key), lane.packing.freeze(event.message)
+        return key, message, event.due, event.at, lane.track.journal, event.count, where
 
-    def unpack(self, row: bytes) -> list[Event]:
-        return [self._event(*record) for record in unpack(row)]
-
-    def _read(self, entry: Entry) -> list[Event]:
-        if isinstance((records := unpack(entry.value))[0], bytes):  # The first layout: one event.
-            journal, count = entry.key[1:-9].decode(), int.from_bytes(entry.key[-8:])
-            records = [(*records, entry.at, entry.at, journal, count, None)]
-        return [self._event(*record) for record in records]
-
-    def _event(
-        self, key: bytes, message: bytes, due: int, at: int, journal: str, count: int, where: Any
-    ) -> Event:
+    def event_of(self, record: Record) -> Event:
+        packed_key, message, due, at, journal, count, where = record
         if (lane := self.lanes.get(journal)) is None:
             raise DataError(
                 f"{self._layer!r} holds messages of {journal}, which is no longer its source; "
                 "put the source back, or start afresh under a new name"
             )
-        order, value = due * self.scale + lane.offset + count, lane.packing.unpack(message)
-        place = where and Place(journal, *where)
-        return Event(order, due, at, key, message, value, lane, count, place)
+        key = unpack_value(packed_key)
+        if self._keys_as_text:
+            key = key_text(key)
+        kept, spare = lane.packing.revive(message)
+        return Event(due, at, key, kept, spare, lane, count, where and Place(journal, *where))
+
+    def _read(self, entry: Entry) -> list[Event]:
+        if isinstance((records := unpack(entry.value))[0], bytes):  # The first layout: one event.
+            journal, count = entry.key[1:-9].decode(), int.from_bytes(entry.key[-8:])
+            records = [(*records, entry.at, entry.at, journal, count, None)]
+        return list(map(self.event_of, records))

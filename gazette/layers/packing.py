@@ -2,13 +2,18 @@
 
 import re
 from collections.abc import Callable
+from enum import Enum
 from typing import Any, get_origin
 
 import msgspec
+from msgspec.structs import astuple
 
 from gazette.errors import DataError
+from gazette.message.topic import Topic
 from gazette.message.values import (
+    IMMUTABLE,
     UNFIT,
+    copy_struct,
     from_builtin,
     pack_value,
     refusal,
@@ -18,6 +23,7 @@ from gazette.message.values import (
 
 # Opens a value that its type's own coding would have changed. No JSON or msgpack starts so.
 _EXACT = b"\xc1"
+_MAX_SIGNATURES = 16
 _NOT_FINITE = re.compile(r"[=\[( -](nan|inf)[,)\]}]")
 
 
@@ -73,6 +79,62 @@ class Packing:
         return from_builtin(kind, plain)
 
 
+class MessagePacking(Packing):
+    """A message is *kept* as bytes or, if none of its fields can change in place, as a copy.
+
+    That skips the round trip, so it is only for fields of such types as have come through one.
+    """
+
+    def __init__(self, topic: Topic[Any], what: str) -> None:
+        super().__init__(topic.type, what, as_json=True)
+        self._of_dicts = topic.shape.classes == (dict,)
+        self._copy: Callable[[Any], Any] = dict.copy if self._of_dicts else copy_struct
+        self._flat: list[list[object]] = []
+
+    def keep(self, message: Any) -> tuple[Any, Any]:
+        """What to keep, and None or a copy to give away. Refuses what could not be stored."""
+        if (signature := self._signature(message)) in self._flat:
+            return self._copy(message), None
+        packed, copy = self.snapshot(message)
+        fields: Any = dict.values if self._of_dicts else astuple
+        if (
+            signature
+            and not self._has_hooks
+            and len(self._flat) < _MAX_SIGNATURES
+            and all(isinstance(one, Enum) or type(one) in IMMUTABLE for one in fields(message))
+            and packed[:1] != _EXACT
+            and signature == self._signature(copy)
+        ):
+            self._flat.append(signature)
+        return packed, copy
+
+    def thaw(self, kept: Any) -> Any:
+        """A copy to give away."""
+        return self.unpack(kept) if type(kept) is bytes else self._copy(kept)
+
+    def freeze(self, kept: Any) -> bytes:
+        if type(kept) is bytes:
+            return kept
+        try:
+            if self._decode(packed := self._encode(kept)) == kept:
+                return packed
+        except UNFIT:
+            pass
+        return _EXACT + pack_value(kept)
+
+    def revive(self, packed: bytes) -> tuple[Any, Any]:
+        """As `keep`, of what was frozen."""
+        message = self.unpack(packed)
+        return (message, None) if self._signature(message) in self._flat else (packed, message)
+
+    def _signature(self, message: Any) -> list[object] | None:
+        if self._of_dicts:
+            return [*message, *map(type, message.values())] if type(message) is dict else None
+        if isinstance(message, msgspec.Struct):
+            return [type(message), *map(type, astuple(message))]
+        return None
+
+
 def _has_post_init(info: object, seen: set[int]) -> bool:
     """Whether a type that msgspec has described, or any type inside it, has that hook."""
     if isinstance(info, tuple):
@@ -81,4 +143,4 @@ def _has_post_init(info: object, seen: set[int]) -> bool:
         return False
     seen.add(id(info))
     has_own = hasattr(getattr(info, "cls", None), "__post_init__")
-    return has_own or _has_post_init(msgspec.structs.astuple(info), seen)
+    return has_own or _has_post_init(astuple(info), seen)

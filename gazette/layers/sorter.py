@@ -7,8 +7,6 @@ then arrival.
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from gazette.consumer.origin import Origin, Place
@@ -18,9 +16,9 @@ from gazette.errors import DataError
 from gazette.layers.deadlines import Deadlines
 from gazette.layers.event_time import EventTimeLayer, EventTimeWork
 from gazette.layers.held import Event, Held, Lane
-from gazette.layers.packing import Packing
+from gazette.layers.packing import MessagePacking
 from gazette.layers.watermarks import NEVER, Track
-from gazette.message.values import pack_value
+from gazette.message.values import key_text, pack, unpack
 
 if TYPE_CHECKING:
     from gazette.message.topic import Topic
@@ -28,20 +26,18 @@ if TYPE_CHECKING:
 
 __all__ = ["Event", "Sorter"]
 
+_STRIDE = 128
+
 
 class Sorter(EventTimeWork):
     """Owns the table's keys that start with `h`, `p`, `k` and `t`."""
 
-    stride = 1
-    """How many events one step may handle."""
-    has_effects = True
-    """Whether `on_event` may write or publish, so that a failure in it needs a savepoint."""
-    pack_key: Callable[[Any], bytes] = staticmethod(pack_value)
+    keys_as_text = False
 
     def __init__(self, layer: EventTimeLayer, table: Table, sources: Sources) -> None:
         super().__init__(layer, table, sources)
         self.packings = {
-            topic: Packing(topic.type, f"a message of {topic.name} in {layer!r}", as_json=True)
+            topic: MessagePacking(topic, f"a message of {topic.name} in {layer!r}")
             for topic in {track.topic for track in self.tracks.values()}
         }
         self.deadlines = Deadlines(table, self.undo)
@@ -49,17 +45,18 @@ class Sorter(EventTimeWork):
         self.passed = -NEVER
         """The time of the deadline that is being handled."""
         self.letters = sources.letters
+        self.held = Held(
+            *(layer, table, self.tracks.values(), self.rank, self.packings),
+            keeps_raw=self.letters is not None,
+            keys_as_text=self.keys_as_text,
+        )
         self._lane: Lane
         self._origin: Origin
-        self._ready: list[Event] = []  # Released and not yet handled, the first at the end.
-
-    @cached_property
-    def _held(self) -> Held:
-        tracks, keeps_raw = self.tracks.values(), self.letters is not None
-        return Held(self.layer, self.table, tracks, self.rank, self.packings, keeps_raw=keeps_raw)
+        self._ready: list[Event] = []  # Released and not yet handled.
 
     @abstractmethod
-    def on_event(self, txn: Transaction[Any], event: Event) -> None: ...
+    def handle(self, txn: Transaction[Any], events: list[Event], go_on: GoOn) -> int:
+        """Handle some or all, each after `pass_deadlines` for its time. Returns how many."""
 
     @abstractmethod
     def on_deadline(self, txn: Transaction[Any], key: bytes, idle: bool) -> None: ...
@@ -78,41 +75,34 @@ class Sorter(EventTimeWork):
 
     def enter(self, context: Context) -> None:
         super().enter(context)
-        self._lane, self._origin = self._held.lanes[self.track.journal], context.origin
+        self._lane, self._origin = self.held.lanes[self.track.journal], context.origin
 
     def take(self, txn: Transaction[Any], track: Track, key: Any, at: int, message: Any) -> bool:
         if (due := at) < track.mark:
             if not self.is_open_at(at, track.mark):
                 return False
             due = track.mark
-        lane, held, count = self._lane, self._held, track.count
-        packed, copy = lane.packing.snapshot(message)
-        order, consumed = due * held.scale + lane.offset + count, txn._context.consumed(message)
-        key = self.pack_key(key)
-        held.events.append(
-            Event(order, due, at, key, packed, copy, lane, count, self._origin, consumed)
-        )
+        if self.keys_as_text and type(key) is not str:
+            key = key_text(key)
+        lane, count, consumed = self._lane, track.count, txn._context.consumed(message)
+        kept, spare = lane.packing.keep(message)
+        lane.events.append(Event(due, at, key, kept, spare, lane, count, self._origin, consumed))
         track.count = count + 1
-        if due < held.least:
-            held.least = due
         if self.undo.active:
-            self.undo.add(held.events.pop)
+            self.undo.add(lane.events.pop)
         return True
 
     def retry(self, txn: Transaction[Any], parked: bytes, attempt: int) -> None:
-        [event] = self._held.unpack(parked)
-        assert isinstance(event.origin, Place)
-        event.origin, track = event.origin._replace(attempt=attempt), event.lane.track
+        event, _ = self.unpark(parked, attempt)
+        track = event.lane.track
         if (due := self.retry_at(event.at, track.mark)) is None:
             self.left_out.count("late", track, event.at)
-            self.fail(txn, event, DataError(self.left_out.describe("late", track, event.at)))
-            return
+            raise DataError(self.left_out.describe("late", track, event.at))
         event.due, event.count, track.count = due, track.count, track.count + 1
-        event.order = due * self._held.scale + event.lane.offset + event.count
-        self._held.extend([event])
+        event.lane.events.append(event)
         self.wake()
 
-    def fail(self, txn: Transaction[Any], event: Event, error: Exception) -> None:
+    def fail(self, txn: Transaction[Any], event: Event, error: Exception, note: Any = None) -> None:
         """The event has had no effect. Make it a dead letter, or else fail the shard."""
         place = event.place
         where = "" if place is None else f" at offset {place.begin}"
@@ -121,49 +111,50 @@ class Sorter(EventTimeWork):
         )
         if self.letters is None or place is None:
             raise error
-        self.letters.park(txn, self.layer.name, place, self._held.pack([event]), error)
+        parked = pack([self.held.record_of(event), note])
+        self.letters.park(txn, self.layer.name, place, parked, error)
+
+    def unpark(self, parked: bytes, attempt: int) -> tuple[Event, Any]:
+        """The event and the note that `fail` was given."""
+        record, *notes = unpack(parked)
+        event = self.held.event_of(record)
+        assert isinstance(event.origin, Place)
+        event.origin = event.origin._replace(attempt=attempt)
+        return event, notes[0] if notes else None
 
     def soonest(self) -> int | None:
         if self._ready:
             return -NEVER
-        due, deadline = self._held.soonest(), self.deadlines.soonest()
+        due, deadline = self.held.soonest(), self.deadlines.soonest()
         if deadline is None or self.reach < deadline <= self.horizon:
             return None if due == NEVER else due + 1
         return min(due + 1, deadline)
 
     def step(self, txn: Transaction[Any], now: int, go_on: GoOn) -> bool:
-        ready, deadlines = self._ready, self.deadlines
-        if not ready:
-            # A message may still come whose time is exactly the watermark.
-            ready += reversed(self._held.release(self.horizon))
-        through = ready[-1].due if ready else self.reach
-        if deadlines.floor <= through and (deadline := deadlines.pop(through)):
-            self.passed = deadline[0]
+        # A message may still come whose time is exactly the watermark.
+        self._ready = self._ready or self.held.release(self.horizon)
+        if not self._ready:
+            return not self.pass_deadlines(txn, self.reach, go_on) or self.is_due(now)
+        del self._ready[: self.handle(txn, self._ready[:_STRIDE], go_on)]
+        return True
+
+    def pass_deadlines(self, txn: Transaction[Any], through: int, go_on: GoOn) -> bool:
+        """False if it has been cut short."""
+        deadlines = self.deadlines
+        while deadlines.floor <= through and (deadline := deadlines.pop(through)):
+            self.passed, key = deadline
             try:
-                self.on_deadline(txn, deadline[1], deadline[0] > self.watermark)
+                self.on_deadline(txn, key, self.passed > self.watermark)
             except Exception as error:
                 error.add_note(f"while {self.layer!r} handled what had become due")
                 raise
-            return True
-        if not ready:
-            return self.is_due(now)
-        letters = self.letters if self.has_effects else None
-        for _ in range(self.stride):
-            event = ready.pop()
-            if letters is None:
-                try:
-                    self.on_event(txn, event)
-                except Exception as error:
-                    self.fail(txn, event, error)
-            elif (failure := letters.attempt(self.on_event, txn, event)) is not None:
-                self.fail(txn, event, failure)
-            if not ready or deadlines.floor <= ready[-1].due:
-                break
+            if not go_on():
+                return False
         return True
 
     def flush(self, txn: Transaction[Any]) -> None:
-        self._held.extend(self._ready)
-        self._ready.clear()
-        self._held.flush()
+        self.held.put_back(self._ready)
+        self._ready = []
+        self.held.flush()
         self.deadlines.flush()
         super().flush(txn)

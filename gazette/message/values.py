@@ -27,6 +27,7 @@ UNFIT = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecEr
 
 pack = msgspec.msgpack.Encoder().encode
 unpack = msgspec.msgpack.Decoder().decode
+copy_struct: Callable[[Any], Any] = msgspec.Struct.__copy__  # type: ignore[attr-defined]
 
 # A type's place here is its extension code in stored rows, so only ever append.
 _EXTENSIONS: list[tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = [
@@ -46,7 +47,7 @@ _EXTENSIONS: list[tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = [
 _OBJECT = 64
 _CODE_OF = {kind: code for code, (kind, _, _) in enumerate(_EXTENSIONS)}
 _NATIVE = frozenset({type(None), bool, float, bytes})
-_IMMUTABLE = _NATIVE | _CODE_OF.keys() - {tuple, set, frozenset, dict}
+IMMUTABLE = _NATIVE | _CODE_OF.keys() - {tuple, set, frozenset, dict}
 _classes: dict[str, Any] = {}
 
 
@@ -76,17 +77,20 @@ def key_text(key: object) -> str:
 
 def pack_value(value: object) -> bytes:
     """No result is the start of another, so a packed key can open a row's name."""
-    if type(value) is str and value.isascii():
+    if (type(value) is int and value.bit_length() < 64) or (type(value) is str and value.isascii()):
         return pack(value)
     return pack(_plain(value))
 
 
 def copy_of(value: Any) -> Any:
     """What storing and reading would give. Raises one of UNFIT if it cannot be stored."""
-    if type(value) in _IMMUTABLE:
+    if type(value) in IMMUTABLE:
         return value
-    if isinstance(value, msgspec.Struct) and (typed := _typed(value)) is not None:
-        return typed[1]
+    if isinstance(value, msgspec.Struct):
+        if IMMUTABLE.issuperset(map(type, msgspec.structs.astuple(value))):
+            return copy_struct(value)
+        if (typed := _typed(value)) is not None:
+            return typed[1]
     return unpack_value(pack_value(value))
 
 

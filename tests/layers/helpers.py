@@ -1,11 +1,14 @@
 """Applications around one layer, and naive models of what they must give."""
 
 from collections import defaultdict
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from unittest.mock import patch
 
 from hypothesis import strategies as st
 
 import gazette
+from gazette.consumer.txn.processor import Processor
 from gazette.store import JSONFileStore
 
 SECOND = timedelta(seconds=1)
@@ -26,7 +29,7 @@ class Closed(gazette.Message, frozen=True, order=True):
 
 
 class Pair(gazette.Message, frozen=True, order=True):
-    left: int
+    left: int | None
     right: int | None
 
 
@@ -55,7 +58,7 @@ def windows(**settings):
 
 def join(**settings):
     def pair(txn, left, right):
-        txn.publish(PAIRS, Pair(left.id, right and right.id))
+        txn.publish(PAIRS, Pair(left and left.id, right and right.id))
 
     return gazette.Join(
         "join", LEFT, RIGHT, **{"time": "at", "on_match": pair, "idle": None} | settings
@@ -122,3 +125,34 @@ def model_windows(events, *, size=None, step=None, gap=None):
     return sorted(
         Closed(run[0].key, run[0].at, run[-1].at + gap, tuple(e.id for e in run)) for run in runs
     )
+
+
+@contextmanager
+def cramped(is_on=True):
+    """No cache, tiny pages and chunks, and a commit after every few steps of closing."""
+    if not is_on:
+        yield
+        return
+    consume = Processor.consume
+
+    def consume_and_flush(processor):
+        consume(processor)
+        if processor._txn is not None:
+            processor._scheduler.flush(processor._txn)
+
+    with (
+        patch("gazette.layers.cells.CACHE_BYTES", 0),
+        patch("gazette.layers.windows.combiners.CHUNK_VALUES", 2),
+        patch("gazette.layers.windows.pane._PAGE", 1),
+        patch("gazette.layers.windows.panes._MANY_KEYS", 1),
+        patch("gazette.layers.windows.panes._MAX_PAGED", 2),
+        patch("gazette.layers.joins.sides._RUN_MESSAGES", 2),
+        patch("gazette.layers.joins.interval._GROUP_RUNS", 2),
+        patch("gazette.layers.sorter._STRIDE", 3),
+        patch("gazette.layers.held._PAGE_EVENTS", 1),
+        patch("gazette.layers.held._ROW_EVENTS", 2),
+        patch("gazette.layers.windows.folds._FEWEST_BETWEEN_PACKINGS", 1),
+        patch("gazette.consumer.txn.processor._UNPACED_STEPS", 2),
+        patch.object(Processor, "consume", consume_and_flush),
+    ):
+        yield

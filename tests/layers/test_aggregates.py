@@ -1,7 +1,7 @@
 """Every engine against one plain model, whatever is cached, restarted, undone or crashed."""
 
 from collections import defaultdict
-from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta, timezone
 from itertools import product
 from unittest.mock import patch
 
@@ -15,7 +15,7 @@ from gazette.consumer.timers.layer import is_open
 from gazette.consumer.txn.processor import Processor
 from gazette.store import JSONFileStore
 from gazette.testing import Harness
-from tests.layers.helpers import LEFT, RIGHT, SECOND, Event, deliver, histories, seconds
+from tests.layers.helpers import LEFT, RIGHT, SECOND, Event, cramped, deliver, histories, seconds
 
 RESULTS = gazette.Topic("results", dict)
 EVERYTHING = {
@@ -64,7 +64,11 @@ def reporting(shape, *, folds=False, updates=False, spoilt=None, store=JSONFileS
         return events
 
     options |= {name: length * SECOND for name, length in shape.items()}
-    options |= {"value": list[Event], "fold": append} if folds else {"aggregate": EVERYTHING}
+    options |= (
+        {"value": list[Event], "fold": append}
+        if folds
+        else {"aggregate": options.get("aggregate", EVERYTHING)}
+    )
     options |= {} if options.get("sliding") else {"on_close": tell("closed")}
     options |= {"on_update": tell("updated")} if updates else {}
 
@@ -72,7 +76,7 @@ def reporting(shape, *, folds=False, updates=False, spoilt=None, store=JSONFileS
         name = "reporting"
         sources = options.pop("topics", (LEFT,))
         outputs = (RESULTS,)
-        windows = gazette.Windows("w", time="at", **{"idle": None} | options)
+        windows = gazette.Windows("w", **{"time": "at", "idle": None} | options)
 
         def open_store(self, shard):
             return store(shard)
@@ -130,32 +134,6 @@ def model(journals, shape, grace, late, *, folds=False):
     return [[k, start, end, everything(found[end, k, start])] for end, k, start in sorted(found)]
 
 
-@contextmanager
-def cramped(is_on=True):
-    """No cache, tiny pages and chunks, and a commit after every few steps of closing."""
-    if not is_on:
-        yield
-        return
-    consume = Processor.consume
-
-    def consume_and_flush(processor):
-        consume(processor)
-        if processor._txn is not None:
-            processor._scheduler.flush(processor._txn)
-
-    with (
-        patch("gazette.layers.windows.cells.CACHE_BYTES", 0),
-        patch("gazette.layers.windows.combiners.CHUNK_VALUES", 2),
-        patch("gazette.layers.windows.panes._PAGE", 1),
-        patch("gazette.layers.held._PAGE_EVENTS", 1),
-        patch("gazette.layers.held._ROW_EVENTS", 2),
-        patch("gazette.layers.windows.folds._FEWEST_BETWEEN_PACKINGS", 1),
-        patch("gazette.consumer.txn.processor._UNPACED_STEPS", 2),
-        patch.object(Processor, "consume", consume_and_flush),
-    ):
-        yield
-
-
 def on_one_journal(history):
     plan = [(topic and LEFT, batch) for topic, batch in history[1]]
     return [event for _, batch in plan for event in batch], plan
@@ -179,6 +157,55 @@ def test_windows_match_the_model(history, shape, grace, late, folds, is_cramped,
             assert harness.query(application.current, key="a") == still_open
         harness.feed(LEFT, Event("end", 999))
         assert results(harness) == expected
+
+
+TIMES = {
+    "int": lambda event: event.at,
+    "float": lambda event: event.at + 0.999999,
+    "utc": lambda event: datetime.fromtimestamp(event.at, UTC),
+    "mixed": lambda event: [
+        event.at,
+        float(event.at),
+        datetime.fromtimestamp(event.at, UTC),
+        datetime.fromtimestamp(event.at, timezone(timedelta(hours=9))),
+    ][event.id // 2 % 4],
+}
+
+
+@given(
+    histories(),
+    st.sampled_from([{"size": 4}, {"size": 8, "step": 4}, {"size": 5, "step": 2}]),
+    st.integers(0, 3),
+    st.sampled_from(list(TIMES)),
+    st.booleans(),
+    SPOILT,
+    st.integers(0, 11),
+)
+def test_aggregates_that_need_no_time_match_the_model(
+    history, shape, grace, time, is_cramped, spoilt, luck
+):
+    """These go through spans and, when cramped, into pages."""
+    events, plan = on_one_journal(history)
+    parts = {name: EVERYTHING[name] for name in ("n", "sum", "mean", "min", "max")}
+    expected = [
+        [*window[:3], {name: window[3][name] for name in parts}]
+        for window in model([events], shape, grace, "closed")
+    ]
+    watermark = max([event.at for event in events], default=0) - grace
+    closed = [window for window in expected if window[2] <= watermark]
+    application = reporting(
+        shape, aggregate=parts, time=TIMES[time], spoilt=spoilt, grace=grace * SECOND
+    )
+    with cramped(is_cramped), Harness(application) as harness:
+        deliver(harness, plan)
+        assert results(harness) == closed
+        still_open = [window for window in expected[len(closed) :] if window[0] == "a"]
+        assert harness.query(application.current, key="a") == still_open
+        harness.feed(LEFT, Event("end", 999))
+        assert results(harness) == expected
+        assert all(b"end" in name for name, _ in harness.store().table("layer.w").scan(b"s", b"t"))
+        if luck == 7:
+            harness.check_crashes()
 
 
 @given(histories(), SHAPES, st.integers(0, 3), st.booleans(), st.booleans())
@@ -287,20 +314,30 @@ def test_the_model_holds_on_each_database(store_class, history, shape, folds):
 
 
 @pytest.mark.parametrize("cache_bytes", [0, 1 << 20])
-def test_a_restart_in_the_middle_of_closing_reports_each_key_once(monkeypatch, cache_bytes):
-    monkeypatch.setattr("gazette.layers.windows.cells.CACHE_BYTES", cache_bytes)
+@pytest.mark.parametrize("is_paged", [False, True])
+def test_a_restart_in_the_middle_of_closing_reports_each_key_once(
+    monkeypatch, cache_bytes, is_paged
+):
+    monkeypatch.setattr("gazette.layers.windows.panes._MANY_KEYS", 2)
+    monkeypatch.setattr("gazette.layers.windows.pane._PAGE", 4)
+    monkeypatch.setattr("gazette.layers.cells.CACHE_BYTES", cache_bytes)
     monkeypatch.setattr("gazette.consumer.txn.processor._UNPACED_STEPS", 3)
     # Each slice of work is now a transaction of its own.
     monkeypatch.setattr(Processor, "wake_at", None)
     shape = {"size": 4, "step": 2}
     events = [Event(key, at, n) for n, (at, key) in enumerate(product((0, 2), "abcdef"))]
-    with Harness(reporting(shape)) as harness:
-        harness.feed(LEFT, [*events, Event("end", 999)])
+    expected, aggregate = model([events], shape, 0, "closed"), EVERYTHING
+    if is_paged:
+        expected, aggregate = [[*one[:3], one[3]["sum"]] for one in expected], EVERYTHING["sum"]
+    with Harness(reporting(shape, aggregate=aggregate, grace=9 * SECOND)) as harness:
+        harness.feed(LEFT, events)
+        assert len(harness.store().table("layer.w").scan(b"s", b"t")) == (4 if is_paged else 12)
+        harness.feed(LEFT, Event("end", 999))
         assert 0 < len(results(harness)) < 6
         for _ in range(4):
             harness.restart()
             harness.feed(LEFT, Event("end", 999))
-        assert results(harness) == model([events], shape, 0, "closed")
+        assert results(harness) == expected
 
 
 def test_a_full_count_window_leaves_no_row(gazette_harness):
@@ -313,7 +350,7 @@ def test_a_full_count_window_leaves_no_row(gazette_harness):
 
 @pytest.mark.parametrize("shape", [{"size": 4}, {"gap": 4}])
 def test_queries_do_not_grow_the_cache_past_its_bound(gazette_harness, monkeypatch, shape):
-    monkeypatch.setattr("gazette.layers.windows.cells.CACHE_BYTES", 0)
+    monkeypatch.setattr("gazette.layers.cells.CACHE_BYTES", 0)
     application = reporting(shape)
     harness = gazette_harness(application)
     harness.feed(LEFT, Event("a", 0))

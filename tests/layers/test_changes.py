@@ -155,6 +155,13 @@ def test_join_may_narrow_but_not_widen_or_swap_sides(gazette_harness):
     assert harness.read(PAIRS) == [Pair(1, 2)]
 
 
+def test_outer_join_may_not_narrow(gazette_harness):
+    harness = gazette_harness(around(join(within=TEN, how="left")))
+    harness.feed(LEFT, Event("a", 0, 1))
+    with pytest.raises(gazette.DataError, match="its within was 0:00:10 and is now 0:00:01"):
+        harness.restart(around(join(within=SECOND, how="left")))
+
+
 def test_expiry_may_change_its_period_but_not_vanish(gazette_harness):
     def expiring(name, after):
         expiry = gazette.Expiry(name, after=after, on_expire=lambda txn, key: None)

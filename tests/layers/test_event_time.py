@@ -394,6 +394,46 @@ def test_changing_a_message_after_add_changes_no_window(gazette_harness):
     assert ids(harness) == [(1, 2)]
 
 
+def test_a_fold_sees_the_same_fields_whether_or_not_a_message_was_stored(gazette_harness):
+    class Priced(gazette.Message):
+        key: str
+        at: int
+        price: Decimal
+        weight: float
+
+    topic, seen = gazette.Topic("other", Priced, key="key"), []
+
+    def fold(ids, one):
+        seen.append(repr((one.price, one.weight)))
+        return ids
+
+    layer = windows(size=HOUR, idle=SECOND, fold=fold)
+
+    def consume(self, txn, one):
+        layer.add(txn, one)
+        layer.add(txn, Priced("a", one.at, "1.50", 2))
+        one.weight = math.inf
+        layer.add(txn, one)
+
+    harness = gazette_harness(app(layer, [topic], consume=consume))
+    harness.feed(topic, [Priced("a", at, Decimal("1.50"), 2.0) for at in (1, 2, 3)])
+    harness.advance(SECOND)
+    assert seen == [repr((Decimal("1.50"), weight)) for weight in (2.0, 2.0, math.inf)] * 3
+
+
+def test_a_value_that_one_window_cannot_store_counts_in_none(gazette_harness):
+    def fold(ids, event):
+        ids.append(None if event.id == 2 and not ids else event.id)
+        return ids
+
+    layer = windows(size=20 * SECOND, step=10 * SECOND, fold=fold)
+    harness = gazette_harness(app(layer, dead_letters=True))
+    harness.feed(LEFT, [Event("a", 5, 1), Event("a", 15, 2), Event("z", 16)])
+    harness.feed(LEFT, Event("z", 99))
+    assert [one.ids for one in harness.read(CLOSED) if one.key == "a"] == [(1,), (1,)]
+    assert len(harness.dead_letters()) == 1
+
+
 def test_the_status_tells_of_late_messages_and_a_poisoned_watermark(gazette_cluster, monkeypatch):
     notes, explain = [""], StatusReporter.explain
 

@@ -64,7 +64,7 @@ class Timers(TimedWork):
             if (before := unwritten.get(text)) is None:
                 self._undo.add(partial(unwritten.pop, text))
             else:
-                self._undo.add(partial(unwritten.__setitem__, text, before))
+                self._undo.add((unwritten, text, before))
         unwritten[text] = at, key
         if at < self._least:
             self._least = at

@@ -1,7 +1,7 @@
 """Windows on event time.
 
 `settings.py` checks the settings, and `definition.py` picks an engine. `folds.py` runs a `fold` on
-sorted messages. For `aggregates.py`, `panes.py` keeps fixed windows and `keyed.py` the rest.
+sorted messages. For `aggregates.py`, `panes.py` keeps fixed windows, and `keyed.py` the rest.
 """
 
 from gazette.layers.windows.definition import Windows

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from gazette.consumer.timers.layer import Sources
+from gazette.layers.cells import Budget
 from gazette.layers.windows.aggregates import bind
-from gazette.layers.windows.cells import Budget
 from gazette.layers.windows.combiners import Shelf
 from gazette.layers.windows.engine import Engine
 

@@ -48,6 +48,7 @@ class Shelf:
 
 class Combiner(ABC):
     grows = False
+    needs_time = False
 
     def __init__(self, of: Callable[[Any], Any], title: str, shelf: Shelf) -> None:
         self._of, self._title, self._shelf = of, title, shelf
@@ -143,6 +144,8 @@ class Greatest(Least):
 class Ranking(Combiner):
     """A state is a list of [rank, time, value], the best first."""
 
+    needs_time = True
+
     def __init__(
         self, of: Callable[[Any], Any], title: str, shelf: Shelf, n: int, by: Callable[[Any], Any]
     ) -> None:
@@ -152,7 +155,8 @@ class Ranking(Combiner):
     def step(self, state: Any, message: Any, at: int) -> Any:
         if type(rank := self._by(message)) is not int:
             rank = self._ordered(rank)
-        state = state or []
+        if state is None:
+            state = []
         place = len(state)
         while place and (
             rank > (above := state[place - 1])[0] or (rank == above[0] and at < above[1])
@@ -174,7 +178,7 @@ class Ranking(Combiner):
 class Collecting(Combiner):
     """A state is [the rows of its chunks, the later times, their values]."""
 
-    grows = True
+    grows = needs_time = True
 
     def step(self, state: Any, message: Any, at: int) -> Any:
         value = self._copy(self._of(message))
@@ -263,6 +267,7 @@ class Several(Combiner):
         self._empty = [None] * len(parts)
         self._undo = shelf.undo
         self.grows = self._parts[-1].grows
+        self.needs_time = any(part.needs_time for part in self._parts)
         self._may_half_fail = sum(part.grows for part in self._parts) > 1
 
     def step(self, state: Any, message: Any, at: int) -> Any:

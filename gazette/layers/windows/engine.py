@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from datetime import datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from gazette.consumer.callbacks import check_ran
 from gazette.consumer.timers.microseconds import datetime_of
 from gazette.layers.event_time import EventTimeWork
-from gazette.layers.windows.window import Window
+from gazette.layers.windows.window import Window, make_window
 
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
@@ -31,14 +32,15 @@ class Engine(EventTimeWork):
     def trim(self) -> None:
         """Empty the cache if it is too large. Only while nothing is unwritten."""
 
-    def window(self, key: Any, start: int, end: int, value: Any, idle: bool = False) -> Window[Any]:
+    def bounds(self, start: int, end: int) -> tuple[datetime, datetime]:
         first, last = _bound(start), _bound(end)
         if (zone := self.layer._zone) is not None:
-            first, last = first.astimezone(zone), last.astimezone(zone)
-        window = object.__new__(Window)  # A frozen class's own constructor is slow.
-        fields = {"key": key, "start": first, "end": last, "value": value, "idle": idle}
-        object.__setattr__(window, "__dict__", fields)
-        return window
+            return first.astimezone(zone), last.astimezone(zone)
+        return first, last
+
+    def window(self, key: Any, start: int, end: int, value: Any, idle: bool = False) -> Window[Any]:
+        first, last = self.bounds(start, end)
+        return make_window(key, first, last, value, idle)
 
     def report_update(self, txn: Transaction[Any], window: Window[Any]) -> None:
         assert self.layer._on_update is not None

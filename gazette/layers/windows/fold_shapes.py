@@ -10,6 +10,7 @@ from gazette.consumer.timers.schedule import pack_time, unpack_time
 from gazette.layers.sorter import Event
 from gazette.layers.windows.folds import Folds, Open
 from gazette.layers.windows.grids import Bounds
+from gazette.message.values import pack_value, unpack_value
 
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
@@ -35,22 +36,44 @@ class FixedFolds(Folds):
     def retry_at(self, at: int, mark: int) -> int | None:
         return max(at, mark) if self._bounds(at)[-1][1] > mark else None
 
-    def on_event(self, txn: Transaction[Any], event: Event) -> None:
-        key, windows = event.key, []
-        siblings = self.cached.get(key) or {}
-        for start, end in self._recent.get(event.at // self._grid.quantum) or self._bounds(
-            event.at
-        ):
-            if end > event.due:
-                if (window := siblings.get(start)) is None:
-                    row = key + pack_time(start) + pack_time(end)
-                    window = self.find(key, row, start) or self.create(key, row, start, end, end)
-                windows.append(window)
-        self.fold_into(txn, event, windows)
+    def fold_all(self, txn: Transaction[Any], events: list[Event], go_on: GoOn) -> int:
+        low = high = 0  # No window begins or ends between these.
+        slots: list[tuple[dict[Any, Open], int, int, bytes]] = []
+        for done, event in enumerate(events):
+            if not (low <= event.at and event.due < high):
+                if not self.pass_deadlines(txn, event.due, go_on):
+                    return done
+                slots = [
+                    (
+                        self.cached.setdefault(start, {}),
+                        start,
+                        end,
+                        pack_time(start) + pack_time(end),
+                    )
+                    for start, end in self._bounds(event.at)
+                    if end > event.due
+                ]
+                cell, quantum = event.at // self._grid.quantum, self._grid.quantum
+                low = cell * quantum
+                high = low + quantum if cell in self._recent else low
+            key = event.key
+            if self.has_updates:
+                self.fold_and_update(txn, event, [self._open(key, *slot[1:]) for slot in slots])
+                continue
+            for windows, start, end, times in slots:
+                if not self.fold_into(
+                    txn, event, windows.get(key) or self._open(key, start, end, times)
+                ):
+                    break
+        return len(events)
 
     def on_deadline(self, txn: Transaction[Any], key: bytes, idle: bool) -> None:
-        if (window := self.find(key[:-16], key, unpack_time(key[-16:-8]))) is not None:
+        if window := self.find(unpack_value(key[:-16]), key, unpack_time(key[-16:-8])):
             self.close(txn, window, idle)
+
+    def _open(self, key: Any, start: int, end: int, times: bytes) -> Open:
+        row = pack_value(key) + times
+        return self.find(key, row, start) or self.create(key, row, start, end, end)
 
     def _bounds(self, at: int) -> list[Bounds]:
         cell = at // self._grid.quantum
@@ -65,10 +88,6 @@ class FixedFolds(Folds):
 
 class SessionFolds(Folds):
     """A session's row is its key. Its deadline is moved on only when it comes."""
-
-    def __init__(self, layer: WindowSettings[Any], table: Table, sources: Sources) -> None:
-        super().__init__(layer, table, sources)
-        self._overtaken: list[Open] = []
 
     def slot(self, start: int) -> int:
         return 0
@@ -86,32 +105,36 @@ class SessionFolds(Folds):
                 window.start, window.end = event.at, end
             window.start, window.end = min(window.start, event.at), max(window.end, end)
 
-    def on_event(self, txn: Transaction[Any], event: Event) -> None:
-        key, start, end = event.key, event.at, event.at + self.layer._gap
-        siblings = self.cached.get(key)
-        window = siblings[0] if siblings else self.find(key, key, 0)
-        if window is None or (window.packed is None and not window.since):
-            window = self.create(key, key, start, end, end + 1)  # Its very end still extends it.
-        elif end < window.start:  # From a source that was idle while a later session began.
-            window = Open(key, key, start, end, self._initial(), None, (start, end), False)
-        if end > window.end:
-            window.end = end
-        if start < window.start:
-            window.start = start
-        self.fold_into(txn, event, (window,))
-        if window is not self.cached[key][0]:
-            self._overtaken.append(window)
-
-    def step(self, txn: Transaction[Any], now: int, go_on: GoOn) -> bool:
-        more = super().step(txn, now, go_on)
-        while self._overtaken:  # Not in `on_event`, as a failure to close is no message's fault.
-            self.close(txn, self._overtaken.pop(0), True)
-        return more
+    def fold_all(self, txn: Transaction[Any], events: list[Event], go_on: GoOn) -> int:
+        for done, event in enumerate(events):
+            if event.due >= self.deadlines.floor and not self.pass_deadlines(txn, event.due, go_on):
+                return done
+            key, start, end = event.key, event.at, event.at + self.layer._gap
+            window = self.cached.get(0, {}).get(key) or self.find(key, pack_value(key), 0)
+            is_overtaken = False
+            if window is None or (window.packed is None and not window.since):
+                window = self.create(key, pack_value(key), start, end, end + 1)
+            elif end < window.start:  # From a source that was idle while a later session began.
+                window = Open(
+                    window.row, key, start, end, self._initial(), None, (start, end), False
+                )
+                is_overtaken = True
+            if end > window.end:
+                window.end = end
+            if start < window.start:
+                window.start = start
+            if self.has_updates:
+                self.fold_and_update(txn, event, [window])
+            else:
+                self.fold_into(txn, event, window)
+            if is_overtaken:
+                self.close(txn, window, True)
+        return len(events)
 
     def on_deadline(self, txn: Transaction[Any], key: bytes, idle: bool) -> None:
-        if (window := self.find(key, key, 0)) is None:
+        if (window := self.find(unpack_value(key), key, 0)) is None:
             return
-        if window.end >= self.passed:
+        if window.end >= self.passed:  # Its very end still extends it.
             self.deadlines.add(key, window.end + 1)
         else:
             self.close(txn, window, idle)

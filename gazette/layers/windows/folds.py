@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from gazette.consumer.timers.layer import Sources
+from gazette.consumer.timers.layer import GoOn, Sources
 from gazette.errors import InvalidInput
+from gazette.layers.cells import Budget
 from gazette.layers.sorter import Event, Sorter
-from gazette.layers.windows.cells import Budget
 from gazette.layers.windows.engine import Engine
 from gazette.layers.windows.grids import Bounds
 from gazette.layers.windows.window import Window
-from gazette.message.values import pack, pack_value, unpack, unpack_value
+from gazette.message.values import pack, pack_value, unpack
 
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
@@ -29,14 +29,14 @@ if TYPE_CHECKING:
 
 Failures = list[tuple[Event, Exception]]
 
-_FEWEST_BETWEEN_PACKINGS = 256
+_FEWEST_BETWEEN_PACKINGS = 16_384
 
 
-class Open(msgspec.Struct, eq=False):
-    """Stored under `w` and its `row`, as its key, start, end and packed value."""
+class Open(msgspec.Struct, gc=False, eq=False):
+    """Stored under `w` and its `row`, as its packed key, start, end and packed value."""
 
     row: bytes
-    key: bytes
+    key: Any
     start: int
     end: int
     value: Any
@@ -48,9 +48,6 @@ class Open(msgspec.Struct, eq=False):
 
 
 class Folds(Sorter, Engine):
-    stride = 64
-    has_effects = False
-
     def __init__(self, layer: WindowSettings[Any], table: Table, sources: Sources) -> None:
         super().__init__(layer, table, sources)
         assert layer._fold is not None
@@ -58,12 +55,13 @@ class Folds(Sorter, Engine):
         self._class = type(layer._initial())
         self._budget = Budget()
         self._changed: dict[Open, None] = {}
-        self.cached: dict[bytes, dict[int, Open]] = {}
-        """By key, and then by `slot`."""
+        self._unpacked: dict[Open, None] = {}  # Those that have messages `since`.
+        self._until_packing = _FEWEST_BETWEEN_PACKINGS
+        self.cached: dict[int, dict[Any, Open]] = {}
+        """By `slot`, and then by key."""
         self.partial = bool(table.scan(b"w", b"x", 1))
         """Whether there may be rows that are not cached."""
-        if layer._on_update is not None:
-            self.stride = 1
+        self.has_updates = layer._on_update is not None
 
     @abstractmethod
     def slot(self, start: int) -> int: ...
@@ -71,72 +69,105 @@ class Folds(Sorter, Engine):
     def fit(self, window: Open, events: Sequence[Event]) -> None:
         """Widen the bounds to hold these too."""
 
-    def fold_into(self, txn: Transaction[Any], event: Event, windows: Sequence[Open]) -> None:
-        message, event.value = event.value, None
-        if self.layer._on_update is not None:
-            self._fold_and_update(txn, event, windows)
-            return
-        for window in windows:
-            if message is None:  # Each fold gets a copy of its own.
-                message = event.lane.packing.unpack(event.message)
-            if not (since := window.since):
+    @abstractmethod
+    def fold_all(self, txn: Transaction[Any], events: list[Event], go_on: GoOn) -> int:
+        """As `handle`."""
+
+    def handle(self, txn: Transaction[Any], events: list[Event], go_on: GoOn) -> int:
+        done = self.fold_all(txn, events[:1] if self.has_updates else events, go_on)
+        self._until_packing -= done
+        if self._until_packing <= 0:  # Or a transaction would keep all of its messages.
+            self._pack_all(txn)
+        return done
+
+    def fold_into(self, txn: Transaction[Any], event: Event, window: Open) -> bool:
+        """False if the message is at fault. It has then left all of its windows."""
+        if (message := event.spare) is None:
+            message = event.lane.packing.thaw(event.message)
+        else:
+            event.spare = None
+        if not window.since:
+            self._unpacked[window] = None
+        window.since.append(event)
+        try:
+            value = self._fold(window.value, message)
+            window.value = value if type(value) is self._class else self._packing.snapshot(value)[1]
+        except Exception:
+            return event not in self._rebuild(txn, window)
+        return True
+
+    def fold_and_update(self, txn: Transaction[Any], event: Event, windows: list[Open]) -> None:
+        """Here every value is packed after each message, so the old bytes can undo it."""
+        before = [(window.packed, window.packed_bounds) for window in windows]
+
+        def attempt() -> None:
+            for window in windows:
                 self._changed[window] = None
-            since.append(event)
+                value = self._fold(window.value, event.lane.packing.thaw(event.message))
+                window.packed, window.value = self._packing.snapshot(value)
+                window.packed_bounds = window.start, window.end
+            for one in windows:
+                value = self._value_of(one.packed)
+                self.report_update(txn, self.window(one.key, one.start, one.end, value))
+
+        if self.letters is None:
             try:
-                value = self._fold(window.value, message)
-                if type(value) is not self._class:
-                    value = self._packing.snapshot(value)[1]
-                window.value, message = value, None
-            except Exception:
-                if event in self._rebuild(txn, window):
-                    return
-                message = None
-            # Packing costs as much as the value is long, so a long one is packed seldom.
-            if (
-                len(since) > _FEWEST_BETWEEN_PACKINGS
-                and len(since) * 8 > len(window.packed or b"")
-                and event in self._settle(txn, window)
-            ):
-                return
+                attempt()
+            except Exception as error:
+                self.fail(txn, event, error)
+        elif (failure := self.letters.attempt(attempt)) is not None:
+            for window, (packed, bounds) in zip(windows, before, strict=True):
+                window.value, window.packed = self._value_of(packed), packed
+                window.start, window.end = window.packed_bounds = bounds
+            self.fail(txn, event, failure)
 
     def close(self, txn: Transaction[Any], window: Open, idle: bool) -> None:
-        self._settle(txn, window)
+        if window.since:
+            try:
+                window.packed, window.value = self._packing.snapshot(window.value)
+            except InvalidInput:
+                self._rebuild(txn, window)
+        self._unpacked.pop(window, None)
         self._changed.pop(window, None)
-        siblings = self.cached.get(window.key, {})
-        if siblings.get(slot := self.slot(window.start)) is window:
-            del siblings[slot]
-            if not siblings:
-                del self.cached[window.key]
+        neighbours = self.cached.get(slot := self.slot(window.start), {})
+        if neighbours.get(window.key) is window:
+            del neighbours[window.key]
+            if not neighbours:
+                del self.cached[slot]
         if window.is_stored:
             self.table.delete(b"w" + window.row)
         if window.packed is not None:
-            key = unpack_value(window.key)
-            self.report_close(txn, self.window(key, window.start, window.end, window.value, idle))
+            self.report_close(
+                txn, self.window(window.key, window.start, window.end, window.value, idle)
+            )
 
-    def find(self, key: bytes, row: bytes, start: int) -> Open | None:
-        siblings = self.cached.get(key)
-        if (window := siblings and siblings.get(self.slot(start))) or not self.partial:
-            return window or None
-        if (stored := self.table.get(b"w" + row)) is None:
+    def find(self, key: Any, row: bytes, slot: int) -> Open | None:
+        if slot in self.cached and (window := self.cached[slot].get(key)) is not None:
+            return window
+        if not self.partial or (stored := self.table.get(b"w" + row)) is None:
             return None
         self._budget.note(stored)
         _, start, end, packed = unpack(stored)
         window = Open(row, key, start, end, self._value_of(packed), packed, (start, end), True)
-        self.cached.setdefault(key, {})[self.slot(start)] = window
+        self.cached.setdefault(slot, {})[key] = window
         return window
 
-    def create(self, key: bytes, row: bytes, start: int, end: int, deadline: int) -> Open:
+    def create(self, key: Any, row: bytes, start: int, end: int, deadline: int) -> Open:
         window = Open(row, key, start, end, self._initial(), None, (start, end), False)
-        self.cached.setdefault(key, {})[self.slot(start)] = window
+        self.cached.setdefault(self.slot(start), {})[key] = window
         self.deadlines.add(row, deadline)
         return window
 
     def current(self, key: Any) -> list[Window[Any]]:
-        packed_key = pack_value(key)
-        rows = self.table.scan(b"w" + packed_key, b"w" + packed_key + b"\xff")
+        stem = b"w" + pack_value(key)
+        rows = self.table.scan(stem, stem + b"\xff") if self.partial else []
         found = {row[1:]: unpack(stored)[1:] for row, stored in rows}
-        for one in self.cached.get(packed_key, {}).values():
-            found[one.row] = [one.start, one.end, self._refold(one.packed, one.since, [])]
+        for one in self._cached_of(key):
+            try:
+                packed = self._packing.pack(one.value) if one.since else one.packed
+            except InvalidInput:
+                packed = self._refold(one.packed, one.since, [])
+            found[one.row] = [one.start, one.end, packed]
         return [
             self.window(key, start, end, self._value_of(packed))
             for start, end, packed in map(found.__getitem__, sorted(found))
@@ -144,12 +175,10 @@ class Folds(Sorter, Engine):
         ]
 
     def flush(self, txn: Transaction[Any]) -> None:
-        # All are checked before any is written, as a bad message leaves all of its windows.
-        for window in list(self._changed):
-            self._settle(txn, window)
+        self._pack_all(txn)
         for window in self._changed:
             if window.packed is not None:
-                stored = pack((window.key, window.start, window.end, window.packed))
+                stored = pack((pack_value(window.key), window.start, window.end, window.packed))
                 self._budget.note(stored)
                 self.table.put(b"w" + window.row, stored)
                 window.is_stored = True
@@ -158,50 +187,37 @@ class Folds(Sorter, Engine):
         super().flush(txn)
 
     def trim(self) -> None:
-        overlap = self.layer._grid.overlap if self.layer._grid else 1
-        if self._budget.is_exceeded(2 * overlap * len(self.cached)):
+        self.cached = {slot: windows for slot, windows in self.cached.items() if windows}
+        if self._budget.is_exceeded(2 * sum(map(len, self.cached.values()))):
             self.cached, self.partial = {}, True
 
-    def _fold_and_update(
-        self, txn: Transaction[Any], event: Event, windows: Sequence[Open]
-    ) -> None:
-        """Here every value is packed after each message, so the old bytes can undo it."""
-        before = [(window.packed, window.packed_bounds) for window in windows]
+    def _cached_of(self, key: Any) -> list[Open]:
+        return [windows[key] for windows in self.cached.values() if key in windows]
 
-        def fold_and_update() -> None:
-            for window in windows:
-                self._changed[window] = None
-                value = self._fold(window.value, event.lane.packing.unpack(event.message))
-                window.packed, window.value = self._packing.snapshot(value)
-                window.packed_bounds = window.start, window.end
-            for one in windows:
-                value = self._value_of(one.packed)
-                key = unpack_value(one.key)
-                self.report_update(txn, self.window(key, one.start, one.end, value))
-
-        if self.letters is None:
-            fold_and_update()
-        elif (error := self.letters.attempt(fold_and_update)) is not None:
-            for window, (packed, bounds) in zip(windows, before, strict=True):
-                window.value, window.packed = self._value_of(packed), packed
-                window.start, window.end = window.packed_bounds = bounds
-            raise error
-
-    def _settle(self, txn: Transaction[Any], window: Open) -> list[Event]:
-        """Pack the value. Returns the messages that turned out to be at fault."""
-        if window.since:
+    def _pack_all(self, txn: Transaction[Any]) -> None:
+        # All are checked before any forgets its messages, as a bad one leaves all of its windows.
+        snapshots, size = {}, 0
+        for window in self._unpacked:
             try:
-                window.packed, window.value = self._packing.snapshot(window.value)
+                snapshots[window] = self._packing.snapshot(window.value)
             except InvalidInput:
-                return self._rebuild(txn, window)
-            window.packed_bounds = window.start, window.end
-            window.since.clear()
-        return []
+                self._rebuild(txn, window)
+        for window, (packed, value) in snapshots.items():
+            if window.since:
+                window.packed, window.value = packed, value
+                window.packed_bounds = window.start, window.end
+                window.since.clear()
+                size += len(packed)
+        self._changed |= self._unpacked
+        self._unpacked.clear()
+        # Packing costs as much as the values are long, so long ones are packed seldom.
+        self._until_packing = max(_FEWEST_BETWEEN_PACKINGS, size // 8)
 
     def _rebuild(self, txn: Transaction[Any], window: Open) -> list[Event]:
+        """Returns the messages that turned out to be at fault."""
         failures: Failures = []
         packed = self._refold(window.packed, window.since, failures)
-        failed = [event for event, _ in failures]
+        failed = dict.fromkeys(event for event, _ in failures)
         window.start, window.end = window.packed_bounds
         self.fit(window, [event for event in window.since if event not in failed])
         window.packed, window.value = packed, self._value_of(packed)
@@ -209,11 +225,11 @@ class Folds(Sorter, Engine):
         window.since.clear()
         for event, error in failures:
             self.fail(txn, event, error)
-        for other in self.cached.get(window.key, {}).values():
+        for other in self._cached_of(window.key):
             if len(kept := [one for one in other.since if one not in failed]) < len(other.since):
                 other.since[:] = kept
-                failed += self._rebuild(txn, other)
-        return failed
+                failed |= dict.fromkeys(self._rebuild(txn, other))
+        return list(failed)
 
     def _refold(
         self, packed: bytes | None, events: list[Event], failures: Failures
@@ -223,7 +239,7 @@ class Folds(Sorter, Engine):
         value = self._value_of(packed)
         try:
             for event in events:
-                value = self._fold(value, event.lane.packing.unpack(event.message))
+                value = self._fold(value, event.lane.packing.thaw(event.message))
                 if type(value) is not self._class:
                     value = self._packing.snapshot(value)[1]
             return self._packing.pack(value)

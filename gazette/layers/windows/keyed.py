@@ -12,10 +12,10 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from gazette.consumer.timers.layer import GoOn, Sources
+from gazette.layers.cells import Cells
 from gazette.layers.deadlines import Deadlines
 from gazette.layers.watermarks import NEVER, Track
 from gazette.layers.windows.aggregating import Aggregating
-from gazette.layers.windows.cells import Cells
 from gazette.layers.windows.window import Window
 from gazette.message.values import pack_value, unpack_value
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from gazette.store.contract import Table
 
 _END = itemgetter(1)
+_WHOLE = slice(None)
 _BLOCK = 64
 
 
@@ -51,7 +52,7 @@ class _Keyed(Aggregating):
     def replace(self, row: list[Any], where: slice, items: list[Any]) -> None:
         if self.undo.active:
             inserted = slice(where.start, where.start + len(items))
-            self.undo.add(partial(row.__setitem__, inserted, row[where]))
+            self.undo.add((row, inserted, row[where]))
         row[where] = items
 
     def schedule(self, key: Any, row: list[Any], at: int) -> None:
@@ -64,12 +65,14 @@ class _Keyed(Aggregating):
         return None if deadline is None or self.reach < deadline <= self.horizon else deadline
 
     def step(self, txn: Transaction[Any], now: int, go_on: GoOn) -> bool:
-        if (deadline := self._deadlines.pop(self.reach)) is None:
-            return self.is_due(now)
-        row = self.cells.find(key := unpack_value(deadline[1]))
-        if row is not None and row[0] == deadline[0]:
-            self.on_deadline(txn, key, deadline[1], row)
-        return True
+        reach, pop = self.reach, self._deadlines.pop
+        while (deadline := pop(reach)) is not None:
+            row = self.cells.find(key := unpack_value(deadline[1]))
+            if row is not None and row[0] == deadline[0]:
+                self.on_deadline(txn, key, deadline[1], row)
+            if not go_on():
+                return True
+        return self.is_due(now)
 
     def flush(self, txn: Transaction[Any]) -> None:
         self.cells.write(self.shelve if self.shelves else None)
@@ -101,7 +104,7 @@ class Sessions(_Keyed):
         row, end = self.cells.fresh.get(key), at + self.layer._gap
         if row is not None and track.mark <= at and (session := row[-1])[0] <= at <= session[1]:
             if self.undo.active:
-                self.undo.add(partial(session.__setitem__, slice(None), session[:]))
+                self.undo.add((session, _WHOLE, session[:]))
             # The latest session is the usual one, and no earlier one reaches a time inside it.
             session[2] = self.combine(session[2], message, at)
             if end > session[1]:
@@ -116,7 +119,14 @@ class Sessions(_Keyed):
         """One session in place of all the open ones that the message touches. None if late."""
         if self.is_strict and at < mark:
             return None
-        row, start, end = self.cells.find(key) or [NEVER], at, at + self.layer._gap
+        row, start, end = self.cells.find(key), at, at + self.layer._gap
+        if row is None:
+            if end < mark:
+                return None
+            session = [start, end, self.combine(None, message, at)]
+            self.touch(key, [end + 1, session])
+            self._deadlines.add(pack_value(key), end + 1)
+            return session
         first = stop = bisect_left(row, max(at, mark), 1, key=_END)
         while stop < len(row) and row[stop][0] <= end:
             stop += 1
@@ -136,7 +146,8 @@ class Sessions(_Keyed):
     def on_deadline(self, txn: Transaction[Any], key: Any, packed: bytes, row: list[Any]) -> None:
         closed = row.pop(1) if row[1][1] < row[0] else None
         if len(row) > 1:
-            self.schedule(key, row, row[1][1] + 1)
+            row[0], self.cells.fresh[key] = row[1][1] + 1, row
+            self._deadlines.add(packed, row[0])
         else:
             self.cells.remove(key, packed)
         if closed is not None:

@@ -1,8 +1,7 @@
 """Tumbling and hopping windows of built-in aggregates.
 
-A *pane* holds, for each key, the state of the messages that count in one run of windows. So a
-message costs one step however many windows it is in, and no key needs a deadline. A window's value
-is the merge of its panes. A pane takes no more once its first window has begun to close.
+With panes, a message costs one step however many windows it is in, and no key needs a deadline. A
+window's value is the merge of its panes. A pane takes no more once its first window is closing.
 """
 
 from __future__ import annotations
@@ -11,50 +10,28 @@ import heapq
 import itertools
 from collections.abc import Iterator
 from functools import partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from gazette.consumer.timers.layer import GoOn, Sources
+from gazette.layers.spans import Span, bounds_as
 from gazette.layers.watermarks import NEVER, Track
 from gazette.layers.windows.aggregating import Aggregating
-from gazette.layers.windows.cells import Budget, Cells
 from gazette.layers.windows.grids import Bounds
-from gazette.layers.windows.window import Window
-from gazette.message.values import pack, pack_value, unpack, unpack_value
+from gazette.layers.windows.pane import Entry, PagedPane, Pane, are_whole
+from gazette.layers.windows.window import Window, make_window
+from gazette.message.values import pack, unpack
 
 if TYPE_CHECKING:
-    from gazette.consumer.transaction import Transaction
+    from gazette.consumer.transaction import Context, Transaction
     from gazette.layers.windows.settings import WindowSettings
     from gazette.store.contract import Table
 
 _CLOSING = b"e"
-_PAGE = 1024
-
-
-class Pane(Cells):
-    """Its keys are rows under `s` and its serial. The row of `d` and its serial describes it."""
-
-    __slots__ = ("end", "first", "last", "open_until", "saved", "serial", "start")
-
-    def __init__(
-        self, table: Table, budget: Budget, serial: int, row: list[int], *, stored: bool
-    ) -> None:
-        super().__init__(table, b"s" + serial.to_bytes(8), budget, partial=stored)
-        self.serial = serial
-        # The ends of its first and last windows, and the bounds of the next one to close.
-        self.first, self.last, self.start, self.end, self.open_until = row
-        self.saved = row if stored else None
-
-    @property
-    def row(self) -> list[int]:
-        return [self.first, self.last, self.start, self.end, self.open_until]
-
-    @property
-    def name(self) -> bytes:
-        return b"d" + self.prefix[1:]
-
-    def __lt__(self, other: Pane) -> bool:
-        """The order of merging, on which sums of floats depend."""
-        return (self.last, self.first, self.serial) < (other.last, other.first, other.serial)
+# A transaction that brings a pane so many new keys writes them in pages, at a tenth of the cost.
+_MANY_KEYS = 20_000
+_MAX_PAGED = 16
+_PACKED, _STATE = itemgetter(0), itemgetter(3)
 
 
 class Panes(Aggregating):
@@ -66,17 +43,20 @@ class Panes(Aggregating):
         self._grid, self._quantum = layer._grid, layer._grid.quantum
         self._panes: dict[int, Pane] = {}
         for name, row in table.scan(b"d", b"e"):
-            serial = int.from_bytes(name[1:])
-            self._panes[serial] = Pane(table, self.budget, serial, unpack(row), stored=True)
+            serial, kind = int.from_bytes(name[1:]), PagedPane if unpack(row)[5:] else Pane
+            self._panes[serial] = kind(table, self.budget, serial, unpack(row), stored=True)
         self._serials = itertools.count(max(self._panes, default=0) + 1)
         self._taking = {(p.first, p.last): p for p in self._panes.values() if p.open_until > -NEVER}
         self._recent: dict[int, Pane] = {}  # By `at // quantum`.
+        self.has_spans = not (self.is_strict or self.has_updates or self.combiner.needs_time)
+        self._spans: dict[int, Span | None] = {}  # Likewise, and only for one batch.
         self._changed: set[Pane] = set()
         self._cached: set[Pane] = set()
         self._closing_row = table.get(_CLOSING)
         serials, self._cursor, self._idle = unpack(self._closing_row or pack(([], b"", False)))
         self._closing: list[Pane] = [self._panes[serial] for serial in serials]
-        self._page: list[tuple[bytes, Any]] = []  # The next keys to close, the first at the end.
+        self._rest: Iterator[tuple[bytes, Iterator[Entry]]] | None = None  # Of its keys.
+        self._may_page = not (self.has_updates or self.combiner.grows or self.combiner.needs_time)
         self._queue = sorted((p.end, p.serial) for p in {*self._panes.values()} - {*self._closing})
 
     def take(self, txn: Transaction[Any], track: Track, key: Any, at: int, message: Any) -> bool:
@@ -91,7 +71,7 @@ class Panes(Aggregating):
         if (state := fresh.get(key)) is not None:
             fresh[key] = self.combine(state, message, at)
             if self.undo.active:
-                self.undo.add(partial(fresh.__setitem__, key, state))
+                self.undo.add((fresh, key, state))
         else:
             state = pane.find(key) if pane.clean or pane.partial else None
             fresh[key] = self.combine(state, message, at)
@@ -104,7 +84,25 @@ class Panes(Aggregating):
                 self.report_update(txn, window)
         return True
 
+    def enter(self, context: Context) -> None:
+        super().enter(context)
+        self._spans.clear()
+
+    def begin_span(self, kind: type, time: Any, at: int) -> None:
+        pane = self._recent.get(cell := at // self._quantum)
+        if pane is None or pane.open_until <= self.track.mark:
+            return
+        if cell not in self._spans:
+            first = cell * self._quantum
+            bounds = bounds_as(kind, first, min(first + self._quantum - 1, self.track.limit))
+            find = pane.find if pane.clean or pane.partial else None
+            self._spans[cell] = bounds and Span(kind, *bounds, pane.fresh, find, self.combine)
+        if (span := self._spans[cell]) is not None and span.kind is kind:
+            self.span, span.newest = span, time
+
     def current(self, key: Any) -> list[Window[Any]]:
+        if self._changed:  # A handler asks, perhaps at each message, and pages are slow to search.
+            self._may_page = False
         return self._windows(key, self._panes.values(), self.live_watermark(), NEVER)
 
     def soonest(self) -> int | None:
@@ -113,12 +111,8 @@ class Panes(Aggregating):
         return -NEVER if self._closing else self._queue[0][0] if self._queue else None
 
     def step(self, txn: Transaction[Any], now: int, go_on: GoOn) -> bool:
-        if self._page:
-            self._close_key(txn, *self._page.pop())
-        elif self._closing:
-            self._page = self._next_keys()
-            if not self._page:
-                self._finish_closing()
+        if self._closing:
+            self._close_keys(txn, go_on)
         elif (end := self.soonest()) is not None and end <= self.horizon:
             self._begin_closing(end)
         else:
@@ -126,9 +120,14 @@ class Panes(Aggregating):
         return True
 
     def flush(self, txn: Transaction[Any]) -> None:
+        for pane in list(self._changed):
+            if self._may_page and len(pane.fresh) >= _MANY_KEYS and pane.open_until > -NEVER:
+                self._page_out(pane)
         for pane in self._changed:
-            if not (pane.saved or pane.fresh or pane.clean or pane in self._closing):
-                self._drop(pane)  # All that it took has been undone.
+            if not (
+                pane.saved or pane.fresh or pane.clean or pane.partial or pane in self._closing
+            ):
+                self._drop(pane)  # All that it took has been undone, or paged out.
                 continue
             self._write(pane)
             if pane.row != pane.saved:
@@ -149,7 +148,6 @@ class Panes(Aggregating):
             for pane in self._cached:
                 pane.evict()
             self._cached.clear()
-            self._page = []
 
     def _pane_for(self, at: int, mark: int) -> Pane | None:
         windows = self._grid.windows(at)
@@ -198,44 +196,51 @@ class Panes(Aggregating):
         self._closing.sort()
         self._cursor, self._idle = b"", end > self.watermark
 
-    def _next_keys(self) -> list[tuple[bytes, Any]]:
-        """In order of their packed form, past the cursor. The panes then hold their states."""
-        if not any(pane.partial for pane in self._closing):
-            keys = set().union(*(held for p in self._closing for held in (p.fresh, p.clean)))
-            found = {pack_value(key): key for key in keys}
-            return [(k, found[k]) for k in sorted(found, reverse=True) if k > self._cursor]
-        pages = []
-        for pane in self._closing:
-            self._write(pane)
-            start, end = pane.prefix + self._cursor + b"\0", b"s" + (pane.serial + 1).to_bytes(8)
-            pages.append(self.table.scan(start if self._cursor else pane.prefix, end, _PAGE))
-        bound = min((page[-1][0][9:] for page in pages if len(page) == _PAGE), default=None)
-        found = {}
-        for pane, page in zip(self._closing, pages, strict=True):
-            for name, row in page:
-                if bound is None or name[9:] <= bound:
-                    key = found[name[9:]] = unpack_value(name[9:])
-                    if key not in pane.clean:
-                        pane.load(key, row)
-        return [(packed, found[packed]) for packed in sorted(found, reverse=True)]
+    def _page_out(self, pane: Pane) -> None:
+        """Move its new keys to a pane of their own. If they come again, they start afresh."""
+        new = {key: state for key, state in pane.fresh.items() if key not in pane.clean}
+        peers = [p for p in self._panes.values() if (p.first, p.last) == (pane.first, pane.last)]
+        if len(new) >= _MANY_KEYS and len(peers) <= _MAX_PAGED and are_whole(list(new.values())):
+            serial, row = next(self._serials), [*pane.row[:4], -NEVER]
+            paged = self._panes[serial] = PagedPane(
+                self.table, self.budget, serial, row, stored=False
+            )
+            paged.fill(new)
+            pane.fresh = {key: pane.fresh[key] for key in pane.fresh.keys() & pane.clean.keys()}
+            self._changed.add(paged)
+            heapq.heappush(self._queue, (paged.end, serial))
 
-    def _close_key(self, txn: Transaction[Any], packed: bytes, key: Any) -> None:
-        self._cursor, states, spent = packed, [], []
+    def _keys_past_cursor(self) -> Iterator[tuple[bytes, Iterator[Entry]]]:
         for pane in self._closing:
-            if (state := pane.fresh.get(key)) is not None or (
-                state := pane.clean.get(key)
-            ) is not None:
-                states.append(state)
-                if pane.end == pane.last:
-                    pane.remove(key, packed)
-                    spent.append(state)
-        combiner = self.combiner
-        value = combiner.result(states[0] if len(states) == 1 else combiner.merge(states))
-        if combiner.grows:
-            for state in spent:
-                combiner.discard(state)
-        self.report_close(txn, self.window(key, pane.start, pane.end, value, self._idle))
-        if not self._page and not any(pane.partial for pane in self._closing):
+            if pane.partial:
+                self._write(pane)
+        parts = [pane.entries(self._cursor, n) for n, pane in enumerate(self._closing)]
+        if any(pane.partial for pane in self._closing):
+            return itertools.groupby(heapq.merge(*parts), _PACKED)
+        return itertools.groupby(sorted(itertools.chain(*parts), key=_PACKED), _PACKED)
+
+    def _close_keys(self, txn: Transaction[Any], go_on: GoOn) -> None:
+        """In order of their packed form."""
+        merge, result, idle = self.combiner.merge, self.combiner.result, self._idle
+        start, end = self.bounds(self._closing[0].start, self._closing[0].end)
+        rest = self._rest = self._rest or self._keys_past_cursor()
+        done = []
+        for _, (entry, *others) in rest:
+            done.append(entry)
+            state = merge([entry[3], *map(_STATE, others)]) if others else entry[3]
+            self.report_close(txn, make_window(entry[2], start, end, result(state), idle))
+            if not go_on():
+                self._cursor = entry[0]
+                break
+        else:
+            self._rest = None
+        for pane in self._closing:
+            if pane.end == pane.last and (self._rest or pane.clean or pane.partial):
+                for _, _, key, _ in done if self.combiner.grows else ():
+                    if (state := pane.find(key)) is not None:
+                        self.combiner.discard(state)
+                pane.remove_all(done)
+        if self._rest is None:
             self._finish_closing()
 
     def _finish_closing(self) -> None:
@@ -262,6 +267,4 @@ class Panes(Aggregating):
         self._seal(pane)
         del self._panes[pane.serial]
         self._cached.discard(pane)
-        pane.fresh, pane.clean = {}, {}  # Or `_recent` would keep their empty tables.
-        if pane.saved is not None:
-            self.table.delete(pane.name)
+        pane.delete()

@@ -30,7 +30,7 @@ _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 
 
 class WindowSettings(EventTimeLayer, Generic[A]):
-    _layout = "windows 2"
+    _layout = "windows 3"
 
     def __init__(
         self,
@@ -91,8 +91,9 @@ class WindowSettings(EventTimeLayer, Generic[A]):
         self._kind = self._take_shape(size, step, gap, count, sliding)
         if aggregate is None and self._kind not in ("fixed", "session"):
             raise InvalidInput(f"{self!r} has {self._kind} windows, which need an aggregate")
+        self._older_layouts = ("windows 2",)
         if aggregate is None and not isinstance(self._grid, CalendarGrid):
-            self._older_layouts = (f"{self._kind} windows 1",)
+            self._older_layouts += (f"{self._kind} windows 1",)
 
     def _take_value(self, value: type[A]) -> None:
         self._initial = value

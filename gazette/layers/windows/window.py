@@ -24,4 +24,13 @@ class Window(Generic[A]):
     idle: bool = False
 
 
+def make_window(key: Any, start: datetime, end: datetime, value: A, idle: bool) -> Window[A]:
+    """A frozen class's own constructor is slow."""
+    window = _new(Window)
+    _set(window, "__dict__", {"key": key, "start": start, "end": end, "value": value, "idle": idle})
+    return window
+
+
+_new, _set = object.__new__, object.__setattr__
+
 Callback = Callable[["Transaction[Any]", Window[Any]], object]

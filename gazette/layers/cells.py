@@ -1,9 +1,10 @@
 """Each key's working state as an object, written once for each commit that changes it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any
 
-from gazette.message.values import pack_value, unpack_value
+from gazette.message.values import UNFIT, pack, pack_value, unpack_value
 from gazette.store.contract import Table
 
 CACHE_BYTES = 64 << 20
@@ -33,12 +34,14 @@ class Budget:
 class Cells:
     """The rows that are named `prefix` and then a packed key. No state is None."""
 
-    __slots__ = ("_budget", "_table", "clean", "fresh", "partial", "prefix")
+    __slots__ = ("_budget", "_table", "clean", "fresh", "pack", "partial", "prefix", "unpack")
 
     def __init__(self, table: Table, prefix: bytes, budget: Budget, *, partial: bool) -> None:
         self._table = table
         self._budget = budget
         self.prefix = prefix
+        self.pack: Callable[[Any], bytes] = pack_value
+        self.unpack: Callable[[bytes], Any] = unpack_value
         self.fresh: dict[Any, Any] = {}
         """What the next commit must write. It hides `clean`."""
         self.clean: dict[Any, Any] = {}
@@ -57,22 +60,20 @@ class Cells:
 
     def load(self, key: Any, row: bytes) -> Any:
         self._budget.note(row)
-        state = self.clean[key] = unpack_value(row)
+        state = self.clean[key] = self.unpack(row)
         return state
 
     def remove(self, key: Any, packed: bytes) -> None:
-        """Once it has been found."""
         self.fresh.pop(key, None)
-        if self.clean.pop(key, None) is not None:
+        if self.clean.pop(key, None) is not None or self.partial:
             self._table.delete(self.prefix + packed)
 
     def write(self, prepare: Callable[[Any, bytes], None] | None) -> None:
         """`prepare` is given each state and its packed key first."""
-        for key, state in self.fresh.items():
-            packed = pack_value(key)
+        for packed, state in zip(pack_keys(self.fresh), self.fresh.values(), strict=True):
             if prepare is not None:
                 prepare(state, packed)
-            row = pack_value(state)
+            row = self.pack(state)
             self._budget.note(row)
             self._table.put(self.prefix + packed, row)
         self.clean.update(self.fresh)
@@ -82,3 +83,11 @@ class Cells:
         """After `write`."""
         if self.clean:
             self.clean, self.partial = {}, True
+
+
+def pack_keys(keys: Collection[Any]) -> list[bytes]:
+    """`pack_value` of each."""
+    if set(map(type, keys)) <= {str, int}:
+        with suppress(*UNFIT):
+            return list(map(pack, keys))
+    return list(map(pack_value, keys))

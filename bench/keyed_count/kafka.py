@@ -4,12 +4,11 @@ import contextlib
 import shutil
 import socket
 import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from bench import harness
+from bench import environments, harness
 from tests.support.ports import free_port
 
 KAFKA_VERSION = "4.1.0"
@@ -33,13 +32,7 @@ group.initial.rebalance.delay.ms=0
 
 
 def quix_python() -> Path:
-    """In an environment of its own, as Quix's requirements conflict with ours."""
-
-    def install(folder: Path) -> None:
-        _must(sys.executable, "-m", "venv", folder)
-        _must(folder / "bin/python", "-m", "pip", "install", f"quixstreams=={QUIX_VERSION}")
-
-    return _installed(f"quixstreams-{QUIX_VERSION}", install) / "bin/python"
+    return environments.python(f"quixstreams=={QUIX_VERSION}")
 
 
 @contextlib.contextmanager
@@ -47,7 +40,8 @@ def broker(folder: Path) -> Iterator[str]:
     """Yields its address."""
     if not shutil.which("java"):
         raise harness.Absent("Kafka needs java on PATH")
-    java = ["java", "-Xmx1g", "-cp", f"{_installed(f'kafka-{KAFKA_VERSION}', _fetch_jars)}/*"]
+    jars = environments.installed(f"kafka-{KAFKA_VERSION}", _fetch_jars)
+    java = ["java", "-Xmx1g", "-cp", f"{jars}/*"]
     port, settings, log = free_port(), folder / "kafka.properties", folder / "kafka.log"
     settings.write_text(_SETTINGS.format(port=port, controller=free_port(), folder=folder))
     formatting = ["format", "--cluster-id", "Z2F6ZXR0ZS1iZW5jaG1yaw", "--config", str(settings)]
@@ -70,24 +64,9 @@ def _fetch_jars(folder: Path) -> None:
         raise harness.Absent("fetching Kafka needs Maven's mvn on PATH")
     options = [f"-Dkafka.version={KAFKA_VERSION}", f"-DoutputDirectory={folder}"]
     project = Path(__file__).with_suffix(".xml")
-    _must("mvn", "--batch-mode", "--file", project, *options, "dependency:copy-dependencies")
-
-
-def _installed(name: str, install: Callable[[Path], None]) -> Path:
-    folder = harness.ROOT / ".tools" / name
-    if not (finished := folder / "installed").exists():
-        print(f"Installing {name} into {folder}", flush=True)
-        shutil.rmtree(folder, ignore_errors=True)
-        install(folder)
-        finished.touch()
-    return folder
-
-
-def _must(*command: str | Path) -> None:
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    if done.returncode:
-        print(*done.stdout.splitlines()[-15:], sep="\n", file=sys.stderr)
-        raise harness.Absent(f"could not be installed: {Path(command[0]).name} failed")
+    environments.must(
+        "mvn", "--batch-mode", "--file", project, *options, "dependency:copy-dependencies"
+    )
 
 
 def _listens(port: int) -> bool:

@@ -21,7 +21,7 @@ _STATE = "spark.sql.streaming.stateStore"
 
 def main(lines: Path, folder: Path) -> None:
     _split(lines, folder / "input")
-    with _start(folder) as spark:
+    with start(folder) as spark:
         for number, _ in enumerate(sys.stdin):
             print(json.dumps(_count(spark, folder / "input", folder / str(number))), flush=True)
 
@@ -35,7 +35,7 @@ def _split(lines: Path, parts: Path) -> None:
             (parts / f"{number:05}.json").write_bytes(part)
 
 
-def _start(folder: Path) -> SparkSession:
+def start(folder: Path) -> SparkSession:
     provider = "org.apache.spark.sql.execution.streaming.state.RocksDBStateStoreProvider"
     settings: dict[str, Any] = {
         "spark.driver.host": "127.0.0.1",

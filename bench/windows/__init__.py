@@ -1,0 +1,1 @@
+"""A count of bids in windows of each shape, beside Spark and Pathway."""

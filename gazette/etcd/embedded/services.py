@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from grpc import StatusCode
+from grpc.aio import InternalError
 
 from gazette.etcd.embedded.database import random_id
 from gazette.etcd.embedded.limits import Refusal, unsupported
@@ -75,7 +76,7 @@ class Services:
             lease, now = self._leases.get(request.ID), time.monotonic()
             if lease and now < lease.expires_at:
                 lease.expires_at, response.TTL = now + lease.seconds, lease.seconds
-            await context.write(response)
+            await _write(context, response)
 
     async def LeaseTimeToLive(self, request: Any, context: Any) -> Any:
         response = rpc.LeaseTimeToLiveResponse(header=self._header, ID=request.ID, TTL=-1)
@@ -96,7 +97,7 @@ class Services:
         async def send(watch_id: int, response: Any) -> None:
             response.watch_id = watch_id
             async with writing:
-                await context.write(response)
+                await _write(context, response)
 
         ids, watches = itertools.count(), dict[int, asyncio.Task[None]]()
         async with asyncio.TaskGroup() as tasks:
@@ -177,3 +178,11 @@ class Services:
             self._header = header
             self._advanced.set()
             self._advanced = asyncio.Event()
+
+
+async def _write(context: Any, response: Any) -> None:
+    try:
+        await context.write(response)
+    except InternalError:
+        # The caller has hung up. gRPC would log this with a traceback.
+        raise asyncio.CancelledError from None

@@ -1,5 +1,6 @@
 """The client for asyncio programs."""
 
+import functools
 import os
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
 from contextlib import aclosing
@@ -10,6 +11,7 @@ from gazette.journal.client import JournalClient
 from gazette.message.position import Position
 from gazette.message.topic import Topic
 from gazette.message.types import M
+from gazette.rpc.forks import abandon
 from gazette.rpc.security import Security
 
 
@@ -27,7 +29,8 @@ class AsyncClient:
         direct_reads: bool = False,
         file_root: str | os.PathLike[str] | None = None,
     ) -> None:
-        journals = JournalClient(
+        journals = functools.partial(
+            JournalClient,
             broker,
             security=security,
             zone=zone,
@@ -35,7 +38,15 @@ class AsyncClient:
             direct_reads=direct_reads,
             file_root=file_root,
         )
-        self._connection = Connection(journals, consumer, security)
+        self._connect: Callable[[], Connection] = lambda: Connection(journals(), consumer, security)
+        self._connection, self._process = self._connect(), os.getpid()
+
+    def _here(self) -> Connection:
+        """A forked child must not share its parent's sockets or its producer."""
+        if self._process != os.getpid() and not self._connection.is_closed:
+            abandon(self._connection)
+            self._connection, self._process = self._connect(), os.getpid()
+        return self._connection
 
     async def __aenter__(self) -> Self:
         return self
@@ -44,13 +55,13 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
-        await self._connection.close()
+        await self._here().close()
 
     async def publish(
         self, topic: Topic[M], messages: M | Iterable[M] | AsyncIterable[M]
     ) -> Position:
         """As `Client.publish`. It takes an asynchronous iterable too."""
-        publication = await self._connection.publication(topic)
+        publication = await self._here().publication(topic)
         try:
             if isinstance(messages, AsyncIterable):
                 async for message in messages:
@@ -73,7 +84,7 @@ class AsyncClient:
         allow_gaps: bool = False,
     ) -> AsyncGenerator[M, None]:
         """As `Client.read`, for `async for`."""
-        async with aclosing(self._connection.read(topic, after, block, allow_gaps)) as batches:
+        async with aclosing(self._here().read(topic, after, block, allow_gaps)) as batches:
             async for batch in batches:
                 for message in batch.messages:
                     yield message
@@ -88,4 +99,4 @@ class AsyncClient:
         **params: Any,
     ) -> Any:
         """As `Client.query`."""
-        return await self._connection.query(method, params, after, _timeout)
+        return await self._here().query(method, params, after, _timeout)

@@ -1,6 +1,7 @@
 """The client for blocking programs."""
 
 import contextlib
+import functools
 import os
 import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
@@ -13,17 +14,19 @@ from gazette.message.framing.base import Batch
 from gazette.message.position import Position
 from gazette.message.topic import Topic
 from gazette.message.types import M
+from gazette.rpc.forks import abandon, lock_of_process
 from gazette.rpc.loops import LoopThread
 from gazette.rpc.security import Security
 
 
 class Client:
-    """Publishes, reads and queries. Threads may share it; it connects on first use.
+    """Publishes, reads and queries. Threads and forked children may share it.
 
-    `consumer` is the address that answers queries. A broker that cannot be reached is tried for
-    `patience` seconds before Unavailable is raised; with None, for ever. Reads prefer brokers in
-    `zone`. With `direct_reads` they take persisted fragments straight from the store; a `file:///`
-    store also needs `file_root`, the brokers' folder as it is mounted here.
+    It connects on first use. `consumer` is the address of any consumer, for queries. A broker that
+    cannot be reached is tried for `patience` seconds before Unavailable is raised; with None, for
+    ever. Reads prefer brokers in `zone`. With `direct_reads` they take persisted fragments straight
+    from the store; a `file:///` store also needs `file_root`, the brokers' folder as it is mounted
+    here.
     """
 
     def __init__(
@@ -37,7 +40,8 @@ class Client:
         direct_reads: bool = False,
         file_root: str | os.PathLike[str] | None = None,
     ) -> None:
-        journals = JournalClient(
+        journals = functools.partial(
+            JournalClient,
             broker,
             security=security,
             zone=zone,
@@ -45,10 +49,23 @@ class Client:
             direct_reads=direct_reads,
             file_root=file_root,
         )
-        self._connection = Connection(journals, consumer, security)
-        self._loop = LoopThread()
+        self._connect: Callable[[], Connection] = lambda: Connection(journals(), consumer, security)
+        self._start()
+
+    def _start(self) -> None:
+        self._connection, self._loop = self._connect(), LoopThread()
         # A client that nobody closes still ends its thread, when dropped or at exit.
         self._close = weakref.finalize(self, _shut_down, self._loop, self._connection, os.getpid())
+        self._process = os.getpid()
+
+    def _follow_fork(self) -> None:
+        """A child has no thread of its parent's, and must not share its sockets or its producer."""
+        if self._process != os.getpid():
+            with lock_of_process():
+                if not self._close.alive:
+                    raise InvalidInput("the client is closed")
+                if self._process != os.getpid():
+                    self._start()
 
     def __enter__(self) -> Self:
         return self
@@ -65,6 +82,7 @@ class Client:
         An iterable may be endless: it is sent as it goes, in bounded memory. This is not a
         transaction: if it raises, some of the earlier messages may have been published.
         """
+        self._follow_fork()
         publication = self._connection.known_publication(topic)
         publication = publication or self._loop.call(self._connection.publication(topic))
         try:
@@ -90,6 +108,7 @@ class Client:
         `allow_gaps` it passes over those. A partition that `after` does not name is read from the
         oldest message that it has left.
         """
+        self._follow_fork()
         # Dropping `batches` makes its loop close it, which cancels its RPCs without blocking us.
         batches = self._connection.read(topic, after, block, allow_gaps)
         while (batch := self._loop.call(_next_batch(batches))) is not None:
@@ -108,6 +127,7 @@ class Client:
 
         Raises Unavailable after `_timeout` seconds. No query's own parameter begins with `_`.
         """
+        self._follow_fork()
         return self._loop.call(self._connection.query(method, params, after, _timeout))
 
 
@@ -121,3 +141,5 @@ def _shut_down(loop: LoopThread, connection: Connection, process: int) -> None:
         with contextlib.suppress(InvalidInput):
             loop.call(connection.close())
         loop.close()
+    else:
+        abandon((loop, connection))

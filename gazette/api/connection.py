@@ -34,6 +34,10 @@ class Connection:
     """Belongs to the first event loop that uses it."""
 
     def __init__(self, journals: JournalClient, consumer: str | None, security: Security) -> None:
+        if not isinstance(consumer, str | None):
+            raise InvalidInput(
+                f"consumer must be one address, not {consumer!r}; any consumer leads to the others"
+            )
         self._consumer = consumer
         self._journals = journals
         self._security = security
@@ -45,6 +49,10 @@ class Connection:
         self._queries: QueryClient | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._closed = False
+
+    @property
+    def is_closed(self) -> bool:
+        return self._closed
 
     async def resolve(self, topic: Topic[M]) -> Partitions[M]:
         self._check_usable()

@@ -4,16 +4,18 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import grpc
 
 from gazette.errors import Unavailable
+from gazette.journal.linked_calls import LinkedCall, LinkedChannel
 from gazette.journal.retries import Setback
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import broker_pb2_grpc, extension_pb2_grpc
 from gazette.protocol.validation import strip_meta
 from gazette.rpc.channels import describe_rpc_error, from_rpc_error, never_connected, open_channel
+from gazette.rpc.forks import grpc_is_inherited, needs_grpc
 from gazette.rpc.link.client import Call, Dialler, Link
 from gazette.rpc.link.connection import LinkError
 from gazette.rpc.probe import probe
@@ -41,7 +43,10 @@ class Peer:
         self.endpoint = endpoint
         self.security = security
         self.closed = False
-        self._channel = open_channel(endpoint, security, pings=False)
+        if grpc_is_inherited():
+            self._channel = cast(grpc.aio.Channel, LinkedChannel(self.link))
+        else:
+            self._channel = open_channel(endpoint, security, pings=False)
         self.dialler = Dialler(endpoint, security, QUIET_SECONDS + PROBE_SECONDS)
         self.journals = broker_pb2_grpc.JournalStub(self._channel)
         self.extension = extension_pb2_grpc.BrokerExtensionStub(self._channel)
@@ -86,6 +91,11 @@ class Peer:
         link = await self.dialler.link()
         if self.closed:  # Meanwhile, and the channel with it.
             raise Setback(f"the connection to {self.endpoint} was closed")
+        if link is None and grpc_is_inherited():
+            if self.dialler.is_declined:
+                raise needs_grpc(f"{self.endpoint}, being a proxy or a Go broker,")
+            cause = f"cannot open a link to {self.endpoint}, and gRPC cannot work after a fork"
+            raise Setback(cause, unanswered=True)
         return link
 
     def guard(
@@ -96,7 +106,7 @@ class Peer:
         Go brokers report a rolled-back append or a broken read as UNKNOWN, but an invalid request
         too. A caller that has validated its request can therefore `retry_unknown`.
         """
-        if isinstance(call, Call):
+        if isinstance(call, Call | LinkedCall):
             return _LinkGuard(self.endpoint, call, what, retry_unknown)
         return self._guard_rpc(call, what, retry_unknown)
 
@@ -162,7 +172,9 @@ class Peer:
 
 
 class _LinkGuard:
-    def __init__(self, endpoint: str, call: Call, what: str, retry_unknown: bool) -> None:
+    def __init__(
+        self, endpoint: str, call: Call | LinkedCall, what: str, retry_unknown: bool
+    ) -> None:
         self._endpoint = endpoint
         self._call = call
         self._what = what

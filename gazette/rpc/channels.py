@@ -15,6 +15,7 @@ from gazette.errors import (
     Unauthorized,
     Unavailable,
 )
+from gazette.rpc.forks import grpc_is_inherited, needs_grpc
 from gazette.rpc.link.client import DEFAULT_PORTS, MAX_RESPONSE_BYTES, Dialler
 from gazette.rpc.security import Security
 from gazette.rpc.tls import read_pem, system_authorities
@@ -94,6 +95,8 @@ def open_channel(
     With `pings`, calls fail about 20 s after the peer falls silent. Go Gazette's servers hang up
     on clients that ping during a long, idle call.
     """
+    if grpc_is_inherited():
+        raise needs_grpc(f"a connection to {endpoint_url}")
     options = [*_OPTIONS, *(_PING_OPTIONS if pings else [])]
     target = grpc_target(endpoint_url)
     if urlsplit(endpoint_url).scheme == "https":

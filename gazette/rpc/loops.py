@@ -76,7 +76,7 @@ class LoopThread:
     def _submit(self, coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
         # In each of these cases, nothing would ever run the coroutine.
         if os.getpid() != self._pid:
-            raise InvalidInput("a client cannot be used across a fork; spawn the process instead")
+            raise InvalidInput("a read cannot go on across a fork; begin it again in the child")
         if threading.current_thread() is self._thread:
             raise InvalidInput("a blocking client cannot be called from its own event loop")
         with self._lock:

@@ -10,6 +10,7 @@ import grpc
 import prometheus_client
 from aiohttp import web
 
+from gazette.rpc.forks import grpc_is_inherited, needs_grpc
 from gazette.rpc.front_door import FrontDoor
 from gazette.rpc.link.server import LinkServer
 from gazette.rpc.listening import endpoint_of, listen
@@ -50,6 +51,8 @@ class Server:
         security: Security = Security(),
         max_message_size: int = MAX_REQUEST_BYTES,
     ) -> None:
+        if grpc_is_inherited():
+            raise needs_grpc("a server")
         self._tls = security.server_ssl()
         self._sockets = listen(host, port)
         self.port: int = self._sockets[0].getsockname()[1]

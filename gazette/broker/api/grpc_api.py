@@ -77,12 +77,23 @@ class GrpcApi:
     def register_links(self, server: links.LinkServer) -> None:
         """The calls that carry content take this shorter way too."""
         methods: dict[str, tuple[Capability, Method]] = {
-            "Read": (Capability.READ, self._read_linked),
+            "Read": (Capability.READ, partial(_with_request, self._read)),
             "Append": (Capability.APPEND, self._append),
             "Replicate": (Capability.REPLICATE, self._replicate),
         }
         for name, (capability, method) in methods.items():
             server.handlers[name] = partial(self._guarded(name, capability, method), b"")
+        # The rest are for a client in a forked process, which cannot use gRPC.
+        others: dict[str, tuple[Capability, Method]] = {
+            "List": (Capability.LIST, self._list),
+            "Apply": (Capability.APPLY, self._apply),
+            "ListFragments": (Capability.READ, self._list_fragments),
+            "FragmentStoreHealth": (Capability.READ, self._store_health),
+        }
+        for name, (capability, method) in others.items():
+            handler = self._guarded(name, capability, partial(_with_request, method))
+            server.handlers[name] = partial(handler, b"")
+        server.handlers["Defaults"] = partial(self._defaults, b"")
 
     def _guarded(
         self, name: str, capability: Capability, method: Method
@@ -130,11 +141,6 @@ class GrpcApi:
                     status = part.status
                     await context.write(part.SerializeToString())
         return pb.OK if status == pb.OFFSET_NOT_YET_AVAILABLE else status
-
-    async def _read_linked(
-        self, _: object, context: Context, claims: Claims
-    ) -> pb.Status.ValueType:
-        return await self._read(await _next_message(context) or b"", context, claims)
 
     async def _append(self, _: object, context: Context, claims: Claims) -> pb.AppendResponse:
         request = pb.AppendRequest.FromString(await _next_message(context) or b"")
@@ -194,6 +200,13 @@ class GrpcApi:
         return extension_pb2.DefaultsResponse(
             stores=self._config.default_stores, replication=self._config.default_replication
         ).SerializeToString()
+
+
+async def _with_request(
+    method: Method, _: object, context: Context, claims: Claims
+) -> _Response | pb.Status.ValueType:
+    """On a link, a call's only request comes as the first message of a stream."""
+    return await method(await _next_message(context) or b"", context, claims)
 
 
 async def _write_content(context: Context, chunk: Chunk) -> None:

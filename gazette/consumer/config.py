@@ -45,6 +45,8 @@ class ConsumerConfig:
     """Where `file://` stores are, for pruning."""
     start_from: datetime | Position | None = None
     """Where shards that do not exist yet will begin."""
+    companions: tuple[str, ...] = ()
+    """The names of the applications that one command has started together."""
 
     def listen_host(self) -> str:
         if self.host:

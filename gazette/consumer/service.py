@@ -17,8 +17,10 @@ from gazette.consumer.admin.service import ShardService
 from gazette.consumer.admin.status_site import ConsumerSite
 from gazette.consumer.application import Application, check_application
 from gazette.consumer.config import ConsumerConfig
+from gazette.consumer.query.chain import Chain
 from gazette.consumer.query.client import QueryClient
 from gazette.consumer.query.http import ConsumerRoutes
+from gazette.consumer.query.neighbours import Neighbours
 from gazette.consumer.query.router import QueryRouter
 from gazette.consumer.replica.replicas import Replicas
 from gazette.consumer.runtime import Runtime, scratch_directory
@@ -123,8 +125,11 @@ class Consumer:
         stack.push_async_callback(http_peers.close)
         stack.push_async_callback(grpc_peers.close)
         selectors = Selectors(runtime.wiring, runtime.view, runtime.client)
-        router = QueryRouter(runtime, replicas, catalog, http_peers, selectors)
-        ConsumerRoutes(runtime, router, catalog).add_to(server.http)
+        neighbours = Neighbours(runtime)
+        await neighbours.introduce()
+        chain = Chain(runtime, neighbours, grpc_peers)
+        router = QueryRouter(runtime, replicas, catalog, http_peers, selectors, chain)
+        ConsumerRoutes(runtime, router, catalog, neighbours).add_to(server.http)
         shards = ShardService(runtime, catalog, replicas, grpc_peers, security)
         shards.add_to(server)
         StatusPage(ConsumerSite(runtime, catalog, shards), security).add_to(server.http)
@@ -141,7 +146,12 @@ class Consumer:
 
         discovering = _discover_brokers(runtime.client, runtime.wiring.sources[0].journals[0])
         async with running(
-            discovering, selectors.run(), replicas.run(), announce(), exit_on_stop()
+            discovering,
+            neighbours.watch(),
+            selectors.run(),
+            replicas.run(),
+            announce(),
+            exit_on_stop(),
         ):
             await membership.run()
 

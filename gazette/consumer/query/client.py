@@ -1,12 +1,15 @@
 """Asks a consumer's HTTP port for the answer to a query."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+import functools
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
 import aiohttp
 
 from gazette.consumer.query.definition import query_of
+from gazette.consumer.query.owners import owner_of
 from gazette.errors import (
     InvalidInput,
     Unavailable,
@@ -18,13 +21,27 @@ from gazette.rpc.tokens import Capability
 
 DEFAULT_TIMEOUT = 60.0
 
+APPLICATION_HEADER = "Gazette-Application"
+"""`<name>/<class>` of the query's application. With the name alone, no other may stand for it."""
+CONSUMERS_HEADER = "Gazette-Consumers"
+"""In a refusal with the status 421, where that application runs."""
+
 _CONNECT_SECONDS = 5.0
+
+
+class _NotThere(Unavailable):
+    """The address gave no answer, but another may."""
+
+    def __init__(self, cause: str, elsewhere: Sequence[str] = ()) -> None:
+        super().__init__(cause)
+        self.elsewhere = elsewhere
 
 
 class QueryClient:
     def __init__(self, address: str = "", security: Security = Security()) -> None:
         self._security = security
         self._address = address
+        self._others: dict[str, str] = {}  # An address for each other application that was asked.
         self._session: aiohttp.ClientSession | None = None
 
     async def call(
@@ -42,13 +59,40 @@ class QueryClient:
         texts = query.encode_arguments(params)
         texts["_timeout"] = repr(timeout)
         # A little longer than the consumer's own deadline, whose error says more.
-        body = await self._get(self._address, query.name, texts, after, timeout + 5)
-        return query.decode_result(body)
+        ask = functools.partial(self._get, query.name, texts, after, timeout + 5)
+        try:
+            return query.decode_result(await self._ask_owner(owner_of(method), ask))
+        except _NotThere as error:
+            raise Unavailable(str(error)) from error.__cause__
+
+    async def _ask_owner(
+        self, owner: type | None, ask: Callable[[str, str], Awaitable[bytes]]
+    ) -> bytes:
+        if owner is None or not isinstance(name := getattr(owner, "name", None), str):
+            return await ask(self._address, "")
+        name = quote(name, safe="")
+        if address := self._others.get(name):
+            with contextlib.suppress(_NotThere):
+                return await ask(address, name)
+            self._others.pop(name, None)
+        try:
+            return await ask(self._address, f"{name}/{quote(owner.__name__, safe='')}")
+        except _NotThere as error:
+            failure = error
+        for address in failure.elsewhere:
+            try:
+                body = await ask(address, name)
+            except _NotThere as error:
+                failure = error
+            else:
+                self._others[name] = address
+                return body
+        raise failure
 
     async def ask_shard(
         self, address: str, shard_id: str, name: str, texts: Mapping[str, str], after: Position
     ) -> bytes:
-        return await self._get(address, name, {**texts, "_shard": shard_id}, after, None)
+        return await self._get(name, {**texts, "_shard": shard_id}, after, None, address, "")
 
     async def close(self) -> None:
         if self._session is not None:
@@ -56,11 +100,12 @@ class QueryClient:
 
     async def _get(
         self,
-        address: str,
         name: str,
         texts: dict[str, str],
         after: Position | None,
         seconds: float | None,
+        address: str,
+        application: str,
     ) -> bytes:
         if after:
             texts["_after"] = str(after)
@@ -68,7 +113,9 @@ class QueryClient:
             connector=aiohttp.TCPConnector(limit=0, ssl=self._security.client_ssl() or True)
         )
         url = f"{address.rstrip('/')}/query/{quote(name)}"
-        headers = self._security.headers(Capability.READ)
+        headers = {**self._security.headers(Capability.READ)}
+        if application:
+            headers[APPLICATION_HEADER] = application
         timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS)
         try:
             async with self._session.get(
@@ -79,7 +126,16 @@ class QueryClient:
             raise InvalidInput(f"the consumer address {address!r} is not an HTTP URL") from error
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = str(error) or "it did not answer in time"
-            raise Unavailable(f"cannot reach the consumer at {address}: {cause}") from error
+            failure = _NotThere if isinstance(error, aiohttp.ClientError) else Unavailable
+            raise failure(f"cannot reach the consumer at {address}: {cause}") from error
+        if response.status == 421 and CONSUMERS_HEADER in response.headers:
+            # A client that began with TLS never leaves it.
+            scheme = "https:" if address.lower().startswith("https:") else "http"
+            named = response.headers[CONSUMERS_HEADER].split()
+            raise _NotThere(
+                f"{address}: {body.decode(errors='replace').strip()}",
+                [each for each in named if each.startswith(scheme)],
+            )
         if response.status != 200:
             # Any other status comes from a proxy on the way.
             other = Unavailable if response.status > 500 or response.status == 429 else InvalidInput

@@ -1,30 +1,40 @@
 """A consumer's HTTP routes: queries, and the state of its application's shards."""
 
+import asyncio
 import logging
 import math
 from typing import Any
+from urllib.parse import unquote
 
 from aiohttp import web
 
 from gazette.consumer.admin.catalog import ShardCatalog
-from gazette.consumer.query.client import DEFAULT_TIMEOUT
+from gazette.consumer.query.chain import sources_of
+from gazette.consumer.query.client import APPLICATION_HEADER, CONSUMERS_HEADER, DEFAULT_TIMEOUT
 from gazette.consumer.query.definition import queries_of
+from gazette.consumer.query.neighbours import Neighbours
 from gazette.consumer.query.router import QueryRouter, Question
 from gazette.consumer.runtime import Runtime
 from gazette.consumer.setup.scheme import primary_of
-from gazette.errors import GazetteError, InvalidInput, NotFound
+from gazette.errors import GazetteError, InvalidInput, NotFound, Unavailable
 from gazette.message.position import Position
 from gazette.protocol.consumer_pb2 import ReplicaStatus
 from gazette.rpc.http_statuses import http_status_of
-from gazette.rpc.tokens import Capability
+from gazette.rpc.tokens import Capability, Claims
 
 _log = logging.getLogger(__name__)
 
 _RESERVED = ("_after", "_shard", "_timeout")
+_NAMED_CONSUMERS = 8
 
 
 class ConsumerRoutes:
-    def __init__(self, runtime: Runtime, router: QueryRouter, catalog: ShardCatalog) -> None:
+    def __init__(
+        self, runtime: Runtime, router: QueryRouter, catalog: ShardCatalog, neighbours: Neighbours
+    ) -> None:
+        self._neighbours = neighbours
+        self._lineage = runtime.wiring.application.__mro__
+        self._has_warned = False
         self._security = runtime.config.security
         self._catalog = catalog
         self._view = runtime.view
@@ -37,7 +47,10 @@ class ConsumerRoutes:
 
     async def _query(self, request: web.Request) -> web.Response:
         try:
-            question = self._parse(request)
+            claims = self._security.verify(request.headers.get("Authorization"), Capability.READ)
+            if other := await self._other_application(request):
+                return await self._refer(other, request)
+            question = self._parse(request, claims)
             if shard_id := request.query.get("_shard"):
                 body = await self._router.answer_here(shard_id, question)
             else:
@@ -49,8 +62,49 @@ class ConsumerRoutes:
             return web.Response(status=status, text=f"{error}\n")
         return web.Response(body=body, content_type="application/json")
 
-    def _parse(self, request: web.Request) -> Question:
-        claims = self._security.verify(request.headers.get("Authorization"), Capability.READ)
+    async def _other_application(self, request: web.Request) -> str | None:
+        """The one from whose class the client took the query, unless we stand for that class."""
+        name, _, title = map(unquote, request.headers.get(APPLICATION_HEADER, "").partition("/"))
+        neighbours = self._neighbours
+        if name in ("", neighbours.name):
+            return None
+        if not title or name in neighbours.companions:
+            return name
+        has_query = request.match_info["name"] in self._queries
+        # A class may run under a new name beside its old self, and the address tells them apart.
+        if has_query and any(getattr(base, "name", None) == name for base in self._lineage):
+            return None
+        if name in neighbours and (other := await neighbours.view_of(name)).items:
+            is_version = any(base.__name__ == title for base in self._lineage) and (
+                sources_of(other, other.items) & sources_of(self._view, self._view.items)
+            )
+            return None if has_query and is_version else name
+        if not has_query:
+            raise NotFound(
+                f"there is no query {request.match_info['name']!r} in {neighbours.name}, and no "
+                f"application {name} has run on this cluster; start it"
+            )
+        if not self._has_warned:
+            self._has_warned = True
+            _log.warning("%s answers the queries of %s, which has never run", neighbours.name, name)
+        return None
+
+    async def _refer(self, name: str, request: web.Request) -> web.Response:
+        """We do not forward, or our port would be a way round whatever protects the other's."""
+        addresses: list[str] = []
+        if name in self._neighbours or name in self._neighbours.companions:
+            try:
+                async with asyncio.timeout(_timeout_of(request)):
+                    addresses = await self._neighbours.consumers_of(name)
+            except TimeoutError:
+                raise Unavailable(f"no consumer of {name} is running; start one") from None
+        return web.Response(
+            status=421,
+            text=f"this is a consumer of {self._neighbours.name}, not of {name}\n",
+            headers={CONSUMERS_HEADER: " ".join(addresses[:_NAMED_CONSUMERS])},
+        )
+
+    def _parse(self, request: web.Request, claims: Claims) -> Question:
         name = request.match_info["name"]
         if name not in self._queries:
             known = ", ".join(self._queries) or "none"
@@ -61,7 +115,7 @@ class ConsumerRoutes:
             raise InvalidInput(f"the parameter {repeated[0]} is given more than once")
         texts = {key: text for key, text in given.items() if key not in _RESERVED}
         after = Position.parse(given.get("_after", ""))
-        timeout = _seconds(given["_timeout"]) if "_timeout" in given else DEFAULT_TIMEOUT
+        timeout = _timeout_of(request)
         return Question(query, texts, query.decode_arguments(texts), after, timeout, claims)
 
     async def _shards(self, request: web.Request) -> web.Response:
@@ -85,7 +139,9 @@ class ConsumerRoutes:
         }
 
 
-def _seconds(text: str) -> float:
+def _timeout_of(request: web.Request) -> float:
+    if (text := request.query.get("_timeout")) is None:
+        return DEFAULT_TIMEOUT
     try:
         seconds = float(text)
     except ValueError:

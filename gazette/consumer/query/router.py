@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from gazette.consumer.admin.catalog import ShardCatalog
+from gazette.consumer.query.chain import Chain, Stage, sources_of
 from gazette.consumer.query.client import QueryClient
 from gazette.consumer.query.definition import Query
 from gazette.consumer.replica.replicas import Replicas
@@ -22,6 +24,7 @@ from gazette.rpc.tokens import Claims
 _log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.02
+_LEAST_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,9 @@ class QueryRouter:
         catalog: ShardCatalog,
         peers: QueryClient,
         selectors: Selectors,
+        chain: Chain,
     ) -> None:
+        self._chain = chain
         self._runtime = runtime
         self._selectors = selectors
         self._view = runtime.view
@@ -55,15 +60,22 @@ class QueryRouter:
 
     async def answer(self, question: Question) -> bytes:
         """The JSON result of the key's shard or, without a key, a list of every shard's."""
-        await self._check_position(question)
-        if (key := question.query.key) is not None:
-            shard_id = self._shard_for(question.arguments[key])
-            self._check_visible(shard_id, question)
-            return await self._ask_shard(shard_id, question)
-        shard_ids = sorted(self._view.items)
+        stages: list[Stage] = []
+        if question.after:
+            async with _waiting(question, self._why_no_chain):
+                stages = await self._chain.stages_before(self._sources(self._view.items))
+            await self._check_position(question, {j for stage in stages for j in stage.sources})
+        key = question.query.key
+        shard_ids = (
+            sorted(self._view.items) if key is None else [self._shard_for(question.arguments[key])]
+        )
         # A list that silently lacked some shards would give wrong totals.
         for shard_id in shard_ids:
             self._check_visible(shard_id, question)
+        if any(not stage.sources.isdisjoint(question.after) for stage in stages):
+            question = await self._follow(question, stages, shard_ids)
+        if key is not None:
+            return await self._ask_shard(shard_ids[0], question)
         asks = [asyncio.create_task(self._ask_shard(id, question)) for id in shard_ids]
         try:
             return b"[" + b",".join(await asyncio.gather(*asks)) + b"]"
@@ -90,18 +102,38 @@ class QueryRouter:
         except TimeoutError:
             raise self._late(shard_id, question) from None
 
-    async def _check_position(self, question: Question) -> None:
+    async def _follow(
+        self, question: Question, stages: list[Stage], shard_ids: list[str]
+    ) -> Question:
+        """The same question, after all that its position has led to."""
+        waits: dict[str, str] = {}
+        no_heads = "the brokers have not said where its journals end"
+        began = time.monotonic()
+        async with _waiting(question, lambda: min(waits.values(), default=no_heads)):
+            after = await self._chain.follow(
+                question.after,
+                stages,
+                self._sources(shard_ids),
+                waits,
+                # Our own shards can wait for such a position, whatever else has stopped.
+                is_optional=not self._unread(question.after),
+            )
+        left = max(question.timeout - (time.monotonic() - began), _LEAST_SECONDS)
+        return replace(question, after=after, timeout=min(round(left, 1), question.timeout))
+
+    def _why_no_chain(self) -> str:
+        absent = self._chain.neighbours.absent_companions
+        return f"{absent[0]} has not started yet" if absent else "etcd does not answer"
+
+    async def _check_position(self, question: Question, upstream: set[str]) -> None:
         """A position that no shard can wait for would give a stale answer at once."""
-        if not question.after:
-            return
-        if unread := self._unread(question.after):
+        if unread := self._unread(question.after) - upstream:
             name = self._runtime.wiring.application.name
             awaited = await self._selectors.joining(unread)
             if not awaited and len(unread) == len(question.after):
                 raise InvalidInput(
-                    f"{name} cannot wait for {min(unread)}, as none of its shards reads that. If "
-                    "another application stands between them, query that one with this position, "
-                    "and then use a position of the topic that it publishes to"
+                    f"{name} cannot wait for {min(unread)}, as none of its shards reads that, nor "
+                    "does any application that publishes to its sources. If one should, start it"
                 )
             # Beside a journal that it does read, the rest may be meant for other applications.
             if (ignored := unread - awaited) and not self._has_warned:
@@ -117,10 +149,11 @@ class QueryRouter:
                 raise Unavailable(f"no shard of {name} reads {min(awaited)} yet") from None
 
     def _unread(self, journals: Iterable[str]) -> set[str]:
-        specs = (item.spec for item in self._view.items.values())
-        return set(journals).difference(
-            strip_meta(s.journal) for spec in specs for s in spec.sources
-        )
+        return set(journals) - self._sources(self._view.items)
+
+    def _sources(self, shard_ids: Iterable[str]) -> set[str]:
+        """The journals for which those shards can wait."""
+        return sources_of(self._view, shard_ids)
 
     def _check_visible(self, shard_id: str, question: Question) -> None:
         if shard_id in self._view.items and not self._catalog.visible(shard_id, question.claims):
@@ -160,10 +193,11 @@ class QueryRouter:
             return await self.answer_here(shard_id, question)
 
         endpoint = self._view.members[primary.zone, primary.suffix].endpoint
+        # Only its own journals, as the heads of a wide topic would not fit in a URL.
+        own = self._sources([shard_id])
+        after = Position({j: offset for j, offset in question.after.items() if j in own})
         asking = asyncio.create_task(
-            self._peers.ask_shard(
-                endpoint, shard_id, question.query.name, question.texts, question.after
-            )
+            self._peers.ask_shard(endpoint, shard_id, question.query.name, question.texts, after)
         )
         # A frozen primary never answers, but it does get replaced.
         replaced = asyncio.create_task(self._until_replaced(primary))
@@ -196,3 +230,12 @@ class QueryRouter:
             return f"it is still recovering on {primary.suffix}"
         behind = f" or has not consumed up to {question.after}" if question.after else ""
         return f"its primary {primary.suffix} is busy, out of reach{behind}"
+
+
+@contextlib.asynccontextmanager
+async def _waiting(question: Question, why: Callable[[], str]) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(question.timeout):
+            yield
+    except TimeoutError:
+        raise Unavailable(f"there was no answer within {question.timeout:g}s: {why()}") from None

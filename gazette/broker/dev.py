@@ -1,17 +1,14 @@
 """A whole cluster in one process: the embedded etcd, one durable broker, and a folder as store."""
 
 import asyncio
-import fcntl
-from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Self
 
 from gazette.broker.config import BrokerConfig
+from gazette.broker.dev_folder import DevFolder
 from gazette.broker.service import Broker
-from gazette.errors import DataError, InvalidInput
 from gazette.etcd.embedded.server import EmbeddedEtcd
-from gazette.fragment.folder import FolderStore, remove_partial_files, sync_folder
 
 HOST = "127.0.0.1"
 
@@ -23,14 +20,17 @@ class DevCluster:
     broker_port: int
     etcd_endpoint: str
 
-    def __init__(self, directory: Path, *, port: int = 8080, etcd_port: int = 2379) -> None:
+    def __init__(
+        self, directory: Path, *, port: int = 8080, etcd_port: int = 2379, reset: bool = False
+    ) -> None:
+        self._reset = reset
         self.folder = DevFolder(Path(directory))
         self._port = port
         self._etcd_port = etcd_port
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
-            stack.enter_context(self.folder.locked())
+            stack.enter_context(self.folder.locked(reset=self._reset))
             etcd = EmbeddedEtcd(self.folder.etcd, HOST, self._etcd_port)
             await etcd.start()
             stack.push_async_callback(etcd.stop)
@@ -78,51 +78,3 @@ class DevCluster:
             is_alone=True,
             drain_seconds=1,
         )
-
-
-FORMAT = "2"
-
-
-class DevFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.etcd = path / "etcd.sqlite"
-        self.fragments = path / "fragments"
-        self.spools = path / "spools"
-        self.shards = path / "shards"
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Hold the folder, creating it if need be. The lock ends with the process."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = (self.path / "lock").open("a")
-        except OSError as error:
-            raise InvalidInput(
-                f"cannot use the folder {self.path}: {error.strerror}; choose another --dir"
-            ) from None
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InvalidInput(
-                    f"another gazette dev is using {self.path}; stop it, or choose another --dir"
-                ) from None
-            self._check_format()
-            self.fragments.mkdir(exist_ok=True)
-            self.spools.mkdir(exist_ok=True)
-            sync_folder(self.path)
-            remove_partial_files(self.fragments)
-            yield
-
-    def _check_format(self) -> None:
-        marker = self.path / "format"
-        # Format 1 differs only in its spools, which the broker still reads.
-        if not marker.exists() or marker.read_bytes().strip() == b"1":
-            FolderStore("file:///", self.path).put(marker.name, [f"{FORMAT}\n".encode()])
-        found = marker.read_text(errors="replace").strip()
-        if found != FORMAT:
-            raise DataError(
-                f"{self.path} has format {found[:20]!r}, but this Gazette reads only formats "
-                f"1 to {FORMAT}; run the Gazette that wrote it, or choose another --dir"
-            )

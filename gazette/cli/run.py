@@ -1,4 +1,4 @@
-"""`gazette run`: consumer processes for one application."""
+"""`gazette run`: consumer processes for one or more applications."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import ctypes
 import gc
 import platform
 import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +16,7 @@ import click
 
 from gazette.cli.common import flag, log_options, run_until_signal
 from gazette.cli.security_flags import client_security, etcd_security, server_security
+from gazette.errors import InvalidInput
 from gazette.protocol.durations import parse_duration
 
 if TYPE_CHECKING:
@@ -27,6 +30,7 @@ _M_ARENA_MAX = -8  # From malloc.h.
 _EXAMPLES = """\b
 Examples:
   gazette run app:Totals
+  gazette run app:Rekey app:make_totals
   gazette run app:Totals --name totals-v2 --from 2026-01-31T12:00Z
   gazette run app:Totals --workers 4 --broker.address http://brokers:8080 \\
       --etcd.address http://etcd-1:2379,http://etcd-2:2379
@@ -34,7 +38,7 @@ Examples:
 
 
 @click.command(epilog=_EXAMPLES)
-@click.argument("application", metavar="MODULE:CLASS")
+@click.argument("applications", metavar="MODULE:CLASS...", nargs=-1, required=True)
 @flag("--broker.address", default="http://localhost:8080", help="Any broker of the cluster.")
 @flag("--etcd.address", default="http://localhost:2379", help="etcd; commas between several.")
 @flag(
@@ -82,11 +86,11 @@ Examples:
     default=1,
     show_default=True,
     type=click.IntRange(1),
-    help="Processes to run. Worker i listens on the port + i.",
+    help="Processes to run for each application. Each listens on the next port.",
 )
 @log_options
 def run(
-    application: str,
+    applications: tuple[str, ...],
     broker_address: str,
     etcd_address: str,
     etcd_lease: str,
@@ -105,10 +109,18 @@ def run(
     start_from: str | None,
     workers: int,
 ) -> None:
-    """Run an application's consumers. Modules are found from the working directory."""
-    from gazette.cli.workers import ends_its_container, exit_with_supervisor, supervise
+    """Run applications' consumers. Modules are found from the working directory.
+
+    In place of a class, you can name a function that builds the application.
+    """
+    from gazette.cli.workers import (
+        ends_its_container,
+        exit_with_supervisor,
+        own_application,
+        supervise,
+    )
     from gazette.consumer.config import ConsumerConfig
-    from gazette.consumer.loading import load_application
+    from gazette.consumer.loading import load_applications
     from gazette.consumer.setup.starting_point import parse_starting_point
 
     config = ConsumerConfig(
@@ -128,34 +140,53 @@ def run(
         file_root=consumer_file_root,
         start_from=parse_starting_point(start_from) if start_from else None,
     )
-    if workers == 1 and ends_its_container():  # Before the application takes memory twice.
+    if name is not None and len(applications) > 1:
+        raise InvalidInput("--name renames one application; run the others by another command")
+    index = own_application()
+    # Before the application takes memory twice.
+    if workers == len(applications) == 1 and ends_its_container():
         sys.exit(supervise(1, consumer_port, consumer_id))
-    loaded = load_application(application)
+    loaded = load_applications(applications)
+    if index is None and workers * len(loaded) > 1:
+        sys.exit(supervise(workers, consumer_port, consumer_id, len(loaded)))
     if name is not None:
-        loaded = loaded.renamed(name)
-    if workers > 1:
-        sys.exit(supervise(workers, consumer_port, consumer_id))
+        loaded = [loaded[0].renamed(name)]
+    config = replace(config, companions=tuple(each.application.name for each in loaded))
     exit_with_supervisor()
-    run_until_signal(lambda stop: _serve(loaded, config, stop, expendable=True))
+    run_until_signal(lambda stop: _serve(loaded[index or 0], config, stop, expendable=True))
 
 
-async def serve_application(
-    reference: str, *, broker: str, etcd: str, port: int, directory: Path, file_root: Path
-) -> None:
-    """Run the application on loopback beside `gazette dev`, until cancelled."""
+@dataclass(frozen=True)
+class DevAddresses:
+    broker: str
+    etcd: str
+    first_port: int
+    """0 gives each application a free one."""
+    shards: str
+    fragments: str
+
+
+async def serve_beside_dev(loaded: Sequence[Loaded], dev: DevAddresses) -> None:
+    """Run the applications on loopback, until cancelled."""
     from gazette.consumer.config import ConsumerConfig
-    from gazette.consumer.loading import load_application
+    from gazette.consumer.tasks import first_cause
 
-    config = ConsumerConfig(
-        broker,
-        etcd,
+    shared = ConsumerConfig(
+        dev.broker,
+        dev.etcd,
         host="localhost",
-        port=port,
-        directory=directory,
+        directory=Path(dev.shards),
         prune_interval=_DEV_PRUNE_SECONDS,
-        file_root=file_root,
+        file_root=Path(dev.fragments),
+        companions=tuple(each.application.name for each in loaded),
     )
-    await _serve(load_application(reference), config, asyncio.Event(), expendable=False)
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            for index, each in enumerate(loaded):
+                config = replace(shared, port=dev.first_port and dev.first_port + index)
+                tasks.create_task(_serve(each, config, asyncio.Event(), expendable=False))
+    except ExceptionGroup as group:
+        raise first_cause(group) from None
 
 
 async def _serve(

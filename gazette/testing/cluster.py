@@ -2,7 +2,7 @@
 
 import asyncio
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
 from typing import Self
@@ -10,6 +10,7 @@ from typing import Self
 from gazette.api.client import Client
 from gazette.broker.dev import HOST, DevCluster
 from gazette.consumer.config import ConsumerConfig
+from gazette.consumer.loading import Definition, Loaded, resolve_all
 from gazette.consumer.service import Consumer
 from gazette.consumer.setup.wiring import AnyApplication
 from gazette.rpc.loops import LoopThread
@@ -35,6 +36,8 @@ class Cluster:
         """The broker's URL."""
         self.etcd = dev.etcd_endpoint
         """The URL of its etcd API."""
+        self.consumer: str | None = None
+        """The URL of the first consumer that `run` started."""
 
     def __enter__(self) -> Self:
         return self
@@ -51,21 +54,28 @@ class Cluster:
 
     def run(
         self,
-        application: type[AnyApplication],
+        application: Definition | Sequence[Definition],
         *,
         factory: Callable[[], AnyApplication] | None = None,
     ) -> Client:
-        """Start a consumer of the application, and return a client that can also query it."""
-        address = self._loop.call(self._start(application, factory))
-        return self._stack.enter_context(Client(self.broker, consumer=address))
+        """Start a consumer of each application, and return a client that can also query them."""
+        loaded = resolve_all(application, factory)
+        names = tuple(each.application.name for each in loaded)
+        addresses = [self._loop.call(self._start(each, names)) for each in loaded]
+        self.consumer = self.consumer or addresses[0]
+        return self._stack.enter_context(Client(self.broker, consumer=addresses[0]))
 
-    async def _start(
-        self, application: type[AnyApplication], factory: Callable[[], AnyApplication] | None
-    ) -> str:
+    async def _start(self, loaded: Loaded, companions: tuple[str, ...]) -> str:
         config = ConsumerConfig(
-            self.broker, self.etcd, _LEASE_SECONDS, HOST, port=0, directory=self._directory
+            self.broker,
+            self.etcd,
+            _LEASE_SECONDS,
+            HOST,
+            port=0,
+            directory=self._directory,
+            companions=companions,
         )
-        consumer = Consumer(application, config, factory)
+        consumer = Consumer(loaded.application, config, loaded.factory)
         running = asyncio.create_task(consumer.run(asyncio.Event()))
         self._servers.push_async_callback(_cancel, running)
         ready = asyncio.create_task(consumer.ready.wait())

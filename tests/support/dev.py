@@ -32,12 +32,15 @@ class DevProcess:
 
     def __init__(self, directory, app=None, *, cwd=None, env=None):
         self.directory = Path(directory)
-        port = free_port(3)
-        self.broker, self.consumer, self.etcd = (f"http://127.0.0.1:{port + i}" for i in range(3))
-        self.command = [sys.executable, "-m", "gazette.cli", "dev", *([app] if app else [])]
-        self.command += [f"--dir={self.directory}", f"--port={port}", f"--etcd-port={port + 2}"]
+        apps = [app] if isinstance(app, str) else app or []
+        port = free_port(count := max(len(apps), 1) + 2)
+        urls = [f"http://127.0.0.1:{port + i}" for i in range(count)]
+        self.broker, self.consumer, self.etcd = urls[0], urls[1], urls[-1]
+        self.command = [sys.executable, "-m", "gazette.cli", "dev", *apps]
+        self.command += [f"--dir={self.directory}", f"--port={port}"]
+        self.command += [f"--etcd-port={port + count - 1}"]
         self.process = None
-        self._servers = [self.broker, self.consumer] if app else [self.broker]
+        self._servers = urls[: 1 + len(apps)]
         self._options = {"cwd": cwd, "env": env}
         self._log = tempfile.NamedTemporaryFile("a", prefix="gazette-dev-")  # noqa: SIM115
 

@@ -1,0 +1,1 @@
+"""What `--broker.dir` costs, and how soon brokers with disks are back at work."""

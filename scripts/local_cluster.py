@@ -95,11 +95,6 @@ class LocalCluster:
                 start_new_session=True,  # Ctrl-C reaches us alone, and we stop them in order.
             )
 
-    def resume(self) -> None:
-        """After a stop of every broker, journals wait to be told that none of those will return."""
-        self._gazctl("journals", "reset-head", "--selector=name")
-        self._gazctl("shards", "unassign", "--selector=id", "--failed")
-
     def stop(self) -> None:
         """The last to start stop first: brokers need etcd and the store to the end."""
         while self._stages:
@@ -125,18 +120,6 @@ class LocalCluster:
 
     def log_of(self, name: str) -> Path:
         return self._directory / f"{name}.log"
-
-    def _gazctl(self, *arguments: str) -> None:
-        addresses = {
-            "BROKER_ADDRESS": self.address_of("broker-a"),
-            "CONSUMER_ADDRESS": self.address_of("word-count-a"),
-        }
-        command = [sys.executable, "-m", "gazette.cli.gazctl", *arguments]
-        done = subprocess.run(
-            command, cwd=self._directory, env=addresses, capture_output=True, text=True
-        )
-        if done.returncode:
-            raise ClusterError(f"gazctl {' '.join(arguments)} failed: {done.stderr}")
 
     def _await(self, name: str) -> None:
         service = self.services[name]
@@ -177,10 +160,7 @@ def main() -> None:
     with LocalCluster(directory) as cluster:
         try:
             print(f"Starting. Data and logs are in {directory}", flush=True)
-            has_run = directory.exists()
             cluster.start()
-            if has_run:
-                cluster.resume()
             for name in filter(cluster.address_of, cluster.services):
                 print(f"{name:14}{cluster.address_of(name):24}pid {cluster.processes[name].pid}")
             print("Ready. Ctrl-C stops the cluster.", flush=True)

@@ -3,6 +3,7 @@
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -39,7 +40,7 @@ def main(repeats: int) -> None:
 
 def _large_appends(repeats: int, replication: int, kafka: Kafka | None) -> None:
     count = harness.scaled(LARGE_COUNT)
-    systems = {
+    systems: dict[str, Callable[[], float]] = {
         DISKS: lambda: large.ours(replication, count, disks=True).appended,
         NO_DISKS: lambda: large.ours(replication, count).appended,
         BARE_DISK: partial(_bare_disk, replication, count),

@@ -23,10 +23,12 @@ if TYPE_CHECKING:
     from gazette.api.client import Client
     from gazette.consumer.application import Application
     from gazette.consumer.dead_letters.records import DeadLetter
+    from gazette.consumer.handlers.shared import Shared
     from gazette.consumer.query.definition import query
     from gazette.consumer.service import serve
     from gazette.consumer.shard import Shard
     from gazette.consumer.transaction import Transaction
+    from gazette.consumer.txn.batches import batched
     from gazette.layers.dropped import Dropped
     from gazette.layers.expiry import Expiry
     from gazette.layers.joins import Join
@@ -65,6 +67,7 @@ __all__ = [
     "QueryFailed",
     "Security",
     "Shard",
+    "Shared",
     "Sum",
     "Top",
     "Topic",
@@ -73,6 +76,7 @@ __all__ = [
     "Unavailable",
     "Window",
     "Windows",
+    "batched",
     "query",
     "serve",
 ]
@@ -98,12 +102,14 @@ _MODULE_OF = {
     "Position": "message.position",
     "Security": "rpc.security",
     "Shard": "consumer.shard",
+    "Shared": "consumer.handlers.shared",
     "Sum": "layers.windows.aggregates",
     "Top": "layers.windows.aggregates",
     "Topic": "message.topic",
     "Transaction": "consumer.transaction",
     "Window": "layers.windows",
     "Windows": "layers.windows",
+    "batched": "consumer.txn.batches",
     "query": "consumer.query.definition",
     "serve": "consumer.service",
 }

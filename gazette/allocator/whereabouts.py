@@ -66,7 +66,10 @@ class Sighting(msgspec.Struct, frozen=True, omit_defaults=True):
     thread: int
     """As Python knows it."""
     native_thread: int = 0
+    """0 if the calls may run on another."""
     place: Place | None = None
+    also: tuple[Place, ...] = ()
+    """With async handlers, the messages of other journals that are in flight."""
     since: float = 0.0
     """On the monotonic clock, which processes share."""
     cpu_before: float = 0.0

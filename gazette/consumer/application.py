@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
-from gazette.consumer.callbacks import check_plain, check_ran
+from gazette.consumer.callbacks import check_callable, check_ran, is_async
+from gazette.consumer.handlers.settings import concurrency_of, timeout_of
 from gazette.consumer.query.owners import track_owners
 from gazette.consumer.transaction import Transaction, context_of
 from gazette.errors import DataError, InvalidInput
@@ -26,8 +27,12 @@ _NAME = re.compile(r"\w[\w.+-]{0,99}")
 class Application(Generic[M, S]):
     """Consumes messages of type M exactly once, keeping state in a store of type S.
 
-    Each primary shard gets its own instance, and calls it from one thread. Only the store is
-    durable: an attribute of the instance is gone after a fail-over.
+    Each primary shard gets its own instance. Only the store is durable: an attribute of the
+    instance is gone after a fail-over.
+
+    Any hook may be `async def`. A subclass may then set `concurrency`, the most calls of `consume`
+    or `on_timer` to have in flight, and `handler_timeout`. It may also define `on_start(shard)` and
+    `on_stop(shard)`. These four are not defined here, where they would hide a mixin's attributes.
     """
 
     name: ClassVar[str]
@@ -51,14 +56,14 @@ class Application(Generic[M, S]):
 
         return cast(S, DefaultStore(shard, type(self).__name__))
 
-    def begin(self, txn: Transaction[S], /) -> None:
+    def begin(self, txn: Transaction[S], /) -> Awaitable[None] | None:
         """Called before a transaction's first message."""
 
-    def consume(self, txn: Transaction[S], message: M, /) -> None:
+    def consume(self, txn: Transaction[S], message: M, /) -> Awaitable[None] | None:
         """Handle one committed message."""
         raise NotImplementedError(f"{type(self).__name__} must define consume or consume_batch")
 
-    def consume_batch(self, txn: Transaction[S], messages: list[M], /) -> None:
+    def consume_batch(self, txn: Transaction[S], messages: list[M], /) -> Awaitable[None] | None:
         """Handle consecutive messages of one journal."""
         consume: Callable[[Transaction[S], M], object] = self.consume
         context = context_of(txn)
@@ -66,15 +71,18 @@ class Application(Generic[M, S]):
             context.message = message
             if (result := consume(txn, message)) is not None:
                 check_ran(result, "consume")
+        return None
 
-    def finalize(self, txn: Transaction[S], /) -> None:
+    def finalize(self, txn: Transaction[S], /) -> Awaitable[None] | None:
         """Called after a transaction's last message. It may still write and publish."""
 
-    def on_timer(self, txn: Transaction[S], key: str, /) -> None:
+    def on_timer(self, txn: Transaction[S], key: Any, /) -> Awaitable[None] | None:
         """Called once for each timer that comes due, whether or not there is input."""
         raise NotImplementedError(f"{type(self).__name__} has timers, so it must define on_timer")
 
-    def on_invalid(self, txn: Transaction[S], raw: bytes, error: DataError, /) -> None:
+    def on_invalid(
+        self, txn: Transaction[S], raw: bytes, error: DataError, /
+    ) -> Awaitable[None] | None:
         """Handle a line that cannot be decoded. Returning skips it; raising counts as a failure."""
         raise error
 
@@ -111,4 +119,8 @@ def check_application(application: type[Application[Any, Any]]) -> None:
         "consume" if application.consume_batch is Application.consume_batch else "consume_batch"
     )
     for hook in (consuming, "open_store", "begin", "finalize", "on_timer", "on_invalid"):
-        check_plain(getattr(application, hook), f"{title}.{hook}")
+        check_callable(method := getattr(application, hook), f"{title}.{hook}")
+        if is_async(method):
+            timeout_of(application)
+            if hook in ("consume", "on_timer"):
+                concurrency_of(application)

@@ -1,35 +1,58 @@
-"""Refuses hooks and callbacks whose body a call would not run: async ones, and generators."""
+"""Sees to it that the body of a hook or callback runs, which a mere call does not ensure."""
 
 import inspect
+from collections.abc import Callable, Coroutine
+from contextvars import ContextVar
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import Any
 
 from gazette.errors import InvalidInput
 
+awaiter: ContextVar[Callable[[Coroutine[Any, Any, Any], str], object] | None]
+awaiter = ContextVar("awaiter", default=None)
+"""Runs a coroutine to its end. Set on a shard's thread, which can wait for the handlers' loop."""
 
-class NeverRan(InvalidInput):
+
+class Misuse(InvalidInput):
     """The code is at fault, so no message is set aside for it."""
 
 
-def check_plain(function: object, what: str) -> None:
+class NeverRan(Misuse):
+    """The call returned without running the function's body."""
+
+
+def is_async(function: object) -> bool:
     """Does not look through decorators, as one may well run what it wraps."""
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def check_callable(function: object, what: str) -> None:
+    """For what may be plain or async."""
     for each in (function, type(function).__call__):
-        if inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each):
-            raise _refusal(f"{what} is an async def")
-        if inspect.isgeneratorfunction(each):
-            raise _refusal(f"{what} is a generator")
+        if inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each):
+            raise _generator(f"{what} is a generator")
+
+
+def check_plain(function: object, what: str) -> None:
+    """For what is called in the middle of something that cannot wait."""
+    check_callable(function, what)
+    if is_async(function):
+        raise _coroutine(f"{what} is an async def")
 
 
 def check_ran(result: object, what: str) -> None:
-    """Catches what a decorator or a lambda hid from `check_plain`. None needs no check."""
+    """Runs a coroutine where that is possible, and otherwise refuses. None needs no check."""
     if isinstance(result, CoroutineType):
         if inspect.getcoroutinestate(result) == inspect.CORO_CREATED:
-            result.close()
-            raise _refusal(f"{what} returned a coroutine")
+            if (finish := awaiter.get()) is None:
+                result.close()
+                raise _coroutine(f"{what} returned a coroutine")
+            check_ran(finish(result, what), what)
     elif isinstance(result, AsyncGeneratorType) or (
         isinstance(result, GeneratorType)
         and inspect.getgeneratorstate(result) == inspect.GEN_CREATED
     ):
-        raise _refusal(f"{what} returned a generator")
+        raise _generator(f"{what} returned a generator")
 
 
 def run_hook(application: object, name: str, *arguments: object) -> None:
@@ -37,8 +60,12 @@ def run_hook(application: object, name: str, *arguments: object) -> None:
         check_ran(result, name)
 
 
-def _refusal(finding: str) -> NeverRan:
+def _generator(finding: str) -> NeverRan:
+    return NeverRan(f"{finding}, whose body would never run; call txn.publish in place of yield")
+
+
+def _coroutine(finding: str) -> NeverRan:
     return NeverRan(
-        f"{finding}, whose body would never run; write a plain function that calls txn.publish "
-        "for its outputs, and asyncio.run for anything that must be awaited"
+        f"{finding}, whose body would never run, as its caller cannot await it; "
+        "write a plain function, or await it in the handler"
     )

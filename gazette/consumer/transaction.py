@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import uuid
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
@@ -9,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 from gazette.consumer.origin import Origin
 from gazette.consumer.timers.microseconds import datetime_of, micros_of
 from gazette.errors import InvalidInput
+from gazette.message.values import key_text
 from gazette.store.contract import Store
 
 if TYPE_CHECKING:
@@ -21,7 +24,10 @@ if TYPE_CHECKING:
 M = TypeVar("M")
 S = TypeVar("S", bound=Store)
 
+Firing = tuple[str, Any, int]
+
 _NOTHING = object()
+_IDEMPOTENCY = uuid.UUID("6f1b7c0e-52d3-4a8e-9c41-0b7e2a95d3f6")
 
 
 class Scheduling(Protocol):
@@ -80,7 +86,7 @@ class Context:
         """If set, a layer gives it a method that writes, with its arguments, to be called later."""
         self.preview: Callable[..., Any] | None = None
         """With `defer`: calls a method that reads, as if the deferred ones had been called."""
-        self.firing: tuple[str, Any, int] | None = None
+        self.firing: Firing | None = None
         """The handler, key and time of the timer that is being fired."""
         self._origin: Origin | None = None
         self._envelopes: list[Envelope[Any]] | None = None
@@ -173,6 +179,35 @@ class Transaction(Generic[S]):
         if envelopes is None:
             raise InvalidInput("txn.envelopes is valid only in consume and consume_batch")
         return envelopes
+
+    @property
+    def idempotency_key(self) -> str:
+        """For a service that the handler calls: the same each time this message or timer is."""
+        context = self._context
+        if context.firing is not None:
+            handler, key, at = context.firing
+            return _uuid_of(self.shard.fqn, handler, key_text(key), at)
+        if (envelope := context.envelope()) is None:
+            raise InvalidInput(
+                "txn.idempotency_key is valid only in consume, on_timer and on_expire; "
+                "in consume_batch use txn.idempotency_keys"
+            )
+        return _key_of(self.shard, envelope)
+
+    @property
+    def idempotency_keys(self) -> list[str]:
+        """One for each message that `consume_batch` was given. The batches themselves may vary."""
+        return [_key_of(self.shard, envelope) for envelope in self.envelopes]
+
+
+def _key_of(shard: Shard, envelope: Envelope[Any]) -> str:
+    """The message's UUID tells it from one at the same offset of a journal that was made anew."""
+    application = shard.fqn.removesuffix(shard.id)
+    return _uuid_of(application, envelope.journal, envelope.begin, str(envelope.uuid))
+
+
+def _uuid_of(*parts: str | int) -> str:
+    return str(uuid.uuid5(_IDEMPOTENCY, json.dumps(parts)))
 
 
 def context_of(txn: Transaction[Any]) -> Context:

@@ -8,7 +8,7 @@ from typing import ClassVar, Protocol
 from gazette.errors import InvalidInput
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.recoverylog.recorder import Recorder
-from gazette.store.undo import UndoLog
+from gazette.store.undo import UndoLog, Watch
 
 
 class StoreShard(Protocol):
@@ -82,6 +82,10 @@ class Store(ABC):
     def _whole_undo_log(self) -> UndoLog | None:
         """The log whose savepoints do all that the store's do, if there is one."""
         return None
+
+    def _watch_rows(self, watch: Watch) -> bool:
+        """Keep uncommitted rows in dicts from `watch`, if that shows all the reads and writes."""
+        return False
 
     def _is_blank(self) -> bool:
         """Whether the application is known to keep nothing here. Asked at commits until False."""

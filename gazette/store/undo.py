@@ -7,6 +7,9 @@ from typing import Any
 Step = Callable[[], object] | tuple[Any, Any, Any]
 """A call, or at a quarter of the cost (container, key, value), for `container[key] = value`."""
 
+Watch = Callable[[Callable[[Any], None]], dict[Any, Any]]
+"""Makes a dict that notes who uses each row. It is given what undoes a row's first write."""
+
 
 class UndoLog:
     def __init__(self) -> None:

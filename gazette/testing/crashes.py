@@ -10,6 +10,7 @@ import msgspec
 from gazette.consumer.setup.wiring import Wiring
 from gazette.errors import InvalidInput
 from gazette.store.contract import Store
+from gazette.testing.interleavings import ONE_AT_A_TIME, OVERLAPPING, Interleaving
 from gazette.testing.simulation import Simulation
 
 Action = Callable[[Simulation], object]
@@ -23,12 +24,18 @@ _short.maxother = _short.maxstring = 200
 def check_crashes(
     wirings: Sequence[Wiring], start: int, actions: Sequence[Action], state: Callable[[Any], object]
 ) -> list[str]:
-    def outcome(crash_at: str | None) -> tuple[list[str], dict[str, object]]:
-        with closing(Simulation(wirings, start, crash_at)) as run:
+    overlaps = False
+
+    def outcome(
+        crash_at: str | None, interleaving: Interleaving | None = None
+    ) -> tuple[list[str], dict[str, object]]:
+        nonlocal overlaps
+        with closing(Simulation(wirings, start, crash_at, interleaving)) as run:
             if any(primary.processor.store.external for primary in run.primaries):
                 raise InvalidInput("check_crashes cannot reset an external store between its runs")
             answers = [answer for action in actions if (answer := action(run)) is not None]
-            return run.steps, _observe(run, state) | {"the answers to queries": answers}
+            overlaps = overlaps or any(each.processor.hooks.overlaps for each in run.primaries)
+            return run.steps, _observe(run, state, overlaps) | {"the answers to queries": answers}
 
     steps, expected = outcome(None)
     if not steps:
@@ -38,6 +45,8 @@ def check_crashes(
             "two runs without a crash differ; does the application use a global, random numbers, "
             "or a clock other than txn.now?\n  " + "\n  ".join(differences)
         )
+    if overlaps:
+        _check_interleavings(lambda interleaving: outcome(None, interleaving)[1])
     crashed, reports = [], []
     for step in steps:
         try:
@@ -56,6 +65,22 @@ def check_crashes(
             "outside the store?\n" + "\n".join(reports[:_SHOWN_CRASHES])
         )
     return crashed
+
+
+def _check_interleavings(outcome: Callable[[Interleaving], dict[str, object]]) -> None:
+    expected = None
+    for interleaving in (ONE_AT_A_TIME, *OVERLAPPING):
+        when = f"when handlers start {interleaving.description}"
+        try:
+            found = outcome(interleaving)
+        except Exception as error:
+            raise AssertionError(f"{when}, the application raised {error!r}") from error
+        if differences := _compare(expected := expected or found, found):
+            raise AssertionError(
+                f"{when}, the result is not that of running them one at a time; do two keys race "
+                "on one row, reading it before an await and writing it after?\n  "
+                + "\n  ".join(differences)
+            )
 
 
 def contents_of(store: Store) -> object:
@@ -82,16 +107,20 @@ def _readable(raw: bytes) -> object:
         return raw
 
 
-def _observe(run: Simulation, state: Callable[[Any], object]) -> dict[str, object]:
+def _observe(run: Simulation, state: Callable[[Any], object], overlaps: bool) -> dict[str, object]:
+    """Where handlers overlap, the outputs of different keys are in no set order."""
     seen = {f"the store of {shard}": found for shard, found in run.states(state).items()}
     for name, wiring in run.wirings.items():
         for topic, partitions in wiring.outputs.items():
             messages = run.read(partitions)
-            if topic.key is None and len(partitions.journals) > 1:  # They spread at random.
+            # Without a key, they spread at random.
+            if overlaps or (topic.key is None and len(partitions.journals) > 1):
                 messages.sort(key=topic.framing.encode)
             seen[f"topic {topic.name}"] = messages
         if wiring.dead_letters is not None:
             letters = run.read(wiring.dead_letters)
+            if overlaps:
+                letters.sort(key=lambda x: (x.journal, x.offset, x.attempt))
             seen[f"the dead letters of {name}"] = [(x.journal, x.attempt, x.raw) for x in letters]
     return seen
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from gazette.consumer.handlers.hooks import Venue
 from gazette.consumer.setup.provision import etcd_root
 from gazette.consumer.setup.wiring import Wiring
 from gazette.consumer.shard import Shard
@@ -14,6 +15,7 @@ from gazette.recoverylog.recorder import Recorder
 from gazette.testing.commits import SteppedCommitter
 from gazette.testing.journals import Journals
 from gazette.testing.loop import SteppedLoop
+from gazette.testing.virtual_time import ShardClock
 
 _MAX_SLICES = 100
 
@@ -32,8 +34,9 @@ class SimulatedPrimary:
         directory: Path,
         journals: Journals,
         loop: SteppedLoop,
-        clock: Callable[[], float],
+        clock: ShardClock,
         after_step: Callable[[str], None],
+        venue: Venue,
     ) -> None:
         self.wiring = wiring
         self.id = f"{wiring.application.name}-{index:03}"
@@ -41,7 +44,8 @@ class SimulatedPrimary:
         self._directory = directory / self.id
         self._journals = journals
         self._loop = loop
-        self._clock = clock
+        self.clock = clock
+        self._venue = venue
         self._after_step = after_step
         self._born = clock()
         self._log = MemoryLog(f"recovery/{wiring.application.name}/{self.id}")
@@ -64,9 +68,10 @@ class SimulatedPrimary:
                 Shard(self.id, fqn, sources, self._directory, recorder),
                 committer.send,
                 {},
-                clock=self._clock,
+                clock=self.clock,
                 listening_since=self._born,  # A recovery takes no time on the virtual clock.
                 paced=False,
+                venue=self._venue,
             )
             committer.repeat_acks(self._processor.restored.ack_intents)
         return self._processor
@@ -80,15 +85,17 @@ class SimulatedPrimary:
             committer.close()
         processor, self._processor = self._processor, None
         if processor is not None:
-            processor.store.close()
+            processor.close()
 
     def run(self) -> bool:
         """Commit all the input and the timers that are due. False if there were none."""
         try:
-            self._consume()
-            if self.processor.began_at is None:
-                return False
-            self._commit()
+            processor = self.processor
+            with self.clock.transaction():
+                self._consume()
+                if processor.began_at is None:
+                    return False
+                self._commit()
         except Crash:
             self.stop()
         except BaseException:
@@ -103,11 +110,14 @@ class SimulatedPrimary:
             if data := self._journals[journal][offset:]:
                 processor.give(journal, offset, bytes(data))
         slices = 0
-        while not processor.starved or (processor.wake_at or float("inf")) <= self._clock():
+        while not processor.starved or (processor.wake_at or float("inf")) <= self.clock():
             if processor.replay is not None:
                 processor.give_replay(*self._journals.replay(processor.replay))
+            only_timers = processor.starved and not processor.holds_input
             processor.consume()
-            if (slices := slices + processor.starved) > _MAX_SLICES:
+            if processor.overlap is not None:
+                processor.overlap.wait(for_room=not processor.starved)
+            if (slices := slices + only_timers) > _MAX_SLICES:
                 raise InvalidInput(
                     f"shard {self.id} never runs out of due timers; does on_timer set one for a "
                     "time that is not after txn.now?"

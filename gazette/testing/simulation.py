@@ -9,9 +9,11 @@ from gazette.consumer.query.definition import Query
 from gazette.consumer.setup.wiring import Wiring
 from gazette.errors import InvalidInput
 from gazette.message.partitions import Partitions
+from gazette.testing.interleavings import Interleaving, venue_of
 from gazette.testing.journals import Journals
 from gazette.testing.loop import SteppedLoop
 from gazette.testing.primary import Crash, SimulatedPrimary
+from gazette.testing.virtual_time import ShardClock, VirtualTime
 
 _MAX_COMMITS = 10_000
 
@@ -19,7 +21,13 @@ _MAX_COMMITS = 10_000
 class Simulation:
     """Every method runs the shards until nothing is left to do. Times are in microseconds."""
 
-    def __init__(self, wirings: Sequence[Wiring], now: int, crash_at: str | None = None) -> None:
+    def __init__(
+        self,
+        wirings: Sequence[Wiring],
+        now: int,
+        crash_at: str | None = None,
+        interleaving: Interleaving | None = None,
+    ) -> None:
         self.wirings = {wiring.application.name: wiring for wiring in wirings}
         self.now = now
         self.journals = Journals()
@@ -28,6 +36,9 @@ class Simulation:
         self._crash_at = crash_at
         self._folder = tempfile.TemporaryDirectory("-gazette")
         self._loop = SteppedLoop()
+        self._time = VirtualTime()
+        venue = venue_of(interleaving, self._time.loop)
+        stopwatch = self._time.stopwatch if interleaving is None else lambda: lambda: 0
         self.primaries = [
             SimulatedPrimary(
                 wiring,
@@ -35,8 +46,9 @@ class Simulation:
                 Path(self._folder.name),
                 self.journals,
                 self._loop,
-                lambda: self.now / 1e6,
+                ShardClock(lambda: self.now, stopwatch),
                 self._after_step,
+                venue,
             )
             for wiring in wirings
             for index in range(wiring.shard_count)
@@ -45,6 +57,7 @@ class Simulation:
     def close(self) -> None:
         for primary in self.primaries:
             primary.stop()
+        self._time.close()
         self._loop.close()
         self._folder.cleanup()
 
@@ -57,7 +70,9 @@ class Simulation:
         self.settle()
         while self.now < end:
             times = [primary.processor.wake_at for primary in self.primaries]
-            self.now = min([end, *(round(at * 1e6) for at in times if at is not None)])
+            then = min([end, *(round(at * 1e6) for at in times if at is not None)])
+            self._time.pass_time(then - self.now)
+            self.now = then
             self.settle()
 
     def restart(self, wirings: Mapping[str, Wiring]) -> None:
@@ -109,6 +124,7 @@ class Simulation:
                             f"{primary.wiring.application.name} is still busy after "
                             f"{_MAX_COMMITS:,} commits; do its outputs come back to it without end?"
                         )
+            self.now += max([primary.clock.catch_up() for primary in self.primaries])
 
     def _after_step(self, step: str) -> None:
         self.steps.append(step)

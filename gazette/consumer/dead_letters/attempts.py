@@ -5,13 +5,13 @@ from operator import length_hint
 from types import SimpleNamespace
 from typing import Any
 
-from gazette.consumer.callbacks import NeverRan, check_ran
+from gazette.consumer.callbacks import Misuse, check_ran
 from gazette.consumer.transaction import Context, Transaction
 from gazette.consumer.txn.outputs import MAX_BUFFERED_BYTES, Outputs
 from gazette.errors import Fenced, InvariantError, Unavailable
 from gazette.store.contract import Store
 
-NOT_THE_MESSAGES_FAULT = (Unavailable, Fenced, InvariantError, MemoryError, NeverRan)
+NOT_THE_MESSAGES_FAULT = (Unavailable, Fenced, InvariantError, MemoryError, Misuse)
 
 Handler = Callable[[Transaction[Any], Any], object]
 

@@ -2,7 +2,7 @@
 
 import logging
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from gazette.consumer.application import Application
@@ -47,18 +47,20 @@ class DeadLettering(Attempts):
         self._failures = 0
         self.table = VersionedTable(store, shard.id, "dead-letters", "dead letters 1")
         self._parking = Parking(store, shard.id)
+        self.divert: Callable[[Frames, int], None] | None = None
+        """Takes a redriven message and its attempt, if an async `consume` is to handle it."""
 
     def take(self, txn: Transaction[Any], frames: Frames) -> None:
         """Messages of a source, or requests to redrive."""
         if frames.journal in self._shard.sources:
-            self._deliver(txn, frames, 1)
+            self._deliver(txn, frames, context_of(txn).attempt)
         else:
             self._redrive(txn, frames)
 
     def set_aside(self, txn: Transaction[Any], frame: Frames, error: Exception) -> None:
         """As `take`, for a message that must not even be decoded."""
         if frame.journal in self._shard.sources:
-            self._post(txn, frame, 1, error)
+            self.post(txn, frame, context_of(txn).attempt, error)
         else:
             self._redrive(txn, frame, error)
 
@@ -71,14 +73,14 @@ class DeadLettering(Attempts):
         row = _row(place.journal, place.begin)
         attempt = max(place.attempt, self._parking.put(row, layer, parked))
         if self.table.rows.get(row) is None:
-            self._post(txn, place, attempt, error)
+            self.post(txn, place, attempt, error)
 
     def _deliver(self, txn: Transaction[Any], frames: Frames, attempt: int) -> None:
         for decoded in self._framings[frames.journal].decode(frames):
             if isinstance(decoded, Invalid):
                 handler = self._application.on_invalid
                 if (error := self.attempt(handler, txn, decoded.raw, decoded.error)) is not None:
-                    self._post(txn, decoded, attempt, error)
+                    self.post(txn, decoded, attempt, error)
             elif self._takes_batches:
                 self._deliver_batch(txn, decoded, attempt)
             else:
@@ -118,18 +120,20 @@ class DeadLettering(Attempts):
         if error is None and journal in self._shard.sources:
             splitter = self._framings[journal].splitter(journal, request.offset)
             if frames := Frames.join([splitter.push(raw), splitter.finish()]):
+                if self.divert is not None:
+                    return self.divert(frames, place.attempt)
                 context.attempt = place.attempt
                 self._deliver(txn, frames, place.attempt)
                 context.attempt = 1
                 return
         refusal = DataError(f"shard {self._shard.id} no longer reads such messages from {journal}")
-        self._post(txn, place, place.attempt, error or refusal)
+        self.post(txn, place, place.attempt, error or refusal)
 
     def _deliver_each(self, txn: Transaction[Any], batch: Batch[Any], attempt: int) -> None:
         consume, context = self._application.consume, context_of(txn)
         context.offer(batch)
         for index, error in self.attempt_each(consume, txn, batch.messages, context):
-            self._post(txn, batch.frames[index : index + 1], attempt, error)
+            self.post(txn, batch.frames[index : index + 1], attempt, error)
         context.offer(None)
 
     def _deliver_batch(self, txn: Transaction[Any], batch: Batch[Any], attempt: int) -> None:
@@ -144,9 +148,9 @@ class DeadLettering(Attempts):
             self._deliver(txn, batch.frames[:half], attempt)
             self._deliver(txn, batch.frames[half:], attempt)
         else:
-            self._post(txn, batch.frames, attempt, error)
+            self.post(txn, batch.frames, attempt, error)
 
-    def _post(
+    def post(
         self,
         txn: Transaction[Any],
         failed: Frames | Invalid | Place,

@@ -11,13 +11,14 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from gazette.allocator.whereabouts import CRASH_FILE, Cause, Page, Place, Sighting
 from gazette.consumer.deaths.suspects import Suspect
@@ -35,6 +36,7 @@ _SINGLY_SECONDS = 0.25
 _ANNOUNCED_PIECES = 64
 _ANNOUNCING_SECONDS = 5.0
 _LONGEST_QUEUE_SECONDS = 120.0
+_MOST_JOURNALS_SHOWN = 10  # So that a sighting fits its page.
 _ENDS_THE_PROCESS = (os._exit, os.kill, os.killpg, signal.raise_signal, signal.pthread_kill)
 
 _one_at_a_time = threading.Lock()
@@ -58,9 +60,12 @@ class Guard:
         self._announce = announce
         self._announce_until: float | None = None
         self._singly_left = _SINGLY_SECONDS
+        self._elsewhere = False
         self.suspects = suspects
         self.passed: dict[Suspect, float] = {}
         """When each suspect first returned, or was set aside."""
+        self.exit_watch: Callable[..., None] | None = None
+        """During a trial, the profile function for any other thread that runs the call."""
 
     def deliver(
         self,
@@ -70,7 +75,7 @@ class Guard:
         set_aside: Callable[[Transaction[Any], Frames, Exception], None] | None,
     ) -> None:
         for piece in self._pieces(frames) if self.suspects else (frames,):
-            place = _place_of(piece)
+            place = place_of(piece)
             suspect = self._suspect_at(place)
             if suspect and suspect.guilty and set_aside:
                 set_aside(txn, piece, DataError(str(suspect)))
@@ -96,6 +101,41 @@ class Guard:
             finally:
                 self._show(outer)
 
+    def calls_run_elsewhere(self) -> None:
+        """From now on, what this thread does says nothing of the application's coroutines."""
+        self._elsewhere = True
+
+    def show_in_flight(self, spans: Iterable[Place]) -> None:
+        """Async handlers outlast the call that starts them, so this stands until the next."""
+        by_journal: dict[str, Place] = {}
+        for new in spans:
+            if (old := by_journal.get(new.name)) is not None:
+                begin, end = min(old.begin, new.begin), max(old.end, new.end)
+                new = replace(new, begin=begin, end=end, count=old.count + new.count)
+            by_journal[new.name] = new
+        places = [*by_journal.values()][:_MOST_JOURNALS_SHOWN]
+        place, also = places[0] if places else None, places[1:]
+        self._show(replace(self._shown, place=place, also=tuple(also), since=time.monotonic()))
+        if place is not None:
+            self._send_ahead(on_trial=False)
+
+    def accused(self, frames: Frames) -> NDArray[np.bool_]:
+        """Which of them must run with no other in flight. That is too dear for the doubtful."""
+        accused = np.zeros(len(frames), np.bool_)
+        for suspect in self.suspects:
+            if (place := suspect.place).count and place.name == frames.journal:
+                inside = (frames.ends > place.begin) & (frames.begins < place.end)
+                accused |= inside & (not suspect.is_doubtful)
+        return accused
+
+    def clear_doubtful(self, read_through: Mapping[str, int]) -> None:
+        """Those that were not tried alone have passed once all before their end is handled."""
+        for suspect in self.suspects:
+            if suspect.is_doubtful and 0 < suspect.place.end <= read_through.get(
+                suspect.place.name, 0
+            ):
+                self.passed.setdefault(suspect, time.monotonic())
+
     def _suspect_at(self, place: Place) -> Suspect | None:
         found = [suspect for suspect in self.suspects if suspect.place.overlaps(place)]
         return max(found, key=lambda suspect: suspect.guilty) if found else None
@@ -103,7 +143,7 @@ class Guard:
     def _show(self, sighting: Sighting) -> None:
         self._shown = sighting
         if self._page is not None:
-            self._page.write(sighting)
+            self._page.write(replace(sighting, native_thread=0) if self._elsewhere else sighting)
 
     def _send_ahead(self, *, on_trial: bool) -> None:
         if self._announce is not None:
@@ -126,7 +166,7 @@ class Guard:
                 cuts |= np.diff(before) | np.diff(after)
                 inside = ~(before | after)
                 sizes[inside] = math.ceil(place.count / _ANNOUNCED_PIECES) if self._announce else 1
-                doubtful[inside] = suspect.deaths == 1 and not suspect.cause
+                doubtful[inside] = suspect.is_doubtful
         edges = np.flatnonzero(cuts) + 1
         start = 0
         for stop in (*edges.tolist(), len(frames)):
@@ -150,7 +190,9 @@ class Guard:
             # The keeper cannot learn how its parent ended, so an exit is caught on its way out.
             if sys.getprofile() is None:
                 stack.callback(sys.setprofile, None)
-                sys.setprofile(functools.partial(self._notice_exit, os.getpid(), context))
+                stack.callback(setattr, self, "exit_watch", None)
+                self.exit_watch = functools.partial(self._notice_exit, os.getpid(), context)
+                sys.setprofile(self.exit_watch)
             yield
         if place.end >= suspect.place.end:
             self.passed.setdefault(suspect, time.monotonic())
@@ -196,7 +238,7 @@ def _crash_file(folder: Path) -> int:
     return os.open(folder / CRASH_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
 
 
-def _place_of(frames: Frames) -> Place:
+def place_of(frames: Frames) -> Place:
     begin, end = int(frames.begins.min()), int(frames.ends.max())
     return Place("messages", frames.journal, begin, end, len(frames))
 

@@ -34,6 +34,11 @@ class Suspect(msgspec.Struct, frozen=True, omit_defaults=True):
     guilty: bool = False
 
     @property
+    def is_doubtful(self) -> bool:
+        """An ordinary kill is the likeliest cause."""
+        return self.deaths == 1 and not self.cause
+
+    @property
     def wait_seconds(self) -> float:
         """Before it is tried again."""
         if self.guilty or self.cause or self.deaths < 2:
@@ -49,15 +54,20 @@ class Suspect(msgspec.Struct, frozen=True, omit_defaults=True):
 def after_death(suspects: Sequence[Suspect], seen: Sighting | None) -> list[Suspect]:
     """The suspects once the primary has died where it was `seen`. That one comes last."""
     kept = [suspect for suspect in suspects if suspect.cause or suspect.guilty]
-    if seen is None or (place := seen.place) is None:
+    if seen is None or seen.place is None:
         return kept
-    earlier = next((s for s in suspects if s.place.overlaps(place) and not s.guilty), None)
+    for place in (*seen.also, seen.place):
+        earlier = next((s for s in suspects if s.place.overlaps(place) and not s.guilty), None)
+        kept = [other for other in kept if other is not earlier]
+        kept.append(_accuse(place, earlier, seen))
+    return kept[-_MOST_SUSPECTS:]
+
+
+def _accuse(place: Place, earlier: Suspect | None, seen: Sighting) -> Suspect:
     if earlier is None:
-        suspect = Suspect(place, 1, seen.cause, seen.trace)
-    else:
-        deaths = earlier.deaths + 1
-        # Suspects with a cause are retried one at a time, so it cannot be a neighbour's twice.
-        proven = seen.cause is not None and (seen.cause.names_the_thread or bool(earlier.cause))
-        guilty = place.count <= 1 and (proven or deaths >= _UNEXPLAINED_DEATHS)
-        suspect = Suspect(place, deaths, seen.cause, seen.trace, guilty)
-    return [*(other for other in kept if other is not earlier), suspect][-_MOST_SUSPECTS:]
+        return Suspect(place, 1, seen.cause, seen.trace)
+    deaths = earlier.deaths + 1
+    # Suspects with a cause are retried one at a time, so it cannot be a neighbour's twice.
+    proven = seen.cause is not None and (seen.cause.names_the_thread or bool(earlier.cause))
+    guilty = place.count <= 1 and not seen.also and (proven or deaths >= _UNEXPLAINED_DEATHS)
+    return Suspect(place, deaths, seen.cause, seen.trace, guilty)

@@ -60,7 +60,7 @@ class QueryDesk:
         """The requests whose input has been consumed."""
         if not self._waiting:
             return []
-        consumed = processor.sequencer.read_through()
+        consumed = processor.read_through()
         return [request for request in self._waiting if has_reached(consumed, request.after)]
 
     async def answer_due(

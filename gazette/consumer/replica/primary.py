@@ -96,6 +96,8 @@ class Primary:
 
     def explain_wait(self) -> str:
         """What the shard has been waiting on for too long, if anything."""
+        if self._processor and (text := self._processor.hooks.explain(_LONG_WAIT_SECONDS)):
+            return text
         if place := self._thread.stuck_at(_LONG_WAIT_SECONDS):
             return f"it has been in {place} for over {_LONG_WAIT_SECONDS:g}s"
         if self.transactions is None:
@@ -115,6 +117,8 @@ class Primary:
         if self._log is not None:
             self._log.close()
         await self._appender.close()
+        if self._processor is not None:
+            self._processor.hooks.interrupt()
         try:
             await self._thread.run(self._close_store)
         finally:
@@ -183,4 +187,4 @@ class Primary:
 
     def _close_store(self) -> None:
         if self._processor is not None:
-            self._processor.store.close()
+            self._processor.close()

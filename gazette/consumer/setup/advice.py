@@ -1,10 +1,13 @@
 """Finds likely mistakes in an application. Each could be meant, so it earns only a warning."""
 
 import difflib
+import inspect
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gazette.consumer.application import Application
+from gazette.consumer.callbacks import is_async
+from gazette.consumer.handlers.life import LIFE_HOOKS, why_not_a_hook
 from gazette.consumer.query.definition import queries_of, query_of
 from gazette.consumer.setup.wiring import AnyApplication, Wiring
 from gazette.consumer.timers.layer import Layer, layers_of
@@ -16,7 +19,12 @@ _KNOWN = [name for name in vars(Application) if not name.startswith("_")]
 def advice_on(wiring: Wiring) -> list[str]:
     application = wiring.application
     layers = layers_of(application)
-    return [*_misspelt(application), *_stray_queries(wiring), *stray_layers(wiring, layers)]
+    return [
+        *_misspelt(application),
+        *_unused(application),
+        *_stray_queries(wiring),
+        *stray_layers(wiring, layers),
+    ]
 
 
 def _misspelt(application: type[AnyApplication]) -> Iterator[str]:
@@ -32,6 +40,25 @@ def _misspelt(application: type[AnyApplication]) -> Iterator[str]:
             fits = callable(value) == callable(getattr(Application, meant))
             if fits and (meant == "outputs" or not isinstance(value, Topic)):
                 yield f"Gazette ignores {application.__name__}.{name}; did you mean {meant}?"
+
+
+def _unused(application: type[AnyApplication]) -> Iterator[str]:
+    title = application.__name__
+    for name in LIFE_HOOKS:
+        if callable(getattr(application, name, None)) and (
+            why := why_not_a_hook(application, name)
+        ):
+            yield f"Gazette does not call {title}.{name}, since {why}"
+    if getattr(application, "concurrency", 1) != 1 and not is_async(application.on_timer):
+        consume, own_batches = application.consume, application.consume_batch
+        if is_async(own_batches) or (
+            is_async(inspect.unwrap(consume))
+            and not (is_async(consume) and own_batches is Application.consume_batch)
+        ):
+            yield (
+                f"{title}.concurrency has no effect: calls overlap only if consume is itself an "
+                "async def, with no plain decorator around it, and there is no consume_batch"
+            )
 
 
 def _stray_queries(wiring: Wiring) -> Iterator[str]:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
     from gazette.message.topic import Topic
     from gazette.store.contract import Table
-    from gazette.store.undo import UndoLog
+    from gazette.store.undo import UndoLog, Watch
 
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,48}")
 
@@ -76,6 +76,9 @@ class TimedWork(ABC):
 
     def flush(self, txn: Transaction[Any]) -> None:  # noqa: B027 (optional)
         """Write what has changed in memory. Called once before each commit."""
+
+    def watch_rows(self, watch: Watch) -> None:  # noqa: B027 (optional)
+        """One that an async handler writes to without `defer` keeps those rows in such a dict."""
 
     def retry(self, txn: Transaction[Any], parked: bytes, attempt: int) -> None:
         """Take back what it gave to `Letters.park`."""

@@ -35,7 +35,9 @@ class Scheduler:
         store: Store,
         shard_id: str,
         sources: Sources,
+        on_timer: Callable[[Transaction[Any], Any], object] | None = None,
     ) -> None:
+        """`on_timer` is called in place of the application's own."""
         self._store, self._shard_id, self._sources = store, shard_id, sources
         self._title = type(application).__name__
         self._handles_timers = type(application).on_timer is not Application.on_timer
@@ -43,7 +45,7 @@ class Scheduler:
             store, shard_id, "timers", TIMERS_LAYOUT, OLDER_TIMERS_LAYOUTS
         )
         self._timers = Timers(
-            self._timers_table.rows, sources.undo, application.on_timer, "on_timer"
+            self._timers_table.rows, sources.undo, on_timer or application.on_timer, "on_timer"
         )
         self._layer_tables: list[VersionedTable] = []
         self.works: dict[Layer, TimedWork] = {}

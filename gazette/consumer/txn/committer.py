@@ -90,7 +90,7 @@ class Committer:
         await self._put_outputs_first(processor.store)
         durable = await self._commit_under_fence(processor.store, checkpoint)
         acks = self._acknowledge(processor.outputs.acks, after=durable)
-        return Commit(durable, acks, processor.sequencer.read_through())
+        return Commit(durable, acks, processor.read_through())
 
     async def _put_outputs_first(self, store: Store) -> None:
         """Once the checkpoint is durable, nobody will publish them again."""

@@ -1,6 +1,7 @@
 """A primary's loop: consume, commit, and answer queries in between."""
 
 import asyncio
+import functools
 import math
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -51,12 +52,15 @@ class TransactionLoop:
         self._replayer = Replayer(client, lost=LostInput, skip=accepted)
         # A source whose backlog is still at the broker must not pass for an idle one.
         processor.heads = self._inbox.heads
+        if processor.overlap is not None:
+            wake = asyncio.get_running_loop().call_soon_threadsafe
+            processor.overlap.on_change = functools.partial(wake, self._wake.set)
         self._maintained_at = -math.inf  # When the store last said that it had no more to do.
         self.queries = QueryDesk(spec().id, self._wake.set)
         self.queries.passed_gaps = accepted or {}
         self._queries_took = 0.0
         self.last_commit = Commit.finished()
-        self.progress = Progress(processor.sequencer.read_through())
+        self.progress = Progress(processor.read_through())
         self.unfinished_input = ""
         """Describes a last line that has been without its end for a while, if there is one."""
         self._input_at = time.monotonic()
@@ -122,7 +126,7 @@ class TransactionLoop:
         # Duplicates and rollbacks start no transaction, yet someone may be waiting past them.
         if self.last_commit.succeeded:
             self._note_complete(self.last_commit)
-            self.progress.advance(offsets, {})
+            self.progress.advance(self._processor.read_through(), {})
         if time.monotonic() - self._input_at > _UNFINISHED_SECONDS:
             self.unfinished_input = "; ".join(
                 f"the last {size} bytes of {journal}, from offset {offset}, are an unfinished "
@@ -147,6 +151,8 @@ class TransactionLoop:
             self._meters.messages.inc(processor.delivered - delivered)
 
     async def _commit(self, age: float) -> None:
+        with self._meters.consuming:
+            await self._let_handlers_end()
         with self._meters.preparing:
             commit = self.last_commit = await self._committer.commit(self._processor)
         self._meters.follow_commit(commit.durable, commit.complete)
@@ -155,6 +161,14 @@ class TransactionLoop:
         # A busy shard is never idle, so upkeep gets a share of its time.
         if self._until_maintenance(_BUSY_MAINTENANCE_SECONDS) <= 0:
             await self._maintain(age / 2)
+
+    async def _let_handlers_end(self) -> None:
+        """Here, since on the shard's thread the wait would use up a turn that others need."""
+        if (overlap := self._processor.overlap) is not None:
+            overlap.pause()
+            while overlap.is_busy and not overlap.has_failed:
+                self._wake.clear()
+                await self._wake.wait()
 
     def _note_complete(self, commit: Commit) -> None:
         if commit.succeeded:
@@ -188,11 +202,17 @@ class TransactionLoop:
 
     @property
     def _finished(self) -> bool:
-        return self._inbox.ended and not self._input_ready and self._processor.began_at is None
+        processor = self._processor
+        is_idle = not (self._input_ready or processor.holds_input) and processor.began_at is None
+        return self._inbox.ended and is_idle
+
+    @property
+    def _has_input(self) -> bool:
+        return self._inbox.ready or not self._processor.starved
 
     @property
     def _input_ready(self) -> bool:
-        return self._inbox.ready or not self._processor.starved or self._until_timer <= 0
+        return (self._has_input and self._processor.has_room) or self._until_timer <= 0
 
     @property
     def _until_timer(self) -> float:
@@ -202,13 +222,18 @@ class TransactionLoop:
     def _describe(self, began_at: float) -> OpenTransaction:
         spec = self._spec()
         awaiting_acks = self._processor.sequencer.has_pending and not spec.disable_wait_for_ack
+        overlap = self._processor.overlap
+        # Asked first: if the handlers stop in between, then they have left something ready.
+        overlapping = overlap is not None and (overlap.is_worth_waiting_for or self._has_input)
         return OpenTransaction(
             age=time.monotonic() - began_at,
             min_duration=to_seconds(spec.min_txn_duration),
             max_duration=to_seconds(spec.max_txn_duration),
             previous_complete=self.last_commit.complete.done(),
             input_ready=self._input_ready,
-            input_coming=self._inbox.behind or (awaiting_acks and not self._inbox.ended),
+            input_coming=overlapping
+            or self._inbox.behind
+            or (awaiting_acks and not self._inbox.ended),
             query_waiting=bool(self.queries.due(self._processor)),
             queries_took=self._queries_took,
         )

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from gazette.consumer.txn.producers import Producers
 from gazette.errors import InvalidInput
+from gazette.message.framing.base import Framing
 from gazette.message.partitions import Partitions
 from gazette.message.publisher import Mark, Publisher
 from gazette.message.topic import Topic
@@ -13,6 +14,9 @@ M = TypeVar("M")
 
 Send = Callable[[dict[str, bytes]], None]
 """Queues bytes for journals, in order, and blocks while the queues are full."""
+
+Encoded = tuple[str, Framing, bytes]
+"""A journal, its framing, and a message without a UUID."""
 
 MAX_BUFFERED_BYTES = 4 << 20
 
@@ -36,12 +40,22 @@ class Outputs:
         try:
             partitions = self._topics[topic]
         except KeyError:
-            raise InvalidInput(
-                f"cannot publish to {topic!r}: add that topic to the application's outputs"
-            ) from None
+            raise _not_an_output(topic) from None
         self.publisher.add(partitions, message)
         if self.publisher.pending_bytes > MAX_BUFFERED_BYTES and self._mark is None:
             self.flush()
+
+    def encode(self, topic: Topic[M], message: M) -> Encoded:
+        """For `add_encoded`. It changes nothing, so another thread may call it."""
+        if (partitions := self._topics.get(topic)) is None:
+            raise _not_an_output(topic)
+        journal, framing = partitions.journal_for(message), partitions.framing
+        return journal, framing, framing.encode(message)
+
+    def add_encoded(self, messages: Iterable[Encoded]) -> None:
+        for journal, framing, frame in messages:
+            self.publisher.add_frames(journal, framing, frame)
+            self._flush_if_full()
 
     def add_to(self, partitions: Partitions[M], message: M) -> None:
         """For the framework's own topics, which are not among the application's outputs."""
@@ -78,3 +92,7 @@ class Outputs:
         self.flush()
         self.acks = self.publisher.ack_intents()
         return self._producers.end_transaction(self.acks, retried)
+
+
+def _not_an_output(topic: Topic[Any]) -> InvalidInput:
+    return InvalidInput(f"cannot publish to {topic!r}: add that topic to the application's outputs")

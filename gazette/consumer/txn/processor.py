@@ -5,10 +5,17 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
-from gazette.consumer.callbacks import run_hook
+from gazette.consumer.application import Application
+from gazette.consumer.callbacks import is_async, run_hook
 from gazette.consumer.dead_letters.delivery import DeadLettering
 from gazette.consumer.deaths.guard import BEGIN, FINALIZE, TIMERS, Guard, place_of_query
+from gazette.consumer.handlers.decoding import Decoder
+from gazette.consumer.handlers.hooks import Hooks, Venue
+from gazette.consumer.handlers.life import Life
+from gazette.consumer.handlers.overlap import Overlap
+from gazette.consumer.handlers.timers import TimerWaves
 from gazette.consumer.query.definition import Query, encode_result
 from gazette.consumer.setup.assumptions import Assumptions
 from gazette.consumer.setup.wiring import Wiring
@@ -16,11 +23,14 @@ from gazette.consumer.shard import Shard
 from gazette.consumer.timers.layer import Sources
 from gazette.consumer.timers.scheduler import Scheduler
 from gazette.consumer.transaction import Context, Transaction, context_of
+from gazette.consumer.txn.backlog import Backlog
+from gazette.consumer.txn.batches import LARGEST_BATCH, Gatherer, Pace, batching_of, join_following
 from gazette.consumer.txn.outputs import Outputs, Send
 from gazette.consumer.txn.producer_pages import ProducerPages
 from gazette.message.frames import Frames
 from gazette.message.framing.base import Invalid
 from gazette.message.sequencer import Replay, Sequencer
+from gazette.message.topic import Topic
 from gazette.protocol.consumer_pb2 import Checkpoint
 from gazette.store.contract import Store
 from gazette.store.undo import undo_log_of
@@ -30,8 +40,6 @@ _SLICE_SECONDS = 0.02
 # What a batch sets off gets longer, so that a query which waited for the batch sees it too.
 _AFTERMATH_SECONDS = 0.5
 _UNPACED_STEPS = 10_000
-_FIRST_BATCH = 16
-_LARGEST_BATCH = 16384
 
 
 class Processor:
@@ -54,6 +62,7 @@ class Processor:
         paced: bool = True,
         backfilling: bool = False,
         guard: Guard | None = None,
+        venue: Venue = Venue(),  # noqa: B008 (it is frozen)
     ) -> None:
         self._shard = shard
         self._clock = clock
@@ -68,11 +77,17 @@ class Processor:
         self.heads: Mapping[str, int] = {}
         """Where journals are known to end. One with input still to come is never idle."""
         self.outputs = Outputs(wiring.outputs, send)
-        self._application = wiring.factory()
-        self.store: Store = self._application.open_store(shard)
-        if not isinstance(self.store, Store):
-            raise TypeError(f"open_store must return a store, not {self.store!r}")
-        try:
+        application = self._application = wiring.factory()
+        self.hooks = Hooks(application, venue, self._guard)
+        with contextlib.ExitStack() as stack:
+            life = Life(application, shard, self.hooks, stack)
+            life.open_shared()
+            self.store: Store = self.hooks.finish_opening(
+                application.open_store(shard), "open_store"
+            )
+            if not isinstance(self.store, Store):
+                raise TypeError(f"open_store must return a store, not {self.store!r}")
+            stack.callback(self.store.close)
             self.restored = self.store.restore()
             pages = ProducerPages(self.store, shard.id)
             start = _skip_to(min_offsets, pages.restore(self.restored, self._framings))
@@ -91,14 +106,23 @@ class Processor:
                 undo_log_of(self.store),
                 self._lettering,
             )
-            self._scheduler = Scheduler(self._application, self.store, shard.id, sources)
+            waves = (
+                TimerWaves(application.on_timer, self.hooks, self.store)
+                if is_async(application.on_timer)
+                else None
+            )
+            self._waves = waves
+            self._scheduler = Scheduler(
+                application, self.store, shard.id, sources, waves.fire if waves else None
+            )
             self._assumptions = Assumptions(
                 wiring, shard, self.store, self.restored, self._scheduler
             )
-        except BaseException:
-            self.store.close()
-            raise
-        self._batch_size = _FIRST_BATCH if paced else _LARGEST_BATCH
+            self._plan_delivery(topics, min_offsets, backfilling)
+            life.start()
+            if self.overlap is not None:
+                stack.callback(self.overlap.close)
+            self._closing = stack.pop_all()
         self._txn: Transaction[Store] | None = None
         self.starved = True
         """All the input given so far has been consumed, or awaits its ACK."""
@@ -109,10 +133,63 @@ class Processor:
         self.delivered = 0
         """How many messages the application has been given."""
 
+    def _plan_delivery(
+        self, topics: Mapping[str, Topic[Any]], floors: Mapping[str, int], backfilling: bool
+    ) -> None:
+        application, lettering = self._application, self._lettering
+        own_batches = type(application).consume_batch is not Application.consume_batch
+        backlog = self._backlog = Backlog(self.store, self._shard.id, topics, floors)
+        self._pace = Pace(may_cost_per_call=own_batches) if self._paced else None
+        batching = batching_of(application.consume_batch)
+        if batching and backfilling:  # No more input will come than there is.
+            batching = batching._replace(wait=0)
+        self._gatherer = batching and Gatherer(batching, backlog)
+        self.overlap: Overlap | None = None
+        """With an async `consume`, whose calls go on between the calls of this class."""
+        if not own_batches and is_async(application.consume):
+            decode = Decoder(application, topics).pieces_of
+            self.overlap = Overlap(
+                self.hooks, decode, self.store, self._scheduler, backlog, lettering, self._guard
+            )
+            if lettering is not None:
+                lettering.divert = backlog.add
+        self._joins_chunks = own_batches or self.overlap is not None
+
+    def close(self) -> None:
+        """Drops the open transaction."""
+        self._closing.close()
+
+    @property
+    def has_room(self) -> bool:
+        """Whether `consume` would take new input now."""
+        return self.overlap is None or not self.overlap.is_busy or self.overlap.has_room
+
+    @property
+    def holds_input(self) -> bool:
+        """Some that has been read is still to be handled."""
+        return bool(self._backlog.runs or (self.overlap and any(self.overlap.floors())))
+
+    def read_through(self) -> dict[str, int]:
+        """For each journal, the offset before which all committed input has been handled."""
+        offsets = self.sequencer.read_through()
+        floors = self._backlog.floors()
+        for journal, floor in itertools.chain(
+            floors, self.overlap.floors() if self.overlap else ()
+        ):
+            offsets[journal] = min(offsets[journal], floor)
+        return offsets
+
     @property
     def wake_at(self) -> float | None:
         """The Unix time at which to call `consume` even without input. Nothing may be due then."""
-        micros = self._scheduler.wake_at
+        if (overlap := self.overlap) is not None:
+            is_busy = overlap.is_busy
+            micros = 0 if overlap.can_step else None if is_busy else self._scheduler.wake_at
+        elif self._gatherer is not None:
+            times = self._gatherer.wake_at, self._scheduler.wake_at
+            micros = min((at for at in times if at is not None), default=None)
+        else:
+            micros = 0 if self._backlog.runs else self._scheduler.wake_at
         return None if micros is None else max(micros, 1) / 1e6
 
     @property
@@ -130,21 +207,11 @@ class Processor:
 
     def consume(self) -> None:
         """Fire timers and deliver messages for a short while. Any work begins a transaction."""
-        self._work(_SLICE_SECONDS)
-        go_on = self._allowance(_SLICE_SECONDS)
-        while not self.starved and self.replay is None:
-            piece = self.sequencer.next(self._batch_size)
-            if isinstance(piece, Replay):
-                self.replay = piece
-            elif piece is not None:
-                self._deliver(piece)
-            elif self._input:
-                self._sequencing, offset, data = self._input.popleft()
-                self.sequencer.feed(self._sequencing, offset, data)
-            else:
-                self._sequencing, self.starved = None, True
-            if not go_on():
-                break
+        with self.hooks.awaiting():
+            self._work(_SLICE_SECONDS)
+            go_on = self._allowance(_SLICE_SECONDS)
+            while (self._take_from_backlog() or self._read()) and go_on():
+                pass
         self.outputs.flush()
 
     def prepare(self, retried: Iterable[str] = ()) -> Checkpoint:
@@ -153,10 +220,12 @@ class Processor:
         The journals that are `retried` get new producers from the next transaction on.
         """
         txn = self._transaction()
-        with self._guard.at(FINALIZE):
-            run_hook(self._application, "finalize", txn)
-        with self._guard.at(TIMERS) if self._scheduler.layers else contextlib.nullcontext():
-            self._scheduler.flush(txn)  # It may fold again, to find a message at fault.
+        with self.hooks.awaiting():
+            self._end_deliveries(txn)
+            with self._guard.at(FINALIZE):
+                run_hook(self._application, "finalize", txn)
+            with self._guard.at(TIMERS) if self._scheduler.layers else contextlib.nullcontext():
+                self._scheduler.flush(txn)  # It may fold again, to find a message at fault.
         context_of(txn).ended = True
         self._assumptions.stamp()
         if self._lettering is not None:
@@ -177,7 +246,10 @@ class Processor:
     def _has_backlog(self, journal: str) -> bool:
         unread = self.sequencer.read_offset(journal) < self.heads.get(journal, 0)
         given = any(name == journal for name, _, _ in self._input)
-        return unread or given or journal == self._sequencing
+        waits = self._backlog.counts[journal] or (
+            self.overlap and journal in dict(self.overlap.floors())
+        )
+        return unread or given or journal == self._sequencing or bool(waits)
 
     def _transaction(self) -> Transaction[Store]:
         if self._txn is None:
@@ -199,21 +271,88 @@ class Processor:
         return lambda: time.monotonic() < stop
 
     def _work(self, seconds: float) -> None:
+        if self.overlap is not None and not self.overlap.rest():
+            return
         if self._scheduler.wake_at is not None:
+            go_on = self._allowance(seconds)
             with self._guard.at(TIMERS):
-                self._scheduler.work(self._now(), self._transaction, self._allowance(seconds))
+                if self._waves is None:
+                    self._scheduler.work(self._now(), self._transaction, go_on)
+                else:
+                    with self._waves.gathering(go_on) as go_on:
+                        self._scheduler.work(self._now(), self._transaction, go_on)
 
-    def _deliver(self, frames: Frames) -> None:
+    @property
+    def _batch_size(self) -> int:
+        if self.overlap is not None:
+            return self.overlap.piece_size
+        return self._pace.size if self._pace and not self._gatherer else LARGEST_BATCH
+
+    def _read(self) -> bool:
+        """Take one step through the input, if there is any and it has somewhere to go."""
+        if self.starved or self.replay is not None or not self.has_room:
+            return False
+        piece = self.sequencer.next(self._batch_size)
+        if isinstance(piece, Replay):
+            self.replay = piece
+        elif piece is None:
+            self._feed()
+        elif (self.overlap or self._gatherer) and piece.journal in self._shard.sources:
+            self._backlog.add(piece)
+            self.delivered += len(piece)
+        else:
+            self._deliver(piece)
+            self.delivered += len(piece)
+        return True
+
+    def _feed(self) -> None:
+        if not self._input:
+            self._sequencing, self.starved = None, True
+            return
+        journal, offset, data = self._input.popleft()
+        self._sequencing = journal
+        if self._joins_chunks:
+            data = join_following(journal, offset, data, self._input)
+        self.sequencer.feed(journal, offset, data)
+
+    def _take_from_backlog(self) -> bool:
+        if self.overlap is not None:
+            if stepped := self.overlap.step(self._transaction):
+                self._work(_AFTERMATH_SECONDS)
+            return stepped
+        if self._gatherer is not None:
+            run = self._gatherer.take(self._now(), starved=self.starved)
+            if run is None and self.starved and self._backlog.has_new_due:
+                self._transaction()
+        else:  # An earlier version of the application may have left some.
+            run = self._backlog.take(self._batch_size) if self._backlog.runs else None
+        if run is not None:
+            self._deliver(run.frames, run.attempt)
+        return run is not None
+
+    def _end_deliveries(self, txn: Transaction[Store]) -> None:
+        taken = []
+        if self.overlap is not None:
+            taken = self.overlap.unfinished(txn)
+            self._work(_AFTERMATH_SECONDS)
+            self._guard.clear_doubtful(self.read_through())
+        while self._gatherer and self._backlog.runs and not self._backlog.can_be_stored:
+            self._deliver(self._backlog.take(self._gatherer.size).frames)
+        self._backlog.save(taken)
+
+    def _deliver(self, frames: Frames, attempt: int = 1) -> None:
         started = time.monotonic()
         txn = self._transaction()
+        if self.overlap is not None:
+            self.overlap.stop()
+        txn._context.attempt = attempt
         if self._lettering is None:
             self._guard.deliver(txn, frames, self._deliver_or_fail, None)
         else:
             self._guard.deliver(txn, frames, self._lettering.take, self._lettering.set_aside)
-        self.delivered += len(frames)
         self._work(_AFTERMATH_SECONDS)
-        if self._paced:
-            self._fit_batch_size(len(frames), time.monotonic() - started)
+        if self._pace is not None:
+            self._pace.note(len(frames), time.monotonic() - started)
 
     def _deliver_or_fail(self, txn: Transaction[Store], frames: Frames) -> None:
         context = context_of(txn)
@@ -228,12 +367,6 @@ class Processor:
                 error.add_note(_place(context, decoded.frames))
                 raise
             context.offer(None)
-
-    def _fit_batch_size(self, delivered: int, seconds: float) -> None:
-        if seconds > 2 * _SLICE_SECONDS:
-            self._batch_size = max(1, delivered // 2)
-        elif seconds < _SLICE_SECONDS / 2 and delivered == self._batch_size:
-            self._batch_size = min(_LARGEST_BATCH, delivered * 2)
 
 
 def _place(context: Context, frames: Frames) -> str:

@@ -115,19 +115,24 @@ class ShardThread:
     def stuck_at(self, seconds: float) -> str:
         """Where the thread is, if its present call began more than that long ago."""
         since = self._busy_since
-        frame = sys._current_frames().get(self._thread.ident or 0)
-        if since is None or frame is None or time.monotonic() - since < seconds:
+        if since is None or time.monotonic() - since < seconds:
             return ""
-        frames = traceback.extract_stack(frame)
-        # The innermost frame outside the standard library says the most.
-        place = next((f for f in frames[::-1] if not is_standard(f.filename)), frames[-1])
-        return f"{place.name} ({place.filename}, line {place.lineno})"
+        return place_of_thread(self._thread)
 
     def _serve(self) -> None:
         while (entry := self._calls.get()) is not None:
             self._busy_since = time.monotonic()
             _settle(*entry)
             self._busy_since = None
+
+
+def place_of_thread(thread: threading.Thread) -> str:
+    if (frame := sys._current_frames().get(thread.ident or 0)) is None:
+        return ""
+    frames = traceback.extract_stack(frame)
+    # The innermost frame outside the standard library says the most.
+    place = next((f for f in frames[::-1] if not is_standard(f.filename)), frames[-1])
+    return f"{place.name} ({place.filename}, line {place.lineno})"
 
 
 def is_standard(filename: str) -> bool:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 
 from rocksdict import Options, Rdict, WriteBatch
 
@@ -15,10 +16,11 @@ from gazette.store.head import HeadCache
 from gazette.store.rocksdb.capture import Capture
 from gazette.store.rocksdb.cut import CURRENT
 from gazette.store.rocksdb.family import Family
-from gazette.store.rocksdb.keys import RESERVED
+from gazette.store.rocksdb.keys import RESERVED, Key, encode_key
 from gazette.store.rocksdb.table import RocksTable
 from gazette.store.rocksdb.tuning import Tuning, rocksdb_options
-from gazette.store.undo import UndoLog
+from gazette.store.rocksdb.values import cell_of_stored
+from gazette.store.undo import UndoLog, Watch
 
 logger = logging.getLogger(__name__)
 
@@ -135,6 +137,16 @@ class RocksDBStore(Family, Store):
         is_own = getattr(self.savepoint, "__func__", None) is RocksDBStore.savepoint
         return self._undo if is_own else None
 
+    def _watch_rows(self, watch: Watch) -> bool:
+        if self._whole_undo_log() is None:
+            return False
+        for family in (self, *self._families.values()):
+            rows = watch(partial(_revert, family))
+            rows.update(family._changed)
+            family._changed = family._changes.cells = rows
+        self._restrict_all(self._write_refusal)
+        return True
+
     def _is_blank(self) -> bool:
         # A deletion counts as a use, or each commit would scan over more tombstones.
         return not any(family._changed or family for family in (self, *self._families.values()))
@@ -206,6 +218,11 @@ class RocksDBStore(Family, Store):
             )
         if found is not None:
             check_format(self._where, found, FORMAT)
+
+
+def _revert(family: Family, name: Key) -> None:
+    """Changes are forgotten only newest first, so this writes the committed value over it."""
+    family._changed[name] = cell_of_stored(family._db.get(encode_key(name)))
 
 
 def _options_by_family(

@@ -98,6 +98,12 @@ class Session:
         try:
             return call()
         except self._driver.Error as error:
+            if self._driver.__name__ == "sqlite3" and "in that same thread" in str(error):
+                self.failure = InvalidInput(
+                    f"{self._where} is used from two threads, as it is with async handlers; "
+                    "pass check_same_thread=False to sqlite3.connect"
+                )
+                raise self.failure from error
             state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""
             # How a standby refuses to write. During a fail-over, the address may still lead to one.
             is_demoted = is_begin and state == _NOT_SUPPORTED

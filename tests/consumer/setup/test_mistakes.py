@@ -53,7 +53,7 @@ def plain(**attributes):
     return type("App", (Plain,), attributes)
 
 
-KINDS = [coroutine, generator, async_generator]
+KINDS = [generator, async_generator]
 HOOKS = ["begin", "consume", "consume_batch", "finalize", "on_timer", "on_invalid"]
 LAYERS = {
     "on_close": lambda callback: windows(size=SECOND, on_close=callback),
@@ -62,7 +62,13 @@ LAYERS = {
 }
 
 
-@pytest.mark.parametrize("function", [*KINDS, functools.partial(coroutine), AsyncCallable()])
+@pytest.mark.parametrize("function", [coroutine, functools.partial(coroutine), AsyncCallable()])
+def test_what_cannot_be_awaited_must_be_plain(function):
+    with pytest.raises(gazette.InvalidInput, match=r"the fold of .*would never run"):
+        windows(size=SECOND, fold=function)
+
+
+@pytest.mark.parametrize("function", [*KINDS, functools.partial(generator)])
 def test_function_whose_body_would_not_run_is_refused_at_the_start(gazette_harness, function):
     for hook in [*HOOKS, "open_store"]:
         with pytest.raises(gazette.InvalidInput, match=rf"App\.{hook} is a.*would never run"):
@@ -84,14 +90,28 @@ def test_hidden_hook_fails_its_shard_at_the_first_call(gazette_harness, hook, fu
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_hidden_callback_fails_its_shard_at_the_first_call(gazette_harness, name):
-    layer = LAYERS[name](lambda *arguments: coroutine())
+    layer = LAYERS[name](lambda *arguments: generator())
     application = around(layer)
     if name == "on_expire":
         application.consume = lambda self, txn, event: layer.touch(txn, event.key)
     harness = gazette_harness(application)
     harness.feed(LEFT, [Event("a", 0), Event("a", 9)])
-    with pytest.raises(gazette.InvalidInput, match=f"the {name} of .* returned a coroutine"):
+    with pytest.raises(gazette.InvalidInput, match=f"the {name} of .* returned a generator"):
         harness.advance(SECOND) if name == "on_expire" else harness.feed(RIGHT, Event("a", 9))
+
+
+@pytest.mark.parametrize("lettering", [False, True])
+@pytest.mark.parametrize("hook", HOOKS)
+def test_hidden_coroutine_is_awaited(gazette_harness, hook, lettering):
+    ran = []
+
+    async def note(*arguments):
+        await asyncio.sleep(0)
+        ran.append(hook)
+
+    harness = gazette_harness(plain(**{hook: hidden(note, hook), "dead_letters": lettering}))
+    harness.feed_raw(LEFT, "{\n" if hook == "on_invalid" else '{"key": "a", "at": 0}\n')
+    assert ran == [hook]
 
 
 def test_application_may_run_its_own_coroutines(gazette_harness):
@@ -122,6 +142,7 @@ def by_id():
     [
         ({"finalise": lambda self, txn: None}, "ignores App.finalise; did you mean finalize"),
         ({"dead_letter": True}, "did you mean dead_letters"),
+        ({"concurrency": 8, "consume": hidden(coroutine, "consume")}, "concurrency has no effect"),
         ({"standby": 2}, "did you mean standbys"),
         ({"output": [RIGHT]}, "did you mean outputs"),
         ({"sources": [KEYED], "q": by_id()}, "one shard by 'id', but keyed is keyed by 'key'"),

@@ -28,7 +28,7 @@ class Batching(NamedTuple):
 
 
 def batched(*, size: int, wait: timedelta = timedelta()) -> Callable[[F], F]:
-    """Have `consume_batch` called with `size` messages, or with fewer once one has waited `wait`."""
+    """Have `consume_batch` called with `size` messages, or fewer once one has waited `wait`."""
     if type(size) is not int or not 1 <= size <= _LARGEST_SETTING:
         raise InvalidInput(f"a batch's size must be from 1 to {_LARGEST_SETTING:,}, not {size!r}")
     batching = Batching(size, micros_in(wait, "the wait for a batch", zero=True))

@@ -263,7 +263,7 @@ def test_timers_overlap_and_may_set_themselves_again(gazette_harness):
     harness.advance(SECOND)
     assert harness.now - began == 3 * SECOND
     harness.advance(60 * SECOND)
-    assert by_key(harness.read(RESULTS)) == dict.fromkeys("abcdefghijklmnop", [1, 2])
+    assert by_key(harness.read(RESULTS)) == {key: [1, 2] for key in "abcdefghijklmnop"}
 
 
 def windowed(handler, **settings):

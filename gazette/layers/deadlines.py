@@ -3,15 +3,22 @@
 import heapq
 from collections.abc import Collection
 
-from gazette.consumer.timers.schedule import TimeQueue
+from gazette.consumer.timers.schedule import TimeQueue, pack_time
 from gazette.layers.watermarks import NEVER
+from gazette.message.values import pack, unpack
 from gazette.store.contract import Table
 from gazette.store.undo import UndoLog
 
+Deadline = tuple[int, bytes]
+
+_ROW_DEADLINES = 256
+_NONE: Deadline = (NEVER + 1, b"")
+
 
 class Deadlines:
-    """A queue by time and then key, under `t`. Only what outlasts its transaction is written.
+    """A queue by time and then key. Only what outlasts its transaction is written.
 
+    A row under `t` is named for a deadline, and lists some later ones. Reading it deletes it.
     A savepoint may undo `add`. Nothing else may be called inside one.
     """
 
@@ -20,8 +27,9 @@ class Deadlines:
         self._undo = undo
         self._stored = TimeQueue(table, b"t")
         self._has_index = bool(table.scan(b"k", b"l", 1))  # The first layout had one, by key.
-        self._added: list[tuple[int, bytes]] = []
-        self._heap: list[tuple[int, bytes]] = []
+        self._added: list[Deadline] = []
+        self._heap: list[Deadline] = []
+        self._first_row: Deadline | None = None  # None until it has been looked up.
         self.floor = -NEVER
         """No deadline is earlier."""
 
@@ -35,48 +43,61 @@ class Deadlines:
 
     def soonest(self) -> int | None:
         first = self._first()
-        return None if first is None else first[0]
+        return None if first is _NONE else first[0]
 
-    def pop(self, through: int) -> tuple[int, bytes] | None:
+    def pop(self, through: int) -> Deadline | None:
         """The first deadline and its key, if that is at or before `through`."""
-        heap, stored = self._heap, self._stored.soonest
-        if (
-            heap
-            and not self._added
-            and heap[0][0] <= through
-            and (stored is None or stored > through)
-        ):
-            return heapq.heappop(heap)
-        first = self._first()
-        if first is None or first[0] > through:
+        if (first := self._first())[0] > through:
             return None
-        if self._heap and first is self._heap[0]:
+        if first is not self._first_row:
             return heapq.heappop(self._heap)
+        for later in self._listed_by(first):
+            heapq.heappush(self._heap, later)
         self._stored.discard(*first)
+        self._first_row = None
         if self._has_index:
             self._table.delete(b"k" + first[1])
         return first
 
-    def discard(self, keys: Collection[bytes], at: int) -> None:
+    def discard_endless(self, keys: Collection[bytes]) -> None:
+        """The deadlines of these keys that are at `NEVER`."""
         if keys:
-            kept = [one for one in self._heap + self._added if one[0] != at or one[1] not in keys]
-            self._heap, self._added = [], kept
+            kept = [
+                one for one in self._heap + self._added if one[0] != NEVER or one[1] not in keys
+            ]
+            self._heap, self._added, self._first_row = [], kept, None
             for key in keys:
-                self._stored.discard(at, key)
+                self._stored.discard(NEVER, key)
 
     def flush(self) -> None:
-        for at, key in sorted(self._heap + self._added):
-            self._stored.push(at, key)
+        deadlines = sorted(self._heap + self._added)
+        while deadlines and deadlines[-1][0] == NEVER:  # Each needs a row of its own to discard.
+            self._push(deadlines.pop(), [])
+        for start in range(0, len(deadlines), _ROW_DEADLINES):
+            first, *later = deadlines[start : start + _ROW_DEADLINES]
+            self._push(first, later + self._listed_by(first))
         self._heap.clear()
         self._added.clear()
 
-    def _first(self) -> tuple[int, bytes] | None:
-        while self._added:
-            heapq.heappush(self._heap, self._added.pop())
-        first = self._heap[0] if self._heap else None
-        if self._stored.soonest is not None:
-            stored = self._stored.first(NEVER if first is None else first[0])
-            if stored is not None and (first is None or stored[:2] < first):
-                first = stored.at, stored.key
-        self.floor = NEVER + 1 if first is None else first[0]
+    def _push(self, first: Deadline, later: list[Deadline]) -> None:
+        self._stored.push(*first, pack(later) if later else b"")
+        if self._first_row is not None:
+            self._first_row = min(self._first_row, first)
+
+    def _listed_by(self, first: Deadline) -> list[Deadline]:
+        row = self._table.get(b"t" + pack_time(first[0]) + first[1])
+        return list(map(tuple, unpack(row))) if row else []
+
+    def _first(self) -> Deadline:
+        heap = self._heap
+        if self._added:
+            for one in self._added:
+                heapq.heappush(heap, one)
+            self._added.clear()
+        if (first := self._first_row) is None:
+            entry = self._stored.first(NEVER)
+            first = self._first_row = _NONE if entry is None else (entry.at, entry.key)
+        if heap and heap[0] < first:
+            first = heap[0]
+        self.floor = first[0]
         return first

@@ -22,8 +22,8 @@ from gazette.consumer.timers.microseconds import micros_in
 from gazette.consumer.transaction import Context, Transaction, context_of
 from gazette.errors import DataError, InvalidInput
 from gazette.layers.left_out import SKEW, LeftOut, Reason
-from gazette.layers.spans import Span
-from gazette.layers.watermarks import EARLIEST, EPOCH, LATEST, MICROSECOND, NEVER, Track, event_time
+from gazette.layers.spans import MICROS, Span
+from gazette.layers.watermarks import EPOCH, LATEST, MICROSECOND, NEVER, Track, event_time
 from gazette.message.values import UNFIT, checked_key
 
 if TYPE_CHECKING:
@@ -107,20 +107,16 @@ class EventTimeLayer(Layer):
             if kind is span.kind and span.first <= time <= span.last and not work.undo.active:
                 if (state := span.states.get(key)) is None and span.find is not None:
                     state = span.find(key)
-                span.states[key] = span.combine(state, message, 0)
+                span.states[key] = span.combine(state, message, span.micros and span.micros(time))
                 if time > span.newest:
                     span.newest = time
                 return True
             work.end_span()
-        if kind is float and 0.0 <= time < 1e12:
+        if kind is float and 0.0 <= time < 2e11:
             at = (time * 1e6).__round__()
-        elif kind is int:
+        elif kind is int and 0 <= time < 200_000_000_000:
             at = time * 1_000_000
-        elif kind is datetime:
-            at = (time - EPOCH) // MICROSECOND
-        else:
-            at = NEVER
-        if not EARLIEST <= at <= LATEST:
+        elif kind is not datetime or not 0 <= (at := (time - EPOCH) // MICROSECOND) <= LATEST:
             at = event_time(time, self)
         if at > track.limit and work.is_ahead(track, at, context.clock()):
             return work.leave_out(txn, track, at, message, "ahead")
@@ -207,7 +203,7 @@ class EventTimeWork(TimedWork):
     def end_span(self) -> None:
         if (span := self.span) is not None:
             self.span, track = None, self.track
-            track.newest = max(track.newest, event_time(span.newest, self.layer))
+            track.newest = max(track.newest, MICROS[span.kind](span.newest))
             track.mark = max(track.mark, track.newest - self.layer._grace)
 
     def enter(self, context: Context) -> None:

@@ -12,6 +12,7 @@ import msgspec
 from gazette.consumer.origin import Origin, Place
 from gazette.consumer.timers.schedule import Entry, TimeQueue
 from gazette.errors import DataError
+from gazette.layers import cells
 from gazette.layers.packing import MessagePacking
 from gazette.layers.watermarks import NEVER, Track
 from gazette.message.values import key_text, pack, pack_value, unpack, unpack_value
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _ROW_EVENTS = 128
 _PAGE_EVENTS = 4096
+_BYTES_PER_STORED_BYTE = 6
 _DUE = attrgetter("due")
 _ORDER = attrgetter("due", "lane.name", "count")
 
@@ -107,6 +109,7 @@ class Held:
             for name, track in sorted(named.items())
         }
         self._stored = TimeQueue(table, b"h")
+        self._last_written: dict[tuple[int, bytes], list[Event]] = {}  # Spares reading them back.
 
     def put_back(self, events: list[Event]) -> None:
         for lane in {event.lane for event in events}:
@@ -144,17 +147,23 @@ class Held:
         return released
 
     def flush(self) -> None:
+        self._last_written, room = {}, cells.CACHE_BYTES // 2
         for lane in self.lanes.values():
             lane.sort()
             for start in range(0, len(lane.events), _ROW_EVENTS):
                 run = lane.events[start : start + _ROW_EVENTS]
-                self._stored.push(run[0].due, run[0].arrival, pack(list(map(self.record_of, run))))
+                name, row = (run[0].due, run[0].arrival), pack(list(map(self.record_of, run)))
+                self._stored.push(*name, row)
+                if (room := room - _BYTES_PER_STORED_BYTE * len(row)) > 0:
+                    self._last_written[name] = run
             lane.events.clear()
             lane.ordered = 0
 
     def record_of(self, event: Event) -> Record:
+        """The event lets go of its batch."""
         place, lane = event.place, event.lane
-        where = place and (*place[1:4], place.raw if self._keeps_raw else b"")
+        event.origin, event.consumed = place, None
+        where = place and (place[1:] if self._keeps_raw else (*place[1:4], b""))
         key, message = pack_value(event.key), lane.packing.freeze(event.message)
         return key, message, event.due, event.at, lane.track.journal, event.count, where
 
@@ -172,6 +181,8 @@ class Held:
         return Event(due, at, key, kept, spare, lane, count, where and Place(journal, *where))
 
     def _read(self, entry: Entry) -> list[Event]:
+        if (events := self._last_written.pop(entry[:2], None)) is not None:
+            return events
         if isinstance((records := unpack(entry.value))[0], bytes):  # The first layout: one event.
             journal, count = entry.key[1:-9].decode(), int.from_bytes(entry.key[-8:])
             records = [(*records, entry.at, entry.at, journal, count, None)]

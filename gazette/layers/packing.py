@@ -88,13 +88,18 @@ class MessagePacking(Packing):
     def __init__(self, topic: Topic[Any], what: str) -> None:
         super().__init__(topic.type, what, as_json=True)
         self._of_dicts = topic.shape.classes == (dict,)
-        self._copy: Callable[[Any], Any] = dict.copy if self._of_dicts else copy_struct
+        self.copy: Callable[[Any], Any] = dict.copy if self._of_dicts else copy_struct
         self._flat: list[list[object]] = []
+        self._flat_structs: set[type] = set()
 
     def keep(self, message: Any) -> tuple[Any, Any]:
         """What to keep, and None or a copy to give away. Refuses what could not be stored."""
-        if (signature := self._signature(message)) in self._flat:
-            return self._copy(message), None
+        if (kind := type(message)) in self._flat_structs:  # As `_signature`, without the call.
+            signature: list[object] | None = [kind, *map(type, astuple(message))]
+        else:
+            signature = self._signature(message)
+        if signature in self._flat:
+            return self.copy(message), None
         packed, copy = self.snapshot(message)
         fields: Any = dict.values if self._of_dicts else astuple
         if (
@@ -106,11 +111,12 @@ class MessagePacking(Packing):
             and signature == self._signature(copy)
         ):
             self._flat.append(signature)
+            self._flat_structs |= {kind} - {dict}
         return packed, copy
 
     def thaw(self, kept: Any) -> Any:
         """A copy to give away."""
-        return self.unpack(kept) if type(kept) is bytes else self._copy(kept)
+        return self.unpack(kept) if type(kept) is bytes else self.copy(kept)
 
     def freeze(self, kept: Any) -> bytes:
         if type(kept) is bytes:

@@ -1,4 +1,4 @@
-"""Stretches of time in which `add` needs no look at the watermark, nor a conversion."""
+"""Stretches of time in which `add` needs no look at the watermark."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -7,7 +7,13 @@ from typing import Any
 import msgspec
 
 from gazette.consumer.timers.microseconds import datetime_of
-from gazette.layers.watermarks import EARLIEST, LATEST
+from gazette.layers.watermarks import EARLIEST, EPOCH, LATEST, MICROSECOND
+
+MICROS: dict[type, Callable[[Any], int]] = {
+    int: lambda seconds: seconds * 10**6,
+    float: lambda seconds: (seconds * 1e6).__round__(),
+    datetime: lambda moment: (moment - EPOCH) // MICROSECOND,
+}
 
 
 class Span(msgspec.Struct, gc=False):
@@ -22,8 +28,9 @@ class Span(msgspec.Struct, gc=False):
     states: dict[Any, Any]
     find: Callable[[Any], Any] | None
     """For a key that has no state there."""
-    combine: Callable[[Any, Any, int], Any]
-    """It is not told the time."""
+    combine: Callable[[Any, Any, Any], Any]
+    micros: Callable[[Any], int] | None
+    """None if `combine` need not be told the time."""
     newest: Any = None
 
 

@@ -148,6 +148,7 @@ def cramped(is_on=True):
         patch("gazette.layers.windows.panes._MAX_PAGED", 2),
         patch("gazette.layers.joins.sides._RUN_MESSAGES", 2),
         patch("gazette.layers.joins.interval._GROUP_RUNS", 2),
+        patch("gazette.layers.deadlines._ROW_DEADLINES", 2),
         patch("gazette.layers.sorter._STRIDE", 3),
         patch("gazette.layers.held._PAGE_EVENTS", 1),
         patch("gazette.layers.held._ROW_EVENTS", 2),

@@ -14,7 +14,7 @@ from functools import partial, reduce
 from typing import Any
 
 from gazette.errors import InvalidInput
-from gazette.message.values import UNFIT, copy_of, pack_value, refusal, unpack_value
+from gazette.message.values import IMMUTABLE, UNFIT, copy_of, pack_value, refusal, unpack_value
 from gazette.store.contract import Table
 from gazette.store.undo import UndoLog
 
@@ -157,6 +157,8 @@ class Ranking(Combiner):
             rank = self._ordered(rank)
         if state is None:
             state = []
+        elif rank < state[-1][0] and len(state) == self._n:
+            return state
         place = len(state)
         while place and (
             rank > (above := state[place - 1])[0] or (rank == above[0] and at < above[1])
@@ -181,7 +183,8 @@ class Collecting(Combiner):
     grows = needs_time = True
 
     def step(self, state: Any, message: Any, at: int) -> Any:
-        value = self._copy(self._of(message))
+        if type(value := self._of(message)) not in IMMUTABLE:
+            value = self._copy(value)
         if state is None:
             return [[], [at], [value]]
         state[1].append(at)

@@ -83,12 +83,13 @@ class Folds(Sorter, Engine):
     def fold_into(self, txn: Transaction[Any], event: Event, window: Open) -> bool:
         """False if the message is at fault. It has then left all of its windows."""
         if (message := event.spare) is None:
-            message = event.lane.packing.thaw(event.message)
+            kept, packing = event.message, event.lane.packing
+            message = packing.unpack(kept) if type(kept) is bytes else packing.copy(kept)
         else:
             event.spare = None
-        if not window.since:
+        if not (since := window.since):
             self._unpacked[window] = None
-        window.since.append(event)
+        since.append(event)
         try:
             value = self._fold(window.value, message)
             window.value = value if type(value) is self._class else self._packing.snapshot(value)[1]

@@ -180,7 +180,7 @@ class Counted(_Keyed):
         emptied = {pack_value(key): key for key, row in self.cells.fresh.items() if len(row) == 1}
         for packed, key in emptied.items():
             self.cells.remove(key, packed)
-        self._deadlines.discard(emptied, NEVER)
+        self._deadlines.discard_endless(emptied)
         super().flush(txn)
 
     def on_deadline(self, txn: Transaction[Any], key: Any, packed: bytes, row: list[Any]) -> None:

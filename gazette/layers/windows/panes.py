@@ -14,7 +14,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from gazette.consumer.timers.layer import GoOn, Sources
-from gazette.layers.spans import Span, bounds_as
+from gazette.layers.spans import MICROS, Span, bounds_as
 from gazette.layers.watermarks import NEVER, Track
 from gazette.layers.windows.aggregating import Aggregating
 from gazette.layers.windows.grids import Bounds
@@ -48,7 +48,7 @@ class Panes(Aggregating):
         self._serials = itertools.count(max(self._panes, default=0) + 1)
         self._taking = {(p.first, p.last): p for p in self._panes.values() if p.open_until > -NEVER}
         self._recent: dict[int, Pane] = {}  # By `at // quantum`.
-        self.has_spans = not (self.is_strict or self.has_updates or self.combiner.needs_time)
+        self.has_spans = not (self.is_strict or self.has_updates)
         self._spans: dict[int, Span | None] = {}  # Likewise, and only for one batch.
         self._changed: set[Pane] = set()
         self._cached: set[Pane] = set()
@@ -96,7 +96,10 @@ class Panes(Aggregating):
             first = cell * self._quantum
             bounds = bounds_as(kind, first, min(first + self._quantum - 1, self.track.limit))
             find = pane.find if pane.clean or pane.partial else None
-            self._spans[cell] = bounds and Span(kind, *bounds, pane.fresh, find, self.combine)
+            micros = MICROS.get(kind) if self.combiner.needs_time else None
+            self._spans[cell] = bounds and Span(
+                kind, *bounds, pane.fresh, find, self.combine, micros
+            )
         if (span := self._spans[cell]) is not None and span.kind is kind:
             self.span, span.newest = span, time
 

@@ -92,12 +92,13 @@ class EventTimeLayer(Layer):
                 return context.defer(self.add, message)  # type: ignore[no-any-return]
             work.enter(context_of(txn))
         track = work.track
+        time_of, key_of = track.time_of, track.key_of  # Or Python looks for methods first.
         try:
-            time, key = track.time_of(message), track.key_of(message)
+            time, key = time_of(message), key_of(message)
         except AttributeError:
             if not isinstance(message, dict):
                 raise
-            time, key = self._time_of(message), (self._key_of or track.key_of)(message)
+            time, key = self._time_of(message), (self._key_of or key_of)(message)
         if type(key) is not int and type(key) is not str:
             key = self._checked(key)
         kind = type(time)
@@ -105,9 +106,10 @@ class EventTimeLayer(Layer):
             kind = object
         if (span := work.span) is not None:
             if kind is span.kind and span.first <= time <= span.last and not work.undo.active:
-                if (state := span.states.get(key)) is None and span.find is not None:
+                states, combine = span.states, span.combine
+                if (state := states.get(key)) is None and span.find is not None:
                     state = span.find(key)
-                span.states[key] = span.combine(state, message, span.micros and span.micros(time))
+                states[key] = combine(state, message, span.micros and span.micros(time))
                 if time > span.newest:
                     span.newest = time
                 return True

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping
+from itertools import repeat
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from gazette.consumer.origin import Origin, Place
+from gazette.consumer.origin import Origin, Place, Where
 from gazette.consumer.timers.schedule import Entry, TimeQueue
 from gazette.errors import DataError
 from gazette.layers import cells
+from gazette.layers.cells import pack_keys
 from gazette.layers.packing import MessagePacking
 from gazette.layers.watermarks import NEVER, Track
 from gazette.message.values import key_text, pack, pack_value, unpack, unpack_value
@@ -21,14 +23,15 @@ if TYPE_CHECKING:
     from gazette.message.topic import Topic
     from gazette.store.contract import Table
 
-_ROW_EVENTS = 128
+_ROW_EVENTS = 256
 _PAGE_EVENTS = 4096
 _BYTES_PER_STORED_BYTE = 6
 _DUE = attrgetter("due")
 _ORDER = attrgetter("due", "lane.name", "count")
+_STORED = attrgetter("due", "at", "key", "message", "count", "origin")
 
 Record = tuple[bytes, bytes, int, int, str, int, Any]
-"""An event as it is stored."""
+"""An event as it is stored by itself."""
 
 
 class Lane(msgspec.Struct, eq=False):
@@ -68,7 +71,7 @@ class Event(msgspec.Struct, gc=False, eq=False):
     """None, or a copy that may be given away once."""
     lane: Lane
     count: int
-    origin: Origin | Place | None
+    origin: Origin | Where | None
     consumed: object = None
     """With an Origin, which of its messages this came from."""
 
@@ -79,8 +82,9 @@ class Event(msgspec.Struct, gc=False, eq=False):
 
     @property
     def place(self) -> Place | None:
-        origin = self.origin
-        return origin.place_of(self.consumed) if isinstance(origin, Origin) else origin
+        if isinstance(origin := self.origin, Origin):
+            return origin.place_of(self.consumed)
+        return origin and Place(self.lane.track.journal, *origin)
 
 
 class Held:
@@ -152,7 +156,7 @@ class Held:
             lane.sort()
             for start in range(0, len(lane.events), _ROW_EVENTS):
                 run = lane.events[start : start + _ROW_EVENTS]
-                name, row = (run[0].due, run[0].arrival), pack(list(map(self.record_of, run)))
+                name, row = (run[0].due, run[0].arrival), self._row_of(lane, run)
                 self._stored.push(*name, row)
                 if (room := room - _BYTES_PER_STORED_BYTE * len(row)) > 0:
                     self._last_written[name] = run
@@ -160,30 +164,45 @@ class Held:
             lane.ordered = 0
 
     def record_of(self, event: Event) -> Record:
-        """The event lets go of its batch."""
         place, lane = event.place, event.lane
-        event.origin, event.consumed = place, None
         where = place and (place[1:] if self._keeps_raw else (*place[1:4], b""))
         key, message = pack_value(event.key), lane.packing.freeze(event.message)
         return key, message, event.due, event.at, lane.track.journal, event.count, where
 
     def event_of(self, record: Record) -> Event:
         packed_key, message, due, at, journal, count, where = record
+        lane, key = self._lane_of(journal), unpack_value(packed_key)
+        if self._keys_as_text:
+            key = key_text(key)
+        kept, spare = lane.packing.revive(message)
+        return Event(due, at, key, kept, spare, lane, count, where)
+
+    def _lane_of(self, journal: str) -> Lane:
         if (lane := self.lanes.get(journal)) is None:
             raise DataError(
                 f"{self._layer!r} holds messages of {journal}, which is no longer its source; "
                 "put the source back, or start afresh under a new name"
             )
-        key = unpack_value(packed_key)
-        if self._keys_as_text:
-            key = key_text(key)
-        kept, spare = lane.packing.revive(message)
-        return Event(due, at, key, kept, spare, lane, count, where and Place(journal, *where))
+        return lane
+
+    def _row_of(self, lane: Lane, run: list[Event]) -> bytes:
+        """The journal, and then a list for each field. The events let go of their batches."""
+        for event in run:
+            if isinstance(origin := event.origin, Origin):
+                event.origin, event.consumed = origin.locate(event.consumed, self._keeps_raw), None
+        dues, ats, keys, messages, counts, wheres = zip(*map(_STORED, run), strict=True)
+        frozen = lane.packing.freeze_all(list(messages))
+        return pack((lane.track.journal, dues, ats, pack_keys(keys), frozen, counts, wheres))
 
     def _read(self, entry: Entry) -> list[Event]:
         if (events := self._last_written.pop(entry[:2], None)) is not None:
             return events
-        if isinstance((records := unpack(entry.value))[0], bytes):  # The first layout: one event.
+        if isinstance((records := unpack(entry.value))[0], str):
+            journal, dues, ats, keys, frozen, counts, wheres = records
+            lane, keys = self._lane_of(journal), map(unpack_value, keys)
+            kept, spares = lane.packing.revive_all(frozen)
+            return list(map(Event, dues, ats, keys, kept, spares, repeat(lane), counts, wheres))
+        if isinstance(records[0], bytes):  # The first layout has one event, and the second several.
             journal, count = entry.key[1:-9].decode(), int.from_bytes(entry.key[-8:])
             records = [(*records, entry.at, entry.at, journal, count, None)]
         return list(map(self.event_of, records))

@@ -1,8 +1,11 @@
 """Values of a declared type as bytes, for whatever may be a message."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from enum import Enum
+from itertools import repeat
+from types import GenericAlias
 from typing import Any, get_origin
 
 import msgspec
@@ -89,6 +92,8 @@ class MessagePacking(Packing):
         super().__init__(topic.type, what, as_json=True)
         self._of_dicts = topic.shape.classes == (dict,)
         self.copy: Callable[[Any], Any] = dict.copy if self._of_dicts else copy_struct
+        many: Any = GenericAlias(list, topic.type)
+        self._decode_all = msgspec.json.Decoder(many, dec_hook=self._from_builtin).decode
         self._flat: list[list[object]] = []
         self._flat_structs: set[type] = set()
 
@@ -132,6 +137,27 @@ class MessagePacking(Packing):
         """As `keep`, of what was frozen."""
         message = self.unpack(packed)
         return (message, None) if self._signature(message) in self._flat else (packed, message)
+
+    def freeze_all(self, kept: list[Any]) -> bytes | list[bytes]:
+        """One JSON array, if that reads back unchanged."""
+        if bytes not in set(map(type, kept)):
+            with suppress(*UNFIT):
+                if self._decode_all(packed := self._encode(kept)) == kept:
+                    return packed
+        return list(map(self.freeze, kept))
+
+    def revive_all(self, frozen: bytes | list[bytes]) -> tuple[Iterable[Any], Iterable[Any]]:
+        """All that is to be kept, and all the copies."""
+        if isinstance(frozen, bytes):
+            with suppress(*UNFIT):
+                messages = self._decode_all(frozen)
+                # All were flat. One of each class shows whether that class has changed since.
+                samples = dict(zip(map(type, messages), messages, strict=True)).values()
+                if all(self._signature(sample) in self._flat for sample in samples):
+                    return messages, repeat(None)
+            frozen = list(map(bytes, msgspec.json.decode(frozen, type=list[msgspec.Raw])))
+        kept, spares = zip(*map(self.revive, frozen), strict=True)
+        return kept, spares
 
     def _signature(self, message: Any) -> list[object] | None:
         if self._of_dicts:

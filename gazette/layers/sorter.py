@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Any
 
-from gazette.consumer.origin import Origin, Place
+from gazette.consumer.origin import Origin
 from gazette.consumer.timers.layer import GoOn, Sources
 from gazette.consumer.transaction import Context, Transaction
 from gazette.errors import DataError
@@ -118,8 +118,9 @@ class Sorter(EventTimeWork):
         """The event and the note that `fail` was given."""
         record, *notes = unpack(parked)
         event = self.held.event_of(record)
-        assert isinstance(event.origin, Place)
-        event.origin = event.origin._replace(attempt=attempt)
+        place = event.place
+        assert place is not None
+        event.origin = place.begin, place.end, attempt, place.raw
         return event, notes[0] if notes else None
 
     def soonest(self) -> int | None:

@@ -1,9 +1,11 @@
 """Applications around one layer, and naive models of what they must give."""
 
+import enum
 from collections import defaultdict
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from unittest.mock import patch
+from uuid import UUID
 
 from hypothesis import strategies as st
 
@@ -32,6 +34,15 @@ class Pair(gazette.Message, frozen=True, order=True):
     left: int | None
     right: int | None
 
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+KEYS = [
+    *("\u00ff", b"\xff", -7, 1 << 70, UUID(int=5), date(2030, 1, 2), Colour.RED),
+    *(datetime(2030, 1, 2, 3, tzinfo=UTC), ("a", (1, b"")), ("a", UUID(int=5))),
+]
 
 LEFT = gazette.Topic("left", Event, key="key")
 RIGHT = gazette.Topic("right", Event, key="key")

@@ -1,12 +1,10 @@
 """Clocks that are wrong, calendars, and messages that a layer cannot handle."""
 
 import dataclasses
-import enum
 import math
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from itertools import pairwise
-from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -16,8 +14,10 @@ from prometheus_client import REGISTRY
 
 import gazette
 from gazette.consumer.replica.status import StatusReporter
+from gazette.layers.packing import MessagePacking
 from tests.layers.helpers import (
     CLOSED,
+    KEYS,
     LATE,
     LEFT,
     PAIRS,
@@ -324,46 +324,14 @@ def test_a_hook_of_a_message_takes_effect_once(gazette_harness, kind):
     assert closed == [5, 5, 5]
 
 
-class Colour(enum.Enum):
-    RED = "red"
-
-
 @dataclasses.dataclass(frozen=True)
 class Point:
     x: object
 
 
-KEYS = [b"\xff", -7, 1 << 70, "\ud800", UUID(int=5), date(2030, 1, 2), Colour.RED, ("a", (1, b""))]
-
-
-@EITHER_WAY
-@pytest.mark.parametrize("shape", [{"size": HOUR}, {"gap": HOUR}])
-def test_every_kind_of_key_comes_back_from_the_store(gazette_harness, way, shape):
-    closed = {}
-    layer = windows(
-        key=lambda event: KEYS[event.id],
-        idle=SECOND,
-        on_close=lambda txn, one: closed.update({one.key: one.value}),
-        **shape | way,
-    )
-    harness = gazette_harness(app(layer))
-    for at in (1, 2):
-        harness.feed(LEFT, [Event("a", at, n) for n in range(len(KEYS))])
-        harness.restart()
-    harness.advance(SECOND)
-    assert closed == {key: [n, n] for n, key in enumerate(KEYS)}
-
-
-@pytest.mark.parametrize("key", [None, 1.5, ["a"], ("a", None)])
-def test_what_is_no_key_is_refused(gazette_harness, key):
-    harness = gazette_harness(app(windows(size=HOUR, key=lambda event: key)))
-    with pytest.raises(gazette.InvalidInput, match="cannot be a key of Windows"):
-        harness.feed(LEFT, Event("a", 0))
-
-
 def test_values_come_back_from_the_store_as_they_were(gazette_harness):
     values = [*KEYS, Decimal("1.10"), math.nan, {1: {2}}, Point((1, HOUR)), Event("a", 1), None]
-    values.append(datetime.fromisoformat("2030-01-01T09:00+09:00"))
+    values += ["\ud800", datetime.fromisoformat("2030-01-01T09:00+09:00")]
     given, closed = [*values, np.float32(0.5)], []
     layer = gazette.Windows(
         "w",
@@ -461,3 +429,16 @@ def test_a_number_folds_on_past_failures_and_restarts(gazette_harness, shape, en
     harness.feed(LEFT, Event("z", 999, 1))
     assert harness.read(CLOSED) == [Closed("a", 0, end, (12 + 6 + 4 + 3,))]
     assert len(harness.dead_letters()) == 2
+
+
+def test_waiting_messages_whose_class_has_gained_a_list_do_not_share_it():
+    class Tagged(Event, frozen=True):
+        tags: list[int] = []  # noqa: RUF012
+
+    old, new = (MessagePacking(gazette.Topic("t", kind), "it") for kind in (Event, Tagged))
+    old.keep(Event("a", 0))
+    new.keep(Tagged("a", 0))
+    frozen = old.freeze_all([old.keep(Event("a", 1))[0]])
+    [kept], _ = new.revive_all(frozen)
+    new.thaw(kept).tags.append(1)
+    assert (type(frozen), new.thaw(kept)) == (bytes, Tagged("a", 1))

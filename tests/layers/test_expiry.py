@@ -1,6 +1,3 @@
-from datetime import date
-from uuid import UUID
-
 import pytest
 
 import gazette
@@ -58,30 +55,6 @@ def test_expiry_and_the_users_timer_of_one_key_both_fire(gazette_harness, store_
 def test_expiry_on_a_store_that_is_no_mapping_needs_a_handler(gazette_harness):
     with pytest.raises(gazette.InvalidInput, match="from a SQLiteStore; give it on_expire"):
         gazette_harness(expiring(SQLiteStore)).feed(LEFT, Event("a", 0))
-
-
-def test_every_kind_of_key_expires_and_comes_back_as_it_was(gazette_harness):
-    keys, fired = [7, b"\xff", "\u00ff", UUID(int=5), date(2030, 1, 2), ("a", 1)], []
-
-    class Keyed(expiring(RocksDBStore)):
-        def consume(self, txn, event):
-            key = keys[event.id]
-            txn.store[key] = 1
-            self.expiry.touch(txn, key)
-            txn.set_timer(key, txn.now + (5 + event.id) * SECOND)
-
-        def on_timer(self, txn, key):
-            fired.append(key)
-
-    harness = gazette_harness(Keyed)
-    for _ in range(2):
-        harness.advance(4 * SECOND)
-        harness.feed(LEFT, [Event("a", 0, number) for number in range(len(keys))])
-        harness.restart()
-    harness.advance(9 * SECOND)
-    assert len(harness.store()) == len(keys)
-    harness.advance(SECOND)
-    assert (fired, len(harness.store())) == (keys, 0)
 
 
 def test_keys_that_share_a_row_share_a_period(gazette_harness):

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import logging
 from abc import abstractmethod
+from collections.abc import Callable
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from gazette.consumer.callbacks import check_ran
+from gazette.consumer.timers.layer import Sources
 from gazette.consumer.timers.microseconds import datetime_of
 from gazette.layers.event_time import EventTimeWork
+from gazette.layers.watermarks import Track
 from gazette.layers.windows.window import Window, make_window
 
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
     from gazette.layers.windows.settings import WindowSettings
+    from gazette.store.contract import Table
+
+_log = logging.getLogger(__name__)
 
 _bound = lru_cache(maxsize=256)(datetime_of)
 
@@ -23,6 +30,27 @@ class Engine(EventTimeWork):
     """A shard's open windows."""
 
     layer: WindowSettings[Any]
+
+    def __init__(self, layer: WindowSettings[Any], table: Table, sources: Sources) -> None:
+        super().__init__(layer, table, sources)
+        self._key_types: dict[str, type] = {}  # Of each topic's first message.
+        if len({track.topic for track in self.tracks.values()}) > 1:
+            for track in self.tracks.values():
+                track.key_of = partial(self._first_key, track, track.key_of)
+
+    def _first_key(self, track: Track, key_of: Callable[[Any], Any], message: Any) -> Any:
+        """Unlike a join, windows give their keys back, so they keep 7 and "7" apart."""
+        key, track.key_of = key_of(message), key_of
+        kind = type(self.layer._checked(key))
+        for topic, other in self._key_types.items():
+            if other is not kind:
+                _log.warning(
+                    "%r has keys of type %s from %s and of type %s from %s, which never share a "
+                    "window; if they should, give it a key= that returns one type",
+                    *(self.layer, other.__name__, topic, kind.__name__, track.topic.name),
+                )
+        self._key_types[track.topic.name] = kind
+        return key
 
     @abstractmethod
     def current(self, key: Any) -> list[Window[Any]]:

@@ -212,7 +212,7 @@ class Folds(Sorter, Engine):
         self._changed |= self._unpacked
         self._unpacked.clear()
         # Packing costs as much as the values are long, so long ones are packed seldom.
-        self._until_packing = max(_FEWEST_BETWEEN_PACKINGS, size // 8)
+        self._until_packing = max(_FEWEST_BETWEEN_PACKINGS, size // 32)
 
     def _rebuild(self, txn: Transaction[Any], window: Open) -> list[Event]:
         """Returns the messages that turned out to be at fault."""

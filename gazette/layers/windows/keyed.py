@@ -106,7 +106,8 @@ class Sessions(_Keyed):
             if self.undo.active:
                 self.undo.add((session, _WHOLE, session[:]))
             # The latest session is the usual one, and no earlier one reaches a time inside it.
-            session[2] = self.combine(session[2], message, at)
+            combine = self.combine
+            session[2] = combine(session[2], message, at)
             if end > session[1]:
                 session[1] = end
         elif (session := self._join(key, at, message, track.mark)) is None:

@@ -15,9 +15,10 @@ CLOCK_OFFSET = struct.Struct("d")
 CRASH_AFTER_COMMIT = signal.SIGUSR1
 _HINT_SECONDS = 1.0  # Pruning trails the hints, which no flag hurries.
 _COMMIT_AWAITED_SECONDS = 3
+_SYNC_SECONDS = 0.005
 
 
-def adapt(advertised_port=None, clock_file=None, bug=None):
+def adapt(advertised_port=None, clock_file=None, bug=None, may_lose_power=False, skips_syncs=False):
     import gazette.consumer.config as config
     import gazette.rpc.server as server
 
@@ -27,6 +28,12 @@ def adapt(advertised_port=None, clock_file=None, bug=None):
         server.endpoint_of = lambda host, _, scheme: endpoint_of(host, advertised_port, scheme)
     if clock_file:
         _follow_clock_file(clock_file)
+    if may_lose_power:
+        from tests.support import platters
+
+        platters.install(_SYNC_SECONDS)
+        if skips_syncs:
+            platters.plant_missing_sync()
     decode_in_pieces()
     _crash_on_signal()
     stacks.print_on_signal()

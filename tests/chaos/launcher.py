@@ -92,7 +92,7 @@ def _become(order, output):
         os.dup2(output, 2)
         os.closerange(3, 4096)
         # Every lease is renewed through the proxies and etcd, which busy members must not starve.
-        os.nice(10)
+        os.nice(order["nice"])
         os.environ.update(order["environment"])
         adapt(**order["adaptations"])
         command, *arguments = order["command"]

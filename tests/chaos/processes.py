@@ -36,8 +36,8 @@ class Process:
 class Processes:
     """Leaving the context kills whatever was started, and so does our own death."""
 
-    def __init__(self, environment):
-        self._environment = environment
+    def __init__(self, environment, *, nice=10):
+        self._environment, self._nice = environment, nice
         self._ids = itertools.count()
         self._running = {}
 
@@ -67,6 +67,7 @@ class Processes:
             "command": [str(word) for word in command],
             "log": str(log),
             "environment": environment or {},
+            "nice": self._nice,
             "adaptations": adaptations,
         }
         self._launcher.stdin.write(json.dumps(order).encode() + b"\n")

@@ -6,13 +6,21 @@ from collections import Counter
 
 from tests.chaos.__main__ import seeds
 from tests.simulation.planted import BUGS
-from tests.simulation.schedule import draw
+from tests.simulation.schedule import draw, draw_outages
 from tests.simulation.simulator import simulator
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
     parser.add_argument("--seed", type=seeds, default="1-200", help="a number, or a range")
+    parser.add_argument(
+        "--outages",
+        dest="draw",
+        action="store_const",
+        const=draw_outages,
+        default=draw,
+        help="draw power cuts and other total outages",
+    )
     parser.add_argument("--plan", action="store_true", help="only print the schedules")
     parser.add_argument("--shrink", action="store_true", help="drop the faults that do not matter")
     parser.add_argument(
@@ -27,7 +35,7 @@ def parse_arguments():
 
 def campaign(simulate, arguments):
     reached, failures = Counter(), 0
-    for scenario in map(draw, arguments.seed):
+    for scenario in map(arguments.draw, arguments.seed):
         outcome = simulate(*scenario)
         reached.update(outcome["reached"])
         print(f"{_title(scenario)}: {outcome['anomaly'] or 'no anomaly'}")
@@ -40,9 +48,9 @@ def campaign(simulate, arguments):
     return not failures
 
 
-def hunt(simulate, bug, seeds):
+def hunt(simulate, bug, arguments):
     """Only a schedule that is sound without the bug counts as catching it."""
-    for count, scenario in enumerate(map(draw, seeds), 1):
+    for count, scenario in enumerate(map(arguments.draw, arguments.seed), 1):
         if not (found := simulate(*scenario._replace(bug=bug))["anomaly"]):
             continue
         if found.startswith(("crash:", "died:")) or "Traceback" in found:
@@ -53,7 +61,7 @@ def hunt(simulate, bug, seeds):
         else:
             print(f"{bug}: caught after {count} schedules, by {_title(scenario)}: {found}")
         return not unrelated
-    print(f"{bug}: not caught by {len(seeds)} schedules")
+    print(f"{bug}: not caught by {len(arguments.seed)} schedules")
     return False
 
 
@@ -75,13 +83,13 @@ def main():
     arguments = parse_arguments()
     sys.stdout.reconfigure(line_buffering=True)
     if arguments.plan:
-        for scenario in map(draw, arguments.seed):
+        for scenario in map(arguments.draw, arguments.seed):
             print(_title(scenario), *scenario.faults, sep="\n  ")
         return True
     with simulator() as simulate:
         if not arguments.planted:
             return campaign(simulate, arguments)
-        missed = [bug for bug in arguments.planted if not hunt(simulate, bug, arguments.seed)]
+        missed = [bug for bug in arguments.planted if not hunt(simulate, bug, arguments)]
         return not missed
 
 

@@ -1,14 +1,15 @@
 """The product's own servers, one to a host, each under a supervisor that starts it again."""
 
 import asyncio
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gazette.broker.service import Broker, BrokerConfig
 from gazette.consumer.config import ConsumerConfig
 from gazette.consumer.service import Consumer
-from gazette.errors import Unavailable
-from gazette.etcd.embedded.services import Services
+from gazette.errors import GazetteError, Unavailable
+from gazette.etcd.embedded.services import Services, _Lease
 from gazette.etcd.embedded.store import Store
 from gazette.etcd.stubs import rpc
 from tests.simulation.applications import First, Second
@@ -21,6 +22,7 @@ CLIENTS = ("client", "client2")
 ZONES = ("east", "west")
 ETCD = "http://etcd:2379"
 LEASE_SECONDS = 3
+SYNC_FAILURE = "the disk was made to fail"
 
 
 def zone_of(broker):
@@ -47,26 +49,42 @@ class Cluster:
         self.processes = {}  # The latest of each host.
         self.applications = dict(CONSUMERS)  # What each host runs when it next starts.
         self.etcd = None
+        self.disks = {}  # By host, if brokers have any.
+        self.held = Counter()  # The hosts that stay off.
+        self._store = None  # It outlives etcd, which syncs whatever it answers.
+        self._brokers = {}
         self._everyone = []
         self._stops = {}
         self.spawn("etcd").start(self._run_etcd())
 
     def spawn(self, host):
         self._everyone.append(process := Process(self.world, host))
-        self.processes[host] = process
+        self.processes[host], process.disk = process, self.disks.get(host)
         return process
 
     def boot(self, host):
-        if host not in self.processes or self.processes[host].dead:
-            self._stops[host] = asyncio.Event()
-            self.spawn(host).start(self._supervise(host, self._stops[host]))
+        if self.held[host] or (host in self.processes and not self.processes[host].dead):
+            return
+        stop = self._stops[host] = asyncio.Event()
+        self.spawn(host).start(self._run_etcd() if host == "etcd" else self._supervise(host, stop))
+
+    def release(self, host):
+        self.held.subtract([host])
+        self.boot(host)
+
+    def are_brokers_ready(self):
+        running = (self._brokers.get(self.processes[host]) for host in BROKERS)
+        return all(broker and broker.ready.is_set() for broker in running)
 
     def ask_to_stop(self, host):
         self._stops[host].set()
 
     async def _run_etcd(self):
-        store = Store(Path(":memory:"), history=40)  # So that a paused watcher is left behind.
+        # Its history is short, so that a paused watcher is left behind.
+        store = self._store = self._store or Store(Path(":memory:"), history=40)
         self.etcd = Services(store, ThreadPoolExecutor(1), store.header())
+        for lease in sorted(store._leases):  # As the real one does, it begins them again.
+            self.etcd._leases[lease] = _Lease(LEASE_SECONDS, self.world.now + LEASE_SECONDS)
         server = Server(self.network, "etcd", 2379)
         rpc.add_KVServicer_to_server(self.etcd, server)
         rpc.add_LeaseServicer_to_server(self.etcd, server)
@@ -81,6 +99,9 @@ class Cluster:
         except Unavailable:
             if service.ready.is_set():  # Only at its start may a server give up on the others.
                 raise
+        except GazetteError as error:
+            if SYNC_FAILURE not in str(error):
+                raise
         self.world.after(0, self.network.kill, self.world.current)
         self.world.after(0.5, self.boot, host)
 
@@ -94,8 +115,10 @@ class Cluster:
             lease=LEASE_SECONDS,
             default_replication=self.replication,
             default_stores=["file:///"],
+            spool_folder=self.disks[host].path if self.disks else None,
+            stamp_seconds=0.5,
         )
-        broker = Broker(config)
+        broker = self._brokers[self.world.current] = Broker(config)
         broker._resolver.listeners = _Listeners()
         return broker
 

@@ -78,7 +78,8 @@ class Faults:
 
     def kill(self, *hosts):
         victims = {self._cluster.processes[host] for host in hosts}
-        if self._history.hold_last_copy(victims):  # No promise covers that.
+        # Without disks, no promise covers the loss of the last copy.
+        if not self._cluster.disks and self._history.hold_last_copy(victims):
             return self.pause(hosts[0])
         self._history.reached["kills"] += len(hosts)
         for host in hosts:

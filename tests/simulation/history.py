@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 
 from gazette.fragment.codecs import decompress
 from gazette.fragment.names import parse_path
+from gazette.fragment.resets import STRIDE
 from tests.chaos.checker.journals import Journal
 
 
@@ -29,16 +30,25 @@ class History:
         self.doubted = set()  # Those whose publishing failed, which may yet be written.
         self.outputs = defaultdict(list)  # By (topic, key), as a committed read gave them.
         self.answers = set()  # Of (topic, key, stamp).
-        self.orphaned = set()  # The journals that have lost every replica at once.
+        self.told_of_wait = set()  # The tasks whose read a broker said was of a waiting journal.
+        self.reset = set()  # The journals whose heads the operator has begun to reset.
+        self.ends = Counter()  # By journal, of the appends acknowledged so far.
+        self.last_routes = defaultdict(list)  # By journal, those that its epoch may name.
+        self.stamps = Counter()  # By run, as etcd has them.
         self.excuses = set()  # An error that names one of these is the right answer to a fault.
         self.failed_shards = 0  # With an excuse.
-        self._bytes = defaultdict(Journal)
+        # By journal and by the resets before them, so that gaps take no room.
+        self._bytes, self._stored = defaultdict(Journal), defaultdict(Journal)
+        self._registers = {}  # As they were acknowledged, by (journal, end).
+        self._owed = []  # The (journal, begin, end) of acknowledged appends.
         self._shared = Counter()
 
     def saw_bytes(self, journal, offset, data):
         """For all that a reader or the store is given."""
-        if (at := self._bytes[journal].add(offset, data)) is not None:
-            self._world.anomaly("two contents", f"{journal} at {at}: {data[at - offset :][:80]!r}")
+        resets, since = divmod(offset, STRIDE)
+        if data and (at := self._bytes[journal, resets].add(since, data)) is not None:
+            where = f"{journal} at {offset + at - since}"
+            self._world.anomaly("two contents", f"{where}: {data[at - since :][:80]!r}")
         if data and (end := offset + len(data)) > (shared := self._on_every_replica(journal)):
             self._world.anomaly("shown too early", f"{journal} to {end}, replicated to {shared}")
 
@@ -52,8 +62,6 @@ class History:
         return self._shared[journal]
 
     def led(self, journal, route, end):
-        if self._shared[journal] and not any(self.held[process, journal] for process in route):
-            self.orphaned.add(journal)
         self.routes[journal][route] = max(self.routes[journal][route], end)
 
     def joined(self, process, journal):
@@ -63,6 +71,59 @@ class History:
     def acknowledged(self, journal, end, hosts, replication):
         if len(hosts) < replication or self._on_every_replica(journal) < end:
             self._world.anomaly("not on every replica", f"{journal} to {end}, with {hosts}")
+
+    def appended(self, commit, content, due, registers_before, registers):
+        """`due` is where the acknowledged appends ended when this one reached its primary."""
+        journal, begin, end = commit.journal, commit.begin, commit.end
+        if begin < due:
+            self._world.anomaly("offset used again", f"{journal} went on from {begin}, not {due}")
+        if self._registers.get((journal, begin), registers_before) != registers_before:
+            self._world.anomaly("fence lost", f"{journal} at {begin} has {registers_before}")
+        self._registers[journal, end] = registers
+        self.ends[journal] = max(self.ends[journal], end)
+        if content:
+            self._owed.append((journal, begin, end))
+            self.saw_bytes(journal, begin, content)
+
+    def may_skip(self, journal, begin, end):
+        """Only after a reset, and only over acknowledged bytes that a fault has destroyed."""
+        owed = (each[1:] for each in self._owed if each[0] == journal)
+        return journal in self.reset and not any(low < end and begin < high for low, high in owed)
+
+    def check_all_stored(self):
+        if missing := [each for each in self._owed if not self._is_stored(*each)]:
+            self._world.anomaly(
+                "bytes lost", "the store lacks {} from {} to {}".format(*missing[0])
+            )
+
+    def has_only_its_tail_unstored(self, journal):
+        """A condition that holds just after a later append. Any other loss would leave a hole."""
+        seen = [self.ends[journal]]
+
+        def holds():
+            if seen[-1] == self.ends[journal]:
+                return False
+            seen.append(self.ends[journal])
+            owed = sorted(each for each in self._owed if each[0] == journal)
+            stored = [self._is_stored(*each) for each in owed]
+            return stored == sorted(stored, reverse=True)
+
+        return holds
+
+    def lose_tail(self, journal):
+        self._owed = [each for each in self._owed if each[0] != journal or self._is_stored(*each)]
+        self.commits = [commit for commit in self.commits if commit[0] != journal]
+
+    def is_last_disk(self, disk):
+        """Of a journal's last route, or of a route that took bytes which are not yet stored."""
+        routes = [route for routes in self.last_routes.values() for route in routes]
+        routes += [r for name, end, r in self.commits if not self._is_stored(name, end - 1, end)]
+        return any(
+            {each.disk for each in route if not each.disk.is_lost} == {disk} for route in routes
+        )
+
+    def _is_stored(self, journal, begin, end):
+        return self._stored[journal, begin // STRIDE].has(begin % STRIDE, end % STRIDE)
 
     def is_excused(self, error):
         is_excused = any(excuse in str(error) for excuse in self.excuses)
@@ -113,6 +174,7 @@ class History:
         fragment = parse_path(journal, name)
         content = b"".join(decompress(fragment.codec, io.BytesIO(blob)))
         self.saw_bytes(journal, fragment.begin, content)
+        self._stored[journal, fragment.begin // STRIDE].add(fragment.begin % STRIDE, content)
         self.commits = [
             commit
             for commit in self.commits

@@ -2,7 +2,11 @@
 
 import asyncio
 
+import msgspec
+
 from gazette.broker import read
+from gazette.broker.append import reset
+from gazette.broker.epochs.registry import Epochs
 from gazette.broker.replica import JournalReplica
 from gazette.broker.replication import follower
 from gazette.broker.replication.pipeline import Pipeline
@@ -18,6 +22,7 @@ from gazette.message.producers import DAY
 from gazette.message.source import Source
 from gazette.recoverylog.writer import LogWriter
 from tests.simulation.probes import around
+from tests.support import platters
 
 BUGS = {}
 
@@ -150,3 +155,26 @@ def read_before_checksum():
         if verifier.offset < verifier._fragment.end:
             checked, held[:] = checked + held, []
         return checked
+
+
+@bug
+def missing_sync():
+    platters.plant_missing_sync()
+
+
+@bug
+def stale_member_vouches():
+    """An epoch keeps the members of those before it."""
+
+    @around(Epochs, "replace")
+    def _(replace, epochs, seen, epoch, *checks):
+        members = dict.fromkeys(epoch.cuts, "a former member") | epoch.members
+        return replace(
+            epochs, seen, msgspec.structs.replace(epoch, members=members, cuts={}), *checks
+        )
+
+
+@bug
+def reset_reuses_offsets():
+    """A reset leaves no gap, as Go's does."""
+    reset.after_reset = lambda known: known

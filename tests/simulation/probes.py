@@ -1,10 +1,13 @@
 """Wrappers that report the product's inner steps to the history, and change none of them."""
 
+import asyncio
 from contextlib import aclosing
 
 from gazette.allocator.lease import Lease
 from gazette.broker.append import append
 from gazette.broker.append.preparation import Refusal
+from gazette.broker.epochs import succession
+from gazette.broker.epochs.registry import Epochs
 from gazette.broker.replica import JournalReplica
 from gazette.broker.replication.pipeline import Pipeline
 from gazette.broker.spool.spool import Spool
@@ -13,6 +16,7 @@ from gazette.consumer.replica.status import StatusReporter
 from gazette.consumer.txn.committer import Committer
 from gazette.etcd.embedded.store import Store
 from gazette.journal.client import JournalClient
+from gazette.journal.heads import Heads
 from gazette.protocol import broker_pb2 as pb
 from gazette.recoverylog.writer import LogWriter
 from tests.simulation.cluster import BROKERS
@@ -71,16 +75,45 @@ def watch_brokers(cluster, history):
     around(Pipeline, "__init__")(note_end)
     around(Pipeline, "apply")(note_end)
 
+    proposed = {}  # By task: its last commit's content, and the registers before it.
+
     @around(Pipeline, "commit")
     def _(commit, pipeline, *arguments):
-        has_content, barrier = pipeline._spool.pending, commit(pipeline, *arguments)
-        if has_content:
-            journal = pipeline._spool.fragment.journal
-            history.commits.append((journal, barrier.end, route_of(pipeline)))
+        spool = pipeline._spool
+        content = b"".join(pipeline._replica.pending_content()) if spool.pending else b""
+        proposed[asyncio.current_task()] = content, spool.registers
+        barrier = commit(pipeline, *arguments)
+        if content:
+            history.commits.append((spool.fragment.journal, barrier.end, route_of(pipeline)))
         return barrier
+
+    @around(succession, "_record")
+    async def _(record, resolver, local, found, pipeline, *arguments):
+        routes = history.last_routes[local.replica.journal]
+        routes.append(route := route_of(pipeline))
+        await record(resolver, local, found, pipeline, *arguments)
+        if local.term and routes[-1] is route:
+            del routes[:-1]
+
+    @around(succession._Resumption, "_resume")
+    def _(resume, resumption, seal, *arguments):
+        reached["resumptions with a tail"] += seal.tail_begin < seal.end
+        return resume(resumption, seal, *arguments)
+
+    @around(Epochs, "put_stamp")
+    async def _(put_stamp, epochs, run, stamp):
+        await put_stamp(epochs, run, stamp)
+        history.stamps[run] = stamp
+
+    @around(Heads, "confirm")
+    def _(confirm, heads, peer, journal, header, claim, *arguments):
+        if claim.awaited:
+            history.told_of_wait.add(asyncio.current_task())
+        return confirm(heads, peer, journal, header, claim, *arguments)
 
     @around(append, "_append_here")
     async def _(append_here, resolver, local, *arguments):
+        due = history.ends[local.replica.journal]
         try:
             response = await append_here(resolver, local, *arguments)
         except Refusal as refusal:
@@ -93,6 +126,8 @@ def watch_brokers(cluster, history):
         if commit.begin < commit.end:
             history.acknowledged_ends.add((commit.journal, commit.end))
         history.acknowledged(commit.journal, commit.end, hosts, cluster.replication)
+        content, registers = proposed.pop(asyncio.current_task())
+        history.appended(commit, content, due, registers, response.registers)
         return response
 
     @around(JournalClient, "read")
@@ -159,9 +194,12 @@ def watch_store(blob_store, history):
     def _(put, path, *arguments):
         put(path, *arguments)
         journal, _, name = path.rpartition("/")
-        history.stored(journal, name, blob_store.blobs[path][0])
+        if journal.startswith(".seals"):
+            history.reached["seals in the store"] += 1
+        else:
+            history.stored(journal, name, blob_store.blobs[path][0])
 
     @around(blob_store, "remove")
     def _(remove, path):
         remove(path)
-        history.reached["fragments pruned"] += 1
+        history.reached["fragments pruned"] += not path.startswith(".seals")

@@ -23,18 +23,20 @@ _PATIENCE = 3
 
 
 class Readers:
-    def __init__(self, process, history):
+    def __init__(self, process, history, *, has_topics):
+        self._has_topics = has_topics
         self._process, self._world, self._history = process, process.world, history
         self._followers = []
-        self.raw_read = {}  # By the broker that was asked.
+        self.raw_read = {}  # The offset reached, by the broker that was asked.
 
     def follow(self, hosts):
         """From the start, in place of any earlier followers."""
         for follower in self._followers:
             follower.cancel()
-        self.raw_read = {host: bytearray() for host in hosts}
-        reads = [self._follow_raw(host, content) for host, content in self.raw_read.items()]
-        reads += [self._follow_steps(hosts[0], firsts), self._follow_steps(hosts[1], seconds)]
+        self.raw_read = dict.fromkeys(hosts, 0)
+        reads = [self._follow_raw(host, self.raw_read) for host in hosts]
+        if self._has_topics:
+            reads += [self._follow_steps(hosts[0], firsts), self._follow_steps(hosts[1], seconds)]
         self._followers = [self._process.start(each) for each in reads]
 
     def visit(self, goes_on):
@@ -43,17 +45,18 @@ class Readers:
             self._process.start(self._watch_head(host, goes_on))
             self._process.start(self._sample(host, goes_on))
 
-    async def _follow_raw(self, host, content):
-        client, judged = JournalClient(address(host), zone=zone_of(host), patience=None), 0
+    async def _follow_raw(self, host, reached):
+        client, unjudged = JournalClient(address(host), zone=zone_of(host), patience=None), b""
         while True:
             async with self._unless_damaged():
-                async for chunk in client.read(RAW, len(content), block=True):
-                    self._check_adjoins(len(content), chunk)
-                    content += chunk.data
-                    while record := _RECORD.match(content, judged):
-                        judged = record.end()
-                    if chunk.offset + len(chunk.data) == chunk.fragment_end > judged:
-                        self._world.anomaly("partial append", f"{RAW} at {judged}")
+                async for chunk in client.read(RAW, reached[host], block=True):
+                    self._check_adjoins(reached[host], chunk)
+                    reached[host] = chunk.offset + len(chunk.data)
+                    unjudged += chunk.data
+                    while record := _RECORD.match(unjudged):
+                        unjudged = unjudged[record.end() :]
+                    if unjudged and reached[host] == chunk.fragment_end:
+                        self._world.anomaly("partial append", f"{RAW} before {reached[host]}")
 
     async def _follow_steps(self, host, topic):
         client, seen = gazette.AsyncClient(address(host), patience=None), 0
@@ -79,7 +82,8 @@ class Readers:
         client = JournalClient(address(host), patience=_PATIENCE, max_routes=0)
         while await goes_on(0.25):
             ways = [self._ask_head, self._read_tail, self._read_range, self._read_clicks]
-            (read,) = random.choices(ways, weights=[8, 8, 3, 1])
+            (read,) = random.choices(ways, weights=[8, 8, 3, self._has_topics])
+            self._history.told_of_wait.discard(asyncio.current_task())
             async with self._unless_damaged():
                 with contextlib.suppress(Unavailable):
                     await read(client, self._history.raw_end)
@@ -99,7 +103,7 @@ class Readers:
     async def _read(self, client, offset, **options):
         async for chunk in client.read(RAW, offset, **options):
             self._check_adjoins(offset, chunk)
-            offset += len(chunk.data)
+            offset = chunk.offset + len(chunk.data)
         return offset
 
     async def _read_clicks(self, client, _):
@@ -108,8 +112,6 @@ class Readers:
             try:
                 numbers = [click.number async for click in typed.read(clicks)]
             except UncertainHead:
-                if self._history.orphaned.isdisjoint(clicks.journal_names()):
-                    raise
                 return
         missing = due.difference(numbers)
         if missing:
@@ -118,11 +120,11 @@ class Readers:
             self._world.anomaly("not exactly once", f"{client.address} gave a click twice")
 
     def _check_covers(self, client, reached, due):
-        if reached < due and RAW not in self._history.orphaned:
+        if reached < due and asyncio.current_task() not in self._history.told_of_wait:
             self._world.anomaly("short read", f"{client.address} ended at {reached} of {due}")
 
     def _check_adjoins(self, offset, chunk):
-        if chunk.offset != offset:
+        if chunk.offset != offset and not self._history.may_skip(RAW, offset, chunk.offset):
             kind = "hole" if (RAW, chunk.offset) in self._history.holes() else "bytes lost"
             self._world.anomaly(kind, f"{RAW} from {offset} to {chunk.offset}")
 

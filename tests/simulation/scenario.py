@@ -7,9 +7,11 @@ from gazette.broker.append import body
 from gazette.message import catalog
 from tests.simulation import environment, planted, probes
 from tests.simulation.cluster import BROKERS, CONSUMERS, Cluster
+from tests.simulation.disks import Disks
 from tests.simulation.faults import Fault, Faults
 from tests.simulation.history import History
 from tests.simulation.network import Network
+from tests.simulation.outages import Outages
 from tests.simulation.workload import Workload
 from tests.simulation.world import World
 
@@ -21,6 +23,9 @@ class Scenario(NamedTuple):
     replication: int
     faults: list[Fault]
     bug: str = ""
+    has_outages: bool = False
+    has_disks: bool = False
+    has_consumers: bool = True
 
 
 def simulate(scenario, folder, *, verbose=False):
@@ -35,10 +40,11 @@ def simulate(scenario, folder, *, verbose=False):
         body.READ_AHEAD_CHUNKS = 1  # Our small appends then take the path of large ones.
     if scenario.seed % 3:
         catalog._REFRESH_SECONDS = 2  # Brokers then soon give their spools up for the store.
+    cluster = Cluster(network, scenario.replication)
+    disks = Disks(cluster, history, folder) if scenario.has_disks else None
     if scenario.bug:
         planted.BUGS[scenario.bug]()
-    cluster = Cluster(network, scenario.replication)
-    workload = Workload(cluster, history)
+    workload = Workload(cluster, history, has_topics=scenario.has_consumers)
     probes.watch_brokers(cluster, history)
     probes.watch_consumers(world, history, workload.start_asking)
     probes.watch_store(blob_store, history)
@@ -54,18 +60,23 @@ def simulate(scenario, folder, *, verbose=False):
     world.run(0.2)
     workload.start()
     expect("creating journals", lambda: workload.has_begun)
-    for host in CONSUMERS:
-        cluster.boot(host)
-    expect("starting", lambda: any(topic == "seconds" for topic, _ in history.outputs))
+    if scenario.has_consumers:
+        for host in CONSUMERS:
+            cluster.boot(host)
+        expect("starting", lambda: any(topic == "seconds" for topic, _ in history.outputs))
 
     faults = Faults(cluster, blob_store, history, workload)
-    for fault in scenario.faults:
-        world.after(fault.start_ms / 1000, faults.inject, fault)
-    world.run(1 + max((f.start_ms + f.length_ms for f in scenario.faults), default=0) / 1000)
+    if scenario.has_outages:
+        outages = Outages(cluster, history, workload, disks, faults, expect)
+        outages.run(scenario.faults)
+    else:
+        for fault in scenario.faults:
+            world.after(fault.start_ms / 1000, faults.inject, fault)
+        world.run(1 + max((f.start_ms + f.length_ms for f in scenario.faults), default=0) / 1000)
     workload.is_stopping = True
     workload.revive_shards()
-    if not world.run(12, lambda: workload.is_drained):  # Every old spool is stored by now.
-        workload.reset_heads()
+    if not scenario.has_outages and not world.run(12, lambda: workload.is_drained):
+        workload.reset_heads()  # Every old spool is stored by now.
     expect("healing", lambda: workload.is_drained)
 
     if not world.anomalies:
@@ -75,6 +86,8 @@ def simulate(scenario, folder, *, verbose=False):
             world.anomaly("output undone", "a second reader saw other outputs")
         history.check_answers()
         history.reached["outputs rolled back"] = history.count_rolled_back_outputs()
+    if scenario.has_outages and not world.anomalies:
+        outages.stop_for_good()
     history.reached.update({"broken calls": network.broken, "messages": network.messages})
     return {
         "anomaly": next(iter(world.anomalies), ""),

@@ -6,8 +6,12 @@ schedule, the conjunctions that need two or three of them at one moment would ha
 
 import random
 
+from tests.simulation.cluster import BROKERS
 from tests.simulation.faults import KINDS, Fault
+from tests.simulation.outages import FATES
+from tests.simulation.readers import RAW
 from tests.simulation.scenario import Scenario
+from tests.simulation.workload import FENCED, LOGS
 
 # Kinds that show nothing alone. They are drawn more often, and bring one of their companions.
 _COMPANIONS = {
@@ -36,3 +40,38 @@ def draw(seed):
         for _ in range(chance.randint(1, 4))
     ]
     return Scenario(seed, chance.choice([2, 3]), sorted(faults, key=lambda fault: fault.start_ms))
+
+
+_BESIDE_POWER_CUTS = ("kill", "cut_one", "restart", "depose", "pause", "slow", "cut_from_zone")
+_BESIDE_POWER_CUTS += ("stall_then_lose_zone", "store_outage", "store_outage", "suspend")
+_BESIDE_POWER_CUTS += ("fail_sync",)
+
+
+def draw_outages(seed):
+    """A series of total outages, each after faults that leave the replicas uneven."""
+    chance = random.Random(f"outages {seed}")
+    has_disks, has_consumers = seed % 7 != 0, seed % 10 == 0
+    kinds, beside, fates = ["stop_everything", "etcd_outage"], ["restart", "slow", "suspend"], []
+    if has_disks:
+        kinds += 8 * ["power_cut"] + ["lose_journal"]
+        beside = chance.sample(_BESIDE_POWER_CUTS, 3)
+        fates = chance.sample([*FATES, "lose_disk", "late_disk", "late_disk"], 3)
+
+    def fault(kind, hosts, latest_ms, longest_ms):
+        start_ms, length_ms = (
+            chance.randrange(0, latest_ms, 50),
+            chance.randrange(0, longest_ms, 100),
+        )
+        return Fault(kind, chance.choice(hosts), start_ms, length_ms)
+
+    faults, everyone = [], ("all", "all", "brokers")
+    for kind in chance.choices(kinds, k=3 if has_consumers else 5):
+        if kind == "power_cut":
+            faults += [fault(each, BROKERS, 100, 5000) for each in chance.choices(fates, k=3)]
+        for each in chance.choices(beside, k=chance.randint(0, 2) * (kind != "lose_journal")):
+            journals = [RAW, LOGS[0] if has_consumers else FENCED]
+            faults.append(fault(each, journals if each == "suspend" else BROKERS, 500, 6000))
+        faults.append(fault(kind, everyone, 2000, 1000))
+        while has_disks and kind != "lose_journal" and chance.random() < 0.35:
+            faults.append(fault("cut_in_recovery", everyone, 2000, 1000))
+    return Scenario(seed, chance.choice([2, 3]), faults, "", True, has_disks, has_consumers)

@@ -16,8 +16,9 @@ def simulator():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, cwd=Path(__file__).parents[2], text=True, **pipes) as process:
 
-        def run(seed, replication, faults, bug=""):
-            print(line := json.dumps([seed, replication, faults, bug]), file=process.stdin)
+        def run(seed, replication, faults, bug="", *setting):
+            line = json.dumps([seed, replication, faults, bug, *setting])
+            print(line, file=process.stdin)
             process.stdin.flush()
             outcome = json.loads(process.stdout.readline())
             return {**outcome, "replay": f"python -m {WORKER} '{line}'"}

@@ -21,8 +21,8 @@ SPINNING_SECONDS = 200  # Of real time.
 
 
 def _run_apart(line, *, verbose):
-    seed, replication, faults, bug = json.loads(line)
-    scenario = Scenario(seed, replication, [Fault(*fault) for fault in faults], bug)
+    seed, replication, faults, *rest = json.loads(line)
+    scenario = Scenario(seed, replication, [Fault(*fault) for fault in faults], *rest)
     with tempfile.TemporaryDirectory() as folder:
         if child := os.fork():
             if status := os.waitpid(child, 0)[1]:

@@ -60,6 +60,7 @@ async def read(
     resolver: Resolver, header: pb.Header, request: pb.ReadRequest, member: int | None = None
 ) -> AsyncGenerator[pb.ReadResponse, None]:
     """From the member at that place in the route, or else from the nearest."""
+    _end_circling(resolver, header.route, request)
     route, nearest = header.route, _nearest(resolver, header.route) if member is None else member
     token = peer_metadata(resolver.config.security, Capability.READ, request.journal)
     call = _stub(resolver, route, nearest).Read(_with_header(request, header), metadata=token)
@@ -76,12 +77,21 @@ async def read(
 async def list_fragments(
     resolver: Resolver, header: pb.Header, request: pb.FragmentsRequest, member: int | None = None
 ) -> pb.FragmentsResponse:
+    _end_circling(resolver, header.route, request)
     route, nearest = header.route, _nearest(resolver, header.route) if member is None else member
     token = peer_metadata(resolver.config.security, Capability.READ, request.journal)
     stub = _stub(resolver, route, nearest)
     call = stub.ListFragments(_with_header(request, header), metadata=token)
     with _minding(resolver, route, nearest, call):
         return await _answer(call, *_watch(resolver, request.journal, route, nearest))
+
+
+def _end_circling(
+    resolver: Resolver, route: pb.Route, request: pb.ReadRequest | pb.FragmentsRequest
+) -> None:
+    """After an outage, a route may name only brokers that cannot serve it, each to the others."""
+    if request.HasField("header") and resolver.identity in route.members:
+        raise Unavailable(f"broker {resolver.identity.suffix} is joining or leaving the cluster")
 
 
 async def _answer(call: Awaitable[_Response], *chores: Coroutine[Any, Any, None]) -> _Response:

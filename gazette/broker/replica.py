@@ -49,6 +49,7 @@ class JournalReplica:
         self._changed = asyncio.Event()
         # A replica that lacks their last bytes may outlive us, and give those offsets to others.
         self._unagreed: deque[CompletedSpool] = deque()
+        self._uploads: set[asyncio.Task[bool]] = set()  # Those that have yet to succeed.
         self._is_recorded = False
         self._writing: asyncio.Future[None] | None = None
         # What an earlier replica here still owes the store: its offsets are taken.
@@ -205,6 +206,7 @@ class JournalReplica:
             list(self._unagreed),
             files,
             self.files.syncing(),
+            list(self._uploads),
         )
 
     def write(self, position: int, content: Content) -> None:
@@ -243,7 +245,13 @@ class JournalReplica:
 
     def _persist_agreed(self) -> None:
         while self._unagreed and (end := self._unagreed[0].fragment.end) <= self.agreed_end:
-            self.persister.add(self._unagreed.popleft(), self._delays.pop(end, 0))
+            upload = self.persister.add(self._unagreed.popleft(), self._delays.pop(end, 0))
+            self._uploads.add(upload)
+            upload.add_done_callback(self._on_upload_ended)
+
+    def _on_upload_ended(self, upload: asyncio.Task[bool]) -> None:
+        if not (upload.cancelled() or upload.exception()) and upload.result():
+            self._uploads.remove(upload)
 
     def _on_persisted(self, fragment: Fragment) -> None:
         self.index.uploaded.add((fragment.begin, fragment.end))

@@ -8,7 +8,7 @@ import logging
 import time
 from dataclasses import replace
 
-from gazette.broker.epochs.records import IDLE
+from gazette.broker.epochs.records import CUTS_REMEMBERED, IDLE
 from gazette.broker.epochs.sealing import Sealer
 from gazette.broker.nesting import is_nested
 from gazette.broker.resolver import Resolver
@@ -79,7 +79,8 @@ class _Case:
         self._resolver, self._epochs = owner.resolver, owner.resolver.epochs
         self._storage = owner.persister.storage
         self._stored = CoverSet()
-        self._uploads: list[asyncio.Task[bool]] = []
+        # Its last file outlives the earlier ones, as it alone may say that their bytes are agreed.
+        self._uploads = list(leftover.uploads)
         self._sealer = Sealer(leftover, self._epochs, owner.persister)
 
     async def run(self) -> None:
@@ -256,12 +257,27 @@ class _Case:
                 *(self._journal, left.passed_on, left.agreed_end, folder.path / left.token),
             )
             return await on_disk_thread(folder.set_aside, left)
+        if dropped and folder and self._may_fill_a_gap():
+            log.error(
+                "the store lacks offset %d of journal %s, whose epoch no longer tells whether the "
+                "spools %s-* hold the right bytes for it, so they are set aside",
+                *(left.passed_on, self._journal, folder.path / left.token),
+            )
+            return await on_disk_thread(folder.set_aside, left)
         if dropped and not self._is_deleted():
             log.warning(
                 "journal %s: not persisting %d bytes from offset %d, as it went on without them",
                 *(self._journal, dropped, left.passed_on),
             )
         await on_disk_thread(left.discard)
+
+    def _may_fill_a_gap(self) -> bool:
+        """Whether its cut may have been forgotten, and the store has skipped its tail."""
+        epoch = self._epochs.get(self._journal, self.leftover.created)
+        is_forgotten = self._cut() is None and epoch and len(epoch.cuts) >= CUTS_REMEMBERED
+        offset = self.leftover.tail_begin
+        following = self._stored.at_or_after(offset)
+        return bool(is_forgotten and following and offset < following.begin)
 
     def _is_member(self) -> bool:
         epoch = self._epochs.get(self._journal, self.leftover.created)

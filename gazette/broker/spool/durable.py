@@ -10,6 +10,7 @@ import hashlib
 import logging
 import os
 import struct
+import weakref
 import zlib
 from pathlib import Path
 from typing import NamedTuple
@@ -45,7 +46,7 @@ class Record(NamedTuple):
     registers: pb.LabelSet
     agreed_end: int = 0
     first_commit_time: int = 0
-    has_successor: bool = False  # Whether a later file of the replica has been synced.
+    has_successor: bool = False  # Whether a later file of the replica has been synced past its end.
 
 
 class DurableFile(SpoolFile):
@@ -54,7 +55,7 @@ class DurableFile(SpoolFile):
     def __init__(self, path: Path, *, create: bool) -> None:
         super().__init__(disk.open_file(path, create), CONTENT_START)
         self.path = path
-        self.predecessor: DurableFile | None = None
+        self.predecessor: weakref.ref[DurableFile] | None = None  # Until it knows of this one.
         self._sequence = 0  # Of the next record.
         self._record: Record | None = None
         self._encoded = b""
@@ -75,9 +76,13 @@ class DurableFile(SpoolFile):
     def _synced(self) -> None:
         self._sequence += 1
         self._fill_slot()
-        before, self.predecessor = self.predecessor, None
-        if before and before._record:
-            before.put(before._record._replace(has_successor=True))
+        before = self.predecessor() if self.predecessor else None
+        earlier = before._record if before else None
+        if before and earlier and self._record and earlier.fragment.end < self._record.fragment.end:
+            # Before any acknowledgement, or it would vouch for too little if this file were lost.
+            before.put(earlier._replace(has_successor=True))
+            disk.sync(before.descriptor)
+            self.predecessor = None
 
     def recover(self) -> Record | None:
         """The last whole commit, or None if there never was one. Changes nothing."""

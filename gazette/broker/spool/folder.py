@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 FIRST_FORMAT_RUN = "v1"  # Stands for the runs that wrote spools of format 1, which had no tokens.
 TRUST_FILE = "trust"
+_LAST_STAMP = 2**53  # Past any that etcd holds.
 
 _Found = list[tuple[Record, DurableFile]]
 
@@ -52,7 +53,7 @@ class SpoolFolder:
             self._runs = read_runs(self.path)
             if self.is_trusted or (self.path / TRUST_FILE).exists():
                 self.is_trusted = True
-                self._runs = {name: Run(origin, run.stamp) for name, run in self._runs.items()}
+                self._trust(origin)
             leftovers = self._recover(origin)
             for name in self._runs.keys() - {leftover.run for leftover in leftovers}:
                 if (run := self._runs.pop(name)).origin == origin:
@@ -81,6 +82,7 @@ class SpoolFolder:
                 await on_disk_thread(write_runs, self.path, self._runs | {self.run: raised})
             except OSError as error:
                 log.warning("cannot write to %s: %s", self.path, error)
+                self._syncer.has_synced = True
             else:
                 run = self._runs[self.run] = raised
         return run.stamp
@@ -109,6 +111,12 @@ class SpoolFolder:
         finally:
             if self._lock is not None:
                 os.close(self._lock)
+
+    def _trust(self, origin: str) -> None:
+        """Take every run for the original, even one that a lost folder.json no longer names."""
+        names = {_token_of(path).partition(".")[0] for path in self.path.glob("*.spool")} - {""}
+        unnamed = dict.fromkeys(sorted(names), Run(origin, _LAST_STAMP))
+        self._runs = unnamed | {name: Run(origin, run.stamp) for name, run in self._runs.items()}
 
     def _take_lock(self) -> str:
         missing = [each for each in (self.path, *self.path.parents) if not each.exists()]

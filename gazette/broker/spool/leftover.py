@@ -21,6 +21,7 @@ class Leftover:
     spools: list[CompletedSpool]  # In order.
     files: list[SpoolFile]  # Those of the spools, and any that holds only the end and registers.
     syncing: asyncio.Future[None] | None = None
+    uploads: list[asyncio.Task[bool]] = field(default_factory=list)  # Of its earlier spools.
     can_vouch: bool = True  # False if it may end short of what its replica acknowledged.
     run: str = ""  # With the stamp, for one that was found on disk.
     stamp: int = 0

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import math
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -90,7 +91,7 @@ class DurableFiles(SpoolFiles):
     def advance(self) -> DurableFile:
         # The next file carries the end and the registers once this one is persisted and gone.
         file, self._file = self.current(), self._create()
-        self._file.predecessor = file
+        self._file.predecessor = weakref.ref(file)
         return file
 
     def record(self, fragment: Fragment, registers: pb.LabelSet, first_commit_time: float) -> None:

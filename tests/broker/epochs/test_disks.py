@@ -9,9 +9,11 @@ import threading
 import grpc
 import pytest
 
-from gazette.broker import heads
-from gazette.broker.spool import disk
+from gazette.broker import heads, proxy
+from gazette.broker.epochs import leftovers, records
+from gazette.broker.spool import disk, persister
 from gazette.broker.spool.durable import CONTENT_START
+from gazette.broker.spool.folder import SpoolFolder
 from gazette.errors import InvalidInput
 from gazette.fragment.names import Fragment
 from gazette.fragment.resets import STRIDE
@@ -27,6 +29,14 @@ from tests.support.waiting import DEADLINE, eventually
 @pytest.fixture
 async def outage(brokers, tmp_path):
     return await Outage(brokers, tmp_path, disks=True).begin()
+
+
+def fail(*_):
+    raise OSError("made to fail")
+
+
+def replica_of(outage, name):
+    return outage.running[name].broker._resolver.local_journals[JOURNAL].replica
 
 
 def spools(outage, name):
@@ -64,9 +74,12 @@ async def test_the_first_to_fail_still_counts_if_nothing_was_appended_since(outa
     await outage.check_resumed()
 
 
-async def test_a_copy_vouches_only_if_it_is_trusted(outage):
+@pytest.mark.parametrize("left_out", ["nothing", "folder.json"])
+async def test_a_copy_vouches_only_if_it_is_trusted(outage, left_out):
+    folder, epochs = (broker := outage.running["a"].broker)._folder, broker._epochs
+    await epochs.put_stamp(folder.run, await folder.next_stamp())
     await outage.crash("abc")
-    shutil.copytree(outage.folder("a"), outage.folder("d"))
+    shutil.copytree(outage.folder("a"), outage.folder("d"), ignore=shutil.ignore_patterns(left_out))
     await outage.start("def")
     await outage.refusal()
     await outage.stop("d")
@@ -106,6 +119,77 @@ async def test_a_damaged_spool_vouches_for_nothing(brokers, tmp_path, harm):
     await outage.crash("e")
     await outage.start("b")
     await outage.check_resumed()
+
+
+async def test_a_stamp_that_could_not_be_written_is_raised_the_next_time(outage, monkeypatch):
+    folder = outage.running["a"].broker._folder
+    await folder.next_stamp()
+    await outage.append(b"three ")
+    await eventually(lambda: replica_of(outage, "a").agreed_end == 14)
+    replica_of(outage, "a").files.record_agreement()
+    await replica_of(outage, "a").files.syncing()
+    with monkeypatch.context() as patch:
+        patch.setattr(disk, "rename", fail)
+        stamp = await folder.next_stamp()
+    assert await folder.next_stamp() == stamp + 1
+
+
+async def test_a_stop_without_the_store_keeps_the_proof_that_bytes_are_agreed(
+    brokers, tmp_path, monkeypatch
+):
+    """Or they would hang on a cut, which enough restarts push out of the epoch."""
+    monkeypatch.setattr(persister, "write_fragment", fail)
+    outage = Outage(brokers, tmp_path, disks=True)
+    await outage.start("a")
+    async with outage.calls() as calls:
+        await calls.create(JOURNAL)
+    await outage.append(b"one ")
+    await outage.answer(pb.OK)  # Which rolls the spool, as it holds the journal's first bytes.
+    await outage.stop("a")
+    [left] = (folder := SpoolFolder(outage.folder("a"))).open()
+    await folder.close()
+    assert left.end == left.agreed_end == 4
+
+
+async def test_a_disk_whose_cut_is_forgotten_keeps_what_the_store_lacks(
+    outage, tmp_path, monkeypatch
+):
+    for module in (records, leftovers):
+        monkeypatch.setattr(module, "CUTS_REMEMBERED", 1)
+    await eventually(lambda: stored(tmp_path, JOURNAL), "the first upload")
+    with monkeypatch.context() as patch:
+        patch.setattr(persister, "write_fragment", fail)
+        await outage.crash("a")
+        await outage.start("d")
+        await outage.append(b"three ")
+        await outage.crash("bc")
+    await outage.start("ef")
+    await outage.answer(pb.OK)
+    await outage.stop("def")
+    await outage.start("a")
+    kept = await eventually(lambda: list(outage.folder("a").glob("*.damaged")), "them to be put by")
+    assert any(path.read_bytes()[CONTENT_START:] == b"two " for path in kept)
+
+
+async def test_brokers_that_the_route_names_but_cannot_serve_do_not_forward_in_circles(
+    outage, monkeypatch
+):
+    """As after a power cut, until the leases of their former selves have run out."""
+    forwarded, with_header = [], proxy._with_header
+
+    def forward(*arguments):
+        forwarded.append(arguments)
+        assert len(forwarded) < 10
+        return with_header(*arguments)
+
+    for each in outage.running.values():
+        monkeypatch.setattr(each.broker._membership, "local_assignments", dict)
+    monkeypatch.setattr(proxy, "_with_header", forward)
+    async with outage.calls() as calls:
+        for ask in (calls.content, calls.fragments):
+            with pytest.raises(grpc.RpcError, match="is joining or leaving"):
+                await ask(JOURNAL)
+    assert len(forwarded) == 2
 
 
 async def test_a_disk_that_returns_after_a_reset_adds_nothing(outage, tmp_path):

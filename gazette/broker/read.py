@@ -64,7 +64,8 @@ class Reader:
         if status := _refusal(found, request.do_not_proxy):
             # A fully suspended journal has no index, and a reader's token may not show its spec.
             head = found.spec.suspend.offset if status == pb.SUSPENDED else 0
-            yield pb.ReadResponse(status=status, header=found.header, write_head=head)
+            cause = self._resolver.explain(status, found.spec.name)
+            yield pb.ReadResponse(status=status, header=found.header, write_head=head, cause=cause)
         elif found.local is None:
             async with aclosing(proxy.read(self._resolver, found.header, request)) as responses:
                 async for response in responses:
@@ -85,7 +86,8 @@ class Reader:
         if not request.held_only:
             found = await confirm_head(self._resolver, strip_meta(request.journal), claims)
         if status := _refusal(found, request.do_not_proxy):
-            return pb.FragmentsResponse(status=status, header=found.header)
+            cause = self._resolver.explain(status, found.spec.name)
+            return pb.FragmentsResponse(status=status, header=found.header, cause=cause)
         if found.local is None:
             return await proxy.list_fragments(self._resolver, found.header, request)
         replica = found.local.replica

@@ -198,6 +198,21 @@ class Resolver:
         )
         return found
 
+    def explain(self, status: pb.Status.ValueType, journal: str) -> str:
+        """Why a journal lacks brokers, if it is that all which could take it are full."""
+        if status not in (pb.NO_JOURNAL_PRIMARY_BROKER, pb.INSUFFICIENT_JOURNAL_BROKERS):
+            return ""
+        view = self.view
+        held = {m: view.assigned_to(*m.id) for m in view.members.values() if not m.exiting}
+        others = [member for member in held if journal not in held[member]]
+        if not others or any(len(held[member]) < member.limit for member in others):
+            return ""
+        limits = " or ".join(map(str, sorted({member.limit for member in others})))
+        return (
+            f"every broker that could take it is at its --broker.limit of {limits} journals; "
+            "raise that, or start more brokers"
+        )
+
     def forget_resolutions(self) -> None:
         self._cache.clear()
 

@@ -158,7 +158,7 @@ class JournalClient:
             with peer.guard(call, what):
                 page = await call
             if page.status != pb.SUSPENDED:  # Only a journal without fragments answers so.
-                raise_for_status(page.status, what)
+                raise_for_status(page.status, what, page.cause)
             self._router.learn(journal, page.header)
             return page
 

@@ -41,7 +41,7 @@ class Heads:
         if response.status == pb.SUSPENDED:
             return response.write_head or await gaps.suspended_at(peer, journal)
         if response.status not in _TELLS_HEAD:
-            raise_for_status(response.status, what)
+            raise_for_status(response.status, what, response.cause)
         self._router.learn(journal, response.header)
         return await self.confirm(peer, journal, response.header, response, what)
 

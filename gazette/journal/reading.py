@@ -197,7 +197,7 @@ class Reader:
         if response.status == pb.SUSPENDED:
             return await self._on_suspension(peer, response.write_head)
         if response.status != pb.OFFSET_NOT_YET_AVAILABLE:
-            raise_for_status(response.status, self._what)
+            raise_for_status(response.status, self._what, response.cause)
         self._described, self._suspended = response, False
         if jump := self._jump(response.offset):  # Over fragments older than begin_mod_time.
             return jump

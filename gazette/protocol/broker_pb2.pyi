@@ -585,6 +585,7 @@ class ReadResponse(_message.Message):
     EXACT_HEAD_FIELD_NUMBER: _builtins.int
     VERIFIED_FIELD_NUMBER: _builtins.int
     AWAITED_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
     status: Global___Status.ValueType
     offset: _builtins.int
     write_head: _builtins.int
@@ -594,6 +595,8 @@ class ReadResponse(_message.Message):
     """Ours alone: write_head covers every append that was acknowledged before the request."""
     verified: _builtins.bool
     """Ours alone: no byte of this fragment is sent before it has been checked against its sum."""
+    cause: _builtins.str
+    """Ours alone: what lies behind a status other than OK, if that is known."""
     @_builtins.property
     def header(self) -> Global___Header: ...
     @_builtins.property
@@ -615,10 +618,11 @@ class ReadResponse(_message.Message):
         exact_head: _builtins.bool = ...,
         verified: _builtins.bool = ...,
         awaited: _abc.Iterable[_builtins.str] | None = ...,
+        cause: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["fragment", b"fragment", "header", b"header"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaited", b"awaited", "content", b"content", "exact_head", b"exact_head", "fragment", b"fragment", "fragment_url", b"fragment_url", "header", b"header", "offset", b"offset", "status", b"status", "verified", b"verified", "write_head", b"write_head"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaited", b"awaited", "cause", b"cause", "content", b"content", "exact_head", b"exact_head", "fragment", b"fragment", "fragment_url", b"fragment_url", "header", b"header", "offset", b"offset", "status", b"status", "verified", b"verified", "write_head", b"write_head"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1100,8 +1104,11 @@ class FragmentsResponse(_message.Message):
     HEADER_FIELD_NUMBER: _builtins.int
     FRAGMENTS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
     status: Global___Status.ValueType
     next_page_token: _builtins.int
+    cause: _builtins.str
+    """Ours alone: as in ReadResponse."""
     @_builtins.property
     def header(self) -> Global___Header: ...
     @_builtins.property
@@ -1113,10 +1120,11 @@ class FragmentsResponse(_message.Message):
         header: Global___Header | None = ...,
         fragments: _abc.Iterable[Global___FragmentsResponse._Fragment] | None = ...,
         next_page_token: _builtins.int = ...,
+        cause: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fragments", b"fragments", "header", b"header", "next_page_token", b"next_page_token", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "fragments", b"fragments", "header", b"header", "next_page_token", b"next_page_token", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

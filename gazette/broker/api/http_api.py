@@ -80,7 +80,7 @@ class HttpApi:
             if first.status != pb.OK:
                 await anext(parts, None)  # It raises if this is a hole, and not the head.
                 call.status = metrics.status_name(first.status)
-                return _status_refusal(request, first.status, headers)
+                return _status_refusal(request, first.status, headers, first.cause)
             if request.method == "HEAD":
                 return web.Response(status=206, headers=headers)
             # Fetched before the status is sent, so that an unreadable fragment can still change it.

@@ -19,6 +19,7 @@ from gazette.errors import Unavailable
 from gazette.fragment.names import Fragment
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.routes import routes_equivalent
+from gazette.protocol.validation import strip_meta
 from gazette.rpc.tokens import Claims
 
 THROTTLE_TICK_SECONDS = 0.1
@@ -30,7 +31,10 @@ async def append(
     try:
         return await _route(resolver, request, body, claims)
     except Refusal as refusal:
-        return refusal.response
+        response = refusal.response
+        if cause := resolver.explain(response.status, strip_meta(request.journal)):
+            response.store_health_error = cause
+        return response
     except OSError as error:
         raise Unavailable(f"journal {request.journal}: cannot spool: {error}") from error
     finally:

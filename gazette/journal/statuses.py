@@ -31,7 +31,8 @@ _MEANINGS: dict[int, tuple[type[Exception], str]] = {
     pb.INDEX_HAS_GREATER_OFFSET: (
         UncertainHead,
         "every broker that held the journal was lost, so its end is uncertain; once none of them"
-        " can return, run `gazctl journals reset-head`",
+        " can return, run `gazctl journals reset-head`. If its spec was deleted and made again,"
+        " the old fragments are in the way, and `gazctl topics delete` removes them",
     ),
 }
 

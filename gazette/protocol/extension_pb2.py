@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n gazette/protocol/extension.proto\x12\x0cgazettepy.v1\"\x11\n\x0f\x44\x65\x66\x61ultsRequest\"7\n\x10\x44\x65\x66\x61ultsResponse\x12\x0e\n\x06stores\x18\x01 \x03(\t\x12\x13\n\x0breplication\x18\x02 \x01(\x05\"3\n\x11\x41\x63\x63\x65ptLossRequest\x12\r\n\x05shard\x18\x01 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\"#\n\x12\x41\x63\x63\x65ptLossResponse\x12\r\n\x05\x63osts\x18\x01 \x03(\t2\\\n\x0f\x42rokerExtension\x12I\n\x08\x44\x65\x66\x61ults\x12\x1d.gazettepy.v1.DefaultsRequest\x1a\x1e.gazettepy.v1.DefaultsResponse2a\n\x0eShardExtension\x12O\n\nAcceptLoss\x12\x1f.gazettepy.v1.AcceptLossRequest\x1a .gazettepy.v1.AcceptLossResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n gazette/protocol/extension.proto\x12\x0cgazettepy.v1\"\x11\n\x0f\x44\x65\x66\x61ultsRequest\"`\n\x10\x44\x65\x66\x61ultsResponse\x12\x0e\n\x06stores\x18\x01 \x03(\t\x12\x13\n\x0breplication\x18\x02 \x01(\x05\x12\x10\n\x08\x64\x65v_etcd\x18\x03 \x01(\t\x12\x15\n\rdev_file_root\x18\x04 \x01(\t\"3\n\x11\x41\x63\x63\x65ptLossRequest\x12\r\n\x05shard\x18\x01 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\"#\n\x12\x41\x63\x63\x65ptLossResponse\x12\r\n\x05\x63osts\x18\x01 \x03(\t2\\\n\x0f\x42rokerExtension\x12I\n\x08\x44\x65\x66\x61ults\x12\x1d.gazettepy.v1.DefaultsRequest\x1a\x1e.gazettepy.v1.DefaultsResponse2a\n\x0eShardExtension\x12O\n\nAcceptLoss\x12\x1f.gazettepy.v1.AcceptLossRequest\x1a .gazettepy.v1.AcceptLossResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,13 +25,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DEFAULTSREQUEST']._serialized_start=50
   _globals['_DEFAULTSREQUEST']._serialized_end=67
   _globals['_DEFAULTSRESPONSE']._serialized_start=69
-  _globals['_DEFAULTSRESPONSE']._serialized_end=124
-  _globals['_ACCEPTLOSSREQUEST']._serialized_start=126
-  _globals['_ACCEPTLOSSREQUEST']._serialized_end=177
-  _globals['_ACCEPTLOSSRESPONSE']._serialized_start=179
-  _globals['_ACCEPTLOSSRESPONSE']._serialized_end=214
-  _globals['_BROKEREXTENSION']._serialized_start=216
-  _globals['_BROKEREXTENSION']._serialized_end=308
-  _globals['_SHARDEXTENSION']._serialized_start=310
-  _globals['_SHARDEXTENSION']._serialized_end=407
+  _globals['_DEFAULTSRESPONSE']._serialized_end=165
+  _globals['_ACCEPTLOSSREQUEST']._serialized_start=167
+  _globals['_ACCEPTLOSSREQUEST']._serialized_end=218
+  _globals['_ACCEPTLOSSRESPONSE']._serialized_start=220
+  _globals['_ACCEPTLOSSRESPONSE']._serialized_end=255
+  _globals['_BROKEREXTENSION']._serialized_start=257
+  _globals['_BROKEREXTENSION']._serialized_end=349
+  _globals['_SHARDEXTENSION']._serialized_start=351
+  _globals['_SHARDEXTENSION']._serialized_end=448
 # @@protoc_insertion_point(module_scope)

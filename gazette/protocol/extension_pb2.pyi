@@ -41,7 +41,12 @@ class DefaultsResponse(_message.Message):
 
     STORES_FIELD_NUMBER: _builtins.int
     REPLICATION_FIELD_NUMBER: _builtins.int
+    DEV_ETCD_FIELD_NUMBER: _builtins.int
+    DEV_FILE_ROOT_FIELD_NUMBER: _builtins.int
     replication: _builtins.int
+    dev_etcd: _builtins.str
+    """Only from `gazette dev`, so that gazctl needs no flags for them."""
+    dev_file_root: _builtins.str
     @_builtins.property
     def stores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -49,10 +54,12 @@ class DefaultsResponse(_message.Message):
         *,
         stores: _abc.Iterable[_builtins.str] | None = ...,
         replication: _builtins.int = ...,
+        dev_etcd: _builtins.str = ...,
+        dev_file_root: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["replication", b"replication", "stores", b"stores"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dev_etcd", b"dev_etcd", "dev_file_root", b"dev_file_root", "replication", b"replication", "stores", b"stores"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,6 +11,8 @@ MANAGED_BY = "app.gazette.dev/managed-by"
 INSTANCE = "app.gazette.dev/instance"
 REGION = "app.gazette.dev/region"
 SINGLE_VALUED = (CONTENT_TYPE, MESSAGE_TYPE, MESSAGE_SUBTYPE, MANAGED_BY, INSTANCE, REGION)
+# On a journal that is being deleted. Its values are the journal's stores, percent-encoded.
+DELETING = "gazette-streams/deleting-v1"
 
 JSON_LINES = "application/x-ndjson"
 CSV = "text/csv"
@@ -40,6 +42,10 @@ def values_of(labels: pb.LabelSet, name: str) -> list[str]:
 def value_of(labels: pb.LabelSet, name: str) -> str:
     """The first value of a name, or "" if there is none."""
     return next((label.value for label in labels.labels if label.name == name), "")
+
+
+def is_being_deleted(spec: pb.JournalSpec) -> bool:
+    return bool(values_of(spec.labels, DELETING))
 
 
 def with_label(labels: pb.LabelSet, name: str, value: str) -> pb.LabelSet:

@@ -197,9 +197,14 @@ class GrpcApi:
             self._config.security.verify_call(context, Capability.LIST)
         except GazetteError as error:
             await context.abort(code_of(error), str(error))
-        return extension_pb2.DefaultsResponse(
-            stores=self._config.default_stores, replication=self._config.default_replication
-        ).SerializeToString()
+        config = self._config
+        response = extension_pb2.DefaultsResponse(
+            stores=config.default_stores, replication=config.default_replication
+        )
+        if config.is_alone and config.file_root:
+            response.dev_etcd = ",".join(config.etcd)
+            response.dev_file_root = str(config.file_root.absolute())
+        return response.SerializeToString()
 
 
 async def _with_request(

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable, Iterable
 from itertools import takewhile
 
 import msgspec
@@ -14,6 +15,7 @@ from gazette.broker.scheme import JournalView, keeps_epochs
 from gazette.errors import Unavailable
 from gazette.etcd.operations import CreateRevisionIs, Delete
 from gazette.protocol import broker_pb2 as pb
+from gazette.protocol.labels import is_being_deleted
 
 log = logging.getLogger(__name__)
 
@@ -47,11 +49,13 @@ async def keep_sweeping(view: JournalView, epochs: Epochs, identity: tuple[str, 
     """The oldest broker that keeps epochs does it for all."""
     due = set(epochs.journals())
     deleted_at: dict[str, float] = {}  # As far as this broker knows, the earliest first.
+    purged = _watch_purges(view, epochs)
     view.observe(due.update)
     epochs.observe(due.add)
     while True:
         await asyncio.sleep(SWEEP_SECONDS)
         due.update(expired := _expired(view, epochs, due, deleted_at))
+        expired |= purged(due)
         ours = (member for member in view.members.values() if _keeps_epochs(view, member))
         oldest = min(ours if due else (), key=lambda member: member.create_revision, default=None)
         if not (oldest and oldest.id == identity):
@@ -62,6 +66,24 @@ async def keep_sweeping(view: JournalView, epochs: Epochs, identity: tuple[str, 
         sweeps = (_sweep(view, epochs, name, name in expired) for name in journals)
         are_done = await asyncio.gather(*sweeps)
         due.update(name for name, is_done in zip(journals, are_done, strict=True) if not is_done)
+
+
+def _watch_purges(view: JournalView, epochs: Epochs) -> Callable[[set[str]], set[str]]:
+    """Gives those of some journals that were deleted with their fragments, and so cannot go on."""
+    marked: set[str] = set()
+
+    def note(journals: Iterable[str]) -> None:
+        for name in journals:
+            item = view.items.get(name)
+            if item and is_being_deleted(item.spec):
+                marked.add(name)
+            elif item or not epochs.get(name):
+                marked.discard(name)
+
+    note(view.items)
+    view.observe(note)
+    epochs.observe(lambda name: note([name]))
+    return lambda journals: {name for name in marked & journals if name not in view.items}
 
 
 def _expired(

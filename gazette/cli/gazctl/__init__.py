@@ -2,6 +2,7 @@
 
 import click
 
+from gazette.cli.gazctl.apps import apps
 from gazette.cli.gazctl.attach_uuids import attach_uuids
 from gazette.cli.gazctl.connection import GazctlGroup
 from gazette.cli.gazctl.dead_letters import dead_letters
@@ -15,14 +16,16 @@ from gazette.cli.gazctl.shard.accept_loss import accept_loss
 from gazette.cli.gazctl.shard.apply import apply_shards, edit_shards
 from gazette.cli.gazctl.shard.listing import list_shards
 from gazette.cli.gazctl.shard.logs import prune_shards, recover_shard
+from gazette.cli.gazctl.shard.state import get_entry, run_sql, scan_entries
 from gazette.cli.gazctl.shard.unassign import unassign_shards
 from gazette.cli.gazctl.tokens import mint_token
+from gazette.cli.gazctl.topic import topics
 from gazette.cli.print_config import print_config
 
 
 @click.group(
     cls=GazctlGroup,
-    commands=[attach_uuids, dead_letters, mint_token, print_config],
+    commands=[apps, attach_uuids, dead_letters, mint_token, print_config, topics],
     ini_file="gazctl.ini",
 )
 @click.version_option(package_name="gazette-streams")
@@ -30,6 +33,8 @@ def main() -> None:
     """Manage a Gazette cluster.
 
     \b
+    gazctl topics list
+    gazctl apps list
     gazctl journals list --primary
     gazctl journals read -l topic=totals --committed --block
     gazctl shards list --lag
@@ -64,9 +69,12 @@ def journals() -> None:
         accept_loss,
         apply_shards,
         edit_shards,
+        get_entry,
         list_shards,
         prune_shards,
         recover_shard,
+        run_sql,
+        scan_entries,
         unassign_shards,
     ]
 )

@@ -26,7 +26,7 @@ _PATIENCE_SECONDS = 2.0
 # Once a broker has answered, longer work sits out a fail-over, which takes a lease to begin.
 FAIL_OVER_SECONDS = 45.0
 _DEFAULT_PORTS = {"broker": 8080, "consumer": 8081}  # Those of `gazette dev` and `gazette run`.
-_SHARED_FLAGS = ("--broker.", "--consumer.", "--log.", "--zone")
+_SHARED_FLAGS = ("--broker.", "--consumer.", "--etcd.", "--log.", "--zone")
 
 
 @dataclass(frozen=True)

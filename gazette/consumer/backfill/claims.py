@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from gazette.consumer.setup.keys import BACKFILL
 from gazette.consumer.setup.scheme import ShardAssignment, ShardView
 from gazette.errors import Conflict, Fenced
 from gazette.etcd.operations import MAX_TXN_OPS, CreateRevisionIs, Delete, ModRevisionIs, Put
@@ -31,7 +32,7 @@ class Claims:
     def __init__(self, view: ShardView) -> None:
         self._view = view
         self._etcd = view.etcd
-        self._run_key = f"{view.root}/backfill-v1"
+        self._run_key = f"{view.root}/{BACKFILL}"
 
     async def begin_run(self) -> int:
         """Displace any earlier run, and return the number that admits this one's tasks."""

@@ -19,6 +19,7 @@ from gazette.allocator.whereabouts import WATCHED_FILE, Page, Sighting, last_sig
 from gazette.consumer.deaths.guard import Guard, record_crashes
 from gazette.consumer.deaths.suspects import Suspect, after_death
 from gazette.consumer.runtime import Runtime
+from gazette.consumer.setup.keys import deaths_stem, name_in
 from gazette.consumer.setup.scheme import ShardAssignment, ShardView
 from gazette.consumer.txn.committer import Commit
 from gazette.errors import Fenced, GazetteError
@@ -48,7 +49,7 @@ class Term(msgspec.Struct, frozen=True):
 
 def record_keys(view: ShardView, shard_id: str) -> tuple[str, str]:
     """`term` and `seen`. Deleting both forgets every suspect."""
-    stem = f"/gazette/deaths-v1/{view.root.rpartition('/')[2]}"
+    stem = deaths_stem(name_in(view.root))
     return f"{stem}/term/{shard_id}", f"{stem}/seen/{shard_id}"
 
 

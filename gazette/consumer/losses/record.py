@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from gazette.consumer.setup.keys import losses_stem, name_in
 from gazette.consumer.setup.scheme import ShardView
 from gazette.errors import DataError, NotFound, Unavailable
 from gazette.etcd.operations import ModRevisionIs, Put
@@ -24,7 +25,7 @@ class Accepted:
     @classmethod
     async def load(cls, view: ShardView, shard_id: str) -> "Accepted":
         # It outlives its shard, as the log and the hints do.
-        key = f"/gazette/losses-v1/{view.root.rpartition('/')[2]}/{shard_id}"
+        key = f"{losses_stem(name_in(view.root))}/{shard_id}"
         if (stored := await view.etcd.get(key)) is None:
             return cls(key)
         try:

@@ -137,8 +137,8 @@ class Chain:
                         break
             else:
                 waits[shard_id] = (
-                    f"{where} has no primary; start a consumer of {stage.name}, or delete its "
-                    "shards if it is retired"
+                    f"{where} has no primary; start a consumer of {stage.name} or, if it is "
+                    f"retired, run `gazctl apps delete {stage.name}`"
                 )
             await asyncio.sleep(_RETRY_SECONDS)
         waits.pop(shard_id, None)

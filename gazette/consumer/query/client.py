@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
+import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
 import aiohttp
 
-from gazette.consumer.query.definition import query_of
+from gazette.consumer.query.definition import Query, query_of
 from gazette.consumer.query.owners import owner_of
 from gazette.errors import (
     InvalidInput,
@@ -17,7 +18,6 @@ from gazette.errors import (
 from gazette.message.position import Position
 from gazette.rpc.http_statuses import ERROR_OF_STATUS
 from gazette.rpc.security import Security
-from gazette.rpc.tokens import Capability
 
 DEFAULT_TIMEOUT = 60.0
 
@@ -59,7 +59,7 @@ class QueryClient:
         texts = query.encode_arguments(params)
         texts["_timeout"] = repr(timeout)
         # A little longer than the consumer's own deadline, whose error says more.
-        ask = functools.partial(self._get, query.name, texts, after, timeout + 5)
+        ask = functools.partial(self._get, query, texts, after, timeout + 5)
         try:
             return query.decode_result(await self._ask_owner(owner_of(method), ask))
         except _NotThere as error:
@@ -90,9 +90,16 @@ class QueryClient:
         raise failure
 
     async def ask_shard(
-        self, address: str, shard_id: str, name: str, texts: Mapping[str, str], after: Position
+        self, address: str, shard_id: str, query: Query, texts: Mapping[str, str], after: Position
     ) -> bytes:
-        return await self._get(name, {**texts, "_shard": shard_id}, after, None, address, "")
+        return await self._get(query, {**texts, "_shard": shard_id}, after, None, address, "")
+
+    async def browse(self, shard_id: str, query: Query, **arguments: object) -> Any:
+        """Ask one of the queries of `browsing.py`, through any consumer."""
+        given = {name: value for name, value in arguments.items() if value is not None}
+        texts = query.encode_arguments(given) | {"shard": shard_id}
+        body = await self._get(query, texts, None, DEFAULT_TIMEOUT + 5, self._address, "")
+        return json.loads(body)
 
     async def close(self) -> None:
         if self._session is not None:
@@ -100,7 +107,7 @@ class QueryClient:
 
     async def _get(
         self,
-        name: str,
+        query: Query,
         texts: dict[str, str],
         after: Position | None,
         seconds: float | None,
@@ -112,8 +119,8 @@ class QueryClient:
         self._session = self._session or aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=self._security.client_ssl() or True)
         )
-        url = f"{address.rstrip('/')}/query/{quote(name)}"
-        headers = {**self._security.headers(Capability.READ)}
+        url = address.rstrip("/") + query.path
+        headers = {**self._security.headers(query.capability)}
         if application:
             headers[APPLICATION_HEADER] = application
         timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS)

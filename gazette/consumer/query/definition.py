@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeVar, overload
+from urllib.parse import quote
 
 import msgspec
 
 from gazette.errors import InvalidInput, QueryFailed
 from gazette.message.keys import key_bytes
 from gazette.message.scalars import plain_scalar, typed_scalar
+from gazette.rpc.tokens import Capability
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,10 +39,17 @@ def query(method: F | None = None, /, *, key: str | None = None) -> F | Callable
     return mark if method is None else mark(method)
 
 
+class Refused(InvalidInput):
+    """From one of our own queries: the asker's fault, and not the application's."""
+
+
 class Query:
+    capability = Capability.READ
+
     def __init__(self, method: Callable[..., Any], key: str | None) -> None:
         self.method = method
         self.name = method.__name__
+        self.path = f"/query/{quote(self.name)}"
         self.key = key
         parameters = list(inspect.signature(method).parameters.values())
         if len(parameters) < 2 or inspect.iscoroutinefunction(method):
@@ -53,6 +62,11 @@ class Query:
                 raise InvalidInput(f"query {self.name}: the parameter name {name} is reserved")
         if key is not None and key not in self._parameters:
             raise InvalidInput(f"query {self.name} has no parameter {key!r} to use as its key")
+
+    def bound_to(self, application: object) -> Callable[..., Any]:
+        """By name, as a subclass may have overridden it."""
+        method: Callable[..., Any] = getattr(application, self.name)
+        return method
 
     def encode_arguments(self, arguments: Mapping[str, object]) -> dict[str, str]:
         texts = {}

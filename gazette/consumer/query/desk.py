@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gazette.consumer.query.definition import Query
+from gazette.consumer.query.definition import Query, Refused
 from gazette.consumer.query.fence_check import FenceCheck
 from gazette.consumer.txn.processor import Processor
 from gazette.consumer.txn.progress import has_reached
@@ -98,6 +98,8 @@ class QueryDesk:
 def _run(processor: Processor, request: _Request) -> bytes | GazetteError:
     try:
         return processor.answer(request.query, request.arguments)
+    except Refused as error:
+        return error
     except (Unavailable, Fenced) as error:
         return Unavailable(str(error))
     except Exception as error:

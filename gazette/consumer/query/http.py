@@ -1,6 +1,7 @@
 """A consumer's HTTP routes: queries, and the state of its application's shards."""
 
 import asyncio
+import functools
 import logging
 import math
 from typing import Any
@@ -9,9 +10,10 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from gazette.consumer.admin.catalog import ShardCatalog
+from gazette.consumer.query.browsing import ENTRIES, SQL
 from gazette.consumer.query.chain import sources_of
 from gazette.consumer.query.client import APPLICATION_HEADER, CONSUMERS_HEADER, DEFAULT_TIMEOUT
-from gazette.consumer.query.definition import queries_of
+from gazette.consumer.query.definition import Query, queries_of
 from gazette.consumer.query.neighbours import Neighbours
 from gazette.consumer.query.router import QueryRouter, Question
 from gazette.consumer.runtime import Runtime
@@ -43,6 +45,8 @@ class ConsumerRoutes:
 
     def add_to(self, http: web.Application) -> None:
         http.router.add_get("/query/{name}", self._query)
+        for query in (ENTRIES, SQL):
+            http.router.add_get(query.path, functools.partial(self._browse, query))
         http.router.add_get("/debug/shards", self._shards)
 
     async def _query(self, request: web.Request) -> web.Response:
@@ -60,6 +64,20 @@ class ConsumerRoutes:
             if status == 500 and error.__cause__:
                 _log.error("%s", error, exc_info=error.__cause__)
             return web.Response(status=status, text=f"{error}\n")
+        return web.Response(body=body, content_type="application/json")
+
+    async def _browse(self, query: Query, request: web.Request) -> web.Response:
+        try:
+            claims = self._security.verify(request.headers.get("Authorization"), query.capability)
+            texts = {k: text for k, text in request.query.items() if k not in ("shard", *_RESERVED)}
+            arguments = query.decode_arguments(texts)
+            question = Question(query, texts, arguments, Position(), _timeout_of(request), claims)
+            if shard_id := request.query.get("_shard"):
+                body = await self._router.answer_here(shard_id, question)
+            else:
+                body = await self._router.answer_for(request.query.get("shard", ""), question)
+        except GazetteError as error:
+            return web.Response(status=http_status_of(error), text=f"{error}\n")
         return web.Response(body=body, content_type="application/json")
 
     async def _other_application(self, request: web.Request) -> str | None:

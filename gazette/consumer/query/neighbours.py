@@ -8,12 +8,10 @@ import msgspec
 
 from gazette.allocator.view import ClusterView
 from gazette.consumer.runtime import Runtime
-from gazette.consumer.setup.provision import etcd_root
+from gazette.consumer.setup.keys import OUTPUTS, etcd_root
 from gazette.consumer.setup.scheme import ShardScheme, ShardView
 from gazette.errors import DataError
 from gazette.etcd.mirror import Mirror
-
-_PREFIX = "/gazette/outputs-v1/"
 
 
 class Neighbours:
@@ -24,14 +22,14 @@ class Neighbours:
         self.companions = frozenset(runtime.config.companions) - {self.name}
         self._outputs = sorted(runtime.output_journals)
         self._etcd = runtime.view.etcd
-        self._mirror = Mirror(self._etcd, _PREFIX, lambda changes: None)
+        self._mirror = Mirror(self._etcd, OUTPUTS, lambda changes: None)
         self._views: dict[str, tuple[ShardView, asyncio.Task[None]]] = {}
         self._loading = asyncio.Lock()
 
     async def introduce(self) -> None:
         """Once our shards exist, and before any publishes."""
         await self._mirror.load()
-        key, value = _PREFIX + self.name, msgspec.json.encode(self._outputs)
+        key, value = OUTPUTS + self.name, msgspec.json.encode(self._outputs)
         if (found := self._mirror.values.get(key)) is None or found.value != value:
             await self._etcd.put(key, value)
 
@@ -45,7 +43,7 @@ class Neighbours:
             await asyncio.gather(*watches, return_exceptions=True)
 
     def __contains__(self, name: str) -> bool:
-        return _PREFIX + name in self._mirror.values
+        return OUTPUTS + name in self._mirror.values
 
     @property
     def absent_companions(self) -> list[str]:
@@ -56,9 +54,9 @@ class Neighbours:
         while self.absent_companions:
             await self._mirror.next_change()
         return {
-            name: _decode(key, found.value)
+            name: decode_journals(key, found.value)
             for key, found in self._mirror.values.items()
-            if (name := key.removeprefix(_PREFIX)) != self.name
+            if (name := key.removeprefix(OUTPUTS)) != self.name
         }
 
     async def view_of(self, name: str) -> ShardView:
@@ -83,7 +81,7 @@ class Neighbours:
 
 
 @functools.lru_cache(maxsize=1024)
-def _decode(key: str, value: bytes) -> frozenset[str]:
+def decode_journals(key: str, value: bytes) -> frozenset[str]:
     try:
         return msgspec.json.decode(value, type=frozenset[str])
     except msgspec.DecodeError as error:

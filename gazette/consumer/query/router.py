@@ -83,6 +83,12 @@ class QueryRouter:
             for ask in asks:
                 ask.cancel()
 
+    async def answer_for(self, shard_id: str, question: Question) -> bytes:
+        """The result of one shard, wherever its primary is."""
+        if self._catalog.visible(shard_id, question.claims) is None:
+            raise NotFound(f"there is no shard {shard_id!r}")
+        return await self._ask_shard(shard_id, question)
+
     async def answer_here(self, shard_id: str, question: Question) -> bytes:
         """Never forwards, so a query makes one hop at most."""
         self._check_visible(shard_id, question)
@@ -197,7 +203,7 @@ class QueryRouter:
         own = self._sources([shard_id])
         after = Position({j: offset for j, offset in question.after.items() if j in own})
         asking = asyncio.create_task(
-            self._peers.ask_shard(endpoint, shard_id, question.query.name, question.texts, after)
+            self._peers.ask_shard(endpoint, shard_id, question.query, question.texts, after)
         )
         # A frozen primary never answers, but it does get replaced.
         replaced = asyncio.create_task(self._until_replaced(primary))

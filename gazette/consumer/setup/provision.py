@@ -18,13 +18,15 @@ from gazette.consumer.setup.dealing import (
     record_key,
     record_of,
 )
+from gazette.consumer.setup.keys import ERASING, LOOKUPS, name_in
+from gazette.consumer.setup.keys import etcd_root as etcd_root
 from gazette.consumer.setup.partitioning import moved_keys, partitioning_of
 from gazette.consumer.setup.scheme import ShardView, recovery_log_of
 from gazette.consumer.setup.specs import as_coded, reading_of, warn_of_oddities, with_joined
 from gazette.consumer.setup.starting_point import StartingPoint, offsets_at
 from gazette.consumer.setup.wiring import Wiring
 from gazette.consumer.tasks import running
-from gazette.errors import InvalidInput, Unavailable
+from gazette.errors import Conflict, InvalidInput, Unavailable
 from gazette.etcd.operations import ModRevisionIs, Put
 from gazette.journal.client import JournalClient
 from gazette.message.catalog import ensure_journals
@@ -40,14 +42,11 @@ _CHANGES_PER_TXN = 100
 _LOG_FRAGMENT_BYTES = 8 << 20
 
 
-def etcd_root(name: str) -> str:
-    return f"/gazette/consumers/{name}"
-
-
 async def provision(
     wiring: Wiring, view: ShardView, client: JournalClient, start: StartingPoint | None = None
 ) -> None:
     """Safe for many processes at once. The view must be watching."""
+    _refuse_if_erasing(view)
     offsets: Mapping[str, int] = {}
     if start is not None and len(view.items) >= wiring.shard_count:
         _log.warning(
@@ -59,6 +58,7 @@ async def provision(
     for advice in advice_on(wiring):
         _log.warning("%s", advice)
     await _record_partitioning(wiring, view, client)
+    await _record_lookups(wiring, view)
     matches = wiring.matches
     await _converge(wiring, view, client, matches, lambda p: as_coded(wiring, view, p, offsets))
     await _ensure_logs(client, matches, [item.spec for item in view.items.values()])
@@ -92,9 +92,33 @@ async def tied_to_record(wiring: Wiring, view: ShardView) -> AsyncIterator[Wirin
             except Unavailable:
                 await backoff.wait()
 
+    async def watch_for_reset() -> None:
+        """One can begin only until we are a member, so we see it before any assignment."""
+        while True:
+            _refuse_if_erasing(view)
+            await view.next_change()
+
     on_state = functools.partial(loop.call_soon_threadsafe, has_state.set)
-    async with running(note_state()):
+    async with running(note_state(), watch_for_reset()):
         yield dataclasses.replace(wiring, source_of=source_of, on_state=on_state)
+
+
+def _refuse_if_erasing(view: ShardView) -> None:
+    if view.get(f"{view.root}/{ERASING}") is not None:
+        name = name_in(view.root)
+        raise Conflict(
+            f"{name} cannot start, as it is being reset or deleted; if that was cut short, "
+            f"run `gazctl apps reset {name}` to finish it"
+        )
+
+
+async def _record_lookups(wiring: Wiring, view: ShardView) -> None:
+    """No spec names them, and whoever deletes a topic must know who has offsets in it."""
+    key = f"{view.root}/{LOOKUPS}"
+    journals = sorted({journal for each in wiring.lookups.values() for journal in each.journals})
+    value, found = msgspec.json.encode(journals), view.get(key)
+    if value != (found.value if found else b"[]"):
+        await view.etcd.put(key, value)
 
 
 def _stateful_key(view: ShardView) -> str:

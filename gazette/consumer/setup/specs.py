@@ -11,6 +11,7 @@ from gazette.consumer.setup.dealing import (
     record_of,
     shard_id,
 )
+from gazette.consumer.setup.keys import hints_stem
 from gazette.consumer.setup.scheme import ShardView
 from gazette.consumer.setup.wiring import Wiring
 from gazette.protocol import labels
@@ -32,7 +33,7 @@ def default_spec(name: str, id: str, min_offsets: Mapping[str, int], standbys: i
             ShardSpec.Source(journal=j, min_offset=at) for j, at in sorted(min_offsets.items())
         ],
         recovery_log_prefix=f"recovery/{name}",
-        hint_prefix=f"/gazette/hints/{name}",
+        hint_prefix=hints_stem(name),
         hint_backups=1,
         max_txn_duration=from_seconds(_MAX_TXN_SECONDS),
         hot_standbys=standbys,
@@ -117,14 +118,14 @@ def warn_of_oddities(wiring: Wiring, view: ShardView, matches: Matches) -> None:
 def _is_ours(name: str, view: ShardView, id: str) -> bool:
     """Whether the spec is one that we write, or would."""
     if item := view.items.get(id):
-        return _is_unedited(item.spec)
+        return is_unedited(item.spec)
     index = id.rpartition("-")[2]
     return (
         id not in view.unreadable_items and index.isdecimal() and id == shard_id(name, int(index))
     )
 
 
-def _is_unedited(spec: ShardSpec) -> bool:
+def is_unedited(spec: ShardSpec) -> bool:
     return spec.labels == labels.label_set({_SUM_LABEL: _sum_of(spec)})
 
 

@@ -238,7 +238,7 @@ class Processor:
     def answer(self, query: Query, arguments: Mapping[str, object]) -> bytes:
         """Run a query. Only between transactions."""
         with self.store.reading(), self._guard.at(place_of_query(query.name, arguments)):
-            return encode_result(getattr(self._application, query.name)(self.store, **arguments))
+            return encode_result(query.bound_to(self._application)(self.store, **arguments))
 
     def _now(self) -> int:
         return round(self._clock() * 1e6)

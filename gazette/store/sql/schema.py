@@ -51,6 +51,17 @@ def raise_fence(session: Session, fqn: str) -> tuple[int, bytes | None]:
     return fence, checkpoint
 
 
+def forget_shards(session: Session, prefix: str) -> int:
+    """Delete our rows for the shards whose names begin so, and count them. It does not commit."""
+    session.run_all(session.dialect.begin())
+    return sum(
+        session.run_own(
+            f"DELETE FROM {table} WHERE substr({column}, 1, {len(prefix):d}) = ?", prefix
+        ).rowcount
+        for table, column in (("gazette_checkpoints", "shard_fqn"), ("gazette_tables", "owner"))
+    )
+
+
 class SQLTable:
     def __init__(self, rows: Callable[..., list[tuple[bytes, ...]]], owner: str, name: str) -> None:
         self._rows = rows

@@ -18,7 +18,7 @@ from gazette.store.undo import UndoLog
 
 # An empty file in the recovery log. Without it, another kind of store would take the shard for a
 # new one, and consume and publish everything again.
-_MARKER = "/remote-state"
+MARKER = "/remote-state"
 
 _PADDING = r"(?:\s|;|--[^\n]*|/\*.*?\*/)*+"
 _WRITES = re.compile(
@@ -58,7 +58,7 @@ class SQLStore(Store):
             raise InvalidInput(f"{self._where} needs a function that makes a connection")
         if not idle_seconds > 0:
             raise InvalidInput(f"idle_seconds must be positive, not {idle_seconds!r}")
-        check_kind(self._where, shard, _MARKER)
+        check_kind(self._where, shard, MARKER)
         self._recorder = shard.recorder
         self._fqn = shard.fqn
         self._connect = partial(Session, self._where, connect, shard.fqn, idle_seconds)
@@ -94,8 +94,8 @@ class SQLStore(Store):
     def restore(self) -> cpb.Checkpoint:
         checkpoint = decode_checkpoint(self._where, self._restored)
         self.commit(checkpoint)  # Only set-up so far, which no input has caused.
-        if self._recorder is not None and self._recorder.size(_MARKER) is None:
-            self._recorder.create(_MARKER)
+        if self._recorder is not None and self._recorder.size(MARKER) is None:
+            self._recorder.create(MARKER)
         return checkpoint
 
     def begin(self) -> None:

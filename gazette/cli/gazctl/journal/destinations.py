@@ -12,6 +12,7 @@ from gazette.errors import DataError, InvalidInput, NotFound
 from gazette.journal.client import JournalClient
 from gazette.journal.gaps import describe
 from gazette.journal.reading import Chunk
+from gazette.message.frames import Frames
 from gazette.message.framing.raw import raw_framing
 from gazette.message.reading import Replayer
 from gazette.message.sequencer import Sequencer
@@ -41,7 +42,9 @@ class JournalOutput:
         offsets: dict[str, int],
         output: IO[bytes],
         advance: Callable[[int], None],
+        render: Callable[[Frames], bytes] | None = None,
     ) -> None:
+        self._render = render
         self._client = client
         self._settings = settings
         self._offsets = offsets
@@ -143,7 +146,7 @@ class JournalOutput:
 
     async def _write_committed(self, sequencer: Sequencer, replayer: Replayer) -> None:
         async for frames in replayer.drain(sequencer):
-            await self._write(frames.data)
+            await self._write(self._render(frames) if self._render else frames.data)
 
     async def _write(self, data: bytes) -> None:
         def write() -> None:

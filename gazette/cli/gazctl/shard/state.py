@@ -1,0 +1,194 @@
+"""gazctl shards get, scan and sql"""
+
+import base64
+import contextlib
+import json
+import os
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gazette.cli.gazctl import options
+from gazette.cli.gazctl.connection import (
+    BrokerConnection,
+    Command,
+    ConsumerConnection,
+    consumer_options,
+)
+from gazette.cli.gazctl.terminal import counted, printable
+from gazette.errors import GazetteError, NotFound
+
+if TYPE_CHECKING:
+    from gazette.consumer.query.client import QueryClient
+
+_family = click.option("--family", help="Read this column family of a RocksDBStore.")
+
+
+def _shard_options(command: Command) -> Command:
+    selector = options.selector("Ask only these shards.", required=False)
+    shard = click.option("--id", "shard", help="Ask only this shard.")
+    return selector(shard(consumer_options(command)))
+
+
+@click.command("get")
+@click.argument("key", nargs=-1, required=True)
+@_family
+@_shard_options
+def get_entry(
+    broker: BrokerConnection,
+    consumer: ConsumerConnection,
+    selector: str,
+    shard: str | None,
+    key: tuple[str, ...],
+    family: str | None,
+) -> None:
+    """Print a key's value, from each shard that has it. Several arguments make a tuple.
+
+    \b
+    gazctl shards get ann
+    gazctl shards get ann 2026-01-31 --id totals-000
+    """
+    from gazette.consumer.query.browsing import ENTRIES
+    from gazette.message.keys import key_bytes
+
+    parts = tuple(map(os.fsencode, key))
+    wanted, holders = key_bytes(parts) if len(parts) > 1 else parts[0], []
+
+    async def get(client: "QueryClient", id: str) -> None:
+        page = await client.browse(id, ENTRIES, prefix=wanted, is_exact=True, family=family)
+        holders.extend([id] if _print_entries(id, page) else [])
+
+    ids = _ask_each(consumer, selector, shard, get)
+    if not holders:
+        raise NotFound(f"there is no key {' '.join(key)!r} in {counted(len(ids), 'shard')}")
+
+
+@click.command("scan")
+@click.option("--prefix", default="", help="Only the keys that begin with this.")
+@click.option("--limit", type=click.IntRange(1), help="Stop after so many entries.")
+@_family
+@_shard_options
+def scan_entries(
+    broker: BrokerConnection,
+    consumer: ConsumerConnection,
+    selector: str,
+    shard: str | None,
+    prefix: str,
+    limit: int | None,
+    family: str | None,
+) -> None:
+    """Print the keys and values of running shards, as lines of JSON.
+
+    \b
+    gazctl shards scan --limit 20
+    gazctl shards scan --prefix user/ --id totals-000
+    """
+    from gazette.consumer.query.browsing import ENTRIES, PAGE
+
+    left = limit or 2**63
+
+    async def scan(client: "QueryClient", id: str) -> None:
+        nonlocal left
+        start: bytes | None = b""
+        while left and start is not None:
+            bounds = {"prefix": os.fsencode(prefix), "start": start, "limit": min(left, PAGE)}
+            page = await client.browse(id, ENTRIES, family=family, **bounds)
+            left -= _print_entries(id, page)
+            start = None if page["next"] is None else base64.b64decode(page["next"])
+
+    _ask_each(consumer, selector, shard, scan)
+
+
+@click.command("sql")
+@click.argument("statement")
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 1_000_000),
+    default=10_000,
+    show_default=True,
+    help="Fail if a shard gives more rows than this.",
+)
+@options.output_format("table", "json", help="The json form has a line for each row.")
+@_shard_options
+def run_sql(
+    broker: BrokerConnection,
+    consumer: ConsumerConnection,
+    selector: str,
+    shard: str | None,
+    statement: str,
+    limit: int,
+    output_format: str,
+) -> None:
+    """Run a read-only statement on each shard's SQLite database, one shard at a time.
+
+    \b
+    gazctl shards sql 'SELECT user, count(*) FROM visits GROUP BY user'
+    gazctl shards sql 'SELECT sql FROM sqlite_master' --id totals-000 -o json
+    """
+    from gazette.cli.gazctl.output import format_table
+    from gazette.consumer.query.browsing import SQL
+
+    tables: dict[tuple[str, ...], list[list[str]]] = {}  # Shards may differ in their columns.
+
+    async def select(client: "QueryClient", id: str) -> None:
+        result = await client.browse(id, SQL, statement=statement, limit=limit)
+        if output_format == "json":
+            names = _distinct(result["columns"])
+            for row in result["rows"]:
+                click.echo(json.dumps({"shard": id, "row": dict(zip(names, row, strict=True))}))
+        else:
+            rows = tables.setdefault(tuple(map(printable, result["columns"])), [])
+            rows += [[id, *map(_cell, row)] for row in result["rows"]]
+
+    try:
+        _ask_each(consumer, selector, shard, select)
+    finally:
+        for columns, rows in tables.items():
+            click.echo(format_table(["Shard", *columns], rows))
+
+
+def _ask_each(
+    consumer: ConsumerConnection,
+    selector: str,
+    shard: str | None,
+    ask: Callable[["QueryClient", str], Awaitable[None]],
+) -> list[str]:
+    """In turn, so that the output is in order. A shard that fails hides none of the others."""
+    from gazette.cli.gazctl.selection import raise_failures, select_shards
+    from gazette.consumer.query.client import QueryClient
+    from gazette.rpc.loops import run
+
+    terms = ",".join(filter(None, [selector.strip(), "" if shard is None else f"id={shard}"]))
+    ids = [each.spec.id for each in select_shards(consumer, terms)]
+    results: list[GazetteError | None] = []
+
+    async def ask_all() -> None:
+        client = QueryClient(consumer.address, consumer.security)
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(client.close)
+            for id in ids:
+                try:
+                    await ask(client, id)
+                    results.append(None)
+                except GazetteError as error:
+                    results.append(GazetteError(f"{id}: {error}"))
+
+    run(ask_all())
+    raise_failures(results)
+    return ids
+
+
+def _print_entries(shard: str, page: dict[str, Any]) -> int:
+    lines = [f"{json.dumps({'shard': shard} | entry)}\n" for entry in page["entries"]]
+    click.echo("".join(lines), nl=False)
+    return len(lines)
+
+
+def _distinct(columns: list[str]) -> list[str]:
+    """A join may give several of one name."""
+    return [f"{name}:{at}" if name in columns[:at] else name for at, name in enumerate(columns)]
+
+
+def _cell(value: object) -> str:
+    return "NULL" if value is None else printable(str(value))

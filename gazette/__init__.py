@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from gazette.layers.dropped import Dropped
     from gazette.layers.expiry import Expiry
     from gazette.layers.joins import Join
+    from gazette.layers.lookup import Lookup
+    from gazette.layers.state import State
     from gazette.layers.windows import Window, Windows
     from gazette.layers.windows.aggregates import Collect, Count, Distinct, Max, Mean, Min, Sum, Top
     from gazette.message.position import Position
@@ -58,6 +60,7 @@ __all__ = [
     "GazetteError",
     "InvalidInput",
     "Join",
+    "Lookup",
     "Max",
     "Mean",
     "Message",
@@ -68,6 +71,7 @@ __all__ = [
     "Security",
     "Shard",
     "Shared",
+    "State",
     "Sum",
     "Top",
     "Topic",
@@ -95,6 +99,7 @@ _MODULE_OF = {
     "Envelope": "message.types",
     "Expiry": "layers.expiry",
     "Join": "layers.joins",
+    "Lookup": "layers.lookup",
     "Max": "layers.windows.aggregates",
     "Mean": "layers.windows.aggregates",
     "Message": "message.types",
@@ -103,6 +108,7 @@ _MODULE_OF = {
     "Security": "rpc.security",
     "Shard": "consumer.shard",
     "Shared": "consumer.handlers.shared",
+    "State": "layers.state",
     "Sum": "layers.windows.aggregates",
     "Top": "layers.windows.aggregates",
     "Topic": "message.topic",

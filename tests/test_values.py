@@ -294,3 +294,53 @@ def test_sqlite_takes_numpy_numbers_as_numbers(tmp_path):
     found = store.db.execute("SELECT ?, ?, ?", [np.int64(3), np.float32(1.5), np.True_]).fetchone()
     store.close()
     assert found == (3, 1.5, 1)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    list(
+        zip(
+            [*(key for key, _ in KEYS[:-1]), ("a", "b")],
+            [
+                *(Decimal("1.10"), UUID(int=1), date(2030, 1, 2), NOON, timedelta(seconds=1.5)),
+                *(Colour.RED, Seat(1, "a"), Series([1.5, None]), b"\xff", 1.5),
+            ],
+            strict=True,
+        )
+    ),
+)
+def test_a_key_and_a_value_are_the_same_in_messages_lookups_states_and_windows(
+    gazette_harness, key, value
+):
+    fields = [("key", type(key)), ("value", type(value)), ("at", datetime)]
+    message = msgspec.defstruct("Holder", fields)
+    topic, seen = gazette.Topic("topic", message, key="key"), []
+
+    def report(txn, window):
+        seen.append((window.key, *window.value))
+        seen.append((window.key, Everywhere.table.get(txn, window.key).value))
+        seen.extend(Everywhere.state.items(txn, key_type=type(key)))
+
+    class Everywhere(gazette.Application):
+        name, sources = "everywhere", [topic]
+        table, state = gazette.Lookup("table", topic), gazette.State("state", type(value))
+        hour = gazette.Windows(
+            "hour",
+            size=timedelta(hours=1),
+            time="at",
+            idle=timedelta(hours=1),
+            aggregate=gazette.Collect("value"),
+            on_close=report,
+        )
+
+        def consume(self, txn, held):
+            seen.append((held.key, held.value))
+            self.state.set(txn, held.key, held.value)
+            self.hour.add(txn, held)
+
+    harness = gazette_harness(Everywhere)
+    harness.feed(topic, message(key, value, harness.now))
+    harness.restart()
+    harness.advance(timedelta(days=1))
+    assert seen == [(key, value)] * 4
+    assert {(type(key), type(value)) for key, value in seen} == {(type(key), type(value))}

@@ -29,6 +29,7 @@ _MARK = ";lookup="
 class Replicated(Layer):
     """Its rows follow from its topic alone, and are the same in every shard."""
 
+    _is_copy = True
     _topic: Topic[Any]
 
 
@@ -59,14 +60,14 @@ async def with_selectors_now(client: JournalClient, lookups: Lookups) -> Lookups
 
 
 async def watch_selectors(client: JournalClient, lookups: Lookups) -> None:
-    """Has the shard start over once a journal joins, so that it catches up with that too."""
+    """Has the shard start over once a journal joins or leaves, and so catch up anew."""
 
     async def watch(name: str, known: Partitions[Any]) -> None:
         if known.topic.selector is not None:
             async with contextlib.aclosing(client.watch(known.topic.selector)) as listings:
                 async for listing in listings:
-                    for joined in {j.spec.name for j in listing.journals} - {*known.journals}:
-                        raise Unavailable(f"{joined} has joined the topic of the lookup {name!r}")
+                    for each in {j.spec.name for j in listing.journals} ^ {*known.journals}:
+                        raise Unavailable(f"{each} has joined or left the lookup {name!r}")
 
     async with asyncio.TaskGroup() as tasks:
         for each in lookups.items():

@@ -10,7 +10,7 @@ _PAGE = 256
 
 
 class Dropped(Layer):
-    """Stands in for the windows, join or expiry of this name, and deletes its state unreported.
+    """Stands in for the layer of this name, and deletes its state unreported.
 
     Once every shard has run with it, it may be removed, and the name is free again.
     """

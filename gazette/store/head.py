@@ -4,6 +4,7 @@ A table of timers is a queue: it is read from its start, where its deleted keys 
 and PostgreSQL step over each of those until they compact. With this cache they do so once.
 """
 
+from collections.abc import Mapping
 from functools import partial
 from itertools import islice
 
@@ -18,6 +19,13 @@ Entries = list[tuple[bytes, bytes]]
 def entries_of(ordered: SortedDict, start: bytes, end: bytes | None, limit: int | None) -> Entries:
     keys = ordered.irange(start, end, inclusive=(True, False))
     return [(key, ordered[key]) for key in islice(keys, limit)]
+
+
+def write_all(table: Table, rows: Mapping[bytes, bytes | None]) -> None:
+    """None deletes. A table's own `_write_all`, if it has one, is asked first and may decline."""
+    if not (rows and getattr(table, "_write_all", lambda _: False)(rows)):
+        for key, value in rows.items():
+            table.delete(key) if value is None else table.put(key, value)
 
 
 class HeadCache:
@@ -67,6 +75,12 @@ class HeadCache:
             else:
                 self._frontier = rest[-1][0] + b"\0" if len(rest) == wanted else end
         return found + rest
+
+    def _write_all(self, rows: Mapping[bytes, bytes | None]) -> bool:
+        if self._undo.active or self._frontier is None or min(rows) < self._frontier:
+            return False
+        write_all(self._table, rows)
+        return True
 
     def _retreat_to(self, key: bytes) -> None:
         if self._frontier is None or key < self._frontier:

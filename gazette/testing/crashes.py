@@ -110,6 +110,10 @@ def _readable(raw: bytes) -> object:
 def _observe(run: Simulation, state: Callable[[Any], object], overlaps: bool) -> dict[str, object]:
     """Where handlers overlap, the outputs of different keys are in no set order."""
     seen = {f"the store of {shard}": found for shard, found in run.states(state).items()}
+    for primary in run.primaries:
+        with primary.processor.store.reading():
+            layers = primary.processor.layer_contents()
+        seen |= {f"{layer} of {primary.id}": found for layer, found in layers.items()}
     for name, wiring in run.wirings.items():
         for topic, partitions in wiring.outputs.items():
             messages = run.read(partitions)

@@ -7,8 +7,10 @@ from gazette.consumer.handlers.hooks import Venue
 from gazette.consumer.setup.provision import etcd_root
 from gazette.consumer.setup.wiring import Wiring
 from gazette.consumer.shard import Shard
+from gazette.consumer.txn.lookup_feed import LookupFeed
 from gazette.consumer.txn.processor import Processor
 from gazette.errors import InvalidInput
+from gazette.protocol.validation import strip_meta
 from gazette.recoverylog.handoff import Recovered
 from gazette.recoverylog.memory import MemoryLog
 from gazette.recoverylog.recorder import Recorder
@@ -109,11 +111,12 @@ class SimulatedPrimary:
             offset = processor.sequencer.read_offset(journal)
             if data := self._journals[journal][offset:]:
                 processor.give(journal, offset, bytes(data))
+        self._give_updates(lookups := processor.lookups)
         slices = 0
-        while not processor.starved or (processor.wake_at or float("inf")) <= self.clock():
+        while not (processor.starved and lookups.starved) or self._is_timer_due:
             if processor.replay is not None:
                 processor.give_replay(*self._journals.replay(processor.replay))
-            only_timers = processor.starved and not processor.holds_input
+            only_timers = processor.starved and lookups.starved and not processor.holds_input
             processor.consume()
             if processor.overlap is not None:
                 processor.overlap.wait(for_room=not processor.starved)
@@ -122,6 +125,18 @@ class SimulatedPrimary:
                     f"shard {self.id} never runs out of due timers; does on_timer set one for a "
                     "time that is not after txn.now?"
                 )
+
+    @property
+    def _is_timer_due(self) -> bool:
+        return (self.processor.wake_at or float("inf")) <= self.clock()
+
+    def _give_updates(self, lookups: LookupFeed) -> None:
+        """They always go first, so that a crash does not change what a handler finds."""
+        contents = {j: self._journals[strip_meta(j)] for j in lookups.sequencer.read_through()}
+        lookups.await_heads({alias: len(data) for alias, data in contents.items()}, {})
+        for alias in lookups.awaited:
+            offset = lookups.sequencer.read_offset(alias)
+            lookups.give(alias, offset, bytes(contents[alias][offset:]))
 
     def _commit(self) -> None:
         self._commits += 1

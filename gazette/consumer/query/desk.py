@@ -58,7 +58,7 @@ class QueryDesk:
 
     def due(self, processor: Processor) -> list[_Request]:
         """The requests whose input has been consumed."""
-        if not self._waiting:
+        if not self._waiting or processor.lookups.awaited:
             return []
         consumed = processor.read_through()
         return [request for request in self._waiting if has_reached(consumed, request.after)]

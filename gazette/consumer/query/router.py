@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from gazette.consumer.admin.catalog import ShardCatalog
+from gazette.consumer.lookups import aliases_of, with_selectors_now
 from gazette.consumer.query.chain import Chain, Stage, sources_of
 from gazette.consumer.query.client import QueryClient
 from gazette.consumer.query.definition import Query
@@ -56,12 +57,14 @@ class QueryRouter:
         self._catalog = catalog
         self._me = (catalog.me.zone, catalog.me.suffix)
         self._peers = peers
+        self._lookups = runtime.wiring.lookups
         self._has_warned = False
 
     async def answer(self, question: Question) -> bytes:
         """The JSON result of the key's shard or, without a key, a list of every shard's."""
         stages: list[Stage] = []
         if question.after:
+            await self._list_lookups(question)
             async with _waiting(question, self._why_no_chain):
                 stages = await self._chain.stages_before(self._sources(self._view.items))
             await self._check_position(question, {j for stage in stages for j in stage.sources})
@@ -92,13 +95,16 @@ class QueryRouter:
     async def answer_here(self, shard_id: str, question: Question) -> bytes:
         """Never forwards, so a query makes one hop at most."""
         self._check_visible(shard_id, question)
+        await self._list_lookups(question)
         replica = self._replicas.get(shard_id)
         if replica is None or replica.transactions is None:
             raise Unavailable(f"shard {shard_id} has not yet started on {self._me[1]}")
+        aliases = {j for j in aliases_of(self._lookups) if strip_meta(j) in question.after}
+        if unread := aliases - replica.transactions.progress.read_through.keys():
+            raise Unavailable(f"shard {shard_id} does not read {min(unread)} yet")
+        journals = [*aliases, *(each.journal for each in self._view.items[shard_id].spec.sources)]
         after = {
-            source.journal: question.after[strip_meta(source.journal)]
-            for source in self._view.items[shard_id].spec.sources
-            if strip_meta(source.journal) in question.after
+            j: question.after[strip_meta(j)] for j in journals if strip_meta(j) in question.after
         }
         try:
             async with asyncio.timeout(question.timeout):
@@ -107,6 +113,12 @@ class QueryRouter:
                 )
         except TimeoutError:
             raise self._late(shard_id, question) from None
+
+    async def _list_lookups(self, question: Question) -> None:
+        """The position may name a journal that has only just joined the selector of one."""
+        if self._lookups and self._unread(question.after):
+            async with _waiting(question, lambda: "the brokers do not list their journals"):
+                self._lookups = await with_selectors_now(self._runtime.client, self._lookups)
 
     async def _follow(
         self, question: Question, stages: list[Stage], shard_ids: list[str]
@@ -159,7 +171,7 @@ class QueryRouter:
 
     def _sources(self, shard_ids: Iterable[str]) -> set[str]:
         """The journals for which those shards can wait."""
-        return sources_of(self._view, shard_ids)
+        return sources_of(self._view, shard_ids) | {*map(strip_meta, aliases_of(self._lookups))}
 
     def _check_visible(self, shard_id: str, question: Question) -> None:
         if shard_id in self._view.items and not self._catalog.visible(shard_id, question.claims):

@@ -1,11 +1,13 @@
 """One term as a shard's primary: from recovered files to the end of its transactions."""
 
+import dataclasses
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from gazette.consumer.deaths.guard import Guard
 from gazette.consumer.deaths.record import DeathRecord
+from gazette.consumer.lookups import Lookups, aliases_of, watch_selectors, with_selectors_now
 from gazette.consumer.query.fence_check import FenceCheck
 from gazette.consumer.replica.hints import StoredHints
 from gazette.consumer.replica.log_keeper import LogKeeper
@@ -66,6 +68,7 @@ class Primary:
         self._shard = Shard(spec().id, fqn, tuple(self._min_offsets), directory, self._recorder)
         # A backfill has no keeper, and Spark bounds its attempts.
         self._deaths = DeathRecord(runtime, assignment) if until is None else None
+        self._lookups: Lookups = {}
         self._processor: Processor | None = None
         self.transactions: TransactionLoop | None = None
         self.read_through: Mapping[str, int] = {}
@@ -82,7 +85,8 @@ class Primary:
     @property
     def journals(self) -> list[str]:
         """All that the shard reads or writes."""
-        return [self._log_name, *self._shard.sources, *self._runtime.output_journals]
+        read = [*self._shard.sources, *aliases_of(self._lookups)]
+        return [self._log_name, *read, *self._runtime.output_journals]
 
     @property
     def remarks(self) -> str:
@@ -129,10 +133,11 @@ class Primary:
     async def _serve(self, on_started: Callable[[], None]) -> None:
         client = self._runtime.client
         handed_over = self._recorder.hints() if self._recorder else None
+        self._lookups = await with_selectors_now(client, self._runtime.wiring.lookups)
         guard = await self._deaths.open(self._thread.ident) if self._deaths else None
         processor = await self._thread.run(lambda: self._open_store(guard))
         resets, outputs = self._runtime.resets, self._runtime.output_journals
-        self.read_through = processor.sequencer.read_through()
+        self.read_through = processor.read_through()
         accepted = await resets.begin_term(
             self._runtime.view,
             self._shard.id,
@@ -151,13 +156,15 @@ class Primary:
             processor,
             self._committer,
             self._until,
-            [j for j in self._shard.sources if self._runtime.wiring.topic_for(j).selector],
+            self._selected(),
             accepted.gaps,
         )
         self.transactions, self.read_through = loop, loop.progress.read_through
         on_started()
         chores = [self._deaths.drop_the_passed(lambda: loop.last_commit)] if self._deaths else []
         chores.append(resets.watch(outputs, accepted))
+        if self._until is None:
+            chores.append(watch_selectors(client, self._lookups))
         if self._log is not None:
             loop.queries.fence = FenceCheck(self._log)
             chores.append(loop.queries.fence.run())
@@ -168,10 +175,15 @@ class Primary:
         if self.log_keeper is not None:
             await self.log_keeper.write_hints()
 
+    def _selected(self) -> list[str]:
+        wiring, lookups = self._runtime.wiring, self._lookups
+        sources = [j for j in self._shard.sources if wiring.topic_for(j).selector]
+        return sources + [j for j, of in aliases_of(lookups).items() if lookups[of].topic.selector]
+
     def _open_store(self, guard: Guard | None) -> Processor:
         # Kept from the thread itself, so that a store opened after a cancellation is closed too.
         self._processor = Processor(
-            self._runtime.wiring,
+            dataclasses.replace(self._runtime.wiring, lookups=self._lookups),
             self._shard,
             self._committer.send,
             self._min_offsets,

@@ -1,4 +1,4 @@
-"""What the processor needs from windows, joins and expiry."""
+"""What the processor needs from windows, joins, expiry, states and lookups."""
 
 from __future__ import annotations
 
@@ -80,6 +80,10 @@ class TimedWork(ABC):
     def watch_rows(self, watch: Watch) -> None:  # noqa: B027 (optional)
         """One that an async handler writes to without `defer` keeps those rows in such a dict."""
 
+    def contents(self) -> object:
+        """What `check_crashes` should compare of it, between transactions."""
+        return None
+
     def retry(self, txn: Transaction[Any], parked: bytes, attempt: int) -> None:
         """Take back what it gave to `Letters.park`."""
         raise DataError("the layer that failed on this message has been replaced")
@@ -89,6 +93,18 @@ class TimedWork(ABC):
         return {}
 
 
+class Untimed(TimedWork):
+    """Of a layer that only keeps rows."""
+
+    wake_at = None
+
+    def is_due(self, now: int) -> bool:
+        return False
+
+    def step(self, txn: Transaction[Any], now: int, go_on: GoOn) -> bool:
+        return False
+
+
 class Layer(ABC):
     """An attribute of an application. It holds only settings, so shards may share it."""
 
@@ -96,6 +112,8 @@ class Layer(ABC):
     """Names the kind and version of what it stores. None takes any rows, and keeps none."""
     _older_layouts: tuple[str, ...] = ()
     """Those whose rows it reads too."""
+    _is_copy = False
+    """Whether its rows are the same in every shard, wherever keys go."""
     _ordered = False
     """Whether its results depend on the order of calls for different keys."""
 
@@ -128,6 +146,10 @@ class Layer(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
+
+
+def table_name(layer: str) -> str:
+    return f"layer.{layer}"
 
 
 def is_open(table: Table) -> bool:

@@ -16,6 +16,7 @@ from gazette.consumer.timers.layer import (
     TimedWork,
     is_open,
     layers_of,
+    table_name,
 )
 from gazette.consumer.timers.timers import OLDER_TIMERS_LAYOUTS, TIMERS_LAYOUT, Timers
 from gazette.consumer.transaction import Scheduling, Transaction, context_of
@@ -47,13 +48,13 @@ class Scheduler:
         self._timers = Timers(
             self._timers_table.rows, sources.undo, on_timer or application.on_timer, "on_timer"
         )
-        self._layer_tables: list[VersionedTable] = []
+        self._layer_tables: dict[Layer, VersionedTable] = {}
         self.works: dict[Layer, TimedWork] = {}
         for layer in layers_of(application):
-            name = _table_name(layer.name)
+            name = table_name(layer.name)
             if layer._layout is not None:
                 table = VersionedTable(store, shard_id, name, layer._layout, layer._older_layouts)
-                self._layer_tables.append(table)
+                self._layer_tables[layer] = table
             self.works[layer] = layer._open(store.table(name), sources)
         self._all = [*self.works.values()]
         # Over history, a timer would fire before the message that cancels it had been read.
@@ -88,10 +89,11 @@ class Scheduler:
     def holds_state(self) -> bool:
         """Asked at each commit until true, so without layers it reads nothing from the store."""
         has_timers = self._timers.wake_at is not None
-        return has_timers or any(is_open(table.rows) for table in self._layer_tables)
+        own = (table for layer, table in self._layer_tables.items() if not layer._is_copy)
+        return has_timers or any(is_open(table.rows) for table in own)
 
     def _refuse_if_open(self, name: str, reason: str) -> None:
-        if is_open(self._store.table(_table_name(name))):
+        if is_open(self._store.table(table_name(name))):
             raise DataError(
                 f"shard {self._shard_id} holds open state of the layer {name!r}, but {reason}. "
                 "Put it back as it was, and give any new layer another name. Then, to drain the "
@@ -145,7 +147,7 @@ class Scheduler:
             work.flush(txn)
         if self._timers.wake_at is not None:
             self._timers_table.stamp()
-        for table in self._layer_tables:
+        for table in self._layer_tables.values():
             table.stamp()
 
 
@@ -156,7 +158,3 @@ def scheduler_of(source: Transaction[Any] | Store) -> Scheduling:
     if (scheduler := _of_store.get(id(source))) is None:
         raise InvalidInput(f"expected a transaction or a running shard's store, not {source!r}")
     return scheduler
-
-
-def _table_name(layer: str) -> str:
-    return f"layer.{layer}"

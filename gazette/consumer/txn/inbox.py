@@ -54,7 +54,7 @@ class Inbox:
         self._deleted: set[str] = set()
         self._client = client
         self._until = until
-        self._unread = set(until or ())
+        self._unread: set[str] = set()
         self._on_input = on_input
         self._chunks: list[tuple[str, int, bytes]] = []
         self._bytes = 0
@@ -85,13 +85,14 @@ class Inbox:
         )
 
     def take(self) -> list[tuple[str, int, bytes]]:
-        """Everything read so far, as (journal, offset, bytes). Lookups' updates go first."""
+        """Everything read so far, as (journal, offset, bytes)."""
         chunks, self._chunks, self._bytes = self._chunks, [], 0
         self._room.set()
-        return sorted(chunks, key=lambda chunk: not is_alias(chunk[0]))
+        return chunks
 
     async def check_reaches(self, journal: str, consumed: int) -> None:
-        """A journal that was deleted and made again would otherwise be skipped in silence."""
+        """Before `follow`. A journal that was deleted and made again would be skipped."""
+        self._unread.add(journal)
         head = consumed
         with self._noting_deletion(journal):
             head = self.heads[journal] = await self._client.head(journal, expected=consumed)

@@ -17,6 +17,7 @@ from gazette.consumer.txn.threads import ShardThread
 from gazette.fragment.resets import Gap
 from gazette.journal.client import JournalClient
 from gazette.message.reading import Replayer
+from gazette.message.sequencer import Sequencer
 from gazette.protocol.consumer_pb2 import ShardSpec
 from gazette.protocol.durations import to_seconds
 
@@ -49,6 +50,9 @@ class TransactionLoop:
         self._committer = committer
         self._wake = asyncio.Event()
         self._inbox = Inbox(client, self._wake.set, until, selected, accepted)
+        # Apart from the sources, so that updates do not wait behind a backlog of input.
+        self._updates = Inbox(client, self._wake.set, until, selected, accepted)
+        self._until, self._accepted = until, accepted or {}
         self._replayer = Replayer(client, lost=LostInput, skip=accepted)
         # A source whose backlog is still at the broker must not pass for an idle one.
         processor.heads = self._inbox.heads
@@ -66,20 +70,20 @@ class TransactionLoop:
         self._input_at = time.monotonic()
 
     def head_of(self, source: str) -> int:
-        return self._inbox.heads.get(source, 0)
+        return self._inbox.heads.get(source) or self._updates.heads.get(source, 0)
 
     def explain_input(self) -> str:
-        return self._inbox.absence or self.unfinished_input
+        catching_up = self._processor.lookups.explain_wait()
+        return self._inbox.absence or catching_up or self.unfinished_input
 
     async def run(self) -> None:
         """Returns only with `until`, once all input before those offsets is committed."""
-        sequencer = self._processor.sequencer
+        lookups = self._processor.lookups
         try:
             async with asyncio.TaskGroup() as tasks:
-                for journal in sequencer.read_through():
-                    saved = self._processor.restored.sources.get(journal)
-                    await self._inbox.check_reaches(journal, saved.read_through if saved else 0)
-                    tasks.create_task(self._inbox.follow(journal, sequencer.read_offset(journal)))
+                await self._follow(tasks, self._inbox, self._processor.sequencer)
+                await self._follow(tasks, self._updates, lookups.sequencer)
+                lookups.await_heads(self._until or self._updates.heads, self._accepted)
                 while not self._finished:
                     await self._step()
             await asyncio.shield(self.last_commit.complete)
@@ -88,6 +92,12 @@ class TransactionLoop:
             self.queries.close()
             self.progress.close()
             await self._replayer.aclose()
+
+    async def _follow(self, tasks: asyncio.TaskGroup, inbox: Inbox, sequencer: Sequencer) -> None:
+        for journal in sequencer.read_through():
+            saved = self._processor.restored.sources.get(journal)
+            await inbox.check_reaches(journal, saved.read_through if saved else 0)
+            tasks.create_task(inbox.follow(journal, sequencer.read_offset(journal)))
 
     async def _step(self) -> None:
         self._wake.clear()
@@ -146,6 +156,9 @@ class TransactionLoop:
                     processor.give(journal, offset, data)
                     self._meters.bytes.inc(len(data))
                     self._input_at, self.unfinished_input = time.monotonic(), ""
+            if processor.lookups.starved:
+                for chunk in self._updates.take():
+                    processor.lookups.give(*chunk)
             delivered = processor.delivered
             await self._thread.run(processor.consume)
             self._meters.messages.inc(processor.delivered - delivered)
@@ -204,7 +217,7 @@ class TransactionLoop:
     def _finished(self) -> bool:
         processor = self._processor
         is_idle = not (self._input_ready or processor.holds_input) and processor.began_at is None
-        return self._inbox.ended and is_idle
+        return self._inbox.ended and self._updates.ended and is_idle
 
     @property
     def _has_input(self) -> bool:
@@ -212,7 +225,9 @@ class TransactionLoop:
 
     @property
     def _input_ready(self) -> bool:
-        return (self._has_input and self._processor.has_room) or self._until_timer <= 0
+        processor = self._processor
+        has_updates = self._updates.ready or not processor.lookups.starved
+        return has_updates or (self._has_input and processor.has_room) or self._until_timer <= 0
 
     @property
     def _until_timer(self) -> float:
@@ -233,6 +248,7 @@ class TransactionLoop:
             input_ready=self._input_ready,
             input_coming=overlapping
             or self._inbox.behind
+            or self._updates.behind
             or (awaiting_acks and not self._inbox.ended),
             query_waiting=bool(self.queries.due(self._processor)),
             queries_took=self._queries_took,

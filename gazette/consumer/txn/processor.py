@@ -16,6 +16,7 @@ from gazette.consumer.handlers.hooks import Hooks, Venue
 from gazette.consumer.handlers.life import Life
 from gazette.consumer.handlers.overlap import Overlap
 from gazette.consumer.handlers.timers import TimerWaves
+from gazette.consumer.lookups import is_alias
 from gazette.consumer.query.definition import Query, encode_result
 from gazette.consumer.setup.assumptions import Assumptions
 from gazette.consumer.setup.wiring import Wiring
@@ -25,6 +26,7 @@ from gazette.consumer.timers.scheduler import Scheduler
 from gazette.consumer.transaction import Context, Transaction, context_of
 from gazette.consumer.txn.backlog import Backlog
 from gazette.consumer.txn.batches import LARGEST_BATCH, Gatherer, Pace, batching_of, join_following
+from gazette.consumer.txn.lookup_feed import LookupFeed
 from gazette.consumer.txn.outputs import Outputs, Send
 from gazette.consumer.txn.producer_pages import ProducerPages
 from gazette.message.frames import Frames
@@ -92,6 +94,7 @@ class Processor:
             pages = ProducerPages(self.store, shard.id)
             start = _skip_to(min_offsets, pages.restore(self.restored, self._framings))
             self.sequencer = Sequencer(self._framings, start, saver=pages)
+            self.lookups = LookupFeed(wiring.lookups, self.store, self.restored, pages)
             since = self._now() if listening_since is None else round(listening_since * 1e6)
             self._lettering = None
             if (letters := wiring.dead_letters) is not None:
@@ -115,6 +118,7 @@ class Processor:
             self._scheduler = Scheduler(
                 application, self.store, shard.id, sources, waves.fire if waves else None
             )
+            self.lookups.attach(self._scheduler.works)
             self._assumptions = Assumptions(
                 wiring, shard, self.store, self.restored, self._scheduler
             )
@@ -124,6 +128,7 @@ class Processor:
                 stack.callback(self.overlap.close)
             self._closing = stack.pop_all()
         self._txn: Transaction[Store] | None = None
+        self._has_begun = False  # Whether the application has been told of the transaction.
         self.starved = True
         """All the input given so far has been consumed, or awaits its ACK."""
         self.replay: Replay | None = None
@@ -162,6 +167,8 @@ class Processor:
     @property
     def has_room(self) -> bool:
         """Whether `consume` would take new input now."""
+        if self.lookups.awaited:
+            return False
         return self.overlap is None or not self.overlap.is_busy or self.overlap.has_room
 
     @property
@@ -171,7 +178,7 @@ class Processor:
 
     def read_through(self) -> dict[str, int]:
         """For each journal, the offset before which all committed input has been handled."""
-        offsets = self.sequencer.read_through()
+        offsets = self.sequencer.read_through() | self.lookups.sequencer.read_through()
         floors = self._backlog.floors()
         for journal, floor in itertools.chain(
             floors, self.overlap.floors() if self.overlap else ()
@@ -182,6 +189,8 @@ class Processor:
     @property
     def wake_at(self) -> float | None:
         """The Unix time at which to call `consume` even without input. Nothing may be due then."""
+        if self.lookups.awaited:
+            return None
         if (overlap := self.overlap) is not None:
             is_busy = overlap.is_busy
             micros = 0 if overlap.can_step else None if is_busy else self._scheduler.wake_at
@@ -197,17 +206,24 @@ class Processor:
         """What the layers have to say in the shard's status. Any thread may ask."""
         return self._scheduler.remarks
 
+    def layer_contents(self) -> dict[str, object]:
+        return {repr(layer): work.contents() for layer, work in self._scheduler.works.items()}
+
     def give(self, journal: str, offset: int, data: bytes) -> None:
         self._input.append((journal, offset, data))
         self.starved = False
 
     def give_replay(self, offset: int, data: bytes) -> None:
-        self.sequencer.feed_replay(offset, data)
+        is_update = self.replay is not None and is_alias(self.replay.journal)
+        (self.lookups.sequencer if is_update else self.sequencer).feed_replay(offset, data)
         self.replay = None
 
     def consume(self) -> None:
         """Fire timers and deliver messages for a short while. Any work begins a transaction."""
         with self.hooks.awaiting():
+            self._update_lookups()
+            if self.lookups.awaited:
+                return
             self._work(_SLICE_SECONDS)
             go_on = self._allowance(_SLICE_SECONDS)
             while (self._take_from_backlog() or self._read()) and go_on():
@@ -219,11 +235,12 @@ class Processor:
 
         The journals that are `retried` get new producers from the next transaction on.
         """
-        txn = self._transaction()
+        txn = self._txn or self._transaction()
         with self.hooks.awaiting():
             self._end_deliveries(txn)
-            with self._guard.at(FINALIZE):
-                run_hook(self._application, "finalize", txn)
+            if self._has_begun:
+                with self._guard.at(FINALIZE):
+                    run_hook(self._application, "finalize", txn)
             with self._guard.at(TIMERS) if self._scheduler.layers else contextlib.nullcontext():
                 self._scheduler.flush(txn)  # It may fold again, to find a message at fault.
         context_of(txn).ended = True
@@ -231,7 +248,9 @@ class Processor:
         if self._lettering is not None:
             self._lettering.table.stamp()
         self._txn = self.began_at = None
+        self._has_begun = False
         checkpoint = self.sequencer.checkpoint()
+        self.lookups.save(checkpoint)
         checkpoint.ack_intents.update(self.outputs.finish(retried))
         return checkpoint
 
@@ -252,6 +271,15 @@ class Processor:
         return unread or given or journal == self._sequencing or bool(waits)
 
     def _transaction(self) -> Transaction[Store]:
+        txn = self._quiet_transaction()
+        if not self._has_begun:
+            self._has_begun = True
+            with self._guard.at(BEGIN):
+                run_hook(self._application, "begin", txn)
+        return txn
+
+    def _quiet_transaction(self) -> Transaction[Store]:
+        """Updates of lookups call no hook, which might find a table that is not whole yet."""
         if self._txn is None:
             self.began_at = time.monotonic()
             self.outputs.begin(time.time_ns())
@@ -259,8 +287,6 @@ class Processor:
             self._txn = Transaction(
                 self._shard, self.store, self.outputs, self._scheduler, self._now
             )
-            with self._guard.at(BEGIN):
-                run_hook(self._application, "begin", self._txn)
         return self._txn
 
     def _allowance(self, seconds: float) -> Callable[[], bool]:
@@ -270,8 +296,14 @@ class Processor:
         stop = time.monotonic() + seconds
         return lambda: time.monotonic() < stop
 
+    def _update_lookups(self) -> None:
+        if not self.lookups.starved:
+            go_on = self._allowance(_SLICE_SECONDS)
+            while self.replay is None and not self.lookups.starved and go_on():
+                self.replay = self.lookups.step(self._quiet_transaction)
+
     def _work(self, seconds: float) -> None:
-        if self.overlap is not None and not self.overlap.rest():
+        if self.lookups.awaited or (self.overlap is not None and not self.overlap.rest()):
             return
         if self._scheduler.wake_at is not None:
             go_on = self._allowance(seconds)

@@ -1,6 +1,6 @@
 """One of the framework's tables, under a reserved prefix of the default family."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import islice
 
@@ -59,6 +59,12 @@ class RocksTable:
         changes.clear()
         self._ordered.clear()
         self._unordered.clear()
+
+    def _write_all(self, rows: Mapping[bytes, bytes | None]) -> bool:
+        if not self._undo.active:
+            self._changes.update(rows)
+            self._unordered.update(rows)
+        return not self._undo.active
 
     def _unchanged(self, start: bytes, end: bytes | None) -> Iterator[tuple[bytes, bytes]]:
         options = ReadOptions()

@@ -1,0 +1,1 @@
+"""`gazette.State` beside a typed read and an assignment on the store."""

@@ -1,0 +1,102 @@
+"""Bytes by key in a layer's table, with the open transaction's changes and a cache in front."""
+
+import logging
+from collections.abc import Callable, Iterator
+from heapq import merge
+from operator import itemgetter
+from typing import Any
+
+from gazette.message.keys import key_bytes
+from gazette.store.contract import Table
+from gazette.store.head import write_all
+from gazette.store.jsonfile.tables import MemoryTable
+from gazette.store.rocksdb.cache import Cache
+from gazette.store.rocksdb.keys import Key, name_of
+
+_log = logging.getLogger(__name__)
+
+MISSING: Any = object()
+
+_CACHE_BYTES = 32 << 20
+_PAGE = 512
+_MANY_IN_MEMORY = 100_000
+
+
+def name_for(key: object) -> Key:
+    """The one form that a key has in memory."""
+    if type(key) is str and key.isascii():
+        return key
+    return str(key) if type(key) is int else name_of(key_bytes(key))
+
+
+class Rows:
+    """Owns the table's keys that start with `k`. Only `write` writes to the table.
+
+    `to_cell` gives a stored row the form that it has in memory, and `tag` opens each that is
+    written.
+    """
+
+    def __init__(
+        self,
+        title: str,
+        table: Table,
+        tag: bytes = b"",
+        to_cell: Callable[[Key, bytes], bytes] = lambda name, row: row,
+    ) -> None:
+        self._title = title
+        self._table = table
+        self._tag = tag
+        self._to_cell = to_cell
+        self._cache = Cache(_CACHE_BYTES)
+        self._may_warn = isinstance(table, MemoryTable)
+        self.cached: dict[Key, Any] = self._cache.cells
+        self.changed: dict[Key, bytes | None] = {}
+        """None is a deletion."""
+
+    def stored(self, name: Key) -> bytes | None:
+        """As of the last `write`."""
+        cell: bytes | None = self.cached.get(name, MISSING)
+        if cell is MISSING:
+            row = self._table.get(b"k" + key_bytes(name))
+            cell = None if row is None else self._to_cell(name, row)
+            self._cache.add(name, cell)
+        return cell
+
+    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """Keys and cells in order, as they are at this call."""
+        changed = ((key_bytes(name), cell) for name, cell in self.changed.items())
+        newer = {key: cell for key, cell in changed if key.startswith(prefix)}
+        older = (
+            (key, self._to_cell(name_of(key), row))
+            for key, row in self._pages(b"k" + prefix)
+            if key not in newer
+        )
+        put = sorted((key, cell) for key, cell in newer.items() if cell is not None)
+        return merge(put, older, key=itemgetter(0))
+
+    def write(self) -> None:
+        table, tag = self._table, self._tag
+        rows = {
+            b"k" + (name.encode() if isinstance(name, str) else name): cell and tag + cell
+            for name, cell in self.changed.items()
+        }
+        write_all(table, rows)
+        self._cache.update(self.changed)
+        self._cache.trim()
+        self.changed.clear()
+        if self._may_warn and len(getattr(table, "entries", ())) > _MANY_IN_MEMORY:
+            self._may_warn = False
+            _log.warning(
+                "%s has over %d keys, which a JSONFileStore keeps in memory; under a new name, "
+                "have open_store return a RocksDBStore",
+                *(self._title, _MANY_IN_MEMORY),
+            )
+
+    def _pages(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        stem = prefix.rstrip(b"\xff")
+        start, end = prefix, stem[:-1] + bytes([stem[-1] + 1])
+        while page := self._table.scan(start, end, _PAGE):
+            yield from ((key[1:], row) for key, row in page)
+            if len(page) < _PAGE:
+                return
+            start = page[-1][0] + b"\0"

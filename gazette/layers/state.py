@@ -1,0 +1,248 @@
+"""Values of one declared type by key, in any store."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from gazette.consumer.callbacks import check_plain
+from gazette.consumer.timers.layer import Layer, Settings, Sources, Untimed
+from gazette.consumer.timers.scheduler import scheduler_of
+from gazette.consumer.transaction import Transaction
+from gazette.errors import DataError, InvalidInput
+from gazette.layers.fields import fields_of, lost_field, unknown_field
+from gazette.layers.rows import MISSING, Rows, name_for
+from gazette.message.keys import AnyKey, key_bytes, typed_key
+from gazette.store.encoding import UNFIT, are_alike, decode_untyped, decoder_of, encode
+from gazette.store.rocksdb.cache import share_of
+from gazette.store.rocksdb.keys import Key, name_of, visible_ranges
+
+if TYPE_CHECKING:
+    from gazette.store.contract import Store, Table
+    from gazette.store.undo import Watch
+
+T = TypeVar("T")
+D = TypeVar("D")
+
+# Opens a row that has had migrations, and is followed by their number. No msgpack starts so.
+_MIGRATED = b"\xc1"
+_MOST_MIGRATIONS = 255
+# Of the whole process, as encoded. The objects take several times as much.
+_SPARE_BYTES = 16 << 20
+_SPARE_OVERHEAD = 16
+_type_of = type
+
+
+class State(Layer, Generic[T]):
+    """An attribute of an application. Read it through a transaction, or in a query the store.
+
+    Each of `migrations` takes a value as dicts and lists, and returns the next version's. A value
+    goes through those that it has not had when it is read. Only ever add to the end of the list.
+    """
+
+    _layout = "state 1"
+
+    @overload
+    def __init__(
+        self, name: str, type: type[T], *, migrations: Sequence[Callable[[Any], object]] = ()
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: State[Any],
+        name: str,
+        type: Any,
+        *,
+        migrations: Sequence[Callable[[Any], object]] = (),
+    ) -> None: ...
+    def __init__(
+        self, name: str, type: Any, *, migrations: Sequence[Callable[[Any], object]] = ()
+    ) -> None:
+        super().__init__(name)
+        if not isinstance(migrations, Sequence) or not all(map(callable, migrations)):
+            raise InvalidInput(f"the migrations of {self!r} must be a list of functions")
+        if len(migrations) > _MOST_MIGRATIONS:
+            raise InvalidInput(f"{self!r} may have {_MOST_MIGRATIONS} migrations at most")
+        for migration in migrations:
+            check_plain(migration, f"a migration of {self!r}")
+        self._migrations = tuple(migrations)
+        self._type = type
+        self._type_name = type.__name__ if isinstance(type, _type_of) else repr(type)
+        try:
+            self._decode = decoder_of(type).decode
+            self._fields = fields_of(type)
+        except (TypeError, NameError) as error:
+            raise InvalidInput(f"{self!r} cannot hold {self._type_name}: {error}") from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A backfill ships its application to Spark's executors, and a decoder cannot travel.
+        return partial(State, migrations=self._migrations), (self.name, self._type)
+
+    @overload
+    def get(self, source: Transaction[Any] | Store, key: AnyKey) -> T | None: ...
+    @overload
+    def get(self, source: Transaction[Any] | Store, key: AnyKey, default: D) -> T | D: ...
+    def get(self, source: Any, key: AnyKey, default: Any = None) -> Any:
+        """A copy of the key's value. A change to it is stored only by `set`."""
+        # Written out, here and in `set`, as a call costs a fifth of the whole.
+        try:
+            values = None if (context := source._context).ended else context.scheduler.works[self]
+        except (AttributeError, KeyError):
+            values = None
+        if values is None:
+            values = self._values(source)
+        name = key if type(key) is str else name_for(key)
+        if (spare := values.spares.pop(name, MISSING)) is not MISSING:
+            return spare
+        if (cell := values.changed.get(name, MISSING)) is MISSING:
+            cell = values.stored(name)
+        try:
+            return default if cell is None else self._decode(cell)
+        except UNFIT as error:
+            raise self._unreadable(name, error) from None
+
+    def set(self, txn: Transaction[Any], key: AnyKey, value: T) -> None:
+        """Store the value as it is now. Refuses one that would not be read back the same."""
+        try:
+            context: Any = txn._context
+            values = None if context.ended else context.scheduler.works[self]
+        except (AttributeError, KeyError):
+            values = None
+        if values is None:
+            values = self._writable(txn)
+        name = key if type(key) is str and key.isascii() else name_for(key)
+        try:
+            copy = self._decode(cell := encode(value))
+            if copy != value and not are_alike(copy, value):
+                raise ValueError(f"it would come back as {reprlib.repr(copy)}")
+        except UNFIT as error:
+            raise InvalidInput(
+                f"{self!r} cannot keep {reprlib.repr(value)} as {self._type_name} for the key "
+                f"{key!r}: {error}; its declared type must fit each of its parts"
+            ) from None
+        if values.undo.active:
+            values.undo.add(partial(values.revert, name, values.changed.get(name, MISSING)))
+        values.changed[name] = cell
+        if values.keeps_spares:
+            values.spares[name] = copy
+
+    def delete(self, txn: Transaction[Any], key: AnyKey) -> None:
+        """Does nothing if the key has no value."""
+        values, name = self._writable(txn), name_for(key)
+        if values.undo.active:
+            values.undo.add(partial(values.revert, name, values.changed.get(name, MISSING)))
+        values.changed[name] = None
+        values.spares.pop(name, None)
+
+    def items(
+        self,
+        source: Transaction[Any] | Store,
+        prefix: AnyKey | None = None,
+        *,
+        key_type: Any = None,
+    ) -> Iterator[tuple[Any, T]]:
+        """This shard's keys and values as they are now, in the order of the keys' text."""
+        visible_ranges(prefix, None, None)  # Refuses a number.
+        spell: Any = name_of if key_type is None else partial(typed_key, kind=key_type)
+        found = self._values(source).scan(b"" if prefix is None else key_bytes(prefix))
+        return ((name := spell(key), self._read(name, cell)) for key, cell in found)
+
+    def _open(self, table: Table, sources: Sources) -> _Values:
+        return _Values(self, table, sources)
+
+    def _settings(self, sources: Sources) -> Settings:
+        return {"fields": self._fields, "migrations": len(self._migrations)}
+
+    def _conflict(self, before: Settings, now: Settings) -> str | None:
+        done = before.get("migrations", 0)
+        if done > now["migrations"]:
+            return f"it has had {done} migrations, and this code lists only {now['migrations']}"
+        if done == now["migrations"] and (
+            lost := lost_field(before.get("fields", {}), self._fields)
+        ):
+            return (
+                f"{self._type_name} no longer has the field {lost!r}, whose values would be lost "
+                "without a new function in migrations= that renames or removes it"
+            )
+        return None
+
+    def _values(self, source: Transaction[Any] | Store) -> _Values:
+        values = scheduler_of(source).of(self)
+        assert isinstance(values, _Values)
+        return values
+
+    def _writable(self, txn: object) -> _Values:
+        if not isinstance(txn, Transaction):
+            raise InvalidInput(f"{self!r} is written through a transaction; queries are read-only")
+        return self._values(txn)
+
+    def _read(self, name: object, cell: bytes) -> Any:
+        try:
+            return self._decode(cell)
+        except UNFIT as error:
+            raise self._unreadable(name, error) from None
+
+    def _unreadable(self, name: object, error: Exception) -> DataError:
+        return DataError(
+            f"{self!r} holds a value for the key {name!r} that is no {self._type_name}: {error}; "
+            "give new fields a default, or convert it with a function in migrations="
+        )
+
+    def _migrate(self, name: Key, row: bytes) -> bytes:
+        done, cell = (row[1], row[2:]) if row.startswith(_MIGRATED) else (0, row)
+        if done == len(self._migrations):
+            return cell
+        for number, migration in enumerate(self._migrations[done:], done + 1):
+            try:
+                old = decode_untyped(cell)
+                if (new := migration(old)) is None and old is not None:
+                    raise TypeError("it returned None, and must return the new value")
+                cell = encode(new)
+            except Exception as error:
+                raise DataError(
+                    f"migration {number} of {self!r} failed for the key {name!r}: {error!r}"
+                ) from error
+        if lost := unknown_field(decode_untyped(cell), self._fields):
+            raise DataError(
+                f"the migrations of {self!r} leave the field {lost!r} in the value of the key "
+                f"{name!r}, and {self._type_name} has none such; have one rename or remove it"
+            )
+        return cell
+
+
+class _Values(Rows, Untimed):
+    def __init__(self, state: State[Any], table: Table, sources: Sources) -> None:
+        if count := len(state._migrations):
+            super().__init__(repr(state), table, _MIGRATED + bytes([count]), state._migrate)
+        else:
+            super().__init__(repr(state), table)
+        self._read = state._read
+        self.undo = sources.undo
+        self.spares: dict[Key, Any] = {}
+        """The copies that `set` has checked, each of which saves the key's next `get` a decode."""
+        self.keeps_spares = True
+        self._spare_bytes = 0
+
+    def revert(self, name: Key, before: Any) -> None:
+        self.spares.pop(name, None)
+        if before is MISSING:
+            self.changed.pop(name, None)
+        else:
+            self.changed[name] = before
+
+    def watch_rows(self, watch: Watch) -> None:
+        self.keeps_spares = False  # Reading one would go unseen.
+        self.changed = watch(lambda name: self.revert(name, MISSING))
+
+    def flush(self, txn: Transaction[Any]) -> None:
+        # Keys that are written again count again, so it may be dropped early, but never late.
+        self._spare_bytes += _SPARE_OVERHEAD * len(self.changed)
+        self._spare_bytes += sum(map(len, filter(None, self.changed.values())))
+        self.write()
+        if self._spare_bytes > share_of(_SPARE_BYTES):
+            self.spares.clear()
+            self._spare_bytes = 0
+
+    def contents(self) -> dict[Key, Any]:
+        return {name_of(key): self._read(key, cell) for key, cell in self.scan(b"")}

@@ -12,6 +12,7 @@ import itertools
 from typing import Any, NotRequired, Protocol, TypedDict
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
@@ -78,6 +79,11 @@ def check_column_types(schema: pa.Schema) -> None:
 
 
 def parse_at_once(frames: Frames, schema: pa.Schema | None) -> pa.Table:
+    # Older parsers take a line of `null` for a row of nulls.
+    starts = frames.bounds[:-1]
+    for line in np.flatnonzero(np.frombuffer(frames.data, np.uint8)[starts] != ord("{")):
+        if frames.data[starts[line] : frames.bounds[line + 1]].strip() == b"null":
+            raise ValueError("expected a JSON object, not null")
     table = parse_json(frames.data, schema)
     if table.num_rows != len(frames):  # pyarrow does not mind where lines end.
         raise ValueError("expected one JSON object on each line")

@@ -50,8 +50,7 @@ def _start(
     site: brokers.Site, stack: contextlib.ExitStack, numbers: Sequence[int]
 ) -> list[harness.Served]:
     def start(number: int) -> harness.Served:
-        flags = f"--broker.id=broker-{number}", f"--broker.zone=zone-{number}", site.disk(number)
-        served = stack.enter_context(site.broker(*flags))
+        served = stack.enter_context(site.broker(f"--broker.zone=zone-{number}", site.disk(number)))
         stack.callback(served.process.kill)  # Nobody needs what a graceful exit would persist.
         return served
 

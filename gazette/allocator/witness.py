@@ -18,6 +18,7 @@ from gazette.allocator.suspicion import address_of, still_replicated, survivors,
 from gazette.allocator.tripwire import tripped
 from gazette.allocator.view import ClusterView
 from gazette.errors import GazetteError, Unavailable
+from gazette.etcd.client import EtcdClient
 from gazette.etcd.operations import MAX_TXN_OPS, Check, CreateRevisionIs, Delete, Get, ModRevisionIs
 from gazette.rpc.backoff import Backoff
 
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 ANSWER_SECONDS = 0.25
 # When etcd, or this machine, is slow to put the question, the answer will be slow too.
 ANSWER_ROUND_TRIPS = 4
+# Longer, as a predecessor is evicted even from its last replicas.
+PREDECESSOR_ANSWER_SECONDS = 1.0
 # A member that answered is left alone for a while, and each time for longer.
 FIRST_REST_SECONDS, LONGEST_REST_SECONDS = 1.0, 60.0
 
@@ -66,7 +69,7 @@ class Witness(Generic[S, V]):
     async def _try(self, suspect: Member) -> None:
         try:
             began = time.monotonic()
-            if not (question := await self._question(suspect)):
+            if not (question := await _question(self._view.etcd, suspect)):
                 return
             await self._view.wait_for(question)
             allowed = ANSWER_SECONDS + ANSWER_ROUND_TRIPS * (time.monotonic() - began)
@@ -84,21 +87,6 @@ class Witness(Generic[S, V]):
                 await self._view.etcd.revoke(suspect.lease)
         except GazetteError as error:
             log.warning("%s seems gone, but its lease has to run out: %s", suspect.key, error)
-
-    async def _question(self, suspect: Member) -> int:
-        """The revision of the question, ours or another witness's. 0 if there is none to put."""
-        found = await self._view.etcd.get(suspect.key)
-        for _ in range(2):
-            if found is None or found.lease != suspect.lease:
-                break
-            if (standing := standing_of(found.value)) != Standing.WATCHED:
-                return found.mod_revision if standing == Standing.QUESTIONED else 0
-            checks, ops = restate(found, Standing.QUESTIONED)
-            result = await self._view.etcd.txn(checks, ops, [Get(suspect.key)])
-            if result.succeeded:
-                return result.revision
-            (found,) = result.values
-        return 0
 
     def _is_open(self, suspect: Member, question: int) -> bool:
         now = self._view.members.get(suspect.id)
@@ -127,3 +115,33 @@ class Witness(Generic[S, V]):
                 log.warning("evicted %s: its port closed, and it did not answer", suspect.key)
                 return
             await view.wait_for(planned_at + 1)
+
+
+async def evict_predecessor(etcd: EtcdClient, member: Member) -> None:
+    """For a process that has taken over the member's disk, and so can speak for its replicas.
+
+    The member is asked first: its id may be in use again, or the disk may be an image of its own.
+    """
+    began = time.monotonic()
+    if question := await _question(etcd, member):
+        round_trips = ANSWER_ROUND_TRIPS * (time.monotonic() - began)
+        await asyncio.sleep(PREDECESSOR_ANSWER_SECONDS + round_trips)
+        if (await etcd.txn([ModRevisionIs(member.key, question)], [Delete(member.key)])).succeeded:
+            log.warning("evicted %s: it last ran on this disk, and did not answer", member.key)
+            await etcd.revoke(member.lease)
+
+
+async def _question(etcd: EtcdClient, suspect: Member) -> int:
+    """The revision of the question, ours or another witness's. 0 if there is none to put."""
+    found = await etcd.get(suspect.key)
+    for _ in range(2):
+        if found is None or found.lease != suspect.lease:
+            break
+        if (standing := standing_of(found.value)) != Standing.WATCHED:
+            return found.mod_revision if standing == Standing.QUESTIONED else 0
+        checks, ops = restate(found, Standing.QUESTIONED)
+        result = await etcd.txn(checks, ops, [Get(suspect.key)])
+        if result.succeeded:
+            return result.revision
+        (found,) = result.values
+    return 0

@@ -74,7 +74,7 @@ class Resolver:
         config: BrokerConfig,
     ) -> None:
         self.view = view
-        self.epochs = Epochs(view)
+        self.epochs = Epochs(view, (identity.zone, identity.suffix))
         self.identity = identity
         self.config = config
         self.channels = ChannelPool(config.security)

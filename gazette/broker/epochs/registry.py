@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import msgspec
 
+from gazette.allocator.state import MemberId
+from gazette.allocator.witness import evict_predecessor
 from gazette.broker.epochs.batches import Batches
 from gazette.broker.epochs.records import Epoch, Seal
 from gazette.broker.scheme import JournalView
@@ -26,13 +28,16 @@ _Value = TypeVar("_Value")
 class Epochs:
     """What it shows may be a moment old, so every change is checked against etcd."""
 
-    def __init__(self, view: JournalView) -> None:
+    def __init__(self, view: JournalView, identity: MemberId) -> None:
+        self._view = view
+        self._identity = identity
         self.batches = Batches(view.etcd)
         self.stamps: dict[str, int] = {}  # By run.
         # By journal and token: the seals of this broker's leftovers, which need not cross etcd.
         self.own_seals: dict[str, dict[str, tuple[Seal, Tail]]] = {}
         self._prefix = f"/gazette/epochs-v1{view.root}#"
         self._mirror = Mirror(view.etcd, self._prefix, self._on_change)
+        self._run_members: dict[str, MemberId] = {}
         self._epochs: dict[str, Epoch] = {}
         self._seals: dict[str, dict[str, Seal]] = {}  # By journal and key.
         self._observers: list[Callable[[str], None]] = []
@@ -84,12 +89,23 @@ class Epochs:
         key = f"{self._prefix}seals/{journal}#{seal.token}#{seal.end}#{seal.stamp}"
         await self.batches.txn([], [Put(key, msgspec.json.encode(seal))])
 
+    async def add_run(self, run: str) -> None:
+        member = Put(f"{self._prefix}members/{run}", msgspec.json.encode(self._identity))
+        await self.batches.txn([], [member, Put(f"{self._prefix}runs/{run}", b"0")])
+
+    async def evict_runs(self, runs: Iterable[str]) -> None:
+        """End the leases of those that are still members, unless they answer."""
+        ids = {self._run_members.get(run) for run in runs}
+        for member in [each for each in self._view.members.values() if each.id in ids]:
+            await evict_predecessor(self._view.etcd, member)
+
     async def put_stamp(self, run: str, stamp: int) -> None:
         await self.batches.txn([], [Put(f"{self._prefix}runs/{run}", b"%d" % stamp)])
 
     async def forget_runs(self, runs: Sequence[str]) -> None:
         for run in runs:
-            await self.batches.txn([], [Delete(f"{self._prefix}runs/{run}")])
+            keys = (f"{self._prefix}{kind}/{run}" for kind in ("runs", "members"))
+            await self.batches.txn([], [Delete(key) for key in keys])
 
     def _on_change(self, changes: Mapping[str, KeyValue | None]) -> None:
         touched: dict[str, None] = {}
@@ -97,6 +113,8 @@ class Epochs:
             kind, _, name = key.removeprefix(self._prefix).partition("/")
             if kind == "runs":
                 _update(self.stamps, name, held, int)
+            elif kind == "members":
+                _update(self._run_members, name, held, tuple[str, str])
             elif kind == "journals":
                 _update(self._epochs, name, held, Epoch)
                 touched[name] = None

@@ -14,8 +14,11 @@ log = logging.getLogger(__name__)
 
 async def begin_run(epochs: Epochs, folder: SpoolFolder, found: list[Leftover]) -> None:
     """Before the run takes any byte, so that a later one can tell this etcd from another."""
-    await epochs.put_stamp(folder.run, 0)
+    await epochs.add_run(folder.run)
     await epochs.load()
+    vouching = {left.run for left in found if left.can_vouch}
+    # After a power cut nobody else evicts them, and their journals would wait out the lease.
+    await epochs.evict_runs([*vouching, *folder.finished_runs])
     finished = folder.finished_runs.items()
     await epochs.forget_runs([run for run, stamp in finished if epochs.stamps.get(run) == stamp])
     # A spool of the first format had no epoch, as its broker was alone.

@@ -32,7 +32,8 @@ def main(repeats: int) -> None:
 def _write(cluster: harness.Cluster, retire: str) -> str:
     given = {"broker": cluster.broker, "topic": f"retire-{retire}", "retireproducers": retire}
     options, query = parse_write_options(given, streaming=True), str(uuid.uuid4())
-    sink, rows = Sink(options), pa.record_batch({"n": range(ROWS)})
+    rows = pa.record_batch({"n": range(ROWS)})
+    sink = Sink(options, rows.schema)
     for batch in range(harness.scaled(BATCHES)):
         sink.commit([sink.append_rows([rows], query) for _ in range(TASKS)], batch)
     return sink.journals[0]

@@ -49,7 +49,8 @@ def is_alias(journal: str) -> bool:
 
 
 async def resolve_lookups(client: JournalClient, application: type) -> Lookups:
-    return {name: await resolve_topic(client, t) for name, t in topics_of(application).items()}
+    topics = topics_of(application).items()
+    return {name: await resolve_topic(client, topic, use="consume") for name, topic in topics}
 
 
 async def with_selectors_now(client: JournalClient, lookups: Lookups) -> Lookups:

@@ -1,17 +1,24 @@
-"""Finds a topic's journals, and creates those that are absent. It never alters one."""
+"""Finds a topic's journals, creates those that are absent, and keeps its record."""
 
+import logging
 import re
 from collections.abc import Sequence
+from typing import Any
 
-from gazette.errors import Conflict, InvalidInput, NotFound, Unavailable
+from gazette.errors import Conflict, InvalidInput, NotFound, Unauthorized, Unavailable
 from gazette.journal.client import JournalClient
 from gazette.message.partitions import Partitions
+from gazette.message.record.binding import bind_writer
+from gazette.message.record.document import FIRST_PARTITION, TopicRecord, record_in, with_record
+from gazette.message.record.rules import Use, reconcile
 from gazette.message.topic import Topic
 from gazette.message.types import M
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.durations import from_seconds
-from gazette.protocol.labels import CONTENT_TYPE, label_set, value_of
+from gazette.protocol.labels import CONTENT_TYPE, is_being_deleted, label_set, value_of
 from gazette.rpc.backoff import Backoff
+
+_log = logging.getLogger(__name__)
 
 TOPIC_LABEL = "topic"
 # The count that the topic's creator intended. It tells a half-made topic from a smaller one.
@@ -25,11 +32,25 @@ _FLUSH_SECONDS = 600
 
 
 async def resolve_topic(
-    client: JournalClient, topic: Topic[M], *, create: bool = True
+    client: JournalClient, topic: Topic[M], *, create: bool = True, use: Use | None = None
 ) -> Partitions[M]:
-    """Bind a topic to its journals. This returns only once all of them exist."""
+    """Bind a topic to its journals. This returns only once all of them exist.
+
+    With a `use`, the topic is checked against its record, which is brought up to date.
+    """
+    journals, record = await resolve_record(client, topic, create=create, use=use)
+    if record and use == "write":
+        return bind_writer(topic, journals, record)
+    return Partitions(topic, journals)
+
+
+async def resolve_record(
+    client: JournalClient, topic: Topic[Any], *, create: bool = True, use: Use | None
+) -> tuple[list[str], TopicRecord | None]:
+    """As resolve_topic, for a writer that holds itself to the record."""
     if topic.selector is not None:
-        return await _resolve_selector(client, topic, topic.selector)
+        found = await _select(client, topic, topic.selector)
+        return sorted(spec.name for spec in found), use and _check_selected(topic, use, found)
     names = topic.journal_names()
     labels = label_set(
         {
@@ -40,24 +61,78 @@ async def resolve_topic(
     )
     backoff = Backoff()
     for _ in range(_MAX_CONFLICTS + len(names) // _MAX_CHANGES):
-        found = await list_partitions(client, topic.name)
-        _check_count(topic, found)
+        listed = await listed_partitions(client, topic.name)
+        found = [journal.spec for journal in listed]
+        check_present(topic.name, found)
+        check_count(topic, found)
         check_framing(topic, found)
         present = {spec.name for spec in found}
         absent = [name for name in names if name not in present]
-        if not absent:
-            return Partitions(topic, names)
-        if not create:
+        if absent and not create:
             raise NotFound(
                 f"topic {topic.name!r} has no journal {absent[0]} at {client.address}; "
                 "publish to the topic first, or correct its name"
             )
-        template = await _template(client, absent[0], labels, topic.stores, topic.replication)
-        # Every creator's first batch holds part-000, so only one count can ever take effect.
-        if await _create(client, absent, template):
-            return Partitions(topic, names)
+        before = use and record_in(found)
+        record, warnings = before, list[str]()
+        if use:
+            record, warnings = reconcile(topic, use, before, len(names), is_new=not found)
+        is_done = True
+        if absent:
+            template = await _template(client, absent[0], labels, topic.stores, topic.replication)
+            # Every creator's first batch holds part-000, so only one count can ever take effect.
+            is_done = await _create(client, absent, template, record)
+        if is_done and record != before and names[0] in present:
+            is_done = await save_record(client, listed[0], record, is_needed=False)
+        if is_done:
+            for warning in warnings:
+                _log.warning("%s", warning)
+            return names, record
         await backoff.wait()
     raise _contended(client, names[0])
+
+
+async def save_record(
+    client: JournalClient,
+    first: pb.ListResponse.Journal,
+    record: TopicRecord | None,
+    *,
+    is_needed: bool = True,
+) -> bool:
+    """False if the first journal's spec has changed since it was listed."""
+    spec = with_record(first.spec, record)
+    try:
+        await client.apply(
+            [pb.ApplyRequest.Change(expect_mod_revision=first.mod_revision, upsert=spec)]
+        )
+    except Conflict:
+        return False
+    except (Unauthorized, InvalidInput) as error:
+        if is_needed:
+            raise
+        # To use a topic that exists takes no right to change it.
+        _log.info("journal %s keeps the record that it has: %s", spec.name, error)
+    return True
+
+
+def record_of_whole(found: Sequence[pb.JournalSpec]) -> TopicRecord | None:
+    """The record, if these are the journals of one topic and no others."""
+    names = {spec.name for spec in found}
+    topic = min(names, default="").removesuffix(FIRST_PARTITION)
+    whole = {f"{topic}/part-{index:03}" for index in range(intended_count(found))}
+    return record_in(found) if names == whole else None
+
+
+def _check_selected(
+    topic: Topic[Any], use: Use, found: Sequence[pb.JournalSpec]
+) -> TopicRecord | None:
+    """A selector of just one topic's journals is held to that topic's record, and changes none."""
+    if not (before := record_of_whole(found)):
+        return None
+    record, warnings = reconcile(topic, use, before, len(found), is_new=False)
+    for warning in warnings:
+        _log.warning("%s", warning)
+    return record
 
 
 async def ensure_journals(
@@ -69,6 +144,7 @@ async def ensure_journals(
     replication: int | None = None,
     codec: pb.CompressionCodec.ValueType = pb.GZIP,
     fragment_length: int | None = None,
+    retention: float = 0,
 ) -> None:
     """Create those of the journals that are absent. Others may be doing the same."""
     for start in range(0, len(names), _MAX_CHANGES):
@@ -82,6 +158,8 @@ async def ensure_journals(
             template = await _template(client, absent[0], labels, stores, replication)
             template.fragment.compression_codec = codec
             template.fragment.length = fragment_length or _FRAGMENT_BYTES
+            if retention:
+                template.fragment.retention.CopyFrom(from_seconds(retention))
             if await _create(client, absent, template):
                 break
             await backoff.wait()
@@ -89,37 +167,50 @@ async def ensure_journals(
             raise _contended(client, min(batch))
 
 
-async def _resolve_selector(
+async def _select(
     client: JournalClient, topic: Topic[M], selector: pb.LabelSelector
-) -> Partitions[M]:
+) -> list[pb.JournalSpec]:
     found = [journal.spec for journal in await client.list(selector)]
     if not found:
         raise NotFound(f"no journal at {client.address} matches the selector {topic.name!r}")
     check_framing(topic, found)
     terms = [label.name for label in selector.include.labels]
     is_whole_topic = terms == [TOPIC_LABEL] and not selector.exclude.labels
-    if is_whole_topic and len(found) < (intended := _intended_count(found)):
+    if is_whole_topic and len(found) < (intended := intended_count(found)):
         raise Unavailable(
             f"only {len(found)} of the {intended} journals of {topic.name!r} exist yet; "
             f"any use of the topic by its name, with partitions={intended}, creates the rest"
         )
-    return Partitions(topic, [spec.name for spec in found])
+    return found
 
 
 async def list_partitions(client: JournalClient, topic: str) -> list[pb.JournalSpec]:
-    """By name and not by label, so that journals made by hand count too."""
+    return [journal.spec for journal in await listed_partitions(client, topic)]
+
+
+async def listed_partitions(client: JournalClient, topic: str) -> list[pb.ListResponse.Journal]:
+    """In order. By name and not by label, so that journals made by hand count too."""
     listed = await client.list(pb.LabelSelector(include=label_set({"prefix": f"{topic}/"})))
     partition = re.compile(re.escape(topic) + r"/part-[0-9]{3,}")
-    return [journal.spec for journal in listed if partition.fullmatch(journal.spec.name)]
+    found = (journal for journal in listed if partition.fullmatch(journal.spec.name))
+    return sorted(found, key=lambda journal: journal.spec.name)
 
 
-def _intended_count(found: Sequence[pb.JournalSpec]) -> int:
+def intended_count(found: Sequence[pb.JournalSpec]) -> int:
     counts = [value_of(spec.labels, PARTITIONS_LABEL) for spec in found]
     return max([len(found), *(int(count) for count in counts if count.isdecimal())])
 
 
-def _check_count(topic: Topic[M], found: Sequence[pb.JournalSpec]) -> None:
-    if found and (count := _intended_count(found)) != topic.partitions:
+def check_present(topic: str, found: Sequence[pb.JournalSpec]) -> None:
+    if any(map(is_being_deleted, found)):
+        raise Conflict(
+            f"topic {topic!r} is being deleted; "
+            f"if that was cut short, run `gazctl topics delete {topic}` again"
+        )
+
+
+def check_count(topic: Topic[M], found: Sequence[pb.JournalSpec]) -> None:
+    if found and (count := intended_count(found)) != topic.partitions:
         raise InvalidInput(
             f"topic {topic.name!r} is declared with partitions={topic.partitions}, but the cluster "
             f"has it with {count}. Another count would send keys to other partitions; "
@@ -171,13 +262,20 @@ async def _template(
     return pb.JournalSpec(replication=replication, labels=labels, fragment=fragment)
 
 
-async def _create(client: JournalClient, names: Sequence[str], template: pb.JournalSpec) -> bool:
+async def _create(
+    client: JournalClient,
+    names: Sequence[str],
+    template: pb.JournalSpec,
+    record: TopicRecord | None = None,
+) -> bool:
     """False if another creator came first with one of the journals."""
     for start in range(0, len(names), _MAX_CHANGES):
         changes = []
         for name in names[start : start + _MAX_CHANGES]:
             change = pb.ApplyRequest.Change(expect_mod_revision=0, upsert=template)
             change.upsert.name = name
+            if record and name.endswith(FIRST_PARTITION):
+                change.upsert.CopyFrom(with_record(change.upsert, record))
             changes.append(change)
         try:
             await client.apply(changes)

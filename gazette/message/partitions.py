@@ -2,12 +2,12 @@
 
 import random
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic
 
 from gazette.errors import InvalidInput
 from gazette.message.frames import FEW
-from gazette.message.mappings import Modulo, Rendezvous, key_bytes
+from gazette.message.mappings import MappingName, Modulo, Rendezvous, key_bytes
 from gazette.message.topic import Topic
 from gazette.message.types import M
 
@@ -26,9 +26,13 @@ class Partitions(Generic[M]):
         self.journals = sorted(journals)
         self.framing = topic.framing
         self._classes = topic.shape.classes
-        self._mapping = (Rendezvous if topic.mapping == "rendezvous" else Modulo)(self.journals)
-        self._key_of = topic.key_of
         self._only = self.journals[0] if len(self.journals) == 1 else None
+        self.place_by(topic.key_of, topic.mapping)
+
+    def place_by(self, key_of: Callable[[M], Any] | None, mapping: MappingName) -> None:
+        """Use another key than the topic's own. Only before it is shared."""
+        self._key_of = key_of
+        self._mapping = (Rendezvous if mapping == "rendezvous" else Modulo)(self.journals)
         self._cache: dict[object, int] = {}
 
     def index_for_key(self, key_value: object) -> int:
@@ -92,10 +96,10 @@ class Partitions(Generic[M]):
         }
 
     def _indexes_for(self, messages: Sequence[M]) -> Iterable[int]:
-        if self.topic.key_of is None:
+        if self._key_of is None:
             return _random.choices(range(len(self.journals)), k=len(messages))
         try:
-            return self.indexes_for_keys(list(map(self.topic.key_of, messages)))
+            return self.indexes_for_keys(list(map(self._key_of, messages)))
         except KeyError as error:
             raise self._no_key(error) from error
 

@@ -13,13 +13,17 @@ from gazette.message.framing.base import Framing
 from gazette.message.producers import States, forget_idle
 from gazette.message.rules import NO_SPAN, ProducerState
 from gazette.message.spans import Ring, Span
-from gazette.message.uuids import TICK
+from gazette.message.uuids import RETIRED, TICK
 from gazette.protocol import consumer_pb2 as cpb
 
 log = logging.getLogger(__name__)
 
 # Readers of Go Gazette, and of our first release, forget a producer this far behind the newest.
 FORGET_AFTER = 24 * 3600 * 1_000_000 * TICK
+# Go's readers measure idleness from a journal's newest producer. This one never publishes; it
+# stands in where all the others have retired.
+YARDSTICK = 0x0100_0000_0000
+YARDSTICK_CLOCK = RETIRED + 2 * FORGET_AFTER
 
 
 class Intake:

@@ -3,11 +3,14 @@
 import contextlib
 import os
 
+import msgspec
 import pytest
 
 import gazette
 from gazette.journal.appender import Appender
 from gazette.journal.client import JournalClient
+from gazette.message.catalog import list_partitions, resolve_topic
+from gazette.message.record.document import record_in
 from gazette.protocol.labels import label_set
 from gazette.protocol.selectors import parse_selector
 from tests.interop.go import GoBroker
@@ -116,3 +119,16 @@ async def test_connection_mistakes_are_named(broker, certificates):
         async with JournalClient(address, security=security, patience=0) as client:
             with pytest.raises(gazette.Unavailable, match=advice):
                 await client.list("")
+
+
+async def test_a_topics_record_is_kept_and_changed(client):
+    def topic(*fields):
+        kind = msgspec.defstruct("Wide", [("user", str), *fields])
+        options = {"partitions": 2, "key": "user", "stores": ["file:///"], "replication": 1}
+        return gazette.Topic("wide", kind, **options)
+
+    await resolve_topic(client, topic(), use="write")
+    fields = [(f"f{os.urandom(8).hex()}", int, 0) for _ in range(200)]  # Several labels' worth.
+    await resolve_topic(client, topic(*fields), use="write")
+    record = record_in(await list_partitions(client, "wide"))
+    assert (record.key, record.version, len(record.schema["properties"])) == (("user",), 2, 201)

@@ -95,8 +95,8 @@ async def wire(
     factory: Callable[[], AnyApplication] | None = None,
 ) -> Wiring:
     """Find the application's topics, creating those that are absent."""
-    sources = [await resolve_topic(client, topic) for topic in application.sources]
-    outputs = {topic: await resolve_topic(client, topic) for topic in application.outputs}
+    sources = [await resolve_topic(client, each, use="consume") for each in application.sources]
+    outputs = {each: await resolve_topic(client, each, use="write") for each in application.outputs}
     letters = redrives = None
     if application.dead_letters:
         letters = await resolve_topic(client, DeadLetter.topic(application.name))

@@ -12,16 +12,11 @@ from dataclasses import dataclass
 
 from gazette.errors import InvalidInput
 from gazette.message.framing.base import Framing
-from gazette.message.source import FORGET_AFTER
+from gazette.message.source import YARDSTICK, YARDSTICK_CLOCK
 from gazette.message.uuids import RETIRED
 
 # Go's readers drop a transaction that has been open for a day. The rest is a margin for skew.
 LONGEST_WRITE_HOURS = 23
-
-# Go's readers measure idleness from a journal's newest producer. This one never publishes; it
-# stands in where all the others have retired.
-_YARDSTICK = 0x0100_0000_0000
-_YARDSTICK_CLOCK = RETIRED + 2 * FORGET_AFTER
 
 
 @dataclass(frozen=True)
@@ -70,9 +65,7 @@ def commit_intents(
 
 def rollback_intents(attempts: Iterable[Attempt], framing: Framing) -> dict[str, bytes]:
     """For each journal, what discards anything pending of the attempts, and retires them."""
-    frames: dict[str, list[bytes]] = defaultdict(
-        lambda: [framing.ack(_YARDSTICK_CLOCK, _YARDSTICK)]
-    )
+    frames: dict[str, list[bytes]] = defaultdict(lambda: [framing.ack(YARDSTICK_CLOCK, YARDSTICK)])
     for attempt in attempts:
         for journal in attempt.acks:
             frames[journal].append(framing.ack(RETIRED, attempt.producer))

@@ -24,7 +24,7 @@ def check_columns(schema: pa.Schema, key: str | None, uuid_field: str) -> None:
             raise InvalidInput(f"two columns are named {name}; rename one")
     if key is None:
         return
-    for name in _key_columns(key, schema.names):
+    for name in key_columns(key, schema.names):
         if name not in schema.names:
             known = ", ".join(schema.names)
             raise InvalidInput(f"the key {name!r} is not among the columns: {known}")
@@ -35,7 +35,7 @@ def check_columns(schema: pa.Schema, key: str | None, uuid_field: str) -> None:
             )
 
 
-def _key_columns(key: str, columns: list[str]) -> list[str]:
+def key_columns(key: str, columns: list[str]) -> list[str]:
     return [key] if key in columns else [name.strip() for name in key.split(",")]
 
 
@@ -82,7 +82,7 @@ class JsonEncoder:
             first = secrets.randbelow(count)
             return np.arange(first, first + batch.num_rows, dtype=np.intp) % count
         parts = []
-        for name in _key_columns(self._key, batch.schema.names):
+        for name in key_columns(self._key, batch.schema.names):
             if (column := batch.column(name)).null_count:
                 raise InvalidInput(f"the key {name!r} is null in a row; filter or fill such rows")
             values = column.to_pylist()

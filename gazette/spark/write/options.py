@@ -1,11 +1,12 @@
 """The options of a write, checked."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gazette.errors import InvalidInput
+from gazette.message.record.document import TopicRecord
 from gazette.message.topic import Topic
 from gazette.protocol.selectors import format_selector, parse_selector
 from gazette.spark.options import (
@@ -34,16 +35,26 @@ class WriteOptions:
     retire: bool
     transaction: str | None
 
-    def topic(self, partitions: int = 1) -> Topic[Any]:
+    def topic(self, partitions: int = 1, key: Any = None) -> Topic[Any]:
         """The topic that Client.publish would use for the same rows."""
         rules: dict[str, Any] = {
-            "key": self.key,
+            "key": key or self.key,
             "mapping": self.mapping,
             "uuid_field": self.uuid_field,
         }
         if self.location.topic is None:
             return Topic.from_selector(self.location.selector, dict, **rules)
         return Topic(self.location.topic, dict, partitions=partitions, **rules)
+
+    def completed_by(self, record: TopicRecord, columns: Sequence[str]) -> "WriteOptions":
+        """What the write leaves unsaid is as the topic has it."""
+        key, mapping = self.key, self.mapping
+        if key is None and record.key and set(columns).issuperset(record.key):
+            key, mapping = ",".join(record.key), None
+        if key and record.mapping != "random":
+            mapping = mapping or record.mapping
+        uuid_field = record.uuid_field if self.uuid_field == "uuid" else self.uuid_field
+        return replace(self, key=key, mapping=mapping, uuid_field=uuid_field)
 
     def commit_journal(self, query: str = "") -> str:
         name = self.location.topic

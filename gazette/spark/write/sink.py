@@ -1,16 +1,20 @@
 """A write's traffic with the brokers: the tasks' rows, then the driver's commit."""
 
 import logging
+import operator
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 
 from gazette.errors import GazetteError, Unavailable
 from gazette.journal.client import JournalClient
-from gazette.message.catalog import list_partitions, resolve_topic
+from gazette.message.catalog import list_partitions, record_of_whole, resolve_record
 from gazette.message.partitions import Partitions
 from gazette.message.publisher import Publisher
+from gazette.message.record.binding import checked_framing
+from gazette.message.record.document import TopicRecord
 from gazette.spark.connection import Connection, for_each
 from gazette.spark.write.attempts import (
     Attempt,
@@ -20,7 +24,7 @@ from gazette.spark.write.attempts import (
     rollback_intents,
 )
 from gazette.spark.write.commits import CommitJournal, Record
-from gazette.spark.write.encoding import JsonEncoder
+from gazette.spark.write.encoding import JsonEncoder, check_columns, key_columns
 from gazette.spark.write.options import WriteOptions
 
 _log = logging.getLogger(__name__)
@@ -33,11 +37,11 @@ PATIENCE_SECONDS = 60.0
 class Sink:
     """Spark ships it between processes, so it connects anew for each call."""
 
-    def __init__(self, options: WriteOptions) -> None:
-        self._options = options
+    def __init__(self, options: WriteOptions, schema: pa.Schema) -> None:
         # Resolved once, so that every task maps a key to the same journal.
         with Connection(options.location) as connection:
-            self.journals = connection.call(_resolve(connection.client, options))
+            resolving = _resolve(connection.client, options, schema)
+            self._options, self.journals, self._record = connection.call(resolving)
 
     def append_rows(
         self, batches: Iterable[pa.RecordBatch], query: str = "", *, only_tally: bool = False
@@ -45,6 +49,7 @@ class Sink:
         """Append them as pending messages of a new producer, which nothing here acknowledges."""
         topic = self._options.topic()
         partitions = Partitions(topic, self.journals)
+        framing = checked_framing(topic, self._record) if self._record else topic.framing
         publisher, began_at, retried = Publisher(transactional=True), time.time(), False
         with self._connect() as connection:
             # A client without patience tells us of every append that went unanswered.
@@ -66,7 +71,7 @@ class Sink:
                     if query or self._options.transaction is not None:
                         tally += Tally.of(lines)
                     if not only_tally:
-                        publisher.add_encoded(journal, topic.framing, lines)
+                        publisher.add_encoded(journal, framing, lines)
                 if publisher.pending_bytes >= FLUSH_BYTES:
                     connection.call(_append_each(append, publisher.take()))
             connection.call(_append_each(append, publisher.take()))
@@ -135,11 +140,24 @@ def _warn_of_other_rows(options: WriteOptions, write: str | int, first: Tally, n
     )
 
 
-async def _resolve(client: JournalClient, options: WriteOptions) -> list[str]:
-    count = options.partitions
-    if count is None and options.location.topic is not None:
-        count = len(await list_partitions(client, options.location.topic))
-    return (await resolve_topic(client, options.topic(count or 1))).journals
+async def _resolve(
+    client: JournalClient, options: WriteOptions, schema: pa.Schema
+) -> tuple[WriteOptions, list[str], TopicRecord | None]:
+    if options.location.topic is None:
+        found = [journal.spec for journal in await client.list(options.location.selector)]
+    else:
+        found = await list_partitions(client, options.location.topic)
+    if known := record_of_whole(found):
+        options = options.completed_by(known, schema.names)
+    check_columns(schema, options.key, options.uuid_field)
+    key: Any = None
+    if options.key and len(names := key_columns(options.key, schema.names)) > 1:
+        key = tuple(names)
+    elif options.key and known and len(known.key) > 1 and schema.field(names[0]).type.num_fields:
+        key = operator.itemgetter(names[0])  # A struct or an array may stand for those fields.
+    count = options.partitions or (len(found) if options.location.topic else 1)
+    journals, record = await resolve_record(client, options.topic(count or 1, key), use="write")
+    return options, journals, record
 
 
 async def _append_each(

@@ -79,8 +79,9 @@ class StreamWriter(DataSourceStreamArrowWriter):
 
 
 def _open_sink(options: WriteOptions, schema: StructType) -> Sink:
-    check_columns(to_arrow_schema(schema, timezone="UTC"), options.key, options.uuid_field)
-    return Sink(options)
+    columns = to_arrow_schema(schema, timezone="UTC")
+    check_columns(columns, options.key, options.uuid_field)
+    return Sink(options, columns)
 
 
 def _attempts(messages: Results) -> list[Attempt]:

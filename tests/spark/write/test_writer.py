@@ -151,3 +151,21 @@ def test_a_wrong_option_is_refused(topic, options, message):
 def test_a_stream_takes_no_transaction_id_and_no_complete_mode(topic, options, overwrite, message):
     with pytest.raises(InvalidInput, match=message):
         topic.source(**options).streamWriter(T.StructType().add("n", T.LongType()), overwrite)
+
+
+def test_a_write_is_held_to_the_topics_key_and_type(topic):
+    class Click(gazette.Message):
+        user: str
+        n: int = 1
+
+    clicks = gazette.Topic(topic.name, Click, partitions=4, key="user", mapping="rendezvous")
+    with gazette.Client(topic.broker) as client:
+        (home,) = client.publish(clicks, Click("ann"))
+    batch = pa.record_batch({"user": ["ann"] * 20, "n": range(20)})
+    assert list(writer_for(topic, batch).write(iter([batch])).attempt.acks) == [home]
+
+    with pytest.raises(gazette.InvalidInput, match="is keyed by 'user'"):
+        writer_for(topic, batch, key="n")
+    nulls = pa.record_batch({"user": ["ann"], "n": pa.array([None], pa.int64())})
+    with pytest.raises(Exception, match=r"Click messages.*got `null` - at `\$.n`"):
+        writer_for(topic, nulls).write(iter([nulls]))

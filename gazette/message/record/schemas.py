@@ -1,0 +1,211 @@
+"""The JSON Schema of a message type, with no references and few keywords.
+
+The libraries' own generators differ from one another, and msgspec's does not tell a time from
+text. What cannot be described, such as a type within itself, is `{}`, which takes anything.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+
+from gazette.message.record.document import Schema
+
+# Marks the schema of a Pydantic model, which reads "5" as 5.
+LAX = "x-lax"
+# Marks a schema, and its fields, whose types were taken from the first cells of a file.
+INFERRED = "x-inferred"
+# msgspec's and Pydantic's names for constraints, and JSON Schema's.
+LIMITS = {
+    "ge": "minimum",
+    "gt": "exclusiveMinimum",
+    "le": "maximum",
+    "lt": "exclusiveMaximum",
+    "min_length": "minLength",
+    "max_length": "maxLength",
+}
+_FORMATS: dict[type, str] = {
+    inspect.DateTimeType: "date-time",
+    inspect.DateType: "date",
+    inspect.TimeType: "time",
+    inspect.TimeDeltaType: "duration",
+    inspect.UUIDType: "uuid",
+    inspect.DecimalType: "decimal",
+    inspect.BytesType: "byte",
+    inspect.ByteArrayType: "byte",
+}
+_TYPES: dict[type, str] = {
+    inspect.NoneType: "null",
+    inspect.BoolType: "boolean",
+    inspect.IntType: "integer",
+    inspect.FloatType: "number",
+    inspect.StrType: "string",
+}
+_Classes = tuple[type, ...]
+
+
+def schema_of(message_type: Any) -> Schema | None:
+    """None for a type that names no fields."""
+    schema = _of_annotation(message_type, ())
+    return schema if all("properties" in each for each in choices(schema)) else None
+
+
+def choices(schema: Schema) -> list[Schema]:
+    return schema.get("anyOf") or [schema]
+
+
+def any_of(schemas: Iterable[Schema]) -> Schema:
+    distinct: list[Schema] = []
+    for each in (choice for schema in schemas for choice in choices(schema)):
+        if each not in distinct:
+            distinct.append(each)
+    if not all(map(kind_of, distinct)):
+        return {}
+    return distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
+
+
+def kind_of(choice: Schema) -> str:
+    """Its format or else its type, or "" if it takes anything."""
+    return str(choice.get("format") or choice.get("type", ""))
+
+
+def kinds_of(schema: Schema) -> set[str]:
+    return {kind_of(choice) for choice in choices(schema)}
+
+
+def fields_of(schema: Schema | None) -> dict[str, Schema]:
+    """Every field that a message may have."""
+    fields: dict[str, Schema] = {}
+    for choice in choices(schema or {}):
+        for name, field in choice.get("properties", {}).items():
+            fields[name] = any_of([fields[name], field]) if name in fields else field
+    return fields
+
+
+def required_of(schema: Schema | None) -> set[str]:
+    """The fields that every message has."""
+    return set.intersection(*(set(each.get("required", ())) for each in choices(schema or {})))
+
+
+def title_of(schema: Schema) -> str:
+    return " | ".join(choice.get("title", "message") for choice in choices(schema))
+
+
+def written_names(message_type: Any, attribute: str) -> set[str]:
+    """What an attribute is called in a journal. The members of a union may differ."""
+    if fields := getattr(message_type, "__pydantic_fields__", None):
+        return {fields[attribute].serialization_alias or attribute}
+    info = inspect.type_info(message_type)
+    members = info.types if isinstance(info, inspect.UnionType) else (info,)
+    found = (field for member in members for field in getattr(member, "fields", ()))
+    return {field.encode_name for field in found if field.name == attribute} or {attribute}
+
+
+def _of_annotation(annotation: Any, within: _Classes) -> Schema:
+    if hasattr(annotation, "__pydantic_fields__"):
+        return _of_model(annotation, within)
+    try:
+        return _of_info(inspect.type_info(annotation), within)
+    except (TypeError, NameError):  # Pydantic has types that msgspec lacks.
+        return {}
+
+
+def _of_info(info: inspect.Type, within: _Classes) -> Schema:
+    if isinstance(info, inspect.Metadata):
+        return _of_info(info.type, within)
+    if type(info) in _TYPES:
+        return {"type": _TYPES[type(info)]} | _limits(info)
+    if type(info) in _FORMATS:
+        zone = getattr(info, "tz", None)
+        schema: Schema = {"type": "string", "format": _FORMATS[type(info)]}
+        return schema if zone is None else schema | {"x-zone": zone}
+    if isinstance(info, inspect.EnumType):
+        # A flag, or an enum with a fallback, takes other values too.
+        is_open = info.cls._missing_.__qualname__ != "Enum._missing_"
+        return _of_values([member.value for member in info.cls], is_open)
+    if isinstance(info, inspect.LiteralType):
+        return _of_values(info.values)
+    if isinstance(info, inspect.UnionType):
+        return any_of(_of_info(member, within) for member in info.types)
+    if isinstance(info, inspect.CollectionType):
+        return {"type": "array", "items": _of_info(info.item_type, within)}
+    if isinstance(info, inspect.DictType):
+        return {"type": "object", "additionalProperties": _of_info(info.value_type, within)}
+    if isinstance(info, inspect.TupleType | inspect.NamedTupleType) or getattr(
+        info, "array_like", False
+    ):
+        return {"type": "array", "items": {}}
+    if isinstance(info, inspect.StructType | inspect.DataclassType | inspect.TypedDictType):
+        return {} if info.cls in within else _of_class(info, (*within, info.cls))
+    if isinstance(info, inspect.CustomType) and hasattr(info.cls, "__pydantic_fields__"):
+        return _of_model(info.cls, within)
+    return {}
+
+
+def _of_class(
+    info: inspect.StructType | inspect.DataclassType | inspect.TypedDictType, within: _Classes
+) -> Schema:
+    properties = {}
+    if isinstance(info, inspect.StructType) and info.tag_field:
+        properties[info.tag_field] = _of_values([info.tag]) | {"default": info.tag}
+    for field in info.fields:
+        default = {} if field.default is msgspec.NODEFAULT else _default(field.default)
+        properties[field.encode_name] = _of_info(field.type, within) | default
+    required = [field.encode_name for field in info.fields if field.required]
+    title = getattr(info.cls, "__name__", "message")
+    return {"type": "object", "title": title, "properties": properties, "required": required}
+
+
+def _of_model(model: Any, within: _Classes) -> Schema:
+    if model in within or getattr(model, "__pydantic_root_model__", False):
+        return {}
+    hooks = model.__pydantic_decorators__
+    # What these accept and write is for their own code to say.
+    reshaped = bool(hooks.model_serializers) or any(
+        hook.info.mode != "after" for hook in hooks.model_validators.values()
+    )
+    validators = [hook for hook in hooks.field_validators.values() if hook.info.mode != "after"]
+    hooked = {n for h in (*validators, *hooks.field_serializers.values()) for n in h.info.fields}
+    properties, required = {}, []
+    for attribute, field in model.__pydantic_fields__.items():
+        name = field.serialization_alias or attribute
+        has_hook = any(
+            hasattr(each, "func") and type(each).__name__ != "AfterValidator"
+            for each in field.metadata
+        )
+        schema: Schema = {}
+        if not (reshaped or has_hook or hooked & {attribute, "*"}):
+            schema = _of_annotation(field.annotation, (*within, model))
+        if "byte" in kinds_of(schema):  # Pydantic writes bytes as text, and not in base64.
+            schema = {}
+        for each in field.metadata if kind_of(schema) in _TYPES.values() else ():
+            schema |= _limits(each)
+        if not field.is_required():
+            schema |= {} if field.default_factory else _default(field.default)
+        elif not reshaped:
+            required.append(name)
+        properties[name] = schema
+    described = {"title": model.__name__, "properties": properties, "required": required}
+    return {"type": "object", **described, LAX: True}
+
+
+def _of_values(values: Iterable[Any], is_open: bool = False) -> Schema:
+    groups: dict[str, list[Any]] = {}
+    for value in values:
+        if type(value) not in (str, int):
+            return {}
+        groups.setdefault("string" if type(value) is str else "integer", []).append(value)
+    return any_of({"type": k} if is_open else {"type": k, "enum": v} for k, v in groups.items())
+
+
+def _limits(source: object) -> Schema:
+    found = {keyword: getattr(source, name, None) for name, keyword in LIMITS.items()}
+    return {keyword: value for keyword, value in found.items() if type(value) in (int, float)}
+
+
+def _default(value: Any) -> Schema:
+    try:
+        return {"default": msgspec.json.decode(msgspec.json.encode(value))}
+    except (TypeError, ValueError):
+        return {}

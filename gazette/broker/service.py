@@ -16,6 +16,7 @@ from gazette.broker.api.grpc_api import GrpcApi
 from gazette.broker.api.http_api import HttpApi
 from gazette.broker.api.json_api import JsonApi
 from gazette.broker.api.status_site import BrokerSite
+from gazette.broker.api.topics_route import TopicsRoute
 from gazette.broker.config import BrokerConfig
 from gazette.broker.epochs import stamps
 from gazette.broker.epochs.leftovers import Leftovers
@@ -88,6 +89,8 @@ class Broker:
         calls = GrpcApi(self._resolver, self._reader, self._storage)
         calls.register(self._server.grpc)
         calls.register_links(self._server.links)
+        self._topics = TopicsRoute(self._resolver, self.endpoint)
+        self._topics.register(self._server.http)
         JsonApi(self._resolver, self._reader).register(self._server.http)
         HttpApi(self._resolver, self._reader).register(self._server.http)
         if config.debug_private:
@@ -102,6 +105,7 @@ class Broker:
             stack.push_async_callback(self._epochs.batches.close)
             stack.push_async_callback(self._resolver.channels.close)
             stack.push_async_callback(self._own_client.close)
+            stack.push_async_callback(self._topics.close)
             stack.callback(self._storage.close)
             stack.push_async_callback(self._persister.close)
             stack.push_async_callback(self._leftovers.close)

@@ -20,7 +20,8 @@ from gazette.errors import GazetteError, InvalidInput, Unavailable
 from gazette.fragment.names import Fragment
 from gazette.fragment.resets import is_reset_gap
 from gazette.protocol import broker_pb2 as pb
-from gazette.protocol.validation import validate
+from gazette.protocol.labels import CONTENT_TYPE, CSV, value_of
+from gazette.protocol.validation import strip_meta, validate
 from gazette.rpc.http_statuses import http_status_of
 from gazette.rpc.tokens import Capability, Claims
 from gazette.status.page import PATH as STATUS_PATH
@@ -51,6 +52,7 @@ class HttpApi:
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         if request.method not in ("GET", "HEAD", "PUT"):
             advice = "append with PUT, as `curl -T file` does, or read with GET"
+            advice += "; POST records to /v1/topics/<name>"
             return _refusal(400, f"unknown method: {request.method}; {advice}")
         security, token = self._config.security, request.headers.get("Authorization")
         try:
@@ -112,12 +114,23 @@ class HttpApi:
             raise InvalidInput(f"unknown parameter {next(iter(request.query))!r}; PUT takes none")
         parameters = pb.AppendRequest(journal=_journal_of(request))
         validate(parameters)
+        if request.headers.get("Content-Encoding", "").strip().lower() not in ("", "identity"):
+            advice = "send them plain, or POST records to /v1/topics/<name>, which decodes them"
+            return _refusal(415, f"a PUT stores bytes as they come, with no encoding; {advice}")
+        item = self._resolver.view.items.get(strip_meta(parameters.journal))
+        is_csv = item is not None and value_of(item.spec.labels, CONTENT_TYPE) == CSV
+        is_row_open = False
 
         async def receive() -> bytes | None:
+            nonlocal is_row_open
             try:
-                return await request.content.readany() or None
+                chunk = await request.content.readany()
             except (HttpProcessingError, web.RequestPayloadError, ConnectionError) as error:
                 raise InvalidInput(f"the body is cut short or malformed: {error}") from error
+            # The next append would run on from an open row, and pass for more of its cells.
+            chunk = chunk or b"\n" * is_row_open
+            is_row_open = is_csv and chunk[-1:] not in (b"", b"\n")
+            return chunk or None
 
         config = self._config
         body = Body(parameters.journal, receive, config.append_patience, config.min_append_rate)

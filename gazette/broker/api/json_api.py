@@ -30,6 +30,9 @@ _PREFLIGHT = {
     "Access-Control-Allow-Methods": "GET, POST, OPTIONS",
     "Access-Control-Allow-Headers": "Authorization, Cache-Control, Content-Type, X-Requested-With",
 }
+_TOPIC_HEADERS = {
+    "Access-Control-Allow-Headers": "Authorization, Content-Encoding, Content-Type, Idempotency-Key"
+}
 
 
 class JsonApi:
@@ -44,7 +47,9 @@ class JsonApi:
         headers = _JSON | {"Vary": "Origin"}
         if (origin := request.headers.get("Origin")) in self._resolver.config.allowed_origins:
             headers["Access-Control-Allow-Origin"] = str(origin)
-            headers |= _PREFLIGHT if request.method == "OPTIONS" else {}
+            if request.method == "OPTIONS":
+                is_topic = request.path.startswith("/v1/topics/")
+                headers |= _PREFLIGHT | (_TOPIC_HEADERS if is_topic else {})
         if request.method == "OPTIONS":
             return web.Response(status=204, headers=headers)
         if request.path not in _OPERATIONS:

@@ -53,6 +53,8 @@ def test_a_topic_is_listed_described_and_read(cluster, gazctl):
     assert ["shop/seen", "2", "1"] in [row[:3] for row in gazctl.rows("topics list")]
     described = json.loads(gazctl("topics describe shop/seen -o json"))
     assert described["journals"][1]["head"] == described["journals"][1]["bytes"] == end
+    assert (described["key"], described["schema"]["required"]) == (["user"], ["user"])
+    assert ["n", "integer", "1"] in gazctl.rows("topics describe shop/seen")
     assert "shop/seen/part-000" in gazctl("topics describe shop/seen")
     assert sorted(gazctl("topics read shop/seen").splitlines()) == [
         '{"user": "by hand", "n": 1.10}',

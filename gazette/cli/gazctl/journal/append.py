@@ -29,7 +29,8 @@ def append_to_journals(
 ) -> None:
     """Append a file or a pipe to journals.
 
-    A topic with a key needs the modulo mapping. With direct, the key is a journal's name.
+    It checks nothing, unlike `gazctl topics load`. A topic with a key needs the modulo mapping.
+    With direct, the key is a journal's name.
 
     \b
     gazctl journals append -l name=shop/orders -i orders.ndjson
@@ -46,6 +47,7 @@ def append_to_journals(
         JournalInput(broker, selector) as journals,
         progress("Appending", in_bytes=True, wanted=not file.isatty()) as advance,
     ):
+        journals.warn_of_mapping(mapping)
         if framing == "none":
             journals.append_whole(file, advance)
         else:

@@ -1,5 +1,6 @@
 """gazctl topics list and describe"""
 
+import contextlib
 import json
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,7 @@ import click
 
 from gazette.cli.gazctl import options
 from gazette.cli.gazctl.connection import BrokerConnection, broker_options
-from gazette.errors import GazetteError, NotFound
+from gazette.errors import DataError, GazetteError, NotFound
 
 if TYPE_CHECKING:
     from gazette.journal.client import JournalClient
@@ -36,7 +37,7 @@ def list_topics(broker: BrokerConnection, output_format: str) -> None:
     if output_format == "json":
         click.echo("".join(f"{json.dumps(each)}\n" for each in listed), nl=False)
         return
-    fields = ["name", "partitions", "replication", "content_type", "state"]
+    fields = ["name", "partitions", "replication", "key", "content_type", "state"]
     rows = [[_text(each[field]) for field in fields] for each in listed]
     click.echo(format_table([_title(field) for field in fields], rows))
 
@@ -53,16 +54,20 @@ def describe_topic(broker: BrokerConnection, topic: str, output_format: str) -> 
     """
     from gazette.cli.gazctl.output import format_size, format_table
     from gazette.cli.gazctl.selection import for_each, raise_failures
+    from gazette.message.record.document import record_in
 
     specs = select_topic(broker, topic)
-    summary = _summary(topic, specs)
+    summary, record = _summary(topic, specs), record_in(specs)
+    schema = record.schema if record else None
     results = broker.run(lambda client: for_each("Looking", specs, lambda s: _extent(client, s)))
     extents = [each for each in results if not isinstance(each, GazetteError)]
     if output_format == "json":
-        click.echo(json.dumps(summary | {"journals": extents}))
+        click.echo(json.dumps(summary | {"schema": schema, "journals": extents}))
     else:
         settings = [[f"{_title(field)}:", _text(value)] for field, value in summary.items()]
         click.echo(format_table(settings[0], settings[1:]) + "\n")
+        if schema:
+            click.echo(_fields_table(schema) + "\n")
         rows = [
             [
                 e["name"],
@@ -75,6 +80,19 @@ def describe_topic(broker: BrokerConnection, topic: str, output_format: str) -> 
         ]
         click.echo(format_table(["Journal", "Begin", "Head", "Size", "Fragments"], rows))
     raise_failures(results)
+
+
+def _fields_table(schema: dict[str, Any]) -> str:
+    from gazette.cli.gazctl.output import format_table
+    from gazette.message.record.schemas import fields_of, kinds_of, required_of
+
+    rows = []
+    for name, field in fields_of(schema).items():
+        kinds = sorted(kinds_of(field), key=lambda kind: (kind == "null", kind))
+        default = json.dumps(field["default"]) if "default" in field else "optional"
+        absent = "required" if name in required_of(schema) else default
+        rows.append([_text(name), "|".join(kinds) or "any", _text(absent)])
+    return format_table(["Field", "Type", "Default"], rows)
 
 
 def select_topic(broker: BrokerConnection, topic: str) -> list["pb.JournalSpec"]:
@@ -90,14 +108,22 @@ def select_topic(broker: BrokerConnection, topic: str) -> list["pb.JournalSpec"]
 def _summary(topic: str, specs: list["pb.JournalSpec"]) -> dict[str, Any]:
     from gazette.fragment.urls import shown_url
     from gazette.message.catalog import PARTITIONS_LABEL
+    from gazette.message.record.document import record_in
     from gazette.protocol.labels import CONTENT_TYPE, is_being_deleted, value_of
 
+    record = None
+    with contextlib.suppress(DataError):  # One damaged record must not hide the other topics.
+        record = record_in(specs)
     intended = value_of(specs[0].labels, PARTITIONS_LABEL)
     state = "incomplete" if intended.isdecimal() and int(intended) > len(specs) else "ready"
     return {
         "name": topic,
         "partitions": len(specs),
         "replication": min(spec.replication for spec in specs),
+        "key": record and (record.describe_key() if record.key_function else list(record.key)),
+        "mapping": record and record.mapping,
+        "uuid_field": record and record.uuid_field,
+        "schema_version": record and (record.version or None),
         "content_type": value_of(specs[0].labels, CONTENT_TYPE),
         "state": "deleting" if any(map(is_being_deleted, specs)) else state,
         "stores": sorted({shown_url(url) for spec in specs for url in spec.fragment.stores}),

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 @click.option("--tail", is_flag=True, help="Start at the end.")
 @click.option("--allow-gaps", is_flag=True, help="Pass over bytes that were pruned or lost.")
 @click.option("--uuids", is_flag=True, help="Keep the UUID that each message was stamped with.")
-@click.option("--uuid-field", default="uuid", help="The JSON field of that UUID.")
+@click.option("--uuid-field", help="The JSON field of that UUID; by default, the topic's own.")
 @options.file_root("Read file:/// fragments from this folder, not through a broker.")
 @broker_options
 def read_topic(
@@ -37,7 +37,7 @@ def read_topic(
     tail: bool,
     allow_gaps: bool,
     uuids: bool,
-    uuid_field: str,
+    uuid_field: str | None,
     file_root: Path | None,
 ) -> None:
     """Print a topic's committed messages, once each, and in order within each partition.
@@ -47,11 +47,13 @@ def read_topic(
     gazctl topics read totals --tail --block
     """
     from gazette.cli.gazctl.journal.destinations import JournalOutput, ReadSettings
+    from gazette.message.record.document import record_in
     from gazette.protocol.labels import CONTENT_TYPE, is_being_deleted, value_of
 
     specs = select_topic(broker, topic)
     if any(map(is_being_deleted, specs)):
         raise Conflict(f"topic {topic!r} is being deleted")
+    uuid_field = uuid_field or (record.uuid_field if (record := record_in(specs)) else "uuid")
     settings = ReadSettings(tail, 0, True, uuid_field, allow_gaps)
     render = None if uuids else _unstamping(value_of(specs[0].labels, CONTENT_TYPE), uuid_field)
     selector = f"name in ({','.join(spec.name for spec in specs)})"

@@ -1,0 +1,1 @@
+"""Loading a large file, beside publishing the same messages."""

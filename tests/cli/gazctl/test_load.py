@@ -1,0 +1,100 @@
+"""gazctl topics load and forget."""
+
+import gzip
+from pathlib import Path
+
+import pytest
+
+import gazette
+from gazette.cli.gazctl.topic import loading
+from gazette.ingest import streams
+from tests.api.conftest import Click, new_topic
+
+ROWS = "User;N\n" + "".join(f"{n:03};{n}\n" for n in range(200))
+CLICKS = [Click(f"{n:03}", n) for n in range(200)]
+
+
+@pytest.fixture
+def client(cluster):
+    with gazette.Client(cluster.broker) as client:
+        yield client
+
+
+@pytest.fixture
+def topic(client):
+    client.publish(topic := new_topic(4), [])
+    return topic
+
+
+def held(client, topic):
+    return sorted(client.read(topic), key=lambda click: click.n)
+
+
+def test_a_file_counts_once_unless_it_is_given_a_name(gazctl, client, topic):
+    Path("a.csv").write_text(ROWS)
+    load = f"topics load --topic {topic.name}"
+    assert gazctl(load, "a.csv") == f"Loaded 200 records from a.csv into {topic.name}\n"
+    assert "already, with 200 records" in gazctl(load, "-", stdin=gzip.compress(ROWS.encode()))
+    assert held(client, topic) == CLICKS
+
+    for _ in range(2):
+        gazctl(load, "a.csv", "--id", "again")
+    assert "--id is in use" in gazctl(load, "-", "--id", "again", stdin="user\nx\n", status=1)
+    assert len(held(client, topic)) == 400
+
+
+def test_a_late_bad_row_loads_nothing_unless_it_is_set_aside(gazctl, client, topic, monkeypatch):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(loading, "_FIRST_BYTES", 500)
+    monkeypatch.setattr(loading, "_LATER_BYTES", 500)
+    Path("a.csv").write_text(ROWS + "last;1,000\n")
+    load = f"topics load --topic {topic.name}"
+    error = gazctl(load, "a.csv", status=1)
+    assert "a.csv: line 202: field 'n'" in error and "Nothing is loaded" in error
+    assert gazctl(f"journals read -l topic={topic.name}") and held(client, topic) == []
+
+    assert "overwrite" in gazctl(load, "a.csv", "--rejects", "a.csv", status=1)
+    assert "set 1 bad row aside" in gazctl(load, "a.csv", "--rejects", "bad.csv")
+    assert held(client, topic) == CLICKS
+    gazctl(load, "bad.csv", "--thousands", ",")
+    assert held(client, topic) == [*CLICKS, Click("last", 1000)]
+
+
+def test_a_load_creates_a_topic_that_python_then_uses(gazctl, client):
+    load = "topics load - --topic made"
+    assert "--key FIELD or --partitions N" in gazctl(load, stdin=ROWS, status=1)
+    assert "no column" in gazctl(load, "--key", "usr", stdin=ROWS, status=1)
+    gazctl(load, "--key", "user", "--partitions", "3", stdin=ROWS.replace("N", "n"))
+    gazctl(load, stdin="USER,N\n500,500\n")
+
+    made = gazette.Topic("made", Click, partitions=3, key="user")
+    first = list(client.read(made))
+    assert sorted(first, key=lambda click: click.n) == [*CLICKS, Click("500", 500)]
+    before = client.publish(made, [Click(f"x{n}") for n in range(30)])
+    client.publish(made, first)
+    assert list(client.read(made, after=before)) == first
+    assert "is keyed by 'user'" in gazctl(load, "--key", "n", stdin=ROWS, status=1)
+    assert "partitions=3" in gazctl(load, "--partitions", "2", stdin=ROWS, status=1)
+
+
+def test_a_topic_that_is_made_again_takes_the_same_file(gazctl, cluster):
+    load = "topics load - --topic reborn --partitions 1"
+    gazctl(load, stdin=ROWS)
+    gazctl("topics delete reborn --force --etcd.address", cluster.etcd)
+    assert "Loaded 200" in gazctl(load, stdin=ROWS)
+
+
+def test_forgetting_lets_a_meant_change_through(gazctl, cluster, client, topic):
+    rekeyed = gazette.Topic(topic.name, Click, partitions=4, key="n")
+    with pytest.raises(gazette.InvalidInput, match=f"gazctl topics forget {topic.name}"):
+        client.publish(rekeyed, CLICKS)
+    gazctl("topics forget", topic.name)
+    assert "not on record" in gazctl(f"topics load - --topic {topic.name}", stdin=ROWS, status=1)
+    client.publish(rekeyed, CLICKS)
+
+
+def test_appending_records_as_if_they_were_keys_is_refused(gazctl, client, topic):
+    append = f"journals append -l topic={topic.name} -f lines -m modulo"
+    assert "topics load" in gazctl(append, stdin='{"user":"a"}\n{"user":"b"}\n', status=1)
+    gazctl(append, stdin='a\n{"user":"a"}\n')
+    assert held(client, topic) == [Click("a")]

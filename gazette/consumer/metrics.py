@@ -16,6 +16,7 @@ READ_HEAD = Gauge("gazette_shard_read_head", "The offset consumed and committed.
 LAG = Gauge("gazette_shard_lag_bytes", "Known input that is not yet committed.", _SOURCE)
 TRANSACTIONS = Counter("gazette_shard_transactions", "Transactions committed.", _SHARD)
 MESSAGES = Counter("gazette_shard_read_messages", "Committed messages consumed.", _SHARD)
+DUPLICATES = Counter("gazette_shard_duplicate_messages", "Messages dropped by their UUID.", _SHARD)
 BYTES = Counter("gazette_shard_read_bytes", "Bytes read from sources.", _SHARD)
 LEFT_OUT = Counter(
     "gazette_shard_left_out_messages",
@@ -47,6 +48,7 @@ class Meters:
     def __init__(self, shard: str) -> None:
         self.transactions = TRANSACTIONS.labels(shard)
         self.messages = MESSAGES.labels(shard)
+        self.duplicates = DUPLICATES.labels(shard)
         self.bytes = BYTES.labels(shard)
         # Go's names for the phases, each with whether the next transaction runs beside it.
         self.idle = Phase(shard, "10-not-running", "sync")

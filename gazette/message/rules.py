@@ -62,6 +62,7 @@ class Outcome:
     closed: list[Closed] = field(default_factory=list)  # In order.
     pending: dict[int, Indexes] = field(default_factory=dict)  # By producer.
     commits: int = 0
+    duplicates: int = 0
 
 
 def sequence_plainly(frames: Frames, states: dict[int, ProducerState]) -> Outcome:
@@ -83,6 +84,7 @@ def sequence_plainly(frames: Frames, states: dict[int, ProducerState]) -> Outcom
             state = states[producer] = ProducerState(clock - 1, clock - 1)
         verdict = judge(state, clock, flags)
         if verdict is Verdict.DUPLICATE:
+            outcome.duplicates += 1
             continue
         if verdict is Verdict.PENDING:
             spans.setdefault(producer, []).append(index)
@@ -115,6 +117,3 @@ def log_oddities(
     elif flags != ACK and state.begin != NO_SPAN:
         what = "published outside its open transaction, which is discarded"
         log.warning(where + what, journal, offset, producer)
-    elif flags > ACK:
-        what = "set unknown flags; the message commits itself"
-        log.debug(where + what, journal, offset, producer)

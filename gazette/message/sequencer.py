@@ -48,7 +48,7 @@ class Sequencer:
         saver: ProducerSaver | None = None,
     ) -> None:
         saved = dict(checkpoint.sources) if checkpoint else {}
-        self.commits = 0
+        self.commits = self.duplicates = 0
         self._sources = {
             journal: Source(journal, framing, saved.pop(journal, cpb.Checkpoint.Source()))
             for journal, framing in framings.items()
@@ -152,6 +152,7 @@ class Sequencer:
         outcome = outcome or sequence_plainly(run, source.states)
         self._cursor = stop
         self.commits += outcome.commits
+        self.duplicates += outcome.duplicates
         delivered = self._apply(source, run, outcome)
         self._note_heard(source, run)
         return delivered

@@ -65,10 +65,14 @@ def build_uuid(clock: int, producer: int, flags: int) -> UUID:
 
 
 def parse_stamp(text: object) -> Stamp:
-    """UNSTAMPED for anything but the hyphenated text of a version 1 UUID."""
+    """UNSTAMPED for anything but the hyphenated text of a version 1 UUID with one of our flags.
+
+    No publisher sets others. Such a UUID is somebody's data, and its time says nothing of order.
+    """
     if not isinstance(text, str) or not _TEXT.fullmatch(text):
         return UNSTAMPED
-    sequence = int(text[19:23], 16)
+    if (sequence := int(text[19:23], 16)) & 0x3FF > ACK:
+        return UNSTAMPED
     time = int(text[15:18] + text[9:13] + text[:8], 16)
     return Stamp(time << 4 | sequence >> 10 & 0xF, int(text[24:], 16), sequence & 0x3FF)
 
@@ -80,9 +84,11 @@ def pack_stamp(clock: int, producer: int, flags: int) -> bytes:
 
 
 def unpack_stamp(octets: bytes) -> Stamp:
-    """UNSTAMPED for anything but the 16 bytes of a version 1 UUID."""
+    """As parse_stamp, for the 16 bytes of a UUID."""
     high, low = int.from_bytes(octets[:8]), int.from_bytes(octets[8:])
     if len(octets) != BINARY_SIZE or high & 0xF000 != 0x1000 or low >> 62 != 2:
+        return UNSTAMPED
+    if low >> 48 & 0x3FF > ACK:
         return UNSTAMPED
     time = (high & 0xFFF) << 48 | (high >> 16 & 0xFFFF) << 32 | high >> 32
     return Stamp(time << 4 | low >> 58 & 0xF, low & NO_PRODUCER - 1, low >> 48 & 0x3FF)
@@ -123,7 +129,7 @@ def parse_stamps(texts: NDArray[np.uint8]) -> NDArray[np.uint64]:
     """parse_stamp for each row of `texts`. Returns three rows: clocks, producers and flags."""
     octets = _BYTE_OF_PAIR.take(texts.take(_DIGITS, axis=1).view("<u2"))
     high, low = octets.astype(np.uint8).view(">u8").T.astype(np.uint64, order="C")
-    valid = (high & 0xF000 == 0x1000) & (low >> 62 == 2)
+    valid = (high & 0xF000 == 0x1000) & (low >> 62 == 2) & (low >> 48 & 0x3FF <= ACK)
     for column in _HYPHENS:
         valid &= texts[:, column] == ord("-")
     if octets.max(initial=0) > 0xFF:

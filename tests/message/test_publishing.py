@@ -38,7 +38,11 @@ def bound(*args, **settings):
     return Partitions(topic, topic.journal_names())
 
 
-@given(st.integers(0, (1 << 64) - 1000), st.integers(0, (1 << 48) - 1), st.integers(0, 1023))
+@given(
+    st.integers(0, (1 << 64) - 1000),
+    st.integers(0, (1 << 48) - 1),
+    st.integers(0, 2) | st.integers(0, 1023),
+)
 def test_uuids_are_version_1_and_round_trip(clock, producer, flags):
     texts = uuids.format_stamps(clock, 3, producer, flags)
     for step, (text, parsed) in enumerate(zip(texts, uuids.parse_stamps(texts).T, strict=True)):
@@ -46,7 +50,8 @@ def test_uuids_are_version_1_and_round_trip(clock, producer, flags):
         standard = uuid.UUID(text.tobytes().decode())
         assert (standard.version, standard.time, standard.node) == (1, stamp[0] >> 4, producer)
         assert standard == uuids.build_uuid(*stamp)
-        assert uuids.parse_stamp(str(standard)) == tuple(parsed.tolist()) == stamp
+        expected = stamp if flags <= uuids.ACK else uuids.UNSTAMPED
+        assert uuids.parse_stamp(str(standard)) == tuple(parsed.tolist()) == expected
 
 
 @given(st.integers(0, 35), st.integers(0, 255))

@@ -16,7 +16,7 @@ def model(events):
     """The indexes delivered, and each producer's settled clock and open span."""
     delivered, settled, spans = [], {}, {}
     for index, (producer, clock, flags) in enumerate(events):
-        if producer is None:
+        if producer is None or flags > ACK:
             delivered.append(index)
             continue
         last = settled.setdefault(producer, clock - 1)

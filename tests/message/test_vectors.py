@@ -17,7 +17,8 @@ def test_uuids_match_go():
         clock, producer, flags = stamp = case["clock"], int(case["producer"], 16), case["flags"]
         assert str(uuids.build_uuid(*stamp)) == case["uuid"]
         assert uuids.format_stamps(clock, 1, producer, flags).tobytes() == case["uuid"].encode()
-        assert uuids.parse_stamp(case["uuid"]) == tuple(parsed.tolist()) == stamp
+        expected = stamp if flags <= uuids.ACK else uuids.UNSTAMPED
+        assert uuids.parse_stamp(case["uuid"]) == tuple(parsed.tolist()) == expected
         if "unix_nanos" in case:
             assert uuids.clock_at(case["unix_nanos"]) + case["ticks"] * uuids.TICK == clock
 
@@ -37,8 +38,9 @@ def test_mappings_match_go(mapping):
 def test_sequencer_matches_go(ring, chunk, restart):
     for case in vector_cases("sequencer.jsonl"):
         ids = [int(text, 16) for text in case["producers"]]
+        # Go takes unknown flags for OUTSIDE. To us they mark data, so they are written as that.
         lines = [
-            line(None if who is None else ids[who], clock, flags)
+            line(None if who is None else ids[who], clock, flags if flags <= uuids.ACK else 0)
             for _, who, clock, flags in case["messages"]
         ]
         # Go's messages are too short to hold a UUID as text, so ours lie at other offsets.

@@ -171,7 +171,7 @@ def test_csv_from_a_spreadsheet_reads_as_a_clean_one(topic):
     topic.append(b'\xef\xbb\xbfUUID,name,n\r\n,"a\r\nb", 1\r\n\r\n,c')
 
     assert read(topic, struct(name=TEXT, n=LONG)) == [
-        {"name": "a\nb", "n": 1},
+        {"name": "a\r\nb", "n": 1},
         {"name": "c", "n": None},
     ]
     assert read(topic, None)[1] == {"name": "c", "n": None}

@@ -159,9 +159,10 @@ class TransactionLoop:
             if processor.lookups.starved:
                 for chunk in self._updates.take():
                     processor.lookups.give(*chunk)
-            delivered = processor.delivered
+            delivered, duplicates = processor.delivered, processor.sequencer.duplicates
             await self._thread.run(processor.consume)
             self._meters.messages.inc(processor.delivered - delivered)
+            self._meters.duplicates.inc(max(processor.sequencer.duplicates - duplicates, 0))
 
     async def _commit(self, age: float) -> None:
         with self._meters.consuming:

@@ -23,9 +23,7 @@ def format_cell(text: str | None) -> str:
 
 def parse_row(row: str) -> list[str | None]:
     """None for a cell with nothing in it, not even quotes. Raises ValueError."""
-    if row.endswith("\r\n"):  # Whatever changed this line end also changed those within quotes.
-        row = row.replace("\r\n", "\n")
-    row = row.removesuffix("\n")
+    row = row[:-2] if row.endswith("\r\n") else row.removesuffix("\n")
     if '"' not in row:
         return [cell or None for cell in row.split(",")]
     cells: list[str | None] = []

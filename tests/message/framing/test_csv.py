@@ -70,7 +70,7 @@ def test_another_reader_sees_rows_of_equal_width_with_the_uuid_first():
     "data",
     [
         b',"a\nb",2\n,5" disk,1\n',
-        b',"a\r\nb",2\r\n,5" disk,1\r\n',
+        b',"a\nb",2\r\n,5" disk,1\r\n',
         b'\xef\xbb\xbf,"a\nb",2\n\xef\xbb\xbf,5" disk,1',
         b'\n,"a\nb",2\n  \r\n,,\n,5" disk,1\n\n',
         b'UUID, Item ,"n"\n,"a\nb",2,,\n,5" disk\n',
@@ -80,6 +80,11 @@ def test_another_reader_sees_rows_of_equal_width_with_the_uuid_first():
 )
 def test_ordinary_files_read_as_clean_ones(data):
     assert decoded(SALES, data) == [Sale("a\nb", 2), Sale('5" disk', 1)]
+
+
+@pytest.mark.parametrize("end", [b"\n", b"\r\n", b""])
+def test_a_line_end_within_quotes_is_as_written(end):
+    assert decoded(SALES, b',"a\r\nb",2' + end) == [Sale("a\r\nb", 2)]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from gazette.errors import InvalidInput
 from gazette.message.frames import MAX_FRAME_BYTES
 from gazette.message.framing.fixed_frames import FixedFrames
 from gazette.message.framing.raw import raw_framing
-from gazette.message.uuids import CONTINUE, TICK, build_uuid, pack_stamp, unpack_stamp
+from gazette.message.uuids import CONTINUE, TICK, UNSTAMPED, build_uuid, pack_stamp, unpack_stamp
 from tests.message.helpers import decoded, protobuf_class, split, stamped
 
 MAGIC = bytes.fromhex("66339336")
@@ -23,12 +23,14 @@ def frame(payload):
     return MAGIC + len(payload).to_bytes(4, "little") + payload
 
 
-@given(st.integers(0, 2**64 - 1), st.integers(0, 2**48 - 1), st.integers(0, 1023))
+@given(
+    st.integers(0, 2**64 - 1), st.integers(0, 2**48 - 1), st.integers(0, 2) | st.integers(0, 1023)
+)
 def test_the_binary_uuid_agrees_with_the_text(clock, producer, flags):
     octets = build_uuid(clock, producer, flags).bytes
 
     assert pack_stamp(clock, producer, flags) == octets
-    assert unpack_stamp(octets) == (clock, producer, flags)
+    assert unpack_stamp(octets) == ((clock, producer, flags) if flags <= 2 else UNSTAMPED)
 
 
 def test_a_frame_is_what_protobuf_writes_with_the_uuid_set():

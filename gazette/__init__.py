@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from gazette.layers.state import State
     from gazette.layers.windows import Window, Windows
     from gazette.layers.windows.aggregates import Collect, Count, Distinct, Max, Mean, Min, Sum, Top
+    from gazette.message.framing.base import Invalid
     from gazette.message.position import Position
     from gazette.message.topic import Topic
     from gazette.message.types import Envelope, Message
@@ -58,6 +59,7 @@ __all__ = [
     "Expiry",
     "Fenced",
     "GazetteError",
+    "Invalid",
     "InvalidInput",
     "Join",
     "Lookup",
@@ -98,6 +100,7 @@ _MODULE_OF = {
     "Dropped": "layers.dropped",
     "Envelope": "message.types",
     "Expiry": "layers.expiry",
+    "Invalid": "message.framing.base",
     "Join": "layers.joins",
     "Lookup": "layers.lookup",
     "Max": "layers.windows.aggregates",

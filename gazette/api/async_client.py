@@ -1,18 +1,31 @@
 """The client for asyncio programs."""
 
+import asyncio
 import functools
 import os
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
 from contextlib import aclosing
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from gazette.api.connection import DEFAULT_BROKER, DEFAULT_PATIENCE, QUERY_SECONDS, Connection
+from gazette.api.connection import (
+    DEFAULT_BROKER,
+    DEFAULT_PATIENCE,
+    QUERY_SECONDS,
+    Connection,
+    OnInvalid,
+    handler_of,
+)
+from gazette.api.publication import Fields, Table
 from gazette.journal.client import JournalClient
+from gazette.message.framing.base import Invalid
 from gazette.message.position import Position
 from gazette.message.topic import Topic
 from gazette.message.types import M
 from gazette.rpc.forks import abandon
 from gazette.rpc.security import Security
+
+if TYPE_CHECKING:
+    import pyarrow
 
 
 class AsyncClient:
@@ -58,7 +71,9 @@ class AsyncClient:
         await self._here().close()
 
     async def publish(
-        self, topic: Topic[M], messages: M | Iterable[M] | AsyncIterable[M]
+        self,
+        topic: Topic[M],
+        messages: M | Fields | Iterable[M | Fields] | AsyncIterable[M | Fields] | Table,
     ) -> Position:
         """As `Client.publish`. It takes an asynchronous iterable too."""
         publication = await self._here().publication(topic)
@@ -82,12 +97,37 @@ class AsyncClient:
         block: bool = False,
         after: Mapping[str, int] | None = None,
         allow_gaps: bool = False,
+        on_invalid: OnInvalid = "raise",
     ) -> AsyncGenerator[M, None]:
         """As `Client.read`, for `async for`."""
+        handle = handler_of(on_invalid)
         async with aclosing(self._here().read(topic, after, block, allow_gaps)) as batches:
             async for batch in batches:
-                for message in batch.messages:
-                    yield message
+                if isinstance(batch, Invalid):
+                    handle(batch)
+                else:
+                    for message in batch.messages:
+                        yield message
+
+    async def read_arrow(
+        self,
+        topic: Topic[Any],
+        *,
+        after: Mapping[str, int] | None = None,
+        allow_gaps: bool = False,
+        on_invalid: OnInvalid = "raise",
+    ) -> "pyarrow.Table":
+        """As `Client.read_arrow`."""
+        from gazette.api.tables import TableBuilder
+
+        table, handle = TableBuilder(topic), handler_of(on_invalid)
+        async with aclosing(self._here().read(topic, after, False, allow_gaps)) as batches:
+            async for batch in batches:
+                if isinstance(batch, Invalid):
+                    handle(batch)
+                else:
+                    table.add(batch.messages)
+        return await asyncio.to_thread(table.build)
 
     async def query(
         self,

@@ -5,18 +5,29 @@ import functools
 import os
 import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from gazette.api.connection import DEFAULT_BROKER, DEFAULT_PATIENCE, QUERY_SECONDS, Connection
+from gazette.api.connection import (
+    DEFAULT_BROKER,
+    DEFAULT_PATIENCE,
+    QUERY_SECONDS,
+    Connection,
+    OnInvalid,
+    handler_of,
+)
+from gazette.api.publication import Fields, Table
 from gazette.errors import InvalidInput
 from gazette.journal.client import JournalClient
-from gazette.message.framing.base import Batch
+from gazette.message.framing.base import Batch, Invalid
 from gazette.message.position import Position
 from gazette.message.topic import Topic
 from gazette.message.types import M
 from gazette.rpc.forks import abandon, lock_of_process
 from gazette.rpc.loops import LoopThread
 from gazette.rpc.security import Security
+
+if TYPE_CHECKING:
+    import pyarrow
 
 
 class Client:
@@ -76,11 +87,14 @@ class Client:
     def close(self) -> None:
         self._close()
 
-    def publish(self, topic: Topic[M], messages: M | Iterable[M]) -> Position:
-        """Publish a message or an iterable of them, and return once all are durable.
+    def publish(
+        self, topic: Topic[M], messages: M | Fields | Iterable[M | Fields] | Table
+    ) -> Position:
+        """Publish a message, an iterable of them or a DataFrame, and return once all are durable.
 
-        An iterable may be endless: it is sent as it goes, in bounded memory. This is not a
-        transaction: if it raises, some of the earlier messages may have been published.
+        A dict may stand for a message. An iterable may be endless: it is sent as it goes, in
+        bounded memory. This is not a transaction: if it raises, some of the earlier messages may
+        have been published.
         """
         self._follow_fork()
         publication = self._connection.known_publication(topic)
@@ -100,19 +114,51 @@ class Client:
         block: bool = False,
         after: Mapping[str, int] | None = None,
         allow_gaps: bool = False,
+        on_invalid: OnInvalid = "raise",
     ) -> Generator[M, None, None]:
         """Each committed message, from the start or from the position `after`.
 
         Order holds within a partition. With `block`, wait for more at the end. Raises DataError
-        on reaching a line that cannot be decoded, or messages that have been pruned or lost; with
-        `allow_gaps` it passes over those. A partition that `after` does not name is read from the
-        oldest message that it has left.
+        on reaching messages that have been pruned or lost, unless `allow_gaps`. So does a line that
+        cannot be decoded, unless `on_invalid` is "skip", or a function to give it to. A partition
+        that `after` does not name is read from the oldest message that it has left.
         """
+        for messages in self._read(topic, block, after, allow_gaps, on_invalid):
+            yield from messages
+
+    def read_arrow(
+        self,
+        topic: Topic[Any],
+        *,
+        after: Mapping[str, int] | None = None,
+        allow_gaps: bool = False,
+        on_invalid: OnInvalid = "raise",
+    ) -> "pyarrow.Table":
+        """All that `read` gives, in memory, as a table with a column for each field."""
+        from gazette.api.tables import TableBuilder
+
+        table = TableBuilder(topic)
+        for messages in self._read(topic, False, after, allow_gaps, on_invalid):
+            table.add(messages)
+        return table.build()
+
+    def _read(
+        self,
+        topic: Topic[M],
+        block: bool,
+        after: Mapping[str, int] | None,
+        allow_gaps: bool,
+        on_invalid: OnInvalid,
+    ) -> Generator[list[M], None, None]:
+        handle = handler_of(on_invalid)
         self._follow_fork()
         # Dropping `batches` makes its loop close it, which cancels its RPCs without blocking us.
         batches = self._connection.read(topic, after, block, allow_gaps)
         while (batch := self._loop.call(_next_batch(batches))) is not None:
-            yield from batch.messages
+            if isinstance(batch, Invalid):
+                handle(batch)
+            else:
+                yield batch.messages
 
     def query(
         self,
@@ -131,7 +177,9 @@ class Client:
         return self._loop.call(self._connection.query(method, params, after, _timeout))
 
 
-async def _next_batch(batches: AsyncGenerator[Batch[M], None]) -> Batch[M] | None:
+async def _next_batch(
+    batches: AsyncGenerator[Batch[M] | Invalid, None],
+) -> Batch[M] | Invalid | None:
     return await anext(batches, None)
 
 

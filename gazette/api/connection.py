@@ -1,22 +1,24 @@
 """What both clients are made of: the connections, the producer and the topics resolved so far."""
 
 import asyncio
+import logging
 import math
 import weakref
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from gazette.api.publication import Publication
-from gazette.errors import InvalidInput
+from gazette.errors import DataError, InvalidInput
 from gazette.journal.appender import Appender
 from gazette.journal.client import JournalClient
 from gazette.message.catalog import resolve_topic
-from gazette.message.framing.base import Batch
+from gazette.message.framing.base import Batch, Invalid
 from gazette.message.partitions import Partitions
 from gazette.message.position import Position
 from gazette.message.publisher import Publisher
-from gazette.message.reading import read_committed
+from gazette.message.reading import read_decoded
+from gazette.message.record.rules import Use
 from gazette.message.topic import Topic
 from gazette.message.types import M
 from gazette.rpc.security import Security
@@ -24,10 +26,28 @@ from gazette.rpc.security import Security
 if TYPE_CHECKING:
     from gazette.consumer.query.client import QueryClient
 
+_log = logging.getLogger(__name__)
+
+OnInvalid = Literal["raise", "skip"] | Callable[[Invalid], object]
+
 DEFAULT_BROKER = "http://localhost:8080"
 DEFAULT_PATIENCE = 10.0
 QUERY_SECONDS = 60.0
 _KEPT_TOPICS = 256
+
+
+def handler_of(on_invalid: OnInvalid) -> Callable[[Invalid], object]:
+    if callable(on_invalid):
+        return on_invalid
+    if on_invalid not in ("raise", "skip"):
+        raise InvalidInput(f'on_invalid must be "raise", "skip" or a function, not {on_invalid!r}')
+
+    def handle(line: Invalid) -> None:
+        if on_invalid == "raise":
+            raise DataError(f'{line.error}. To read past it, pass on_invalid="skip"')
+        _log.warning("skipping a message: %s", line.error)
+
+    return handle
 
 
 class Connection:
@@ -44,7 +64,7 @@ class Connection:
         self._appender = Appender(self._journals)
         # One producer for all calls, as every reader's checkpoint keeps each for a day.
         self._publisher = Publisher(transactional=False)
-        self._topics: dict[Topic[Any], asyncio.Task[Partitions[Any]]] = {}
+        self._topics: dict[tuple[Topic[Any], Use], asyncio.Task[Partitions[Any]]] = {}
         self._reads: weakref.WeakSet[AsyncGenerator[Any, None]] = weakref.WeakSet()
         self._queries: QueryClient | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -54,30 +74,31 @@ class Connection:
     def is_closed(self) -> bool:
         return self._closed
 
-    async def resolve(self, topic: Topic[M]) -> Partitions[M]:
+    async def resolve(self, topic: Topic[M], use: Use) -> Partitions[M]:
         self._check_usable()
         if not isinstance(topic, Topic):
             raise InvalidInput(f"expected a gazette.Topic, not {type(topic).__name__}")
-        task = self._topics.get(topic)
+        task = self._topics.get((topic, use))
         if task is None or (task.done() and (task.cancelled() or task.exception())):
             self._forget_old_topics()
-            task = self._topics[topic] = asyncio.create_task(resolve_topic(self._journals, topic))
+            resolving = resolve_topic(self._journals, topic, use=use)
+            task = self._topics[topic, use] = asyncio.create_task(resolving)
         if not task.done():
             await asyncio.wait([task])  # Other calls share it, so it is not cancelled with ours.
             self._check_usable()
         return task.result()
 
     def _forget_old_topics(self) -> None:
-        for topic in list(self._topics)[:-_KEPT_TOPICS]:
-            if self._topics[topic].done():
-                del self._topics[topic]
+        for old in list(self._topics)[:-_KEPT_TOPICS]:
+            if self._topics[old].done():
+                del self._topics[old]
 
     async def publication(self, topic: Topic[M]) -> Publication[M]:
-        return self._publication_for(await self.resolve(topic))
+        return self._publication_for(await self.resolve(topic, "write"))
 
     def known_publication(self, topic: Topic[M]) -> Publication[M] | None:
         """As publication(), from any thread, if the topic has been resolved already."""
-        task = self._topics.get(topic) if isinstance(topic, Topic) else None
+        task = self._topics.get((topic, "write")) if isinstance(topic, Topic) else None
         if self._closed or task is None or not task.done() or task.cancelled() or task.exception():
             return None
         return self._publication_for(task.result())
@@ -88,11 +109,11 @@ class Connection:
 
     async def read(
         self, topic: Topic[M], after: Mapping[str, int] | None, block: bool, allow_gaps: bool
-    ) -> AsyncGenerator[Batch[M], None]:
-        partitions = await self.resolve(topic)
+    ) -> AsyncGenerator[Batch[M] | Invalid, None]:
+        partitions = await self.resolve(topic, "read")
         if topic.selector is not None:  # Writers keep their journals, so that keys stay put.
             partitions = await resolve_topic(self._journals, topic)
-        batches = read_committed(
+        batches = read_decoded(
             self._journals, partitions, offsets=Position(after), block=block, allow_gaps=allow_gaps
         )
         self._reads.add(batches)

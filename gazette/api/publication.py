@@ -4,8 +4,10 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic
+from typing import Any, Generic, Protocol
 
+from gazette.api.conversion import converter_for
+from gazette.errors import InvalidInput
 from gazette.journal.appender import Appender
 from gazette.message.frames import PIECE_BYTES
 from gazette.message.partitions import Partitions
@@ -20,6 +22,23 @@ _MAX_BATCH = 16_384
 _PAUSE_SECONDS = 0.05
 
 
+class Table(Protocol):
+    """A DataFrame of pandas or Polars, a table of Arrow, or the like."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+Fields = dict[str, Any]
+
+
+def _is_table(value: object) -> bool:
+    """A Series has Arrow's interface too, but is an iterable of messages."""
+    kind = type(value)
+    return hasattr(kind, "__arrow_c_stream__") and any(
+        hasattr(kind, a) for a in ("columns", "schema")
+    )
+
+
 class Publication(Generic[M]):
     """fill() and add() belong to the calling thread, and everything else to the loop."""
 
@@ -31,6 +50,7 @@ class Publication(Generic[M]):
         loop: asyncio.AbstractEventLoop,
     ) -> None:
         self._partitions = partitions
+        self._classes = partitions.topic.shape.classes
         self._publisher = publisher
         self._appender = appender
         self._loop = loop
@@ -45,8 +65,15 @@ class Publication(Generic[M]):
 
     def fill(self, messages: Any) -> Iterator[None]:
         """Encode a message or an iterable of them. At each yield, the caller awaits catch_up()."""
-        if isinstance(messages, (*self._partitions.topic.shape.classes, str, bytes, Mapping)):
+        topic = self._partitions.topic
+        if isinstance(messages, (*topic.shape.classes, str, bytes, Mapping)):
             self._stage(messages)
+        elif _is_table(messages):
+            from gazette.api.tables import messages_in
+
+            for rows in messages_in(messages, topic):
+                yield from self._fill_by_the_batch(rows)
+                yield
         elif isinstance(messages, list | tuple):
             yield from self._fill_by_the_batch(messages)
         elif isinstance(messages, Iterable):
@@ -56,7 +83,7 @@ class Publication(Generic[M]):
         else:
             self._partitions.check_types((messages,))
 
-    def add(self, message: M) -> bool:
+    def add(self, message: Any) -> bool:
         """Encode one message of a stream. True if the caller must now await catch_up()."""
         self._stage(message)
         # The stream may now block for long, and this message must not wait for the next.
@@ -66,13 +93,24 @@ class Publication(Generic[M]):
         return self._bytes_since_pause >= PIECE_BYTES or time.monotonic() >= self._next_pause
 
     def _stage(self, message: Any) -> None:
+        if not isinstance(message, self._classes):
+            message = self._of_type(message)
         journal = self._partitions.journal_for(message)
         frame = self._partitions.framing.encode(message)
         self._staged.append((journal, frame))
         self._bytes_since_pause += len(frame)
 
+    def _of_type(self, message: Any) -> Any:
+        if isinstance(message, dict) and not isinstance(message, self._classes):
+            return converter_for(self._partitions.topic).message_of(message)
+        return message
+
     def _fill_by_the_batch(self, messages: Sequence[M]) -> Iterator[None]:
-        self._partitions.check_types(messages)
+        try:
+            self._partitions.check_types(messages)
+        except InvalidInput:
+            messages = list(map(self._of_type, messages))
+            self._partitions.check_types(messages)
         start, count = 0, _FIRST_BATCH
         while start < len(messages):
             if start:

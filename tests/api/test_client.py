@@ -89,7 +89,7 @@ def test_a_stream_that_stalls_has_its_messages_sent(client):
 
 def test_a_message_of_the_wrong_type_is_refused(client):
     topic = new_topic()
-    for wrong in ({"user": "ann"}, "ann", None, [Click("ann")] * 1000 + [5]):
+    for wrong in ((("user", "ann"),), "ann", None, [Click("ann")] * 1000 + [5]):
         with pytest.raises(InvalidInput, match="holds Click messages, not"):
             client.publish(topic, wrong)
     assert list(client.read(topic)) == []

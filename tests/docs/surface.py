@@ -32,7 +32,7 @@ INTERNAL = {
 }
 # Users are handed these, and never build one.
 _HANDED_OUT = {"BackfillProgress", "DeadLetter", "Envelope", "Family", "Recorder", "SQLResult"}
-_HANDED_OUT |= {"Shard", "Table", "Transaction"}
+_HANDED_OUT |= {"Invalid", "Shard", "Table", "Transaction"}
 
 
 def public_objects():

@@ -50,7 +50,7 @@ class Records(NamedTuple):
 
 def options_of(request: web.Request) -> FileOptions:
     if request.content_type.startswith("multipart/"):
-        raise Refused(415, "send the file as the body, as `curl --data-binary @file` does")
+        raise Refused(415, "send the file itself as the body, and not a form that holds it")
     given: dict[str, Any] = {
         "format": _FORMATS.get(request.content_type),
         "encoding": request.charset or "utf-8",

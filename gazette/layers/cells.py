@@ -20,9 +20,9 @@ class Budget:
     def __init__(self) -> None:
         self._rows = self._bytes = 0
 
-    def note(self, row: bytes) -> None:
-        self._rows += 1
-        self._bytes += len(row)
+    def note(self, size: int, rows: int = 1) -> None:
+        self._rows += rows
+        self._bytes += size
 
     def is_exceeded(self, entries: int) -> bool:
         each = _ENTRY_BYTES + _BYTES_PER_STORED_BYTE * self._bytes // max(1, self._rows)
@@ -59,7 +59,7 @@ class Cells:
         return state
 
     def load(self, key: Any, row: bytes) -> Any:
-        self._budget.note(row)
+        self._budget.note(len(row))
         state = self.clean[key] = self.unpack(row)
         return state
 
@@ -70,12 +70,13 @@ class Cells:
 
     def write(self, prepare: Callable[[Any, bytes], None] | None) -> None:
         """`prepare` is given each state and its packed key first."""
+        pack_state, put, size = self.pack, self._table.put, 0
         for packed, state in zip(pack_keys(self.fresh), self.fresh.values(), strict=True):
             if prepare is not None:
                 prepare(state, packed)
-            row = self.pack(state)
-            self._budget.note(row)
-            self._table.put(self.prefix + packed, row)
+            put(self.prefix + packed, row := pack_state(state))
+            size += len(row)
+        self._budget.note(size, len(self.fresh))
         self.clean.update(self.fresh)
         self.fresh.clear()
 

@@ -45,6 +45,7 @@ _EXTENSIONS: list[tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = [
     (timedelta, lambda d: [d.days, d.seconds, d.microseconds], lambda parts: timedelta(*parts)),
 ]
 _OBJECT = 64
+_SHORT = 4  # So few items are faster to go through than to survey.
 _CODE_OF = {kind: code for code, (kind, _, _) in enumerate(_EXTENSIONS)}
 _NATIVE = frozenset({type(None), bool, float, bytes})
 IMMUTABLE = _NATIVE | _CODE_OF.keys() - {tuple, set, frozenset, dict}
@@ -126,7 +127,9 @@ def _plain(value: Any) -> Any:
     ):
         return value
     if kind is list:
-        return value if set(map(type, value)) <= _NATIVE else [_plain(item) for item in value]
+        if len(value) > _SHORT and set(map(type, value)) <= _NATIVE:
+            return value
+        return [one if type(one) is int and one.bit_length() < 64 else _plain(one) for one in value]
     if (code := _CODE_OF.get(kind)) is not None:
         return Ext(code, pack_value(_EXTENSIONS[code][1](value)))
     if isinstance(value, np.generic | datetime | timedelta):

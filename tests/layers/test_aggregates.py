@@ -180,13 +180,14 @@ TIMES = {
     st.booleans(),
     SPOILT,
     st.integers(0, 11),
+    st.sampled_from([["n", "sum", "mean", "min", "max"], ["n", "max"], list(EVERYTHING)]),
 )
-def test_aggregates_that_need_no_time_match_the_model(
-    history, shape, grace, time, is_cramped, spoilt, luck
+def test_spans_and_pages_match_the_model(
+    history, shape, grace, time, is_cramped, spoilt, luck, names
 ):
-    """These go through spans and, when cramped, into pages."""
+    """When cramped, aggregates of integers that need no time go into pages."""
     events, plan = on_one_journal(history)
-    parts = {name: EVERYTHING[name] for name in ("n", "sum", "mean", "min", "max")}
+    parts = {name: EVERYTHING[name] for name in names}
     expected = [
         [*window[:3], {name: window[3][name] for name in parts}]
         for window in model([events], shape, grace, "closed")
@@ -300,6 +301,16 @@ def test_a_crash_at_any_step_of_a_commit_changes_nothing(history, shape, folds, 
         deliver(harness, [*plan[:3], (LEFT, [Event("end", 999)])])
         events = [event for _, batch in plan[:3] for event in batch]
         assert results(harness) == model([events], shape, 0, "closed", folds=folds)
+        harness.check_crashes()
+
+
+@settings(max_examples=max(1, settings().max_examples // 24))
+@given(histories(), st.booleans())
+@pytest.mark.parametrize("options", [{"sliding": True, "size": 5 * SECOND}, {"count": 2}])
+def test_sliding_and_count_windows_survive_a_crash_at_any_step(options, history, is_cramped):
+    _, plan = on_one_journal(history)
+    with cramped(is_cramped), Harness(reporting({}, updates=True, **options)) as harness:
+        deliver(harness, [*plan[:3], (LEFT, [Event("end", 999)])])
         harness.check_crashes()
 
 

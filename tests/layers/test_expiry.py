@@ -69,3 +69,33 @@ def test_keys_that_share_a_row_share_a_period(gazette_harness):
         harness.feed(LEFT, Event("a", 0, number))
         harness.advance(9 * SECOND)
     assert "7" in harness.store()
+
+
+def test_periods_that_the_first_release_began_carry_on(gazette_harness):
+    # As that release left them after touching two keys, at the time that a harness starts with.
+    rows = [
+        (b"\x00format", b"expiry 1"),
+        (b"ka", b"\x80\x06\xba\x16\x94\xdf\xb6\x80"),
+        (b"kb", b"\x80\x06\xba\x16\x94\xdf\xb6\x80"),
+        (b"t\x80\x06\xba\x16\x94\xdf\xb6\x80a", b""),
+        (b"t\x80\x06\xba\x16\x94\xdf\xb6\x80b", b""),
+    ]
+
+    class Old(expiring(RocksDBStore)):
+        expiry = None
+
+        def consume(self, txn, event):
+            txn.store["a"] = txn.store["b"] = 1
+            for row in rows:
+                txn.store.table("layer.keys").put(*row)
+
+    harness = gazette_harness(Old)
+    harness.feed(LEFT, Event("a", 0))
+    harness.restart(expiring(RocksDBStore))
+    harness.advance(9 * SECOND)
+    harness.feed(LEFT, Event("b", 0))
+    assert set(harness.store()) == {"a", "b"}
+    harness.advance(SECOND)
+    assert set(harness.store()) == {"b"}
+    harness.advance(9 * SECOND)
+    assert set(harness.store()) == set()

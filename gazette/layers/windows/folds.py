@@ -84,14 +84,15 @@ class Folds(Sorter, Engine):
         """False if the message is at fault. It has then left all of its windows."""
         if (message := event.spare) is None:
             kept, packing = event.message, event.lane.packing
-            message = packing.unpack(kept) if type(kept) is bytes else packing.copy(kept)
+            message = (packing.unpack if type(kept) is bytes else packing.copy)(kept)
         else:
             event.spare = None
         if not (since := window.since):
             self._unpacked[window] = None
         since.append(event)
+        fold = self._fold
         try:
-            value = self._fold(window.value, message)
+            value = fold(window.value, message)
             window.value = value if type(value) is self._class else self._packing.snapshot(value)[1]
         except Exception:
             return event not in self._rebuild(txn, window)
@@ -147,7 +148,7 @@ class Folds(Sorter, Engine):
             return window
         if not self.partial or (stored := self.table.get(b"w" + row)) is None:
             return None
-        self._budget.note(stored)
+        self._budget.note(len(stored))
         _, start, end, packed = unpack(stored)
         window = Open(row, key, start, end, self._value_of(packed), packed, (start, end), True)
         self.cached.setdefault(slot, {})[key] = window
@@ -180,7 +181,7 @@ class Folds(Sorter, Engine):
         for window in self._changed:
             if window.packed is not None:
                 stored = pack((pack_value(window.key), window.start, window.end, window.packed))
-                self._budget.note(stored)
+                self._budget.note(len(stored))
                 self.table.put(b"w" + window.row, stored)
                 window.is_stored = True
         self._changed.clear()

@@ -53,8 +53,10 @@ class Family(MutableMapping[Any, Any]):
         self._write_refusal = ""
         # Shortcuts for the two calls that run once a message. A change hides the cached cell, and
         # keys in either are known to be valid. `_rewritable` is the changes, or empty to check all.
+        # Inside a savepoint, `_undoable` takes its place.
         self._changed: dict[Any, Cell] = self._changes.cells
         self._rewritable = self._changed
+        self._undoable: dict[Any, Cell] = {}
         self._cached: dict[Any, Cell] = self._cache.cells
 
     @overload
@@ -89,6 +91,10 @@ class Family(MutableMapping[Any, Any]):
             if key in self._rewritable:
                 self._changed[key] = value
                 return
+            if key in (changed := self._undoable):
+                self._undo.steps.append((changed, key, changed[key]))
+                changed[key] = value
+                return
         except TypeError:  # It cannot be hashed, which the long way explains.
             pass
         self._change(key, value)
@@ -99,7 +105,7 @@ class Family(MutableMapping[Any, Any]):
         return value
 
     def __contains__(self, key: object) -> bool:
-        if not isinstance(key, str | bytes):
+        if type(key) is not str and not isinstance(key, str | bytes):
             try:
                 key = encode_key(key)  # type: ignore[arg-type]
             except InvalidInput:
@@ -206,15 +212,19 @@ class Family(MutableMapping[Any, Any]):
             self.discard(key)
 
     def _load(self, key: AnyKey) -> Cell:
-        encoded = encode_key(key)
-        if encoded.startswith(RESERVED):
-            return None
-        name = key if type(key) is str else name_of(encoded)
+        name: Key
+        if type(key) is str and key.isascii():
+            name, encoded = key, key.encode()
+        else:
+            name = name_of(encoded := encode_key(key))
         if name in self._changed:
             return self._changed[name]
         if name in self._cached:
             return self._cached[name]
-        cell = cell_of_stored(self._db.get(encoded))
+        if encoded.startswith(RESERVED):
+            return None
+        stored = self._db.get(encoded)
+        cell = None if stored is None else cell_of_stored(stored)
         self._cache.add(name, cell)
         return cell
 
@@ -237,7 +247,8 @@ class Family(MutableMapping[Any, Any]):
 
     def _restrict(self, refusal: str) -> None:
         self._write_refusal = refusal
-        self._rewritable = {} if refusal or self._undo.active else self._changed
+        changed = {} if refusal else self._changed
+        self._rewritable, self._undoable = ({}, changed) if self._undo.active else (changed, {})
 
     def _move_changes_to(self, batch: WriteBatch) -> None:
         self._changes.add_to(batch)
@@ -256,7 +267,7 @@ class Family(MutableMapping[Any, Any]):
                 self._db.flush(wait=False)
 
     def _release(self) -> None:
-        self._write_refusal = "the store is closed"
+        self._restrict("the store is closed")
         self._changes.clear()
         self._cache.close()
         for scan in self._scans:

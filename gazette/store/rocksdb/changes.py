@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, insort
 from itertools import islice
+from typing import Any
 
 from rocksdict import WriteBatch
 
@@ -29,13 +30,16 @@ class Changes:
     def add_to(self, batch: WriteBatch) -> None:
         """Into the batch's default family."""
         put = batch.put
-        # RocksDB inserts keys in order twice as fast, sorting included. Any order is correct.
         try:
-            names = sorted(self.cells)
+            # RocksDB inserts keys in order twice as fast, sorting included. Any order is correct.
+            names: list[Any] = sorted(self.cells)
+            keys = list(map(str.encode, names))
         except TypeError:  # Some are bytes.
             names = list(self.cells)
-        for name, cell in zip(names, map(self.cells.__getitem__, names), strict=True):
-            key = name.encode() if type(name) is str else encode_key(name)
+            keys = list(map(encode_key, names))
+        # Gathered in loops of their own, where the processor's cache misses overlap.
+        cells = list(map(self.cells.__getitem__, names))
+        for key, cell in zip(keys, cells, strict=True):
             if cell is None:
                 batch.delete(key)
             else:

@@ -31,6 +31,7 @@ D = TypeVar("D")
 _MISSING: Any = object()
 _RESERVED_TEXT = RESERVED.decode()
 _type_of = type
+_MOST_ABSENT = 1024
 
 
 class Family(MutableMapping[Any, Any]):
@@ -58,6 +59,8 @@ class Family(MutableMapping[Any, Any]):
         self._rewritable = self._changed
         self._undoable: dict[Any, Cell] = {}
         self._cached: dict[Any, Cell] = self._cache.cells
+        # Lately looked for, and not committed. Most are written next, and cached by that commit.
+        self._absent: set[Key] = set()
 
     @overload
     def get(self, key: AnyKey, default: None = None, type: None = None) -> Any: ...
@@ -221,11 +224,15 @@ class Family(MutableMapping[Any, Any]):
             return self._changed[name]
         if name in self._cached:
             return self._cached[name]
-        if encoded.startswith(RESERVED):
+        absent = self._absent
+        if name in absent:
             return None
-        stored = self._db.get(encoded)
-        cell = None if stored is None else cell_of_stored(stored)
-        self._cache.add(name, cell)
+        if (stored := self._db.get(encoded)) is None or encoded.startswith(RESERVED):
+            if len(absent) >= _MOST_ABSENT:
+                absent.clear()
+            absent.add(name)
+            return None
+        self._cache.add(name, cell := cell_of_stored(stored))
         return cell
 
     def _change(self, key: AnyKey, cell: Cell) -> None:
@@ -253,6 +260,7 @@ class Family(MutableMapping[Any, Any]):
     def _move_changes_to(self, batch: WriteBatch) -> None:
         self._changes.add_to(batch)
         self._cache.update(self._changed)
+        self._absent.clear()
         self._changes.clear()
 
     def _keep_to_shares(self, write_buffer_bytes: int) -> None:

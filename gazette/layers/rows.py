@@ -8,7 +8,7 @@ from typing import Any
 
 from gazette.message.keys import key_bytes
 from gazette.store.contract import Table
-from gazette.store.head import write_all
+from gazette.store.head import reader_of, write_all
 from gazette.store.jsonfile.tables import MemoryTable
 from gazette.store.rocksdb.cache import Cache
 from gazette.store.rocksdb.keys import Key, name_of
@@ -19,6 +19,7 @@ MISSING: Any = object()
 
 _CACHE_BYTES = 32 << 20
 _PAGE = 512
+_MOST_ABSENT = 1024
 _MANY_IN_MEMORY = 100_000
 
 
@@ -45,21 +46,30 @@ class Rows:
     ) -> None:
         self._title = title
         self._table = table
+        self._get = reader_of(table)
         self._tag = tag
         self._to_cell = to_cell
         self._cache = Cache(_CACHE_BYTES)
         self._may_warn = isinstance(table, MemoryTable)
         self.cached: dict[Key, Any] = self._cache.cells
+        self._absent: set[Key] = set()  # Most are written next, and cached then.
         self.changed: dict[Key, bytes | None] = {}
         """None is a deletion."""
 
     def stored(self, name: Key) -> bytes | None:
         """As of the last `write`."""
         cell: bytes | None = self.cached.get(name, MISSING)
-        if cell is MISSING:
-            row = self._table.get(b"k" + key_bytes(name))
-            cell = None if row is None else self._to_cell(name, row)
-            self._cache.add(name, cell)
+        if cell is not MISSING:
+            return cell
+        if name in (absent := self._absent):
+            return None
+        key = name.encode() if type(name) is str and name.isascii() else key_bytes(name)
+        if (row := self._get(b"k" + key)) is None:
+            if len(absent) >= _MOST_ABSENT:
+                absent.clear()
+            absent.add(name)
+            return None
+        self._cache.add(name, cell := self._to_cell(name, row))
         return cell
 
     def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -75,12 +85,11 @@ class Rows:
         return merge(put, older, key=itemgetter(0))
 
     def write(self) -> None:
-        table, tag = self._table, self._tag
-        rows = {
-            b"k" + (name.encode() if isinstance(name, str) else name): cell and tag + cell
-            for name, cell in self.changed.items()
-        }
-        write_all(table, rows)
+        table, tag, changed = self._table, self._tag, self.changed
+        keys = [b"k" + (name.encode() if isinstance(name, str) else name) for name in changed]
+        rows = [cell and tag + cell for cell in changed.values()] if tag else changed.values()
+        write_all(table, dict(zip(keys, rows, strict=True)))
+        self._absent.clear()
         self._cache.update(self.changed)
         self._cache.trim()
         self.changed.clear()

@@ -87,33 +87,28 @@ class State(Layer, Generic[T]):
         """A copy of the key's value. A change to it is stored only by `set`."""
         # Written out, here and in `set`, as a call costs a fifth of the whole.
         try:
-            values = None if (context := source._context).ended else context.scheduler.works[self]
+            context = source._context
+            values = self._values(source) if context.ended else context.scheduler.works[self]
         except (AttributeError, KeyError):
-            values = None
-        if values is None:
             values = self._values(source)
         name = key if type(key) is str else name_for(key)
-        if (spare := values.spares.pop(name, MISSING)) is not MISSING:
+        if (spare := values.spares.pop(name, None)) is not None:
             return spare
         if (cell := values.changed.get(name, MISSING)) is MISSING:
             cell = values.stored(name)
-        try:
-            return default if cell is None else self._decode(cell)
-        except UNFIT as error:
-            raise self._unreadable(name, error) from None
+        return default if cell is None else self._read(name, cell)
 
     def set(self, txn: Transaction[Any], key: AnyKey, value: T) -> None:
         """Store the value as it is now. Refuses one that would not be read back the same."""
         try:
             context: Any = txn._context
-            values = None if context.ended else context.scheduler.works[self]
+            values = self._values(txn) if context.ended else context.scheduler.works[self]
         except (AttributeError, KeyError):
-            values = None
-        if values is None:
             values = self._writable(txn)
         name = key if type(key) is str and key.isascii() else name_for(key)
         try:
-            copy = self._decode(cell := encode(value))
+            decode = self._decode
+            copy = decode(cell := encode(value))
             if copy != value and not are_alike(copy, value):
                 raise ValueError(f"it would come back as {reprlib.repr(copy)}")
         except UNFIT as error:
@@ -122,18 +117,14 @@ class State(Layer, Generic[T]):
                 f"{key!r}: {error}; its declared type must fit each of its parts"
             ) from None
         if values.undo.active:
-            values.undo.add(partial(values.revert, name, values.changed.get(name, MISSING)))
-        values.changed[name] = cell
-        if values.keeps_spares:
+            values.write_undoably(name, cell, copy)
+        else:
+            values.changed[name] = cell
             values.spares[name] = copy
 
     def delete(self, txn: Transaction[Any], key: AnyKey) -> None:
         """Does nothing if the key has no value."""
-        values, name = self._writable(txn), name_for(key)
-        if values.undo.active:
-            values.undo.add(partial(values.revert, name, values.changed.get(name, MISSING)))
-        values.changed[name] = None
-        values.spares.pop(name, None)
+        self._writable(txn).write_undoably(name_for(key), None, None)
 
     def items(
         self,
@@ -223,6 +214,12 @@ class _Values(Rows, Untimed):
         """The copies that `set` has checked, each of which saves the key's next `get` a decode."""
         self.keeps_spares = True
         self._spare_bytes = 0
+
+    def write_undoably(self, name: Key, cell: bytes | None, copy: object) -> None:
+        if self.undo.active:
+            self.undo.add(partial(self.revert, name, self.changed.get(name, MISSING)))
+        self.changed[name] = cell
+        self.spares[name] = copy if self.keeps_spares else None
 
     def revert(self, name: Key, before: Any) -> None:
         self.spares.pop(name, None)

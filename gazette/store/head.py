@@ -4,7 +4,7 @@ A table of timers is a queue: it is read from its start, where its deleted keys 
 and PostgreSQL step over each of those until they compact. With this cache they do so once.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import islice
 
@@ -19,6 +19,11 @@ Entries = list[tuple[bytes, bytes]]
 def entries_of(ordered: SortedDict, start: bytes, end: bytes | None, limit: int | None) -> Entries:
     keys = ordered.irange(start, end, inclusive=(True, False))
     return [(key, ordered[key]) for key in islice(keys, limit)]
+
+
+def reader_of(table: Table) -> Callable[[bytes], bytes | None]:
+    """Its `get`, for one who reads all over the table and keeps a cache of their own."""
+    return (table._table if isinstance(table, HeadCache) else table).get
 
 
 def write_all(table: Table, rows: Mapping[bytes, bytes | None]) -> None:

@@ -51,11 +51,14 @@ class RocksTable:
 
     def move_changes_to(self, batch: WriteBatch) -> None:
         changes, prefix, put = self._changes, self._prefix, batch.put
-        for key in sorted(changes):  # RocksDB inserts keys in order faster.
-            if (value := changes[key]) is None:
-                batch.delete(prefix + key)
+        keys = sorted(changes)  # RocksDB inserts keys in order faster.
+        # Gathered in loops of their own, where the processor's cache misses overlap.
+        values = list(map(changes.__getitem__, keys))
+        for key, value in zip([prefix + key for key in keys], values, strict=True):
+            if value is None:
+                batch.delete(key)
             else:
-                put(prefix + key, value)
+                put(key, value)
         changes.clear()
         self._ordered.clear()
         self._unordered.clear()

@@ -1,5 +1,6 @@
 """The count as Gazette applications: by the message, by the batch, with output, and on SQLite."""
 
+import asyncio
 import time
 from collections import defaultdict
 from datetime import timedelta
@@ -10,6 +11,8 @@ from bench.keyed_count.workload import Event
 from gazette.store import RocksDBStore, SQLiteStore, Store
 
 S = TypeVar("S", bound=Store)
+
+CALL_SECONDS = 0.05
 
 
 class Total(gazette.Message):
@@ -76,6 +79,23 @@ class ExpiringCount(KeyedCount):
     def consume(self, txn: gazette.Transaction[RocksDBStore], event: Event) -> None:
         txn.store[event.key] = txn.store.get(event.key, 0) + event.n
         self.idle.touch(txn, event.key)
+
+
+class AsyncCount(KeyedCount):
+    name = "keyed-count-async"
+    concurrency = 256
+
+    async def consume(self, txn: gazette.Transaction[RocksDBStore], event: Event) -> None:  # type: ignore[override]
+        txn.store[event.key] = txn.store.get(event.key, 0) + event.n
+
+
+class CallingCount(AsyncCount):
+    name = "keyed-count-calling"
+
+    async def consume(self, txn: gazette.Transaction[RocksDBStore], event: Event) -> None:  # type: ignore[override]
+        total = txn.store.get(event.key, 0) + event.n
+        await asyncio.sleep(CALL_SECONDS)
+        txn.store[event.key] = total
 
 
 class _Summing(_Timed[S]):

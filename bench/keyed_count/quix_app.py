@@ -2,7 +2,7 @@
 
 Run as a file by Quix's own Python, which has nothing else of this project:
     quix_app.py KAFKA fill LINES
-    quix_app.py KAFKA count MESSAGES FOLDER    prints the seconds and counts as JSON
+    quix_app.py KAFKA count MESSAGES FOLDER [SECONDS]    prints the seconds and counts as JSON
 """
 
 # Quix is not in our environment.
@@ -34,7 +34,7 @@ def fill(kafka: str, lines: Path) -> None:
         sys.exit("Kafka did not take every line")
 
 
-def count(kafka: str, messages: int, folder: Path) -> None:
+def count(kafka: str, messages: int, folder: Path, call_seconds: float = 0) -> None:
     """Timed from the first message until the last state is handed to the changelog."""
     began = 0.0
 
@@ -42,6 +42,10 @@ def count(kafka: str, messages: int, folder: Path) -> None:
         nonlocal began
         began = began or time.time()
         state.set("n", state.get("n", 0) + event["n"])
+
+    def call_and_add(event: dict[str, Any], state: Any) -> None:
+        add(event, state)
+        time.sleep(call_seconds)
 
     app = Application(
         broker_address=kafka,
@@ -54,7 +58,7 @@ def count(kafka: str, messages: int, folder: Path) -> None:
         consumer_extra_config=_settings(kafka) | {"fetch.queue.backoff.ms": 10},
         producer_extra_config=_settings(kafka),
     )
-    app.dataframe(app.topic(TOPIC)).update(add, stateful=True)
+    app.dataframe(app.topic(TOPIC)).update(call_and_add if call_seconds else add, stateful=True)
     app.run(count=messages, timeout=120, collect=False)
     counts, ended = _committed(kafka, folder.name)
     print(json.dumps({"seconds": ended - began, "counts": counts}))
@@ -87,4 +91,4 @@ if __name__ == "__main__":
     if sys.argv[2] == "fill":
         fill(sys.argv[1], Path(sys.argv[3]))
     else:
-        count(sys.argv[1], int(sys.argv[3]), Path(sys.argv[4]))
+        count(sys.argv[1], int(sys.argv[3]), Path(sys.argv[4]), *map(float, sys.argv[5:]))

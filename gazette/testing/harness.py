@@ -213,7 +213,7 @@ class Harness:
         whole = {journal: first[journal] + second.get(journal, b"") for journal in first}
         self._do(
             lambda run: run.append(whole),
-            lambda run: run.append(first),
+            lambda run: run.append(first, is_first_half=True),
             lambda run: run.append(second),
         )
 

@@ -34,6 +34,7 @@ class Simulation:
         self.steps: list[str] = []
         """Those of all commits so far. A crash follows the one that equals `crash_at`."""
         self._crash_at = crash_at
+        self._interleaving = interleaving
         self._folder = tempfile.TemporaryDirectory("-gazette")
         self._loop = SteppedLoop()
         self._time = VirtualTime()
@@ -61,9 +62,11 @@ class Simulation:
         self._loop.close()
         self._folder.cleanup()
 
-    def append(self, batches: dict[str, bytes]) -> None:
+    def append(self, batches: dict[str, bytes], *, is_first_half: bool = False) -> None:
+        """Under an interleaving the halves of a feed arrive together, so that they can race."""
         self.journals.append(batches)
-        self.settle()
+        if not (is_first_half and self._interleaving):
+            self.settle()
 
     def advance(self, micros: int) -> None:
         end = self.now + micros

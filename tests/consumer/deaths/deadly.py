@@ -1,5 +1,6 @@
 """An application that does what each click's user says, set up through the environment."""
 
+import asyncio
 import ctypes
 import functools
 import os
@@ -69,6 +70,13 @@ class Deadly(counter(os.environ["DEADLY_NAME"], partitions=2)):
     def dare(self, store, deed: str) -> str:
         act(deed)
         return deed
+
+    if "async" in OPTIONS:
+        concurrency, plain = 8, consume
+
+        async def consume(self, txn, click):
+            await asyncio.sleep(0.01)
+            self.plain(txn, click)
 
     if "batches" in OPTIONS:
 

@@ -173,6 +173,16 @@ async def test_exits_in_a_batch_become_dead_letters_that_can_be_redriven(supervi
         await app.until(forgotten)
 
 
+async def test_only_the_deadly_one_of_the_calls_in_flight_is_blamed(supervised):
+    async with supervised("overlapping", "letters async") as app:
+        places = await app.send(0, *["ok"] * 10, "segfault", *["ok"] * 10)
+        await app.counted(ok=20)
+        assert [f"{one.journal} at offset {one.offset}" for one in await app.letters()] == [
+            places[10]
+        ]
+        assert app.deaths == 2
+
+
 async def test_kills_from_outside_in_one_slow_message_blame_nothing(supervised):
     async with supervised("innocent", "letters") as app:
         await app.send(0, "ok", "wait")

@@ -9,10 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gazette
+from gazette.store import SQLStore
 from gazette.testing import Harness
 from tests.consumer.handlers.apps import (
     ITEMS,
     RESULTS,
+    SCHEMA,
     STORES,
     Item,
     application,
@@ -22,6 +24,9 @@ from tests.consumer.handlers.apps import (
     put,
     rows_of,
 )
+from tests.support.postgres import postgres
+
+__all__ = ["postgres"]
 
 MINUTE = timedelta(minutes=1)
 
@@ -107,6 +112,23 @@ def test_neighbour_that_saw_a_failed_write_runs_again(gazette_harness, read):
     harness = gazette_harness(application(consume=consume, dead_letters=True))
     harness.feed(ITEMS, items("ab"))
     assert harness.read(RESULTS) == [Item("saw", 0)]
+
+
+def test_failed_statement_does_not_make_letters_of_its_neighbours(gazette_harness, postgres):
+    async def consume(self, txn, item):
+        await asyncio.sleep(item.n)
+        txn.store.execute("INSERT INTO rows VALUES (%s, 6 / %s)", [item.key, abs(item.n - 2)])
+
+    connect = postgres.fresh()
+
+    def opening(self, shard):
+        return SQLStore(shard, connect, migrations=SCHEMA)
+
+    harness = gazette_harness(application(consume=consume, open_store=opening, dead_letters=True))
+    harness.feed(ITEMS, items("abcde"))
+    [letter] = harness.dead_letters()
+    assert "division by zero" in letter.error
+    assert rows_of(harness.store()) == {"a": 3, "b": 6, "d": 6, "e": 3}
 
 
 def test_failure_in_a_layer_undoes_the_handler_too(gazette_harness):

@@ -109,8 +109,8 @@ def test_check_crashes_catches_two_keys_racing_on_one_row(gazette_harness):
         txn.publish(RESULTS, Item(item.key, at=txn.now.timestamp()))
 
     harness = gazette_harness(application("json", consume=racing))
-    harness.feed(ITEMS, items("abcd"))
-    with pytest.raises(AssertionError, match=r"(?s)two keys race.*expected 4, found 2"):
+    harness.feed(ITEMS, items("ab"))
+    with pytest.raises(AssertionError, match=r"(?s)two keys race.*expected 2, found 1"):
         harness.check_crashes()
     harness = gazette_harness(application("json", consume=sound))
     harness.feed(ITEMS, items("abcd"))

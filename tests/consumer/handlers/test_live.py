@@ -86,8 +86,15 @@ async def test_connection_that_is_bound_to_a_thread_makes_no_dead_letters(dev, t
 
 
 async def test_calls_overlap_and_a_query_waits_for_its_own_write(dev):
-    barrier = asyncio.Barrier(16)
-    app = calling("async-overlap", lambda click: barrier.wait())
+    users, all_in_flight = set(), asyncio.Event()
+
+    async def call(click):
+        users.add(click.user)
+        if len(users) == 16:
+            all_in_flight.set()
+        await all_in_flight.wait()
+
+    app = calling("async-overlap", call)
     clicks = [Click(f"user-{n % 16}") for n in range(160)]
     position = await publish(dev, app, clicks)
     async with running(app, dev) as client:
@@ -113,16 +120,16 @@ async def test_stuck_handler_is_named_in_the_status(dev, monkeypatch, blocks, no
         freed.wait(DEADLINE) if blocks else await asyncio.to_thread(freed.wait, DEADLINE)
 
     async def named():
-        return [text for text in await notes_of(client) if note in text]
+        parts = note, f"{app.name}-clicks/part-000 at offset 0", "test_live.py"
+        return any(all(part in text for part in parts) for text in await notes_of(client))
 
     app = calling(f"async-stuck-{blocks}", stick, handler_timeout=timedelta(minutes=5))
     async with running(app, dev) as client:
         try:
             position = await client.publish(app.clicks, [Click("ann")])
-            [text] = await eventually(named)
+            await eventually(named, "the status to name the message and the line")
         finally:
             freed.set()
-        assert f"{app.name}-clicks/part-000 at offset 0" in text and "test_live.py" in text
         assert await client.query(app.total, user="ann", after=position) == 1
 
 

@@ -57,11 +57,3 @@ def geometric_mean(queries: Sequence[Rates]) -> Rates:
         else:
             means[name] = [statistics.geometric_mean(one) for one in zip(*runs, strict=True)]
     return means
-
-
-def fastest(rates: Rates, names: Sequence[str]) -> list[float] | Absent:
-    """The best rate of each round. It is unknown if any of the systems was skipped."""
-    runs = [rates[name] for name in names]
-    if skipped := [run for run in runs if isinstance(run, Absent)]:
-        return skipped[0]
-    return [max(one) for one in zip(*runs, strict=True)]

@@ -27,7 +27,7 @@ class Peer:
     requirements: tuple[str, ...] = ()
     """For an environment of its own."""
     warms_up: bool = False
-    """A JVM first runs each query on a prefix, unless its time is spent in Python."""
+    """A JVM first runs one query on the whole input, and each later one on a prefix."""
     has_fixed_cost: bool = False
     """Whether its time includes starting the job, which a run on no events measures."""
 
@@ -54,13 +54,17 @@ class Running(contextlib.ExitStack):
 
     def rate(self, given: Input, query: str) -> float:
         """Events a second, if the output is right."""
-        if query not in self._fixed_costs:
-            if self._peer.warms_up or (self._peer.has_fixed_cost and not self._fixed_costs):
-                self._seconds(given.prefix(_WARM_UP_EVENTS if self._peer.warms_up else 0), query)
-            fixed = self._seconds(given.prefix(0), query) if self._peer.has_fixed_cost else 0
-            self._fixed_costs[query] = fixed
-        seconds, fixed = self._seconds(given, query), self._fixed_costs[query]
-        print(f"  {self._peer.name}, {query}: {seconds:.1f} s, less {fixed:.1f} s", flush=True)
+        peer, is_new = self._peer, query not in self._fixed_costs
+        if is_new and peer.warms_up:
+            self._seconds(given.prefix(_WARM_UP_EVENTS) if self._fixed_costs else given, query)
+        elif peer.has_fixed_cost and not self._fixed_costs:
+            self._seconds(given.prefix(0), query)  # The first job also loads the program's code.
+        seconds = self._seconds(given, query)
+        if is_new:
+            idle = self._seconds(given.prefix(0), query) if peer.has_fixed_cost else 0
+            self._fixed_costs[query] = idle
+        fixed = self._fixed_costs[query]
+        print(f"  {peer.name}, {query}: {seconds:.2f} s, less {fixed:.2f} s", flush=True)
         if seconds <= fixed:
             raise harness.Absent("the input is too short to tell its work from its start")
         return given.count / (seconds - fixed)
@@ -72,7 +76,7 @@ class Running(contextlib.ExitStack):
         assert program.stdin and program.stdout
         print(json.dumps([query, str(given.path), str(folder)]), file=program.stdin, flush=True)
         if not (seconds := program.stdout.readline()):
-            log = (self._folder / "log").read_text()
+            log = (self._folder / "program.log").read_text()
             raise RuntimeError(f"{self._peer.name} failed on {query}:\n{log[-10_000:]}")
         if given.count:
             given.answer(query).check(self._peer.name, _records(folder / "out"))
@@ -84,7 +88,7 @@ class Running(contextlib.ExitStack):
         python = environments.python(*peer.requirements) if peer.requirements else sys.executable
         place = self.enter_context(kafka.broker(self._folder)) if peer is QUIX else self._folder
         command = [str(python), "-m", f"{__package__}.peers.{peer.program}", str(place)]
-        with (self._folder / "log").open("w") as log:
+        with (self._folder / "program.log").open("w") as log:
             program = subprocess.Popen(
                 command, cwd=harness.ROOT, stdin=pipe, stdout=pipe, stderr=log, text=True
             )

@@ -4,6 +4,7 @@
 
 import os
 import sys
+import sysconfig
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,8 @@ _LOOPBACK = (
 
 # By default, a local job runs its functions in a server here that listens on every interface.
 os.environ["_python_worker_execution_mode"] = "process"  # noqa: SIM112
-os.environ["PYTHONPATH"] = os.getcwd()
+# An interpreter that is embedded in the JVM knows nothing of this virtual environment.
+os.environ["PYTHONPATH"] = os.pathsep.join([os.getcwd(), sysconfig.get_path("purelib")])
 
 
 def configuration(folder: Path, more: dict[str, str]) -> Any:

@@ -2,7 +2,6 @@
 
 # mypy: disable-error-code="import-not-found, no-untyped-call"
 
-import os
 import time
 from pathlib import Path
 from typing import Any
@@ -117,10 +116,8 @@ _QUERIES = {
 def run(query: str, lines: Path, folder: Path) -> float:
     G.clear()
     pw.io.jsonlines.write(_QUERIES[query](lines), folder / "out/rows")
-    persistence = pw.persistence.Config(
-        pw.persistence.Backend.filesystem(folder / "state"),
-        persistence_mode=getattr(pw.PersistenceMode, os.environ.get("MODE", "PERSISTING")),
-    )
+    # This keeps the input, to replay it. To keep the operators' state needs a licence key.
+    persistence = pw.persistence.Config(pw.persistence.Backend.filesystem(folder / "state"))
     began = time.perf_counter()
     pw.run(monitoring_level=pw.MonitoringLevel.NONE, persistence_config=persistence)
     return time.perf_counter() - began

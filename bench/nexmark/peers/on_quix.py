@@ -24,6 +24,11 @@ _FOR_EVER = {"retention.ms": "-1"}  # The events are dated long ago.
 _CLOSING = "partition"  # By default, only an event of the same key closes a window.
 
 
+def _keyed(frame: Any, key: Callable[[Any], str]) -> Any:
+    """A query may regroup only once, and q4 and q5 need that for their second step."""
+    return frame if key is rules.auction_of else frame.group_by(key, name="key")
+
+
 def _stepped(frame: Any, rule: rules.Rule) -> Any:
     def step(item: Any, stored: Any) -> Any:
         state, outputs = rule.step(stored.get("state"), item)
@@ -31,12 +36,11 @@ def _stepped(frame: Any, rule: rules.Rule) -> Any:
             stored.set("state", state)
         return outputs
 
-    keyed = frame.group_by(rule.key, name=rule.step.__name__.strip("_"))
-    return keyed.apply(step, stateful=True, expand=True)
+    return _keyed(frame, rule.key).apply(step, stateful=True, expand=True)
 
 
 def _timed(events: Any, wanted: Callable[[Any], bool], key: Callable[[Any], str]) -> Any:
-    return events.filter(wanted).set_timestamp(lambda e, *_: e.millis).group_by(key, name="key")
+    return _keyed(events.filter(wanted).set_timestamp(lambda e, *_: e.millis), key)
 
 
 def _folded(keyed: Any, fold: Callable[[Any, Any], Any]) -> Any:
@@ -96,7 +100,7 @@ def run(query: str, lines: Path, folder: Path) -> float:
         consumer_extra_config=_KAFKA | {"fetch.queue.backoff.ms": 10},
         producer_extra_config=_KAFKA,
     )
-    raw = app.dataframe(app.topic(source, value_deserializer="bytes"))
+    raw = app.dataframe(app.topic(source, key_deserializer="str", value_deserializer="bytes"))
     results = _results(query, raw.apply(msgspec.json.Decoder(Event).decode))
     results.to_topic(app.topic(folder.name, key_serializer="str"))
     app.run()
@@ -111,11 +115,11 @@ def _create(topic: str) -> None:
 
 @functools.cache
 def _filled(lines: Path) -> tuple[str, int]:
-    """A topic that holds the lines, and its last offset."""
+    """A topic that holds the lines, keyed by auction, and its last offset."""
     _create(lines.stem)
     producer = Producer(_KAFKA | {"enable.idempotence": True, "queue.buffering.max.messages": 0})
     for line in (every := lines.read_bytes().splitlines()):
-        producer.produce(lines.stem, line)
+        producer.produce(lines.stem, line, str(msgspec.json.decode(line).get("auction")))
     if producer.flush(600):
         sys.exit("Kafka did not take every line")
     return lines.stem, len(every) - 1

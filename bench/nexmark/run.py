@@ -21,7 +21,7 @@ def against_fast_peers(rounds: int) -> None:
 
 
 def against_slow_peers(rounds: int) -> None:
-    _compare(rounds, 100_000, {PYFLINK: _OVER_PYTHON, QUIX: _OVER_PYTHON, PATHWAY: None})
+    _compare(rounds, 40_000, {PYFLINK: _OVER_PYTHON, QUIX: _OVER_PYTHON, PATHWAY: None})
 
 
 def _compare(rounds: int, size: int, leads: Mapping[Peer, float | None]) -> None:

@@ -57,8 +57,8 @@ class Running(contextlib.ExitStack):
         peer, is_new = self._peer, query not in self._fixed_costs
         if is_new and peer.warms_up:
             self._seconds(given.prefix(_WARM_UP_EVENTS) if self._fixed_costs else given, query)
-        elif peer.has_fixed_cost and not self._fixed_costs:
-            self._seconds(given.prefix(0), query)  # The first job also loads the program's code.
+        elif is_new and peer.has_fixed_cost:
+            self._seconds(given.prefix(0), query)  # Loads the code that the query needs.
         seconds = self._seconds(given, query)
         if is_new:
             idle = self._seconds(given.prefix(0), query) if peer.has_fixed_cost else 0

@@ -9,6 +9,7 @@ import pytest
 from bench import harness
 from bench.nexmark import generator, measured, queries
 from bench.nexmark.answers import Answer, Input
+from bench.nexmark.comparison import Comparison, geometric_mean
 from bench.nexmark.events import GRACE, Bid
 from bench.windows import apps
 
@@ -58,3 +59,17 @@ def test_a_missing_repeated_or_outdated_row_is_refused():
     ]:
         with pytest.raises(harness.WrongResult):
             answer.check("Peer", records)
+
+
+def test_a_query_is_timed_and_checked_on_a_real_broker():
+    with Comparison(generator.events(3000), []) as comparison:
+        rates = comparison.rates(1, "q11", {"right": queries.BidderSessions})
+        assert rates["right"][0] > 0
+        with pytest.raises(harness.WrongResult):
+            comparison.rates(1, "q11", {"by another key": apps.Sessions})
+
+
+def test_a_system_that_skips_a_query_has_no_mean():
+    absent = harness.Absent("no java")
+    means = geometric_mean([{"a": [1, 2], "b": [5, 5]}, {"a": [4, 8], "b": absent}])
+    assert means == {"a": pytest.approx([2, 4]), "b": absent}

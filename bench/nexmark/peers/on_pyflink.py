@@ -3,7 +3,6 @@
 # mypy: disable-error-code="import-not-found, misc"
 
 import functools
-import os
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -21,10 +20,12 @@ from bench.nexmark.peers import flink, rules
 from bench.nexmark.peers.serving import serve
 
 _SETTINGS = {
-    "python.execution-mode": os.environ.get("FLINK_MODE", "process"),
     "python.fn-execution.bundle.size": "100000",
     "python.state.cache-size": "100000",
 }
+# Functions run inside the JVM for these. A process of their own, which caches state, does better
+# on the others, and sessions fail inside the JVM.
+_EMBEDDED = ("q3", "q4", "q5", "q8")
 _SIZE, _STEP = Time.milliseconds(SIZE), Time.milliseconds(STEP)
 
 
@@ -127,8 +128,9 @@ def _results(query: str, events: Callable[[Callable[[Any], bool]], Any]) -> Any:
 
 
 def run(query: str, lines: Path, folder: Path) -> float:
+    mode = {"python.execution-mode": "thread" if query in _EMBEDDED else "process"}
     cluster = StreamExecutionEnvironment.get_execution_environment(
-        flink.configuration(folder, _SETTINGS)
+        flink.configuration(folder, _SETTINGS | mode)
     )
     file = FileSource.for_record_stream_format(StreamFormat.text_line_format(), str(lines)).build()
     source = cluster.from_source(file, WatermarkStrategy.no_watermarks(), "lines")

@@ -124,7 +124,7 @@ def test_a_deletion_that_is_cut_short_holds_the_name_until_it_is_run_again(
         assert "the store is away" in gazctl("topics delete halfway", status=1)
     assert "deleting" in next(row for row in gazctl.rows("topics list") if row[0] == "halfway")
     assert "being deleted" in gazctl("topics read halfway", status=1)
-    with pytest.raises(gazette.GazetteError):
+    with pytest.raises(gazette.Conflict, match="gazctl topics delete halfway"):
         publish(cluster, "halfway", "e", partitions=2)
     gazctl("topics delete halfway")
     assert publish(cluster, "halfway", "f") == ["f"]

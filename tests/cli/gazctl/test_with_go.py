@@ -133,3 +133,16 @@ def test_shards_of_a_go_consumer_are_managed(ours, servers, tmp_path):
         shards = json.loads(ours("shards list -o json"))["shards"]
         assert shards == theirs.listed()
         assert ours("shards unassign -l id --failed") == "tally-1\nUnassigned 1 shard.\n"
+
+
+def test_a_topic_on_gos_broker_is_read_and_deleted(ours, theirs, servers):
+    etcd, _, root = servers
+    for word in ("old", "new"):
+        ours.create("reborn", "part-000")
+        for _ in range(2):
+            theirs("append -l name=reborn/part-000", input=f'{{"{word}": 1}}\n')
+        wait_until(lambda: list(root.glob("reborn/part-000/*.gz")), "an upload")
+        assert ours("topics read reborn") == f'{{"{word}": 1}}\n' * 2
+        assert "reborn/part-000" in ours("topics describe reborn")
+        ours("topics delete reborn --etcd.address", etcd, "--file-root", root)
+        assert not list(root.glob("reborn/part-000/*.gz"))

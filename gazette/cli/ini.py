@@ -45,7 +45,10 @@ class Setting(NamedTuple):
         """The sections and keys that set it, with those that win first."""
         sections = [self.section]
         if self.option.envvar and len(self.command) > 1:
-            sections.append(self.section.partition(".")[2])
+            short = self.section.partition(".")[2]
+            if self.command[0] != "shards":  # A file in Go's form names no other group's broker.
+                sections.append(".".join(filter(None, ["journals", short])))
+            sections.append(short)
         keys = [self.key, self.flag, self.flag.split(".", 1)[-1]]
         return [(_plain(section), _plain(key)) for section in sections for key in keys]
 

@@ -19,7 +19,7 @@ from gazette.cli.gazctl.admin import (
     refuse,
     report_journals,
 )
-from gazette.cli.gazctl.connection import BrokerConnection
+from gazette.cli.gazctl.connection import BrokerConnection, GazctlGroup
 from gazette.cli.gazctl.terminal import counted, progress, report
 from gazette.errors import InvalidInput, NotFound
 
@@ -180,7 +180,7 @@ def _report_outputs(erased: "Installed", applications: list["Installed"], is_res
         )
 
 
-apps = click.Group(
+apps = GazctlGroup(
     "apps",
     commands=[list_apps, reset_app, delete_app],
     help="List, reset and delete applications by name.\n\n\b\n"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from gazette.cli.gazctl import options
-from gazette.cli.gazctl.connection import BrokerConnection, broker_options
+from gazette.cli.gazctl.connection import BrokerConnection, GazctlGroup, broker_options
 from gazette.errors import DataError, NotFound
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ def _settle(
         )
 
 
-dead_letters = click.Group(
+dead_letters = GazctlGroup(
     "dead-letters",
     commands=[list_letters, redrive, discard],
     help="List and redrive the messages that an application set aside.\n\n\b\n"

@@ -129,6 +129,23 @@ def test_a_reset_may_stop_at_any_write_and_keeps_what_an_operator_wrote(
     assert gazctl("topics read cut2-totals").count("ann") == 2
 
 
+def test_a_topic_that_is_only_looked_up_is_in_use(cluster, gazctl):
+    class Looking(counter("looking")):
+        users = gazette.Lookup("users", gazette.Topic("looked-up", Click, key="user"))
+
+    total_after(cluster, Looking, Click("ann"))
+    assert "looking reads it" in gazctl("topics delete looked-up", status=1)
+    gazctl("apps reset looking")
+    gazctl("topics delete looked-up")
+
+
+@pytest.mark.parametrize("command", ["apps reset x", "topics delete x", "dead-letters list x"])
+def test_the_broker_comes_from_the_file_or_from_before_the_command(offline, tmp_path, command):
+    (tmp_path / "gazctl.ini").write_text("[journals.Broker]\nAddress = in-the-file\n")
+    assert "in-the-file" in offline(command, status=1)
+    assert "up-front" in offline(f"--broker.address up-front {command}", status=1)
+
+
 def test_another_clusters_etcd_is_noticed(cluster, gazctl, tmp_path):
     total_after(cluster, counter("astray"), Click("ann"))
     other = EmbeddedEtcd(tmp_path / "other.sqlite")

@@ -46,7 +46,9 @@ def test_the_ini_file_gives_the_address(offline, cluster, text):
 
 def test_a_flag_beats_a_variable_then_the_local_file_then_the_home_file(offline):
     def zone(*flags):
-        return active(offline("print-config", *flags))[0]
+        printed = active(offline("print-config", *flags))
+        [line] = [each for each in printed if each.startswith("journals ")]
+        return line
 
     Path("home/.config/gazette").mkdir(parents=True)
     Path("home/.config/gazette/gazctl.ini").write_text("[journals]\nZone = home")

@@ -5,7 +5,7 @@
 
 import click
 
-from gazette.cli.common import CommandGroup
+from gazette.cli.gazctl.connection import GazctlGroup
 from gazette.cli.gazctl.topic.delete import delete_topic
 from gazette.cli.gazctl.topic.listing import describe_topic, list_topics
 from gazette.cli.gazctl.topic.load import forget_topic, load_topic
@@ -13,7 +13,7 @@ from gazette.cli.gazctl.topic.read import read_topic
 
 
 @click.group(
-    cls=CommandGroup,
+    cls=GazctlGroup,
     commands=[delete_topic, describe_topic, forget_topic, list_topics, load_topic, read_topic],
 )
 def topics() -> None:

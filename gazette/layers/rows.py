@@ -72,13 +72,13 @@ class Rows:
         self._cache.add(name, cell := self._to_cell(name, row))
         return cell
 
-    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         """Keys and cells in order, as they are at this call."""
         changed = ((key_bytes(name), cell) for name, cell in self.changed.items())
-        newer = {key: cell for key, cell in changed if key.startswith(prefix)}
+        newer = {key: cell for key, cell in changed if key.startswith(prefix) and key >= start}
         older = (
             (key, self._to_cell(name_of(key), row))
-            for key, row in self._pages(b"k" + prefix)
+            for key, row in self._pages(b"k" + prefix, b"k" + start)
             if key not in newer
         )
         put = sorted((key, cell) for key, cell in newer.items() if cell is not None)
@@ -101,9 +101,9 @@ class Rows:
                 *(self._title, _MANY_IN_MEMORY),
             )
 
-    def _pages(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+    def _pages(self, prefix: bytes, start: bytes) -> Iterator[tuple[bytes, bytes]]:
         stem = prefix.rstrip(b"\xff")
-        start, end = prefix, stem[:-1] + bytes([stem[-1] + 1])
+        start, end = max(prefix, start), stem[:-1] + bytes([stem[-1] + 1])
         while page := self._table.scan(start, end, _PAGE):
             yield from ((key[1:], row) for key, row in page)
             if len(page) < _PAGE:

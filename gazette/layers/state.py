@@ -241,5 +241,8 @@ class _Values(Rows, Untimed):
             self.spares.clear()
             self._spare_bytes = 0
 
+    def entries(self, prefix: bytes, start: bytes) -> Iterator[tuple[bytes, bytes]]:
+        return self.scan(prefix, start)
+
     def contents(self) -> dict[Key, Any]:
         return {name_of(key): self._read(key, cell) for key, cell in self.scan(b"")}

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import msgspec
 
 from gazette.consumer.query.definition import Query, Refused
+from gazette.consumer.timers.scheduler import scheduler_of
 from gazette.errors import InvalidInput
 from gazette.rpc.tokens import Capability
 from gazette.store.contract import Store
@@ -50,20 +51,33 @@ def entries(
     start: bytes = b"",
     is_exact: bool = False,
     family: str = "",
+    state: str = "",
     limit: Annotated[int, msgspec.Meta(ge=1, le=PAGE)] = PAGE,
 ) -> dict[str, Any]:
-    """A page of the keys that have the prefix, or are it, and the `start` of the next page."""
-    found = _scan(store, family, prefix, max(prefix, start))
+    """A page of the keys that have the prefix, or are it, and the `start` of the next page.
+
+    They are those of the `State` of that name, or else the store's own.
+    """
+    start, works = max(prefix, start), scheduler_of(store).works
+    scans = {layer.name: work.entries(prefix, start) for layer, work in works.items()}
+    states = {name: scan for name, scan in scans.items() if scan is not None}
+    if state and state not in states:
+        raise InvalidInput(f"there is no State {state!r}; it has: {', '.join(states) or 'none'}")
+    found = states[state] if state else _scan(store, family, prefix, start)
+    if found is None and not states:
+        advice = "use `gazctl shards sql`" if _is(store, "sqlite", "SQLiteStore") else "add a query"
+        raise InvalidInput(f"a {type(store).__name__} has no keys to show; {advice}")
+    found = found or iter(())
     if is_exact:
         found = (each for each in itertools.islice(found, 1) if each[0] == prefix)
     page: list[msgspec.Raw] = []
     size = 0
     for key, value in found:
         if len(page) == limit or size > _PAGE_BYTES:
-            return {"entries": page, "next": key}
+            return {"entries": page, "next": key, "states": [*states]}
         page.append(_entry(key, value))
         size += len(page[-1])
-    return {"entries": page, "next": None}
+    return {"entries": page, "next": None, "states": [*states]}
 
 
 def sql(
@@ -83,7 +97,7 @@ def sql(
 ENTRIES, SQL = _BuiltIn(entries, "state"), _BuiltIn(sql, "sql")
 
 
-def _scan(store: Any, family: str, prefix: bytes, start: bytes) -> _Entries:
+def _scan(store: Any, family: str, prefix: bytes, start: bytes) -> _Entries | None:
     if _is(store, "rocksdb", "RocksDBStore"):
         found: _Entries = store.family(family or "default").scan(prefix, start=start, raw=True)
         return found
@@ -96,8 +110,7 @@ def _scan(store: Any, family: str, prefix: bytes, start: bytes) -> _Entries:
         values = state if isinstance(state, dict) else {"": state}
         keys = sorted(key for key in map(str.encode, values) if key.startswith(prefix))
         return ((key, values[key.decode()]) for key in keys if key >= start)
-    advice = "use `gazctl shards sql`" if _is(store, "sqlite", "SQLiteStore") else "add a query"
-    raise InvalidInput(f"a {type(store).__name__} has no keys to show; {advice}")
+    return None
 
 
 def _is(store: object, package: str, name: str) -> bool:

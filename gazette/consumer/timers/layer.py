@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -82,6 +82,10 @@ class TimedWork(ABC):
 
     def contents(self) -> object:
         """What `check_crashes` should compare of it, between transactions."""
+        return None
+
+    def entries(self, prefix: bytes, start: bytes) -> Iterator[tuple[bytes, bytes]] | None:
+        """Keys in order, with their values as msgpack, if it has such to show an operator."""
         return None
 
     def retry(self, txn: Transaction[Any], parked: bytes, attempt: int) -> None:

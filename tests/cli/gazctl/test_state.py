@@ -119,3 +119,24 @@ def test_sql_reads_but_neither_writes_nor_holds_the_shard_up(cluster, tmp_path, 
         consume(cluster, gazctl, application, ["bea"])
         assert [row[2] for row in gazctl.rows("shards sql", counts)] == ["2", "2"]
         assert "(4 rows)" in gazctl("shards recover --id browsed-sql-000 --dir", tmp_path / "whole")
+
+
+def test_each_state_is_shown_in_a_store_without_keys(cluster):
+    class Typed(pinged(tally("browsed-typed", SQLiteStore))):
+        last = gazette.State("last", Click, migrations=[lambda old: old])
+        seen = gazette.State("seen", bool)
+
+        def consume(self, txn, click):
+            self.last.set(txn, click.user, click)
+            self.seen.set(txn, click.user, True)
+
+    users = sorted(f"u{n}" for n in range(1100))
+    with consumers(cluster, Typed) as gazctl:
+        consume(cluster, gazctl, Typed, users)
+        assert [(each["state"], each["value"]) for each in lines(gazctl("shards get u7"))] == [
+            ("last", {"user": "u7", "n": 1}),
+            ("seen", True),
+        ]
+        assert [each["key"] for each in lines(gazctl("shards scan"))] == users * 2
+        assert [each["key"] for each in lines(gazctl("shards scan --state seen"))] == users
+        assert "it has: last, seen" in gazctl("shards scan --state other", status=1)

@@ -22,7 +22,10 @@ from gazette.errors import GazetteError, NotFound
 if TYPE_CHECKING:
     from gazette.consumer.query.client import QueryClient
 
+_ALL = 2**63
+
 _family = click.option("--family", help="Read this column family of a RocksDBStore.")
+_state = click.option("--state", help="Read only the State of this name.")
 
 
 def _shard_options(command: Command) -> Command:
@@ -34,6 +37,7 @@ def _shard_options(command: Command) -> Command:
 @click.command("get")
 @click.argument("key", nargs=-1, required=True)
 @_family
+@_state
 @_shard_options
 def get_entry(
     broker: BrokerConnection,
@@ -42,6 +46,7 @@ def get_entry(
     shard: str | None,
     key: tuple[str, ...],
     family: str | None,
+    state: str | None,
 ) -> None:
     """Print a key's value, from each shard that has it. Several arguments make a tuple.
 
@@ -49,18 +54,16 @@ def get_entry(
     gazctl shards get ann
     gazctl shards get ann 2026-01-31 --id totals-000
     """
-    from gazette.consumer.query.browsing import ENTRIES
     from gazette.message.keys import key_bytes
 
     parts = tuple(map(os.fsencode, key))
-    wanted, holders = key_bytes(parts) if len(parts) > 1 else parts[0], []
+    wanted, counts = key_bytes(parts) if len(parts) > 1 else parts[0], []
 
     async def get(client: "QueryClient", id: str) -> None:
-        page = await client.browse(id, ENTRIES, prefix=wanted, is_exact=True, family=family)
-        holders.extend([id] if _print_entries(id, page) else [])
+        counts.append(await _print(client, id, family, state, _ALL, prefix=wanted, is_exact=True))
 
     ids = _ask_each(consumer, selector, shard, get)
-    if not holders:
+    if not any(counts):
         raise NotFound(f"there is no key {' '.join(key)!r} in {counted(len(ids), 'shard')}")
 
 
@@ -68,6 +71,7 @@ def get_entry(
 @click.option("--prefix", default="", help="Only the keys that begin with this.")
 @click.option("--limit", type=click.IntRange(1), help="Stop after so many entries.")
 @_family
+@_state
 @_shard_options
 def scan_entries(
     broker: BrokerConnection,
@@ -77,6 +81,7 @@ def scan_entries(
     prefix: str,
     limit: int | None,
     family: str | None,
+    state: str | None,
 ) -> None:
     """Print the keys and values of running shards, as lines of JSON.
 
@@ -84,18 +89,11 @@ def scan_entries(
     gazctl shards scan --limit 20
     gazctl shards scan --prefix user/ --id totals-000
     """
-    from gazette.consumer.query.browsing import ENTRIES, PAGE
-
-    left = limit or 2**63
+    left = limit or _ALL
 
     async def scan(client: "QueryClient", id: str) -> None:
         nonlocal left
-        start: bytes | None = b""
-        while left and start is not None:
-            bounds = {"prefix": os.fsencode(prefix), "start": start, "limit": min(left, PAGE)}
-            page = await client.browse(id, ENTRIES, family=family, **bounds)
-            left -= _print_entries(id, page)
-            start = None if page["next"] is None else base64.b64decode(page["next"])
+        left -= await _print(client, id, family, state, left, prefix=os.fsencode(prefix))
 
     _ask_each(consumer, selector, shard, scan)
 
@@ -179,10 +177,27 @@ def _ask_each(
     return ids
 
 
-def _print_entries(shard: str, page: dict[str, Any]) -> int:
-    lines = [f"{json.dumps({'shard': shard} | entry)}\n" for entry in page["entries"]]
-    click.echo("".join(lines), nl=False)
-    return len(lines)
+async def _print(
+    client: "QueryClient", shard: str, family: str | None, state: str | None, most: int, **keys: Any
+) -> int:
+    """Unless one part is named, the store's own entries and then each State's. Counts them."""
+    from gazette.consumer.query.browsing import ENTRIES, PAGE
+
+    if family and state:
+        raise click.UsageError("give --family or --state, not both")
+    due, count = [(state, b"")], 0
+    while due and count < most:
+        name, start = due.pop(0)
+        where = {"family": family, "state": name, "start": start, "limit": min(most - count, PAGE)}
+        page = await client.browse(shard, ENTRIES, **where, **keys)
+        place = {"shard": shard} | ({"state": name} if name else {})
+        click.echo("".join(f"{json.dumps(place | entry)}\n" for entry in page["entries"]), nl=False)
+        count += len(page["entries"])
+        if page["next"] is not None:
+            due.insert(0, (name, base64.b64decode(page["next"])))
+        elif not (name or family):
+            due += [(each, b"") for each in page["states"]]
+    return count
 
 
 def _distinct(columns: list[str]) -> list[str]:

@@ -1,15 +1,18 @@
 """The chain under test: events, counted in RocksDB, make tallies; those, in SQLite, the ledger.
 
+The ledger's handler is async, and copies a lookup of rates into each entry.
 Beside it, a third application reads whatever journals its selector matches, into a JSON file.
 Each stage chains a digest over what it has counted and over a random number for each transaction.
 So work that was shown to anyone, and then undone and done again, does not look the same.
 """
 
+import asyncio
 import ctypes
 import hashlib
 import os
 import resource
 import secrets
+import time
 from pathlib import Path
 
 import gazette
@@ -17,6 +20,7 @@ from gazette.store import JSONFileStore, RocksDBStore, Sizes, SQLiteStore, Tunin
 
 EVENT_KEYS = ("ann", "bob", "cy", "di", "eve", "flo")
 TALLY_KEYS = ("red", "green", "blue", "grey")
+RATE_KEYS = ("eur", "usd", "yen", "won", "nok")
 TRAIL = 24  # Digests kept for each key.
 POISONS = "CHAOS_POISONS"  # Names a folder, in which `<stage>-<id>` makes that event a fatal one.
 
@@ -36,10 +40,24 @@ class Entry(Event):
     digest: str
 
 
+class RatedEntry(Entry):
+    """`opened` is when its primary opened the store, on the machine's monotonic clock."""
+
+    rates: dict[str, int]
+    opened: float
+
+
+class Rate(gazette.Message):
+    key: str
+    version: int
+    withdrawn: bool
+
+
 EVENTS = gazette.Topic("events", Event, partitions=2, key="key")
 TAPS = gazette.Topic("taps", Event, partitions=2, key="key")
 TALLIES = gazette.Topic("tallies", Entry, partitions=2, key="key")
-LEDGER = gazette.Topic("ledger", Entry, key="key")
+LEDGER = gazette.Topic("ledger", RatedEntry, key="key")
+RATES = gazette.Topic("rates", Rate, partitions=3, key="key")
 FEEDS = gazette.Topic.from_selector("prefix=feeds/", Event)
 GATHERED = gazette.Topic("gathered", Entry, key="key")
 
@@ -49,12 +67,14 @@ class _Stage(gazette.Application):
         self.nonce = secrets.token_hex(3)
 
     def consume(self, txn, event):
-        count, trail = self.read(txn.store, event.key, 1)
+        self.enter(txn, event, *self.read(txn.store, event.key, 1))
+
+    def enter(self, txn, event, count, trail, *more):
         digest = hashlib.sha1(f"{''.join(trail)} {event.id} {self.nonce}".encode()).hexdigest()[:8]
         self.write(txn.store, event.key, count + 1, digest)
         onward = TALLY_KEYS[int(digest, 16) % len(TALLY_KEYS)]
-        entry = Entry(event.id, onward, event.sent, event.key, count + 1, self.nonce, digest)
-        txn.publish(self.outputs[0], entry)
+        fields = event.id, onward, event.sent, event.key, count + 1, self.nonce, digest
+        txn.publish(self.outputs[0], RatedEntry(*fields, *more) if more else Entry(*fields))
         if Path(os.environ[POISONS], f"{self.name}-{event.id}").exists():
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             ctypes.string_at(0)
@@ -94,8 +114,25 @@ class Ledger(_QueriedStage):
     name = "ledger"
     sources = (TALLIES,)
     outputs = (LEDGER,)
+    concurrency = 4
+    counts = gazette.State("counts", int)
+    rates = gazette.Lookup("rates", RATES, deleted="withdrawn")
+
+    async def consume(self, txn, event):
+        count, (_, trail) = self.counts.get(txn, event.key, 0), self.read(txn.store, event.key, 1)
+        await asyncio.sleep(secrets.randbelow(20) / 1000)
+        self.counts.set(txn, event.key, count + 1)
+        self.enter(txn, event, count, trail, self.versions(txn), self.opened)
+
+    @gazette.query(key="key")
+    def rated(self, store, key: str) -> tuple[int, dict[str, int]]:
+        return self.counts.get(store, key, 0), self.versions(store)
+
+    def versions(self, source):
+        return {key: rate.version for key in RATE_KEYS if (rate := self.rates.get(source, key))}
 
     def open_store(self, shard):
+        self.opened = time.monotonic()
         schema = "CREATE TABLE trail (key TEXT, count INTEGER, digest TEXT)"
         sizes = Sizes(wal_bytes=64 << 10, rebase_bytes=128 << 10)
         return SQLiteStore(shard, migrations=[schema], sizes=sizes)

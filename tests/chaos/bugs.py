@@ -10,12 +10,17 @@ from gazette.broker.replica import JournalReplica
 from gazette.broker.replication.pipeline import Pipeline
 from gazette.broker.spool import disk
 from gazette.broker.spool import files as spool_files
+from gazette.consumer.handlers.dispatcher import Dispatcher
+from gazette.consumer.lookups import is_alias
 from gazette.consumer.query import desk as query_desk
 from gazette.consumer.replica import primary
 from gazette.consumer.replica.replicas import Replicas
+from gazette.consumer.txn.inbox import Inbox
+from gazette.consumer.txn.lookup_feed import LookupFeed
 from gazette.consumer.txn.loop import TransactionLoop
 from gazette.errors import DataError
 from gazette.journal.appender import Appender
+from gazette.layers.rows import Rows
 from gazette.message import publisher
 from gazette.recoverylog import pruning, writer
 from gazette.store import SQLiteStore
@@ -39,6 +44,9 @@ SCHEDULES = {
         Fault("one-way", _TALLY, _BROKERS, awaits_successor=True, seconds=3),
         Fault("kill", _TALLY, start=2.5),
         outlasted=True,
+    ),
+    "a primary falls behind, and dies": _episode(
+        Fault("cut", _LEDGER, _BROKERS, seconds=4), Fault("kill", _LEDGER, start=3), outlasted=True
     ),
     "a primary gets no input": _episode(Fault("cut", _TALLY, _BROKERS, seconds=4)),
     "a primary's clock jumps back": _episode(Fault("skew", _TALLY, seconds=2, amount=-90)),
@@ -120,6 +128,36 @@ def answer_before_commit():
 @_bug("a primary gets no input", "stale-answer")
 def query_ignores_position():
     _replace(query_desk, "has_reached")(lambda *_: True)
+
+
+@_bug("a primary is killed", "stale-lookup")
+def lookup_only_in_memory():
+    @_replace(Rows, "write")
+    def _(write, self):
+        if self._title.startswith("Lookup"):
+            self.cached.update(self.changed)
+            self.changed.clear()
+        write(self)
+
+
+@_bug("a primary falls behind, and dies", "stale-lookup")
+def lookup_not_caught_up():
+    """The table is also slow to arrive, as a large one is, or it would win the race anyway."""
+    _replace(LookupFeed, "await_heads")(lambda *_: None)
+
+    @_replace(Inbox, "follow")
+    async def _(follow, self, journal, offset):
+        await asyncio.sleep(2 * is_alias(journal))
+        await follow(self, journal, offset)
+
+
+@_bug("a primary falls behind, and dies", "wrong-state")
+def one_key_overlaps():
+    @_replace(Dispatcher, "resume")
+    def _(resume, self, txn, pieces, span):
+        for piece in pieces:
+            piece.keys[:] = [object() for _ in piece.keys]
+        return resume(self, txn, pieces, span)
 
 
 @_bug("a primary's clock jumps back", "not-counted")

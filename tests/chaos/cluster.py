@@ -22,7 +22,7 @@ from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import labels
 from gazette.protocol.consumer_pb2 import ReplicaStatus
 from gazette.protocol.durations import from_seconds
-from tests.chaos.apps import APPLICATIONS, EVENTS, GATHERED, LEDGER, STAGES, TALLIES, TAPS
+from tests.chaos.apps import APPLICATIONS, EVENTS, GATHERED, LEDGER, RATES, STAGES, TALLIES, TAPS
 from tests.chaos.members import Member
 from tests.chaos.network import Network
 from tests.chaos.processes import Processes
@@ -186,7 +186,7 @@ class Cluster:
         for member in self.brokers:
             self.run_beside(member.supervise())
         await eventually(lambda: all(m.registration for m in self.brokers), "the brokers")
-        await self.create(*JOURNALS)
+        await self.create(*JOURNALS, *RATES.journal_names())
         for member in self.consumers:
             self.run_beside(member.supervise())
         await eventually(lambda: not self.unsettled(), f"the cluster in {self.directory}", 120)

@@ -11,7 +11,7 @@ from pathlib import Path
 from gazette.errors import GazetteError
 from gazette.journal.client import JournalClient
 from tests.chaos import stacks
-from tests.chaos.apps import GATHERED, STAGES, TAPS, TRAIL, Gather
+from tests.chaos.apps import GATHERED, RATES, STAGES, TAPS, TRAIL, Gather
 from tests.chaos.checker import Verdict, check_file
 from tests.chaos.cluster import CONSUMERS, RAW_JOURNALS, TOPIC_JOURNALS, Cluster
 from tests.chaos.faults import Injector
@@ -47,6 +47,7 @@ async def run(
         for s in STAGES
     ]
     stages[0]["inputs"] += TAPS.journal_names()
+    stages[-1]["lookup"] = RATES.journal_names()
     stages.insert(0, {"name": Gather.name, "inputs": [], "outputs": GATHERED.journal_names()})
     history.record("setup", stages=stages, trail=TRAIL, bound=bound, streams=STREAMS)
     logging.basicConfig(
@@ -162,7 +163,12 @@ class _Run:
         async with JournalClient((broker or self._cluster.brokers[0]).door.url) as client:
             await self._store.record_fragments()
             feeds = self._workload.additions.feeds[1:]
-            for journal in (*reversed(TOPIC_JOURNALS), *feeds, *RAW_JOURNALS):
+            for journal in (
+                *reversed(TOPIC_JOURNALS),
+                *feeds,
+                *RATES.journal_names(),
+                *RAW_JOURNALS,
+            ):
                 try:
                     async with asyncio.timeout(self._bound):
                         head = await client.head(journal)

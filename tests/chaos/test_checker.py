@@ -68,6 +68,7 @@ class Story:
 
     def events(self):
         stage = {"name": "count", "inputs": ["in"], "outputs": ["out"]}
+        stage |= {"lookup": ["rates"]} if "rates" in self.journals else {}
         yield {"type": "setup", "stages": [stage], "trail": 2, "bound": 30, "streams": ["s"]}
         yield from (self.first, self.second, *self.acks, self.answer, self.progress, *self.more)
         yield {"type": "publish", "at": 1, "ids": [1, 2, 3]}
@@ -338,3 +339,30 @@ def test_the_checker_judges_a_file_where_the_product_cannot_be_imported(story, t
     assert result.returncode == 1, result.stderr
     assert result.stdout.startswith("stale-answer: ")
     assert result.stdout.endswith("10 operations checked, 1 anomalies\n")
+
+
+@pytest.mark.parametrize(
+    ("shown", "opened", "answered", "rules"),
+    [
+        ((None, 1, 3), 0, 3, []),
+        ((1, None, 3), 0, None, []),
+        ((3, 3, 3), 9, 3, []),
+        ((1, 2, 3), 0, 3, ["wrong-lookup"]),
+        ((3, 1, 3), 0, 3, ["stale-lookup"]),
+        ((1, 3, None), 0, 3, ["stale-lookup"]),
+        ((1, 3, 3), 9, 3, ["stale-lookup"]),
+        ((1, 1, 3), 0, 1, ["stale-lookup"]),
+        ((1, 1, None), 0, 3, ["stale-lookup"]),
+    ],
+)
+def test_a_lookup_shows_committed_rates_in_order_and_on_time(story, shown, opened, answered, rules):
+    def rates(version):
+        return {"rates": {} if version is None else {"eur": version}}
+
+    updates = [line(n, ALONE, key="eur", version=n, withdrawn=n == 2) for n in (1, 2, 3)]
+    story.journals["rates"] = "".join(updates)
+    outputs = zip(entries(1, 2, 3), shown, strict=True)
+    story.output([entry | rates(version) | {"opened": opened} for entry, version in outputs])
+    story.add("rated", key="eur", version=3, clock=8)
+    story.add("looked up", key="k", count=2, after=["eur", 2], **rates(answered))
+    assert story.rules == rules

@@ -2,7 +2,7 @@
 
 A history is JSON lines, each with a `type` and a time `at`. Bytes are Latin-1 text.
 
-    setup      stages: [{name, inputs, outputs}], trail, bound, streams
+    setup      stages: [{name, inputs, outputs, lookup?}], trail, bound, streams
     append     id, journal, content, retried, abandoned     an attempt begins
     appended   id, begin, end                               and is acknowledged
     publish    ids                                          likewise for events
@@ -19,6 +19,8 @@ A history is JSON lines, each with a `type` and a time `at`. Bytes are Latin-1 t
     cured      stage
     fault      kind, names, others
     answer     stage, key, count, trail, after, final       a query's answer
+    rated      key, version, clock                          a lookup's update is acknowledged
+    looked up  key, count, rates, after                     a query that waited for one
     delivered  id, digest                                   from a committed read of the last output
     expect     after                                        every stream must now make progress
     progress   stream, began
@@ -35,6 +37,7 @@ from .appends import check_appends
 from .counting import check_chain
 from .crashes import check_crashes
 from .journals import assemble
+from .lookups import check_lookups
 from .progress import check_progress
 from .reads import check_reads
 
@@ -60,12 +63,14 @@ def check(history):
     verdict = Verdict()
     (setup,), (end,) = events["setup"], events["end"]
     operations = ("append", "publish", "read", "sampled", "scanned", "answer", "delivered")
+    operations += ("rated", "looked up")
     verdict.operations = sum(len(events[kind]) for kind in operations)
     journals = assemble(events, verdict)
     check_appends(events, journals, verdict)
     check_reads(events, verdict)
     check_crashes(events, journals, verdict)
     check_chain(events, setup, end["complete"], journals, verdict)
+    check_lookups(events, setup, journals, verdict)
     check_progress(events, setup, end, verdict)
     return verdict
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import random
+import time
 from collections import Counter
 
 import aiohttp
@@ -11,7 +12,19 @@ import aiohttp
 import gazette
 from gazette.errors import GazetteError
 from gazette.journal.client import JournalClient
-from tests.chaos.apps import EVENT_KEYS, EVENTS, LEDGER, STAGES, Event, Tally
+from tests.chaos.apps import (
+    EVENT_KEYS,
+    EVENTS,
+    LEDGER,
+    RATE_KEYS,
+    RATES,
+    STAGES,
+    TALLY_KEYS,
+    Event,
+    Ledger,
+    Rate,
+    Tally,
+)
 from tests.chaos.cluster import CONSUMERS, RAW_JOURNALS
 from tests.chaos.workload.additions import Additions
 from tests.chaos.workload.reads import Sampler, committed, unless_damaged
@@ -22,6 +35,7 @@ STREAMS = (
     *(f"{verb} {journal}" for verb in ("put", "append", "tail") for journal in RAW_JOURNALS),
     *(f"chain {key}" for key in EVENT_KEYS),
     *(f"query {stage.name}" for stage in STAGES),
+    "look up",
 )
 
 
@@ -56,6 +70,7 @@ class Workload:
             self._running = set()
             stack.callback(lambda: [task.cancel() for task in self._running])
             self._writers = [self._spawn(self._publish(client)) for client in typed]
+            self._writers.append(self._spawn(self._publish_rates(typed[1])))
             for journal, client in zip(RAW_JOURNALS, clients, strict=True):
                 self._writers.append(self._spawn(self._append(client, journal)))
                 self._writers.append(self._spawn(self._every(0.3, self._put, journal)))
@@ -208,6 +223,34 @@ class Workload:
             self._history.record("published", ids=ids, position=dict(position))
             self._latest |= {event.key: (event.id, position) for event in events}
             self._sampler.positions.append((self._history.now(), position))
+
+    async def _publish_rates(self, client):
+        """Some keys change often, and the last one never, so that it must come from the store."""
+        for version in itertools.count():
+            if version < len(RATE_KEYS):
+                rate = Rate(RATE_KEYS[version], version, False)
+            elif await self._rest(0.3):
+                (key,) = self._random.choices(RATE_KEYS, weights=[8, 4, 2, 1, 0])
+                rate = Rate(key, version, self._random.random() < 0.15)
+            else:
+                return
+            position = await client.publish(RATES, rate)
+            self._history.record("rated", key=rate.key, version=version, clock=time.monotonic())
+            self._spawn(self._look_up(rate, position))
+
+    async def _look_up(self, rate, position):
+        member = self._random.choice(
+            [m for m in self._cluster.consumers if CONSUMERS[m.name] is Ledger]
+        )
+        key, began = self._random.choice(TALLY_KEYS), self._history.now()
+        parameters = {"key": key, "_after": str(position)}
+        with contextlib.suppress(*_HTTP_FAILURES):
+            async with self._http.get(f"{member.door.url}/query/rated", params=parameters) as reply:
+                if reply.status == 200:
+                    count, rates = await reply.json()
+                    answer = {"key": key, "count": count, "rates": rates}
+                    self._history.record("looked up", after=[rate.key, rate.version], **answer)
+                    self._succeeded("look up", began)
 
     async def _read_ledger(self, client):
         async for entry in committed(self._cluster, client, LEDGER):

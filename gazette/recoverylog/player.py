@@ -77,8 +77,9 @@ class Player:
     async def _backfill(self, playback: Playback) -> None:
         await self._on_disk(self._files.prepare)
         needed = {each.log: each.last_offset for each in playback.fsm.unread_segments}
+        # The stored part of a log that waits for a broker would pass for one that has lost its end.
         heads = {
-            log: await self._client.head(log, expected=needed.get(log, 0))
+            log: await self._client.head(log, expected=needed.get(log, 0), whole=True)
             for log in playback.logs()
         }
         playback.check_heads(heads)

@@ -72,6 +72,10 @@ class Outages:
         self._cut_at_sync(1, [fault.host])
         self._switch_on([fault.host], fault.length_ms / 1000)
 
+    def stop_one(self, fault):
+        self._stop([fault.host], 0)
+        self._switch_on([fault.host], fault.length_ms / 1000)
+
     def fail_sync(self, fault):
         """Its broker starts again, and finds in the page cache what never reached the disk."""
         self._failing.add(fault.host)

@@ -69,6 +69,8 @@ def simulate(scenario, folder, *, verbose=False):
     if scenario.has_outages:
         outages = Outages(cluster, history, workload, disks, faults, expect)
         outages.run(scenario.faults)
+        if history.failed_shards:
+            world.anomaly("shard failed", "it needs an operator, though it has lost nothing")
     else:
         for fault in scenario.faults:
             world.after(fault.start_ms / 1000, faults.inject, fault)

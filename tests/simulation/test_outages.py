@@ -16,8 +16,8 @@ POWER_CUT = Fault("power_cut", "all", 1500, 0)
 LOSS = Fault("lose_journal", "all", 1500, 0)
 # One broker leaves the routes, which go on without it. Then its disk is the first to return.
 A_STALE_DISK_FIRST = [
-    Fault("cut_one", "east1", 1000, 9000),
-    *(Fault("late_disk", host, 2000, 4000) for host in BROKERS[1:]),
+    Fault("stop_one", "east1", 1000, 6000),
+    *(Fault("late_disk", host, 0, 4000) for host in BROKERS[1:]),
     POWER_CUT,
 ]
 
@@ -50,8 +50,9 @@ def test_nothing_is_lost_and_nobody_has_to_act(simulate, seed):
     assert_sound(simulate(*draw_outages(seed)))
 
 
-def test_consumers_go_on_exactly_once_after_a_power_cut(simulate):
-    assert_sound(simulate(*on_disks(1, [POWER_CUT])._replace(has_consumers=True)))
+def test_consumers_go_on_exactly_once_after_waiting_for_late_disks(simulate):
+    faults = [Fault("late_disk", host, 1000, 6000) for host in ("east1", "west1")] + [POWER_CUT]
+    assert_sound(simulate(*on_disks(1, faults)._replace(has_consumers=True)))
 
 
 def test_power_cuts_reach_the_hard_states(simulate):

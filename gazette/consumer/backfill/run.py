@@ -118,7 +118,8 @@ async def begin_backfill(
         ) as client:
             await provision(wiring := await wire(client, application), view, client)
             specs = [item.spec for _, item in sorted(view.items.items()) if not item.spec.disable]
-            shared = {alias: await client.head(alias) for alias in aliases_of(wiring.lookups)}
+            aliases = aliases_of(wiring.lookups)
+            shared = {alias: await client.head(alias, whole=True) for alias in aliases}
             heads = [await _heads_of(client, spec) | shared for spec in specs]
         run = await claims.begin_run()
         try:
@@ -209,7 +210,7 @@ async def _heads_of(client: JournalClient, spec: ShardSpec) -> dict[str, int]:
     heads = {}
     for source in spec.sources:
         with contextlib.suppress(NotFound):  # Its shard knows whether that is a failure.
-            heads[source.journal] = await client.head(source.journal)
+            heads[source.journal] = await client.head(source.journal, whole=True)
     return heads
 
 

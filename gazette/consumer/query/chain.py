@@ -17,8 +17,9 @@ from gazette.consumer.query.neighbours import Neighbours
 from gazette.consumer.runtime import Runtime
 from gazette.consumer.setup.scheme import ShardView, primary_of
 from gazette.consumer.tasks import first_cause
-from gazette.errors import QueryFailed, Unauthorized
+from gazette.errors import QueryFailed, Unauthorized, Unavailable
 from gazette.fragment.resets import MOST_UNRECORDED, is_reset_gap
+from gazette.journal.statuses import UncertainHead
 from gazette.message.position import Position
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.protocol.consumer_pb2_grpc import ShardStub
@@ -92,9 +93,15 @@ class Chain:
             await _all(self._await_shard(stage, id, position, waits) for id in stage.view.items)
             needed = set(wanted).union(*(later.sources for later in left))
             journals = sorted(stage.outputs & needed)
-            heads = await _all(self._client.head(journal) for journal in journals)
+            heads = await _all(self._head(journal) for journal in journals)
             position |= dict(zip(journals, heads, strict=True))
         return position
+
+    async def _head(self, journal: str) -> int:
+        try:
+            return await self._client.head(journal, whole=True)
+        except UncertainHead as error:  # Its stored end may lie before the awaited outputs.
+            raise Unavailable(str(error)) from None
 
     def _is_stopped(self, stage: Stage) -> bool:
         if stage.view.members or stage.name in self.neighbours.companions:

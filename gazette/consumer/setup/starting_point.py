@@ -52,7 +52,7 @@ async def offsets_at(
     for journal, offset in start.items():
         if journal not in framings:
             raise InvalidInput(f"cannot start from {journal}: it is not a source's journal")
-        if offset > (head := await client.head(journal)):
+        if offset > (head := await client.head(journal, expected=offset)):
             raise InvalidInput(f"cannot start from offset {offset} of {journal}: it ends at {head}")
         async with contextlib.aclosing(
             client.read_range(journal, offset, head, lost=_pruned)
@@ -81,7 +81,7 @@ async def _first_since(
     A line without a UUID has no time. It counts as earlier only if an earlier message follows it,
     or its fragment was stored well before the time.
     """
-    head, offset = await client.head(journal), 0
+    head, offset = await client.head(journal, whole=True), 0
     for found in await client.fragments(journal):
         if not 0 < found.spec.mod_time < time.timestamp() - _CLOCK_SKEW_SECONDS:
             break

@@ -7,6 +7,7 @@ from datetime import datetime, time
 
 import msgspec
 
+from gazette.errors import InvalidInput
 from gazette.ingest.options import FileOptions
 from gazette.message.record.document import Schema
 from gazette.message.record.schemas import INFERRED, kinds_of
@@ -16,6 +17,7 @@ _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _NUMBER = re.compile(r"([+-]?)(?=\.?[0-9])0*?([1-9][0-9]*|0|)(?:\.([0-9]*))?([eE][+-]?[0-9]+)?")
 # Not 007, +49 or 1E5, which are more likely codes.
 _PLAIN_NUMBER = re.compile(rf"{_INTEGER}(?:\.[0-9]+(?:[eE][+-]?[0-9]+)?|[eE][+-][0-9]+)?")
+_MARKED_NUMBER = re.compile(r"-?(?=.*,)(?:[0-9]+|[0-9]{1,3}(?:[,.'\s][0-9]{3})+)(?:[,.][0-9]+)?")
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), "true")
 _BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "0"), "false")
 _NULL_WORDS = {"null", "none", "nan", "na", "n/a", "#n/a", "nil", "-", "\\n"}
@@ -76,7 +78,7 @@ class Cells:
         match = _NUMBER.fullmatch(plain)
         if not match or (self._is_inferred and not _PLAIN_NUMBER.fullmatch(plain)):
             has_marks = re.fullmatch(r"[+-]?[0-9]*[.,'\s][0-9.,'\s]+", text)
-            raise self._refusal(text, "a number", self._about_marks() if has_marks else "")
+            raise self._refusal(text, "a number", _about_marks(self._options) if has_marks else "")
         sign, whole, fraction, exponent = match.groups("")
         return f"{sign.strip('+')}{whole or 0}{'.' * bool(fraction)}{fraction}{exponent}"
 
@@ -84,15 +86,10 @@ class Cells:
         whole, _, fraction = (number := self._number(text)).partition(".")
         # 1.000 may be a thousand, and 1.2E+11 is what a spreadsheet left of a longer number.
         if "e" in number.lower() or fraction.strip("0") or len(fraction) == 3:
-            raise self._refusal(text, "a whole number", self._about_marks() * (len(fraction) == 3))
+            raise self._refusal(
+                text, "a whole number", _about_marks(self._options) * (len(fraction) == 3)
+            )
         return whole
-
-    def _about_marks(self) -> str:
-        flag = self._options.flag
-        return (
-            f"name the file's marks, as in {flag('decimal', ',')} for 1,5 "
-            f"or {flag('thousands', ',')} for 1,500"
-        )
 
     def _boolean(self, text: str) -> str:
         if text.lower() not in _BOOLEANS:
@@ -127,7 +124,7 @@ class Cells:
             raise self._refusal(text, "JSON") from None
 
 
-def infer_field(cells: Iterable[str], options: FileOptions, *, is_key: bool) -> Schema:
+def infer_field(name: str, cells: Iterable[str], options: FileOptions, *, is_key: bool) -> Schema:
     """A number or a boolean only if every cell is plainly one. Nothing is lost as text."""
     texts = {cell.strip() for cell in cells}.difference(options.null, [""])
     numbers = {_with_point(text, options) for text in texts}
@@ -138,7 +135,20 @@ def infer_field(cells: Iterable[str], options: FileOptions, *, is_key: bool) -> 
         return {"anyOf": [{"type": "number"}, {"type": "null"}], INFERRED: True}
     if texts and {text.lower() for text in texts} <= {"true", "false"}:
         return {"anyOf": [{"type": "boolean"}, {"type": "null"}], INFERRED: True}
+    odd = [text for text in texts if not _PLAIN_NUMBER.fullmatch(_with_point(text, options))]
+    if odd and all(map(_MARKED_NUMBER.fullmatch, odd)):
+        raise InvalidInput(
+            f"the column {name!r} has cells such as {min(odd)!r}; {_about_marks(options)}, "
+            f"or keep it as text with {options.flag('text', name)}"
+        )
     return {"type": "string"}
+
+
+def _about_marks(options: FileOptions) -> str:
+    return (
+        f"name the file's marks, as in {options.flag('decimal', ',')} for 1,5 "
+        f"or {options.flag('thousands', ',')} for 1,500"
+    )
 
 
 def _with_point(text: str, options: FileOptions) -> str:

@@ -84,7 +84,7 @@ def _infer(
     return {
         name: {"type": "string"}
         if name in text
-        else earlier.get(name) or infer_field(cells.to_pylist(), options, is_key=name in key)
+        else earlier.get(name) or infer_field(name, cells.to_pylist(), options, is_key=name in key)
         for name, cells in zip(names, table.columns, strict=True)
         if name
     }

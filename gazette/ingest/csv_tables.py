@@ -22,6 +22,8 @@ from gazette.ingest.rows import BadRow
 from gazette.ingest.streams import whole_lines
 from gazette.message.frames import MAX_FRAME_BYTES
 
+MAX_COLUMNS = 16_384  # As many as a spreadsheet has.
+
 _BOM = "\ufeff"
 
 
@@ -47,6 +49,8 @@ class CsvTables:
             self.header = [name.strip() for name in next(rows)]
         except csv.Error as error:
             raise self._broken(self.header_line, error) from None
+        if len(self.header) > MAX_COLUMNS:
+            raise InvalidInput(f"it has {len(self.header):,} columns; the limit is {MAX_COLUMNS:,}")
         self._done += rows.line_num
         self._blocks = itertools.chain(["".join(lines).encode()], self._blocks)
 

@@ -131,10 +131,11 @@ class Placer:
         except msgspec.ValidationError as error:
             match = _FIELD_IN_ERROR.search(str(error))
             field = ".".join(filter(None, match.groups()[::-1])) if match else ""
-            raise _Refusal(str(error), field or None) from None
+            is_missing = "missing required field" in str(error)
+            reason = f"the required field {field!r} has no value" if is_missing else str(error)
+            raise _Refusal(reason, field or None) from None
         except INVALID as error:
-            begins = line[:60].decode(errors="ignore").strip()
-            raise _Refusal(f"it is not one JSON object ({error}); it begins {begins!r}") from None
+            raise _Refusal(_why_not_json(line, error)) from None
         key = None
         try:
             if self.key:
@@ -188,6 +189,14 @@ class Placer:
             for journal, size, end in zip(journals, sizes, sizes.cumsum(), strict=False)
             if size
         }
+
+
+def _why_not_json(line: bytes, error: Exception) -> str:
+    at = int(match[1]) if (match := re.search(r"\(byte ([0-9]+)\)", str(error))) else 0
+    near = line[max(at - 30, 0) : at + 30].decode(errors="ignore").strip()
+    is_float = line.startswith((b"NaN", b"Infinity"), at)
+    cause = "JSON has no NaN or Infinity; write null for a missing value" if is_float else error
+    return f"it is not one JSON object, near {near!r}: {cause}"
 
 
 def describe_unknown(names: set[str]) -> str:

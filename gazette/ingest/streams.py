@@ -68,7 +68,7 @@ def as_utf8(blocks: Iterator[bytes], options: FileOptions) -> Iterator[bytes]:
         for block in blocks:
             if not (options.is_utf8 and block.isascii() and not decoder.getstate()[0]):
                 block = decoder.decode(block).encode()
-            if is_first and b"\0" in block[:64]:
+            if is_first and b"\0" in block[:4]:  # UTF-16 without its mark.
                 raise UnicodeError
             yield block.removeprefix(codecs.BOM_UTF8) if is_first else block
             lines, is_first = lines + count_lines(block), False

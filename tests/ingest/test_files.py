@@ -146,11 +146,13 @@ def test_what_is_ambiguous_names_the_flag_that_settles_it(data, named, options):
         ("shop_id,price,n\na,1,1.000\n", "not a whole number"),
         ("shop_id,price,n\na,1,1.23457E+11\n", "not a whole number"),
         ("shop_id,price\na,NaN\n", "not a number"),
-        ("shop_id,price\na,\n", "missing required field `price`"),
+        ("shop_id,price\na,\n", "required field 'price' has no value"),
         ('{"shop_id":"a","price":1,"N":5}', "'N' is spelt 'n'"),
         ('{"shop_id":7,"price":1}', r"got `int` - at `\$.shop_id`"),
         ('{"shop_id":"a","price":1,"uuid":"x"}', "uuid_field"),
         (LINES + '{"shop_id":"a",\n"price":1}\n', "3: it is not one JSON object"),
+        ('{"shop_id":"a","price":NaN}', "JSON has no NaN"),
+        ("a," * 20_000, "the limit is 16,384"),
         (LINES + "null\n", "3: Expected `object`"),
         (json.dumps(OBJECTS)[:-1], "cut short"),
         (json.dumps(OBJECTS, indent=1).replace("1.5", "1,5"), "line 4 is not JSON"),
@@ -177,7 +179,7 @@ def test_any_text_arrives_as_written_wherever_the_blocks_end(rows, block, kind):
     sales = [Sale(text, 0.5, None, n) for text, n in rows]
     if kind < 2:
         writer = csv.writer(file := io.StringIO(), quoting=[csv.QUOTE_MINIMAL, csv.QUOTE_ALL][kind])
-        writer.writerows([["a" * 64, "n", "price", "shop_id"], *(["", n, 0.5, t] for t, n in rows)])
+        writer.writerows([["other", "n", "price", "shop_id"], *(["", n, 0.5, t] for t, n in rows)])
         data = file.getvalue()
     else:
         objects = [{"x": [{"y": "},"}, {}], **msgspec.to_builtins(sale)} for sale in sales]
@@ -222,6 +224,9 @@ def test_without_a_schema_only_plain_numbers_become_numbers():
         {"id": 2, "zip": "54321", "n": None, "ok": False, "code": "2"},
     ]
     assert loaded(data, plain, text=("n",))[0]["n"] == "5"
+    with pytest.raises(InvalidInput, match=r"'x' has cells such as '1,5'.*--decimal.*--text x"):
+        loaded("id;x\n1;1,5\n2;3\n", plain)
+    assert loaded("id;x\n1;1,5\n", plain, decimal=",") == [{"id": 1, "x": 1.5}]
     assert loaded("{ }\n{}", gazette.Topic("plain", dict)) == [{}, {}]
     with pytest.MonkeyPatch.context() as patch, pytest.raises(InvalidInput, match="--text zip"):
         patch.setattr(streams, "BLOCK_BYTES", 24)

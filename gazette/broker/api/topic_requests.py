@@ -21,7 +21,8 @@ MAX_BODY_BYTES = 16 << 20
 
 _SMALL_BODY_BYTES = 256 << 10
 _BODY_SECONDS = 120
-# A CSV row repeats the header's names when it becomes JSON.
+# Each record gains a UUID, and a CSV row gains the header's names.
+_UUID_BYTES = 48
 _MAX_FRAMES_BYTES = 8 * MAX_BODY_BYTES
 _ENCODINGS = ("identity", "gzip", "x-gzip", "zstd", "deflate")
 _FORMATS = {
@@ -122,6 +123,7 @@ def records_of(body: bytes, options: FileOptions, placer: Placer) -> Records:
             for journal, frames in placed.frames.items():
                 parts[journal].append(frames)
                 size += len(frames)
+            size += placed.records * _UUID_BYTES
             _check_size(size, _MAX_FRAMES_BYTES)
             count, unknown = count + placed.records, unknown | placed.unknown
     except Refused:
@@ -138,5 +140,5 @@ def _check_size(size: int, limit: int = MAX_BODY_BYTES) -> None:
         raise Refused(
             413,
             f"a body may take {MAX_BODY_BYTES >> 20} MiB once decompressed, and "
-            f"{_MAX_FRAMES_BYTES >> 20} MiB as JSON; split it, or use `gazctl topics load`",
+            f"{_MAX_FRAMES_BYTES >> 20} MiB as messages; split it, or use `gazctl topics load`",
         )

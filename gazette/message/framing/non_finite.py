@@ -24,7 +24,7 @@ def check_finite(message: Any) -> None:
     _search(msgspec.to_builtins(message, enc_hook=_opaque), "$")
 
 
-def may_hide_in(info: Any, seen: frozenset[int] = frozenset()) -> bool:
+def may_hide_in(info: Any, seen: dict[int, Any] | None = None) -> bool:
     """Whether a type has a place that takes both floats and null, so that decoding won't tell."""
     if isinstance(info, inspect.AnyType | inspect.RawType):
         return True
@@ -32,10 +32,12 @@ def may_hide_in(info: Any, seen: frozenset[int] = frozenset()) -> bool:
         members = (m.type if isinstance(m, inspect.Metadata) else m for m in info.types)
         if any(isinstance(m, inspect.FloatType | inspect.CustomType) for m in members):
             return True
+    seen = {} if seen is None else seen  # Shared, or classes that refer to one another take ages.
     if id(info) in seen or not isinstance(info, msgspec.Struct | tuple):
         return False
     parts = info if isinstance(info, tuple) else msgspec.structs.astuple(info)
-    return any(may_hide_in(part, seen | {id(info)}) for part in parts)
+    seen[id(info)] = info
+    return any(may_hide_in(part, seen) for part in parts)
 
 
 def _opaque(value: Any) -> Any:

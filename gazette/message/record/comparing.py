@@ -58,7 +58,7 @@ def _of_choices(reader: Schema, writer: Schema, path: str, lax: bool) -> Problem
     if reads == writes or writes in _ALWAYS.get(reads, ()):
         return _of_values(reader, writer, path)
     if reads == writer["type"]:  # Text takes a date, or any other format.
-        return None
+        return _of_values(reader, writer, path)
     text = f"the field {path!r} is written as {_words(writer)}, but read as {_words(reader)}"
     may_fit = writes == reader["type"] or writes in _SOMETIMES.get(reads, ())
     may_fit = may_fit or (lax and writes in _LAX_KINDS and reads in _LAX_KINDS - {"string"})

@@ -22,7 +22,7 @@ from gazette.message.record.schemas import (
     written_names,
 )
 from gazette.message.topic import Topic
-from gazette.protocol.labels import CSV
+from gazette.protocol.labels import CSV, JSON_LINES
 
 # By a client, as an application's source, or by anything that publishes.
 Use = Literal["read", "consume", "write"]
@@ -74,6 +74,7 @@ class _Review:
         )
 
     def run(self) -> Outcome:
+        self._review_uuid_field()
         if self._use != "read":
             self._review_key()
         if self._declared.versions:
@@ -100,15 +101,20 @@ class _Review:
             )
         self._warnings.append(text)
 
+    def _review_uuid_field(self) -> None:
+        old, new = self._record.uuid_field, self._declared.uuid_field
+        if self._record.tentative_key:
+            self._change(uuid_field=old if self._use == "read" else new)
+        elif old.lower() != new.lower() and self._topic.framing.content_type == JSON_LINES:
+            self._warnings.append(
+                f"topic {self._topic.name!r} carries its UUIDs in {old!r}, but is declared with "
+                f"uuid_field={new!r}; a reader that looks in another field than the writer's "
+                "gets duplicates, ACKs and uncommitted messages"
+            )
+
     def _review_key(self) -> None:
         old, new, name = self._record, self._declared, self._topic.name
-        if old.tentative_key:
-            self._change(uuid_field=new.uuid_field, tentative_key=False)
-        elif old.uuid_field.lower() != new.uuid_field.lower():
-            self._warnings.append(
-                f"topic {name!r} carries its UUIDs in {old.uuid_field!r}, but is declared with "
-                f"uuid_field={new.uuid_field!r}; a reader drops duplicates only by its own"
-            )
+        self._change(tentative_key=False)
         # A reader's key is kept until there is another, as a writer may just have left it out.
         if new.mapping != "random" and (old.tentative_key or old.mapping == "random"):
             self._change(key=new.key, key_function=new.key_function, mapping=new.mapping)

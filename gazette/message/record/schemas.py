@@ -4,8 +4,9 @@ The libraries' own generators differ from one another, and msgspec's does not te
 text. What cannot be described, such as a type within itself, is `{}`, which takes anything.
 """
 
-from collections.abc import Iterable
-from typing import Any
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import inspect
@@ -42,12 +43,23 @@ _TYPES: dict[type, str] = {
     inspect.FloatType: "number",
     inspect.StrType: "string",
 }
-_Classes = tuple[type, ...]
+# Classes that refer to one another have more paths among them than could be listed.
+_MAX_CLASSES = 500
+
+
+class _Within(NamedTuple):
+    classes: tuple[type, ...]
+    described: Iterator[int]  # Counts them, across the whole schema.
+
+    def enter(self, kind: type) -> "_Within | None":
+        if kind in self.classes or next(self.described) >= _MAX_CLASSES:
+            return None
+        return _Within((*self.classes, kind), self.described)
 
 
 def schema_of(message_type: Any) -> Schema | None:
     """None for a type that names no fields."""
-    schema = _of_annotation(message_type, ())
+    schema = _of_annotation(message_type, _Within((), itertools.count()))
     return schema if all("properties" in each for each in choices(schema)) else None
 
 
@@ -102,7 +114,7 @@ def written_names(message_type: Any, attribute: str) -> set[str]:
     return {field.encode_name for field in found if field.name == attribute} or {attribute}
 
 
-def _of_annotation(annotation: Any, within: _Classes) -> Schema:
+def _of_annotation(annotation: Any, within: _Within) -> Schema:
     if hasattr(annotation, "__pydantic_fields__"):
         return _of_model(annotation, within)
     try:
@@ -111,7 +123,7 @@ def _of_annotation(annotation: Any, within: _Classes) -> Schema:
         return {}
 
 
-def _of_info(info: inspect.Type, within: _Classes) -> Schema:
+def _of_info(info: inspect.Type, within: _Within) -> Schema:
     if isinstance(info, inspect.Metadata):
         return _of_info(info.type, within)
     if type(info) in _TYPES:
@@ -137,14 +149,14 @@ def _of_info(info: inspect.Type, within: _Classes) -> Schema:
     ):
         return {"type": "array", "items": {}}
     if isinstance(info, inspect.StructType | inspect.DataclassType | inspect.TypedDictType):
-        return {} if info.cls in within else _of_class(info, (*within, info.cls))
+        return _of_class(info, inner) if (inner := within.enter(info.cls)) else {}
     if isinstance(info, inspect.CustomType) and hasattr(info.cls, "__pydantic_fields__"):
         return _of_model(info.cls, within)
     return {}
 
 
 def _of_class(
-    info: inspect.StructType | inspect.DataclassType | inspect.TypedDictType, within: _Classes
+    info: inspect.StructType | inspect.DataclassType | inspect.TypedDictType, within: _Within
 ) -> Schema:
     properties = {}
     if isinstance(info, inspect.StructType) and info.tag_field:
@@ -157,8 +169,8 @@ def _of_class(
     return {"type": "object", "title": title, "properties": properties, "required": required}
 
 
-def _of_model(model: Any, within: _Classes) -> Schema:
-    if model in within or getattr(model, "__pydantic_root_model__", False):
+def _of_model(model: Any, within: _Within) -> Schema:
+    if getattr(model, "__pydantic_root_model__", False) or not (inner := within.enter(model)):
         return {}
     hooks = model.__pydantic_decorators__
     # What these accept and write is for their own code to say.
@@ -176,7 +188,7 @@ def _of_model(model: Any, within: _Classes) -> Schema:
         )
         schema: Schema = {}
         if not (reshaped or has_hook or hooked & {attribute, "*"}):
-            schema = _of_annotation(field.annotation, (*within, model))
+            schema = _of_annotation(field.annotation, inner)
         if "byte" in kinds_of(schema):  # Pydantic writes bytes as text, and not in base64.
             schema = {}
         for each in field.metadata if kind_of(schema) in _TYPES.values() else ():

@@ -13,6 +13,7 @@ import pydantic
 import pytest
 
 from gazette.errors import DataError, InvalidInput
+from gazette.message.record.comparing import Harm, merged, problem_reading
 from gazette.message.record.document import RECORD_LABEL, record_in, with_record
 from gazette.message.record.rules import declared_by, reconcile
 from gazette.message.record.schemas import fields_of, required_of, schema_of
@@ -186,6 +187,37 @@ def test_the_schema_takes_just_what_the_type_does(field, value):
             return False
 
     assert takes(Validator(schema_of(Rich)).decode) == takes(msgspec.json.Decoder(Rich).decode)
+
+
+def test_a_merged_schema_takes_the_values_of_both():
+    other = msgspec.defstruct("Other", [("x", int)])
+    samples = [(Rich.__annotations__[name], getattr(RICH, name)) for name in Rich.__struct_fields__]
+    samples += [(str, "x"), (float, 0.5), (bool, True), (list[str], ["x"]), (other, other(1))]
+    samples += [(int | str, -1), (Literal["a"] | None, "a"), (dict[str, str], {"a": "b"})]
+    samples.remove((Any, RICH.rest))  # It is taken to be whatever the other says.
+    cases = [(schema_of(click(("f", kind))), msgspec.json.encode({"f": v})) for kind, v in samples]
+    for old, old_line in cases:
+        for new, new_line in cases:
+            assert Validator(merged(old, new)).decode_lines(old_line + b"\n" + new_line)
+            if not (problem := problem_reading(old, new)):
+                assert Validator(old).decode(new_line)
+            elif problem.harm > Harm.SOME:
+                with pytest.raises(msgspec.ValidationError):
+                    Validator(old).decode(new_line)
+
+
+def test_classes_that_all_refer_to_one_another_have_a_bounded_schema(monkeypatch):
+    names = [f"Node{n}" for n in range(14)]
+    for name in names:
+        fields = [(other.lower(), f"{other} | None", None) for other in names]
+        node = msgspec.defstruct(name, [("user", str), *fields], module=__name__)
+        monkeypatch.setitem(globals(), name, node)
+    record, _ = after(("write", topic(node)))
+    assert after(("write", topic(node)), ("consume", topic(node)))[0].version == record.version
+
+
+def test_another_uuid_field_is_named_even_to_a_reader():
+    assert "ACKs" in after(("write", topic(uuid_field="_uuid")), ("read", topic(dict)))[1]
 
 
 def test_a_pydantic_model_is_no_stricter_on_record():

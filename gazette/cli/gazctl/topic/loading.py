@@ -1,4 +1,4 @@
-"""Loads one file into a topic. The main thread reads it while the loop appends."""
+"""Loads one file into a topic. Reading, checking and appending each have a thread."""
 
 import contextlib
 import dataclasses
@@ -81,8 +81,13 @@ def _send_all(
     aside: "_Rejects",
 ) -> int:
     records, shown, unknown = 0, 0, set[str]()
-    with progress("Loading", os.fstat(file.fileno()).st_size, in_bytes=True) as advance:
-        for rows in reading.batches:
+    with (
+        progress("Loading", os.fstat(file.fileno()).st_size, in_bytes=True) as advance,
+        ThreadPoolExecutor(1) as reader,  # Parsing and decompression let go of the GIL.
+    ):
+        ahead = reader.submit(next, reading.batches, None)
+        while rows := ahead.result():
+            ahead = reader.submit(next, reading.batches, None)
             placed = destination.placer.place(rows)
             aside.add(placed.bad, reading)
             sender.add(placed.frames)

@@ -80,8 +80,11 @@ def _of_values(reader: Schema, writer: Schema, path: str) -> Problem | None:
 
 def _of_objects(reader: Schema, writer: Schema, path: str, lax: bool) -> Problem | None:
     if "properties" not in reader or "properties" not in writer:
-        values = (schema.get("additionalProperties", {}) for schema in (reader, writer))
-        return problem_reading(next(values), next(values), f"{path}[]", lax)
+        values = reader.get("additionalProperties")
+        if values is not None and "additionalProperties" in writer:
+            return problem_reading(values, writer["additionalProperties"], f"{path}[]", lax)
+        text = f"the field {path!r} is a class in one type, and a dict in the other"
+        return None if values == {} else Problem(Harm.SOME, text)
     problems = []
     for name, field in reader["properties"].items():
         place = f"{path}.{name}" if path else name
@@ -136,7 +139,7 @@ def _merged_choices(old: Schema, new: Schema) -> Schema:
         return old | {"properties": fields, "required": required}
     for keyword in ("items", "additionalProperties"):
         if keyword in old or keyword in new:
-            inner = merged(old.get(keyword, {}), new.get(keyword, {}))
+            inner = merged(old[keyword], new[keyword]) if keyword in old.keys() & new else {}
             return {"type": old["type"], keyword: inner}
     common = {keyword: value for keyword, value in old.items() if new.get(keyword) == value}
     if "enum" in old and "enum" in new:

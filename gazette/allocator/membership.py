@@ -82,6 +82,12 @@ class Membership(Generic[S, V]):
         """Wait until the view shows this member."""
         await self._joined.wait()
 
+    def absence(self) -> str:
+        """Why this process is no member now, so that its view may be old. Empty if it is one."""
+        if self._joined.is_set() and self._lease is not None and self._lease.held:
+            return ""
+        return "this process has lost its lease on etcd, and does no work until it has joined again"
+
     def exit(self) -> None:
         """Have run() hand over whatever other members can take, and then return."""
         self._exiting.set()

@@ -82,9 +82,11 @@ class Broker:
         self._leftovers = Leftovers(self._resolver, self._persister, self._folder)
         self._reader = Reader(self._resolver, self._storage)
         self._own_client = JournalClient(self.endpoint, security=config.security, patience=0)
-        site = BrokerSite(config.id, self._view, self._epochs, self._own_client)
+        absence = self._membership.absence
+        site = BrokerSite(config.id, self._view, self._epochs, self._own_client, absence)
         status = StatusPage(site, config.security, site.problem_of)
         for server in self._servers:
+            server.objection = absence
             status.add_to(server.http)  # Before the journals, whose route matches any path.
         calls = GrpcApi(self._resolver, self._reader, self._storage)
         calls.register(self._server.grpc)

@@ -15,6 +15,7 @@ from gazette.allocator.whereabouts import EXPENDABLE_FILE
 from gazette.consumer.admin.catalog import ShardCatalog
 from gazette.consumer.admin.service import ShardService
 from gazette.consumer.admin.status_site import ConsumerSite
+from gazette.consumer.admin.survey import Survey
 from gazette.consumer.application import Application, check_application
 from gazette.consumer.config import ConsumerConfig
 from gazette.consumer.query.chain import Chain
@@ -129,10 +130,13 @@ class Consumer:
         await neighbours.introduce()
         chain = Chain(runtime, neighbours, grpc_peers)
         router = QueryRouter(runtime, replicas, catalog, http_peers, selectors, chain)
-        ConsumerRoutes(runtime, router, catalog, neighbours).add_to(server.http)
-        shards = ShardService(runtime, catalog, replicas, grpc_peers, security)
-        shards.add_to(server)
-        StatusPage(ConsumerSite(runtime, catalog, shards), security).add_to(server.http)
+        absence = server.objection = membership.absence
+        ConsumerRoutes(runtime, router, catalog, neighbours, absence).add_to(server.http)
+        ShardService(runtime, catalog, replicas, grpc_peers, security).add_to(server)
+        survey = Survey(catalog, replicas, http_peers, security)
+        survey.add_to(server.http)
+        site = ConsumerSite(runtime, catalog, survey, neighbours, absence)
+        StatusPage(site, security).add_to(server.http)
         await server.start()
 
         async def announce() -> None:

@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import ipaddress
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import grpc
 import prometheus_client
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from gazette.rpc.forks import grpc_is_inherited, needs_grpc
 from gazette.rpc.front_door import FrontDoor
@@ -62,13 +63,15 @@ class Server:
             options=[*_GRPC_OPTIONS, ("grpc.max_receive_message_length", max_message_size)]
         )
         self.links = LinkServer(max_message_size)
-        self.http = web.Application(client_max_size=max_message_size)
+        self.http = web.Application(client_max_size=max_message_size, middlewares=[_allow_hang_ups])
         self.http.router.add_get("/debug/ready", self._answer_ready)
         self.http.router.add_get("/debug/metrics", _answer_metrics)
         self._runner = web.AppRunner(
             self.http, access_log=None, handler_cancellation=True, auto_decompress=False
         )
         self._ready = False
+        self.objection: Callable[[], str] = lambda: ""
+        """Why a server that has been set ready is not, for the moment."""
         self._private: PrivateSocket | None = None
         self._door: FrontDoor | None = None
         self._tls_door: TlsDoor | None = None
@@ -136,9 +139,22 @@ class Server:
         await self._runner.cleanup()
 
     async def _answer_ready(self, request: web.Request) -> web.Response:
-        if self._ready:
-            return web.Response(text="ready\n")
-        return web.Response(status=503, text="not ready\n")
+        if not self._ready:
+            return web.Response(status=503, text="not ready\n")
+        if objection := self.objection():
+            return web.Response(status=503, text=f"not ready: {objection}\n")
+        return web.Response(text="ready\n")
+
+
+@web.middleware
+async def _allow_hang_ups(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """A write can find the caller gone before the handler is cancelled. That is no fault."""
+    try:
+        return await handler(request)
+    except ConnectionError:
+        if request.transport is not None and not request.transport.is_closing():
+            raise
+        return web.Response(status=499)  # Nobody is left to read it.
 
 
 def warn_if_exposed(endpoint: str, addresses: Iterable[str], security: Security) -> None:

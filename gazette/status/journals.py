@@ -12,7 +12,7 @@ from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import labels
 
 ANSWER_SECONDS = 3.0
-_TAIL_BYTES = 16 << 10
+_SHOWN_BYTES = 16 << 10
 _LATEST = 20
 _BINARY = (labels.FIXED_PROTOBUF, labels.RECOVERY_LOG)
 
@@ -46,8 +46,8 @@ async def describe(client: JournalClient, names: Sequence[str]) -> list[Journal]
     return list(await asyncio.gather(*(_describe(client, journal) for journal in listed)))
 
 
-async def detail(client: JournalClient, name: str) -> Detail:
-    """The latest fragments and lines, newest first."""
+async def detail(client: JournalClient, name: str, offset: int | None = None) -> Detail:
+    """The latest fragments, and the lines from an offset on, or else the latest, newest first."""
     index = [found.spec for found in await client.fragments(name)]
     fragments = [
         Fragment(f.begin, f.end, pb.CompressionCodec.Name(f.compression_codec), f.mod_time)
@@ -59,14 +59,26 @@ async def detail(client: JournalClient, name: str) -> Detail:
     if content_type in _BINARY:
         return Detail(fragments, [], f"Its content is binary: {content_type}.")
 
-    begin = max(index[0].begin, index[-1].end - _TAIL_BYTES)
-    async with contextlib.aclosing(client.read(name, begin, end_offset=index[-1].end)) as chunks:
-        tail = b"".join([chunk.data async for chunk in chunks])
-    lines = [line.decode(errors="backslashreplace") for line in tail.splitlines()]
+    remark = "As stored: acknowledgements, duplicates and uncommitted messages show too."
+    if offset is not None:
+        if not any(each.begin <= offset < each.end for each in index):
+            return Detail(fragments, [], f"The journal holds nothing at offset {offset}.")
+        end = min(index[-1].end, offset + _SHOWN_BYTES)
+        lines = await _lines(client, name, offset, end)
+        if end < index[-1].end and lines:
+            lines[-1] += "…"
+        return Detail(fragments, lines[:_LATEST], remark)
+    begin = max(index[0].begin, index[-1].end - _SHOWN_BYTES)
+    lines = await _lines(client, name, begin, index[-1].end)
     if begin > index[0].begin and lines:
         lines[0] = f"…{lines[0]}"
-    remark = "As stored: acknowledgements, duplicates and uncommitted messages show too."
     return Detail(fragments, lines[-_LATEST:][::-1], remark)
+
+
+async def _lines(client: JournalClient, name: str, begin: int, end: int) -> list[str]:
+    async with contextlib.aclosing(client.read(name, begin, end_offset=end)) as chunks:
+        content = b"".join([chunk.data async for chunk in chunks])
+    return [line.decode(errors="backslashreplace") for line in content.splitlines()]
 
 
 async def _describe(client: JournalClient, listed: pb.ListResponse.Journal) -> Journal:

@@ -55,16 +55,19 @@ class StatusPage:
         ids = site.shard_ids(claims)
         shard_page = _page_of(ids or [], request, "shards")
         journal_page = _page_of(site.journal_names(claims), request, "journals")
-        shards, journal_rows = await asyncio.gather(
-            site.describe_shards(shard_page.names, claims), self._journal_rows(journal_page.names)
+        report, journal_rows = await asyncio.gather(
+            site.report(shard_page.names, claims), self._journal_rows(journal_page.names)
         )
         for row in journal_rows:
             row.problem = self._problem_of(row.name) or row.problem
+        absence = site.absence()
         return {
             "title": site.title,
-            "members": members_of(site.view),
-            "series": site.series(shards),
-            "shards": None if ids is None else {"page": shard_page, "rows": shards},
+            "problem": absence,
+            "members": [] if absence else members_of(site.view),
+            "series": report.series,
+            "stages": report.stages,
+            "shards": None if ids is None else {"page": shard_page, "rows": report.shards},
             "journals": {"page": journal_page, "rows": journal_rows},
         }
 
@@ -81,7 +84,8 @@ class StatusPage:
         claims, name = self._claims(request, Capability.READ), request.query.get("name", "")
         if not self._site.may_read(name, claims):
             raise NotFound(f"there is no journal {name!r} that this token may read here")
-        return await journals.detail(self._site.client, name)
+        offset = _number(request, "offset") if "offset" in request.query else None
+        return await journals.detail(self._site.client, name, offset)
 
     def _claims(self, request: web.Request, needed: Capability) -> Claims:
         return self._security.verify(request.headers.get("Authorization"), needed)
@@ -97,12 +101,16 @@ class _Page(msgspec.Struct):
 def _page_of(names: list[str], request: web.Request, parameter: str) -> _Page:
     wanted = request.query.get("filter", "").casefold()
     names = [name for name in names if wanted in name.casefold()]
-    text = request.query.get(parameter, "0")
-    if not (text.isascii() and text.isdigit() and len(text) < 10):
-        raise InvalidInput(f"{parameter} must be a page number, not {text!r}")
     last = max(0, len(names) - 1) // ROWS_PER_PAGE
-    number = min(int(text), last)
+    number = min(_number(request, parameter), last)
     return _Page(names[number * ROWS_PER_PAGE :][:ROWS_PER_PAGE], number, last, len(names))
+
+
+def _number(request: web.Request, parameter: str) -> int:
+    text = request.query.get(parameter, "0")
+    if not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise InvalidInput(f"{parameter} must be a number from 0 up, not {text!r}")
+    return int(text)
 
 
 def _as_json(
@@ -127,8 +135,8 @@ def _assemble() -> tuple[str, str]:
     files = resources.files("gazette.status")
     html = (files / "page.html").read_text(encoding="utf-8")
     policy = ["default-src 'none'", "connect-src 'self'", "img-src data:", "frame-ancestors 'none'"]
-    for tag, name in (("style", "page.css"), ("script", "page.js")):
-        text = (files / name).read_text(encoding="utf-8")
+    for tag, names in (("style", ["page.css"]), ("script", ["dom.js", "picture.js", "page.js"])):
+        text = "".join((files / name).read_text(encoding="utf-8") for name in names)
         html = html.replace(f"<{tag}></{tag}>", f"<{tag}>{text}</{tag}>")
         digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
         policy.append(f"{tag}-src 'sha256-{digest}'")

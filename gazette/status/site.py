@@ -1,7 +1,7 @@
 """What a broker or a consumer tells the page."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol
 
 import msgspec
@@ -26,14 +26,24 @@ class ReplicaRow(msgspec.Struct):
     log_lag: int
 
 
+class Place(msgspec.Struct):
+    journal: str
+    offset: str
+    """As text, since a browser's numbers cannot hold every offset."""
+
+
 class ShardRow(msgspec.Struct):
     id: str
     primary: ReplicaRow | None
     standbys: list[ReplicaRow]
     lag: int | None
     """Bytes of input not yet committed; None if unknown."""
+    lag_seconds: float | None
     errors: list[str]
     notes: list[str]
+    remedy: str = ""
+    place: Place | None = None
+    """Of the message that it failed on."""
 
 
 class Series(msgspec.Struct):
@@ -41,8 +51,32 @@ class Series(msgspec.Struct):
 
     title: str
     kind: Literal["counter", "gauge"]
-    unit: Literal["bytes", "messages"]
+    unit: Literal["bytes", "messages", "seconds"]
     value: float
+    unknown: int = 0
+    """How many shards the value leaves out."""
+
+
+class Stage(msgspec.Struct):
+    """An application in the picture, between the topics that it reads and writes."""
+
+    name: str
+    inputs: list[str]
+    outputs: list[str]
+    shards: int
+    failed: int
+    running: int
+    rate: float
+    lag_seconds: float | None
+    dead_letters: int
+    has_more_letters: bool
+    """Not all could be counted."""
+
+
+class Report(msgspec.Struct):
+    shards: list[ShardRow]
+    series: list[Series]
+    stages: list[Stage] = []
 
 
 class Site(Protocol):
@@ -51,6 +85,8 @@ class Site(Protocol):
     title: str
     view: ClusterView[Any, Any]
     client: JournalClient
+    absence: Callable[[], str]
+    """Why the process is no member of its cluster now, if it is none."""
 
     def journal_names(self, claims: Claims) -> list[str]: ...
 
@@ -59,9 +95,8 @@ class Site(Protocol):
     def shard_ids(self, claims: Claims) -> list[str] | None:
         """Failed ones first. None where there are no shards to know of."""
 
-    async def describe_shards(self, ids: Sequence[str], claims: Claims) -> list[ShardRow]: ...
-
-    def series(self, shown: Sequence[ShardRow]) -> list[Series]: ...
+    async def report(self, shown: Sequence[str], claims: Claims) -> Report:
+        """Rows for the `shown` shards. The rest is of all shards."""
 
 
 def members_of(view: ClusterView[Any, Any]) -> list[Member]:

@@ -4,7 +4,6 @@ import asyncio
 from types import SimpleNamespace
 
 import aiohttp
-import pytest
 
 import gazette
 from gazette.journal.client import JournalClient
@@ -13,58 +12,10 @@ from gazette.protocol.labels import label_set
 from gazette.protocol.selectors import parse_selector
 from tests.support.apps import Click, counter
 from tests.support.brokers import BrokerCluster
-from tests.support.browser import chromium
 from tests.support.consumers import failure_of, running, settled
-from tests.support.etcd import RealEtcd
-from tests.support.waiting import eventually
 
 MARKUP = "<img src=x onerror=document.title=1><b>bold</b>"
 KEYS = gazette.Security(auth_keys="c2VjcmV0LWtleS1mb3ItdGhlLXRlc3RzLW9ubHktMzI=")
-
-
-@pytest.fixture(scope="module")
-def etcd():
-    with RealEtcd() as server:
-        yield server.endpoint
-
-
-@pytest.fixture(scope="module")
-def page():
-    with chromium() as browser:
-        yield Page(browser)
-
-
-class Page:
-    """Selenium blocks, and the servers run on the test's loop."""
-
-    def __init__(self, browser):
-        self.browser = browser
-
-    async def open(self, address):
-        await asyncio.to_thread(self.browser.get, f"{address}/debug/status")
-
-    async def run(self, script, *arguments):
-        return await asyncio.to_thread(self.browser.execute_script, script, *arguments)
-
-    async def text(self, selector):
-        return await self.run("return document.querySelector(arguments[0]).innerText", selector)
-
-    async def shows(self, selector, *texts):
-        async def shown():
-            found = await self.text(selector)
-            return all(text in found for text in texts) and found
-
-        return await eventually(shown, f"{texts} in {selector}")
-
-    async def click(self, label):
-        script = """[...document.querySelectorAll("button")]
-            .find((button) => button.textContent === arguments[0]).click()"""
-        await self.run(script, label)
-
-    async def type(self, selector, text):
-        await asyncio.to_thread(
-            lambda: self.browser.find_element("css selector", selector).send_keys(text)
-        )
 
 
 async def test_consumer_shows_shards_failures_and_content_as_text(page, etcd, tmp_path):
@@ -90,6 +41,18 @@ async def test_consumer_shows_shards_failures_and_content_as_text(page, etcd, tm
             await failure_of(client)
             await page.shows("#shards", "FAILED", f"ValueError: {MARKUP}")
             await page.shows("#journals", f"{journal}\tbroker-0\t\t{end}\t1")
+            # A failed shard's backlog is charted, also when the filter hides its row.
+            failed = f"picky-{journal[-3:]}"
+            await page.shows("#shards", f"gazctl shards unassign -l id={failed} --failed")
+            await page.click("Show the message")
+            await page.shows("#detail", f"{journal} from offset 0")
+            await page.shows(".marked", MARKUP)
+            await page.type("#filter", "totals")
+            await page.shows("#shards", "0 in all")
+            await page.shows("#charts", f"Lag of all shards\n{end} B")
+            await page.shows("#picture", "1 failed, 1 of 2 shards running")
+            await page.type("#filter", "\b" * 6)
+            await page.shows("#journals", journal)
             await page.click(journal)
             await page.shows("#detail", f"Latest in {journal}", MARKUP)
             assert await page.run("return document.querySelectorAll('img, pre b').length") == 0
@@ -111,10 +74,20 @@ async def test_broker_with_a_thousand_journals_pages_and_filters_them(page, etcd
         await page.shows("#journals", "1,000 in all, page 1 of 67", "many/0014")
         await page.click("Next")
         assert "many/0014" not in await page.shows("#journals", "page 2 of 67", "many/0015")
+        await asyncio.to_thread(page.browser.refresh)
+        await page.shows("#journals", "page 2 of 67", "many/0015")
         await page.type("#filter", "MANY/0777")
         await page.shows("#journals", "1 in all", "many/0777\tbroker-0\t\t11\t1")
         await page.click("many/0777")
         await page.shows("#detail", "the needle")
+        await asyncio.to_thread(page.browser.refresh)
+        await page.shows("#journals", "1 in all")
+        await page.shows("#detail", "the needle")
+        await asyncio.to_thread(page.browser.back)
+        await page.shows("#journals", "1 in all")
+        await asyncio.to_thread(page.browser.back)
+        await page.shows("#journals", "page 1 of 67")
+        assert await page.text("#detail") == ""
 
 
 async def test_with_keys_the_page_asks_for_a_token_and_shows_only_what_it_covers(
@@ -143,5 +116,11 @@ async def test_with_keys_the_page_asks_for_a_token_and_shows_only_what_it_covers
 
         await page.open(broker.endpoint)
         await page.shows("#problem", "no token")
-        await page.type("#token", lister + "\n")
+        await page.type("#token", f"“{lister[:20]}…”\n")
+        await page.shows("#login", "That is no token")
+        await page.type("#token", f"{KEYS.sign(capability.LIST, parse_selector('name=x'))}\n")
+        await page.shows("#journals", "0 in all")
+        await page.click("Use another token")
+        await page.shows("#problem", "no token")
+        await page.type("#token", f'"Bearer {lister}" \n')
         assert "theirs/a" not in await page.shows("#journals", "1 in all", "ours/a")

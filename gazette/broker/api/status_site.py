@@ -1,6 +1,6 @@
 """What a broker shows on its status page."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from prometheus_client import REGISTRY
@@ -11,7 +11,7 @@ from gazette.broker.epochs.registry import Epochs
 from gazette.journal.client import JournalClient
 from gazette.protocol import labels
 from gazette.rpc.tokens import Claims
-from gazette.status.site import Series, ShardRow
+from gazette.status.site import Report, Series
 
 _APPENDED = "gazette_broker_appended_bytes_total"
 _READ = "gazette_broker_read_bytes_total"
@@ -22,11 +22,17 @@ class BrokerSite:
     """`client` dials this broker itself, which then proxies as for any other caller."""
 
     def __init__(
-        self, name: str, view: ClusterView[Any, Any], epochs: Epochs, client: JournalClient
+        self,
+        name: str,
+        view: ClusterView[Any, Any],
+        epochs: Epochs,
+        client: JournalClient,
+        absence: Callable[[], str],
     ) -> None:
         self.title = f"Gazette broker {name}"
         self.view = view
         self.client = client
+        self.absence = absence
         self._epochs = epochs
 
     def problem_of(self, journal: str) -> str:
@@ -48,13 +54,11 @@ class BrokerSite:
     def shard_ids(self, claims: Claims) -> None:
         return None
 
-    async def describe_shards(self, ids: Sequence[str], claims: Claims) -> list[ShardRow]:
-        return []
-
-    def series(self, shown: Sequence[ShardRow]) -> list[Series]:
+    async def report(self, shown: Sequence[str], claims: Claims) -> Report:
         now = {sample.name: sample.value for m in REGISTRY.collect() for sample in m.samples}
-        return [
+        series = [
             Series("Appended here", "counter", "bytes", now[_APPENDED]),
             Series("Read here", "counter", "bytes", now[_READ]),
             Series("Waiting to be persisted", "gauge", "bytes", now.get(_BACKLOG, 0)),
         ]
+        return Report([], series)

@@ -22,6 +22,7 @@ from gazette.store.contract import Store
 
 _log = logging.getLogger(__name__)
 
+MOST_COUNTED = 1000
 _MAX_ERROR = 1000
 _MAX_TRACEBACK = 1 << 16
 
@@ -47,6 +48,9 @@ class DeadLettering(Attempts):
         self._failures = 0
         self.table = VersionedTable(store, shard.id, "dead-letters", "dead letters 1")
         self._parking = Parking(store, shard.id)
+        self._has_changed = False
+        self.waiting = self._count()
+        """How many letters are unsettled, up to MOST_COUNTED."""
         self.divert: Callable[[Frames, int], None] | None = None
         """Takes a redriven message and its attempt, if an async `consume` is to handle it."""
 
@@ -56,6 +60,12 @@ class DeadLettering(Attempts):
             self._deliver(txn, frames, context_of(txn).attempt)
         else:
             self._redrive(txn, frames)
+
+    def finish(self) -> None:
+        """At the end of each transaction."""
+        self.table.stamp()
+        if self._has_changed:
+            self._has_changed, self.waiting = False, self._count()
 
     def set_aside(self, txn: Transaction[Any], frame: Frames, error: Exception) -> None:
         """As `take`, for a message that must not even be decoded."""
@@ -74,6 +84,9 @@ class DeadLettering(Attempts):
         attempt = max(place.attempt, self._parking.put(row, layer, parked))
         if self.table.rows.get(row) is None:
             self.post(txn, place, attempt, error)
+
+    def _count(self) -> int:
+        return len(self.table.rows.scan(b"\1", None, MOST_COUNTED))  # Past the table's stamp.
 
     def _deliver(self, txn: Transaction[Any], frames: Frames, attempt: int) -> None:
         for decoded in self._framings[frames.journal].decode(frames):
@@ -103,6 +116,7 @@ class DeadLettering(Attempts):
         if request.shard != self._shard.id or self.table.rows.get(row) != b"%d" % request.attempt:
             return
         self.table.rows.delete(row)
+        self._has_changed = True
         parked = self._parking.take(row, request.attempt)
         if request.raw is None:
             return
@@ -174,6 +188,7 @@ class DeadLettering(Attempts):
         )
         self._outputs.add_to(self._letters, letter)
         self.table.rows.put(_row(failed.journal, begin), b"%d" % attempt)
+        self._has_changed = True
         self._failures += 1
         if self._failures.bit_count() == 1:  # A flood of bad input must not flood the log.
             _log.warning(

@@ -18,6 +18,7 @@ from gazette.errors import (
 from gazette.message.position import Position
 from gazette.rpc.http_statuses import ERROR_OF_STATUS
 from gazette.rpc.security import Security
+from gazette.rpc.tokens import Capability
 
 DEFAULT_TIMEOUT = 60.0
 
@@ -101,9 +102,26 @@ class QueryClient:
         body = await self._get(query, texts, None, DEFAULT_TIMEOUT + 5, self._address, "")
         return json.loads(body)
 
+    async def fetch(self, address: str, path: str, capability: Capability, seconds: float) -> bytes:
+        """One GET of a route that is no query."""
+        headers, timeout = self._security.headers(capability), aiohttp.ClientTimeout(total=seconds)
+        try:
+            async with self._http().get(
+                address.rstrip("/") + path, headers=headers, timeout=timeout, raise_for_status=True
+            ) as response:
+                return await response.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise Unavailable(f"no answer from the consumer at {address}: {error}") from error
+
     async def close(self) -> None:
         if self._session is not None:
             await self._session.close()
+
+    def _http(self) -> aiohttp.ClientSession:
+        self._session = self._session or aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._security.client_ssl() or True)
+        )
+        return self._session
 
     async def _get(
         self,
@@ -116,16 +134,13 @@ class QueryClient:
     ) -> bytes:
         if after:
             texts["_after"] = str(after)
-        self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._security.client_ssl() or True)
-        )
         url = address.rstrip("/") + query.path
         headers = {**self._security.headers(query.capability)}
         if application:
             headers[APPLICATION_HEADER] = application
         timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS)
         try:
-            async with self._session.get(
+            async with self._http().get(
                 url, params=texts, headers=headers, timeout=timeout
             ) as response:
                 body = await response.read()

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import logging
 import math
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
@@ -32,8 +33,14 @@ _NAMED_CONSUMERS = 8
 
 class ConsumerRoutes:
     def __init__(
-        self, runtime: Runtime, router: QueryRouter, catalog: ShardCatalog, neighbours: Neighbours
+        self,
+        runtime: Runtime,
+        router: QueryRouter,
+        catalog: ShardCatalog,
+        neighbours: Neighbours,
+        absence: Callable[[], str],
     ) -> None:
+        self._absence = absence
         self._neighbours = neighbours
         self._lineage = runtime.wiring.application.__mro__
         self._has_warned = False
@@ -145,15 +152,16 @@ class ConsumerRoutes:
         return web.json_response([self._describe(id) for id in visible])
 
     def _describe(self, shard_id: str) -> dict[str, Any]:
-        assignments = self._view.assignments_of(shard_id)
-        primary = primary_of(self._view, shard_id)
+        absence = self._absence()  # Then the view may be old, and our own replicas are gone.
+        assignments = [] if absence else self._view.assignments_of(shard_id)
+        primary = None if absence else primary_of(self._view, shard_id)
         return {
             "id": shard_id,
             "primary": primary.suffix if primary else None,
             "replicas": {a.suffix: ReplicaStatus.Code.Name(a.value.code) for a in assignments},
             "log_lag": {a.suffix: a.value.log_lag for a in assignments},
             "errors": [error for a in assignments for error in a.value.errors],
-            "notes": [a.value.note for a in assignments if a.value.note],
+            "notes": [absence] if absence else [a.value.note for a in assignments if a.value.note],
         }
 
 

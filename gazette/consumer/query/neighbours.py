@@ -53,6 +53,10 @@ class Neighbours:
         """Each one's journals. A chain that lacked a companion would look like a shorter one."""
         while self.absent_companions:
             await self._mirror.next_change()
+        return self.known()
+
+    def known(self) -> Mapping[str, frozenset[str]]:
+        """As `outputs`, of those that have started so far."""
         return {
             name: decode_journals(key, found.value)
             for key, found in self._mirror.values.items()

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from gazette.consumer import metrics
+from gazette.consumer.replica.health import Health, LagClock
 from gazette.consumer.replica.primary import Primary
 from gazette.consumer.replica.standby import Standby
 from gazette.consumer.replica.status import StatusReporter
@@ -27,8 +28,13 @@ class Monitor:
         log: str | None,
         status: StatusReporter,
         role: Callable[[], Standby | Primary | None],
+        is_promoted: Callable[[], bool],
     ) -> None:
         self._role = role
+        self._is_promoted = is_promoted
+        self._lag = LagClock()
+        self._health = Health({}, 0, 0.0, 0.0, None)
+        self._counted = 0, time.monotonic()
         self.setback = ""
         """Why the replica is recovering again, if it is."""
         self._runtime = runtime
@@ -44,10 +50,11 @@ class Monitor:
         try:
             while True:
                 self.look()
+                self._measure_rate()
                 await asyncio.sleep(_LOOK_SECONDS)
         finally:
             gauges = metrics.UP, metrics.LOG_OFFSET, metrics.LOG_LAG, metrics.READ_HEAD, metrics.LAG
-            metrics.forget(self._fqn, *gauges)
+            metrics.forget(self._fqn, *gauges, metrics.LAG_SECONDS, metrics.DEAD_LETTERS)
 
     def look(self) -> None:
         code = ReplicaStatus.Code.Name(self._status.current.code)
@@ -66,6 +73,37 @@ class Monitor:
             for journal, offset in offsets.items():
                 metrics.READ_HEAD.labels(self._fqn, journal).set(offset)
                 metrics.LAG.labels(self._fqn, journal).set(max(0, loop.head_of(journal) - offset))
+        if health := self.measure_health():
+            metrics.LAG_SECONDS.labels(self._fqn).set(health.lag_seconds)
+            if health.dead_letters is not None:
+                metrics.DEAD_LETTERS.labels(self._fqn).set(health.dead_letters)
+
+    def measure_health(self) -> Health | None:
+        if not self._is_promoted():
+            return None
+        now, is_reading = time.time(), False
+        if isinstance(role := self._role(), Primary) and role.transactions:
+            self._observe(now, role)
+            is_reading = not any(map(self._runtime.client.stalls.of, role.read_through))
+        self._lag.set_reading(now, is_reading)
+        self._health.lag_seconds = self._lag.seconds(now)
+        return self._health
+
+    def note_end(self, primary: Primary) -> None:
+        """Twice, as whatever it has not committed now stays behind."""
+        for _ in range(2):
+            self._observe(time.time(), primary)
+
+    def _observe(self, now: float, primary: Primary) -> None:
+        health, offsets, heads = self._health, dict(primary.read_through), primary.heads
+        self._lag.observe(now, offsets, heads, primary.written_at)
+        health.read_through, health.dead_letters = offsets, primary.dead_letters
+        health.lag_bytes = sum(max(0, heads.get(name, 0) - at) for name, at in offsets.items())
+
+    def _measure_rate(self) -> None:
+        count = role.consumed if isinstance(role := self._role(), Primary) else 0
+        (before, then), self._counted = self._counted, (count, now := time.monotonic())
+        self._health.rate = max(0, count - before) / max(now - then, _LOOK_SECONDS)
 
     def _remarks(self) -> str:
         if not self._remarked or time.monotonic() > self._remark_at:

@@ -98,6 +98,19 @@ class Primary:
         """How many messages this term has given to the application."""
         return self._processor.delivered if self._processor else 0
 
+    @property
+    def heads(self) -> Mapping[str, int]:
+        """Where each source ended when it was last heard from, also after this term's end."""
+        return self._processor.heads if self._processor else {}
+
+    @property
+    def written_at(self) -> float | None:
+        return self._processor.written_at if self._processor else None
+
+    @property
+    def dead_letters(self) -> int | None:
+        return self._processor.dead_letters if self._processor else None
+
     def explain_wait(self) -> str:
         """What the shard has been waiting on for too long, if anything."""
         if self._processor and (text := self._processor.hooks.explain(_LONG_WAIT_SECONDS)):

@@ -12,6 +12,7 @@ from pathlib import Path
 from gazette.consumer.backfill.claims import Claims
 from gazette.consumer.losses.record import Accepted
 from gazette.consumer.replica import failures
+from gazette.consumer.replica.health import Health
 from gazette.consumer.replica.hints import StoredHints
 from gazette.consumer.replica.monitor import Monitor
 from gazette.consumer.replica.primary import Primary
@@ -50,7 +51,9 @@ class Replica:
         self.status = StatusReporter(runtime.view, lambda: self._assignment)
         self._role: Standby | Primary | None = None
         log = recovery_log_of(spec)
-        self._monitor = Monitor(runtime, spec.id, log, self.status, lambda: self._role)
+        self._monitor = Monitor(
+            runtime, spec.id, log, self.status, lambda: self._role, self._promoted.is_set
+        )
         self.update(spec, assignment)
 
     def continues_as(self, spec: ShardSpec, assignment: ShardAssignment) -> bool:
@@ -74,6 +77,11 @@ class Replica:
     def transactions(self) -> TransactionLoop | None:
         """Present while this replica is a running primary."""
         return self._role.transactions if isinstance(self._role, Primary) else None
+
+    @property
+    def health(self) -> Health | None:
+        """Present from its promotion on, whether or not it runs."""
+        return self._monitor.measure_health()
 
     async def run(self) -> None:
         """Until `dismissed` is set and the task cancelled. A failed one stays, to say why."""
@@ -128,6 +136,7 @@ class Replica:
         finally:
             if isinstance(self._role, Primary):
                 self._read_through = self._role.read_through
+                self._monitor.note_end(self._role)
             self._role = None
             removal = asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
             await uninterrupted(removal, _REMOVAL_SECONDS)

@@ -3,6 +3,7 @@
 import asyncio
 
 from gazette.allocator.membership import Membership
+from gazette.consumer.replica.health import Health
 from gazette.consumer.replica.replica import Replica
 from gazette.consumer.runtime import Runtime
 from gazette.protocol.consumer_pb2 import ReplicaStatus, ShardSpec
@@ -19,6 +20,11 @@ class Replicas:
     def get(self, shard_id: str) -> Replica | None:
         entry = self._running.get(shard_id)
         return entry[0] if entry else None
+
+    def health(self) -> dict[str, Health]:
+        """Of the shards whose primary is here."""
+        found = {id: replica.health for id, (replica, _) in self._running.items()}
+        return {id: health for id, health in found.items() if health is not None}
 
     async def run(self) -> None:
         """Until cancelled; by then every store is closed."""

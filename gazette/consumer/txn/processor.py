@@ -33,6 +33,7 @@ from gazette.message.frames import Frames
 from gazette.message.framing.base import Invalid
 from gazette.message.sequencer import Replay, Sequencer
 from gazette.message.topic import Topic
+from gazette.message.uuids import unix_nanos_of
 from gazette.protocol.consumer_pb2 import Checkpoint
 from gazette.store.contract import Store
 from gazette.store.undo import undo_log_of
@@ -137,6 +138,8 @@ class Processor:
         """When the open transaction began, on the monotonic clock."""
         self.delivered = 0
         """How many messages the application has been given."""
+        self.written_at: float | None = None
+        """The Unix time in the UUID of the first message read since the last commit."""
 
     def _plan_delivery(
         self, topics: Mapping[str, Topic[Any]], floors: Mapping[str, int], backfilling: bool
@@ -206,6 +209,11 @@ class Processor:
         """What the layers have to say in the shard's status. Any thread may ask."""
         return self._scheduler.remarks
 
+    @property
+    def dead_letters(self) -> int | None:
+        """How many wait, if they are on. Any thread may ask."""
+        return self._lettering.waiting if self._lettering else None
+
     def layer_contents(self) -> dict[str, object]:
         return {repr(layer): work.contents() for layer, work in self._scheduler.works.items()}
 
@@ -246,8 +254,8 @@ class Processor:
         context_of(txn).ended = True
         self._assumptions.stamp()
         if self._lettering is not None:
-            self._lettering.table.stamp()
-        self._txn = self.began_at = None
+            self._lettering.finish()
+        self._txn = self.began_at = self.written_at = None
         self._has_begun = False
         checkpoint = self.sequencer.checkpoint()
         self.lookups.save(checkpoint)
@@ -325,6 +333,8 @@ class Processor:
         if self.starved or self.replay is not None or not self.has_room:
             return False
         piece = self.sequencer.next(self._batch_size)
+        if self.written_at is None and isinstance(piece, Frames) and (clock := piece.clocks[0]):
+            self.written_at = unix_nanos_of(int(clock)) / 1e9
         if isinstance(piece, Replay):
             self.replay = piece
         elif piece is None:

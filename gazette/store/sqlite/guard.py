@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn, Self
 
 from gazette.errors import DataError, InvalidInput
+from gazette.store.undo import UndoLog
 
 RESERVED = "_gazette"
 
@@ -45,6 +46,8 @@ class GuardedConnection(sqlite3.Connection):
         super().__init__(*arguments, **options)
         self._trusted = False
         self._denial = ""
+        self.undo = UndoLog()
+        """Follows every kind of block, for what timers and layers keep in memory."""
         self._blocks: list[AbstractContextManager[None]] = []
         # A statement that is found in the cache skips the authorizer, so ours must be unique.
         self._mark = secrets.token_hex(8)
@@ -111,14 +114,15 @@ class GuardedConnection(sqlite3.Connection):
     def savepoint(self) -> Iterator[None]:
         name = f"block_{self._mark}"
         self.run_own(f"SAVEPOINT {name}")
-        try:
-            yield
-        except BaseException:
-            if self.in_transaction:  # Else all is undone already, and the commit will fail.
-                self.run_own(f"ROLLBACK TO {name}")
-                self.run_own(f"RELEASE {name}")
-            raise
-        self.run_own(f"RELEASE {name}")
+        with self.undo:
+            try:
+                yield
+            except BaseException:
+                if self.in_transaction:  # Else all is undone already, and the commit will fail.
+                    self.run_own(f"ROLLBACK TO {name}")
+                    self.run_own(f"RELEASE {name}")
+                raise
+            self.run_own(f"RELEASE {name}")
 
     def begin_own(self) -> None:
         self.run_own("BEGIN IMMEDIATE")

@@ -4,6 +4,7 @@ import logging
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import cast
 
 import numpy as np
 from sqlite_utils import Database
@@ -56,6 +57,7 @@ class SQLiteStore(Store):
         _adapt_numpy()
         try:
             self._open(shard, foreign_keys)
+            self._undo = self._writer.undo
             self.db: Database = _Database(self._writer)
             """A `sqlite_utils.Database`, always inside the store's transaction."""
             migrate(self._where, self._own, migrations, self._writer.executescript, self.db)
@@ -187,5 +189,10 @@ def _adapt_numpy() -> None:
 
 
 class _Database(Database):
+    @contextmanager
+    def atomic(self) -> Iterator[Database]:
+        with cast(GuardedConnection, self.conn).undo, super().atomic():
+            yield self
+
     def table_names(self, fts4: bool = False, fts5: bool = False) -> list[str]:
         return [name for name in super().table_names(fts4, fts5) if name != RESERVED]

@@ -1,12 +1,16 @@
 """Sees to it that the body of a hook or callback runs, which a mere call does not ensure."""
 
+import functools
 import inspect
 from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
-from typing import Any
+from typing import Any, TypeVar, cast
 
+from gazette.consumer.transaction import lend
 from gazette.errors import InvalidInput
+
+F = TypeVar("F")
 
 awaiter: ContextVar[Callable[[Coroutine[Any, Any, Any], str], object] | None]
 awaiter = ContextVar("awaiter", default=None)
@@ -24,6 +28,13 @@ class NeverRan(Misuse):
 def is_async(function: object) -> bool:
     """Does not look through decorators, as one may well run what it wraps."""
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def lending(handler: F) -> F:
+    """For one that is called with a `txn` first. A plain one, or None, comes back as it is."""
+    if not (callable(handler) and is_async(handler)):
+        return handler
+    return cast(F, functools.update_wrapper(functools.partial(lend, handler), handler, updated=()))
 
 
 def check_callable(function: object, what: str) -> None:
@@ -56,7 +67,7 @@ def check_ran(result: object, what: str) -> None:
 
 
 def run_hook(application: object, name: str, *arguments: object) -> None:
-    if (result := getattr(application, name)(*arguments)) is not None:
+    if (result := lending(getattr(application, name))(*arguments)) is not None:
         check_ran(result, name)
 
 

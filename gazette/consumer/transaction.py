@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Protocol, TypeVar
 
 from gazette.consumer.origin import Origin
 from gazette.consumer.timers.microseconds import datetime_of, micros_of
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from gazette.message.framing.base import Batch
     from gazette.message.topic import Topic
     from gazette.message.types import Envelope
+    from gazette.store.undo import UndoLog
 
 M = TypeVar("M")
 S = TypeVar("S", bound=Store)
@@ -30,8 +32,24 @@ _NOTHING = object()
 _IDEMPOTENCY = uuid.UUID("6f1b7c0e-52d3-4a8e-9c41-0b7e2a95d3f6")
 
 
+class _Ended:
+    """Stands in for the store, which a task that outlives its handler must not touch."""
+
+    def refuse(self, *_: object) -> NoReturn:
+        raise InvalidInput(
+            "this handler has returned, so its txn has ended; await the tasks that use it"
+        )
+
+    __getattr__ = __getitem__ = __setitem__ = __delitem__ = __contains__ = __iter__ = refuse
+
+
+ENDED: Any = _Ended()
+
+
 class Scheduling(Protocol):
     """A shard's timers and layers, as a transaction sees them."""
+
+    undo: UndoLog
 
     @property
     def works(self) -> Mapping[Any, Any]:
@@ -198,6 +216,19 @@ class Transaction(Generic[S]):
     def idempotency_keys(self) -> list[str]:
         """One for each message that `consume_batch` was given. The batches themselves may vary."""
         return [_key_of(self.shard, envelope) for envelope in self.envelopes]
+
+
+async def lend(
+    handler: Callable[..., Awaitable[object]], txn: Transaction[Any], *arguments: object
+) -> object:
+    """Give it a `txn` that ends with the call, for a task or a thread may go on using that."""
+    loan, context = copy.copy(txn), txn._context
+    try:
+        return await handler(loan, *arguments)
+    finally:
+        ended = Context(context.outputs, context.scheduler, context.clock)
+        ended.ended = True
+        loan.store, loan._context = ENDED, ended
 
 
 def _key_of(shard: Shard, envelope: Envelope[Any]) -> str:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, MutableMapping
+from collections.abc import Awaitable, Callable, MutableMapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from gazette.consumer.callbacks import check_plain
+from gazette.consumer.callbacks import check_callable, lending
 from gazette.consumer.timers.layer import Layer, Sources
 from gazette.consumer.timers.microseconds import micros_in
 from gazette.consumer.timers.timers import Timers
@@ -30,12 +30,12 @@ class Expiry(Layer):
         name: str,
         *,
         after: timedelta,
-        on_expire: Callable[[Transaction[Any], Any], None] | None = None,
+        on_expire: Callable[[Transaction[Any], Any], Awaitable[None] | None] | None = None,
     ) -> None:
         super().__init__(name)
         self._after = micros_in(after, f"the period of {self!r}")
-        check_plain(on_expire, f"the on_expire of {self!r}")
-        self._on_expire = on_expire
+        check_callable(on_expire, f"the on_expire of {self!r}")
+        self._on_expire = lending(on_expire)
         self._fit_store: type | None = None
 
     def touch(self, txn: Transaction[Any], key: Any) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from gazette.consumer.application import Application
+from gazette.consumer.callbacks import lending
 from gazette.consumer.dead_letters.attempts import NOT_THE_MESSAGES_FAULT, Attempts
 from gazette.consumer.dead_letters.parking import Parking
 from gazette.consumer.dead_letters.records import MAX_RAW_BYTES, DeadLetter, Redrive, check_version
@@ -91,7 +92,7 @@ class DeadLettering(Attempts):
     def _deliver(self, txn: Transaction[Any], frames: Frames, attempt: int) -> None:
         for decoded in self._framings[frames.journal].decode(frames):
             if isinstance(decoded, Invalid):
-                handler = self._application.on_invalid
+                handler = lending(self._application.on_invalid)
                 if (error := self.attempt(handler, txn, decoded.raw, decoded.error)) is not None:
                     self.post(txn, decoded, attempt, error)
             elif self._takes_batches:
@@ -153,7 +154,7 @@ class DeadLettering(Attempts):
     def _deliver_batch(self, txn: Transaction[Any], batch: Batch[Any], attempt: int) -> None:
         context = context_of(txn)
         context.offer(batch)
-        error = self.attempt(self._application.consume_batch, txn, list(batch.messages))
+        error = self.attempt(lending(self._application.consume_batch), txn, list(batch.messages))
         context.offer(None)
         if error is None:
             return

@@ -10,12 +10,12 @@ import contextlib
 import copy
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from gazette.consumer.callbacks import Misuse
 from gazette.consumer.timers.microseconds import micros_of
-from gazette.consumer.transaction import Context, Transaction, context_of
-from gazette.errors import InvalidInput
+from gazette.consumer.transaction import ENDED, Context, Transaction, context_of
 
 if TYPE_CHECKING:
     from gazette.consumer.handlers.pieces import Piece
@@ -24,20 +24,6 @@ if TYPE_CHECKING:
     from gazette.consumer.txn.outputs import Encoded
     from gazette.message.topic import Topic
     from gazette.message.types import Envelope
-
-
-class _Ended:
-    """Stands in for the store, which a task that outlives its handler must not touch."""
-
-    def refuse(self, *_: object) -> NoReturn:
-        raise InvalidInput(
-            "this handler has returned, so its txn has ended; await the tasks that use it"
-        )
-
-    __getattr__ = __getitem__ = __setitem__ = __delitem__ = __contains__ = __iter__ = refuse
-
-
-ENDED: Any = _Ended()
 
 
 class Call(Transaction[Any]):
@@ -134,7 +120,9 @@ class CallContext(Context):
         if self.defer is None:
             function(self._call, argument)
         else:
-            self._call._effects.append(_Deferred(function, argument))
+            self._call._effects.append(effect := _Deferred(function, argument))
+            if (undo := self.scheduler.undo).active:
+                undo.add(partial(self._take_back, effect))
 
     def apply(self) -> None:
         """Do what was deferred, so that only outputs are left among the effects."""
@@ -151,6 +139,9 @@ class CallContext(Context):
     def end(self) -> None:
         self.ended = True
         self._call._made = self.defer = self.preview = None  # No cycle is left to collect.
+
+    def _take_back(self, effect: _Deferred) -> None:
+        self._call._effects[:] = [each for each in self._call._effects if each is not effect]
 
     def _defer(
         self, function: Callable[..., object], argument: object, *, ordered: bool = True

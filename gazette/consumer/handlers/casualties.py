@@ -15,7 +15,6 @@ from gazette.consumer.dead_letters.attempts import NOT_THE_MESSAGES_FAULT
 from gazette.consumer.handlers.calls import Call
 from gazette.consumer.handlers.pieces import Piece
 from gazette.consumer.handlers.rows import Ledger, calling
-from gazette.consumer.tasks import first_cause
 from gazette.consumer.timers.scheduler import Scheduler
 from gazette.consumer.txn.backlog import Run
 from gazette.message.frames import Frames
@@ -47,12 +46,13 @@ class Casualties:
     def include(self, pieces: list[Piece]) -> None:
         """Before their calls start. The first opens a group."""
         if pieces and not self._before:
+            self._ledger.clear()
             self._savepoint.enter_context(self._store.savepoint())
         for piece in pieces:
             self._before.setdefault(piece, bytes(piece.done))
 
     def may_blame(self, error: Exception) -> bool:
-        return not isinstance(first_cause(error), NOT_THE_MESSAGES_FAULT)
+        return not isinstance(error, NOT_THE_MESSAGES_FAULT)
 
     @contextlib.contextmanager
     def applying(self, call: Call) -> Iterator[None]:

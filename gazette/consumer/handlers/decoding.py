@@ -26,9 +26,9 @@ class Decoder:
         topic, pieces, start = self._topics[run.frames.journal], [], 0
         for decoded in topic.framing.decode(run.frames):
             first = run.first + start
-            if isinstance(decoded, Invalid):
+            if isinstance(decoded, Invalid):  # All share one key.
                 piece = Piece(
-                    first, self._on_invalid, [decoded], [first], run.part(start, start + 1)
+                    first, self._on_invalid, [decoded], [Invalid], run.part(start, start + 1)
                 )
                 piece.leaves_no_trace = self._only_raises
             else:

@@ -12,12 +12,13 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from gazette.consumer.handlers.calls import ENDED, Call
+from gazette.consumer.handlers.calls import Call
 from gazette.consumer.handlers.casualties import Casualties
 from gazette.consumer.handlers.hooks import Hooks
 from gazette.consumer.handlers.pieces import Piece
 from gazette.consumer.handlers.rows import calling
-from gazette.consumer.transaction import Transaction
+from gazette.consumer.handlers.stragglers import outlast, started
+from gazette.consumer.transaction import ENDED, Transaction
 
 # Calls that never wait give the loop back this often.
 _TURN_SECONDS = 0.02
@@ -118,7 +119,8 @@ class Dispatcher:
             may_start = new and self._incoming[0].first + self._incoming[0].cursor < self._bound
             wanted = new if may_start and self._waiting < self._look_ahead else 0
         for _ in range(min(wanted, max(1, busy), self._concurrency - busy)):
-            self._workers.add(self._loop.loop.create_task(self._work()))
+            # Not through the task factory, which would take it for a task of the last call's.
+            self._workers.add(asyncio.Task(self._work(), loop=self._loop.loop))
         self._report()
 
     def _count_incoming(self) -> int:
@@ -166,6 +168,7 @@ class Dispatcher:
                     now = clock()
                 if casualties is not None:
                     calling.set(call)
+                    started.set(set())
                     self.started += 1
                 piece = call._piece
                 call._txn = txn = self._txn  # Not the one in which it may have begun to wait.
@@ -174,8 +177,11 @@ class Dispatcher:
                 try:
                     await piece.handler(call, piece.items[call._index])
                 except BaseException as error:
+                    failure = flight.failure(error)
+                    if casualties is not None and casualties.may_blame(failure):
+                        await outlast(self._hooks.application, has_time=not flight.expired)
                     flight.call = None
-                    self._set_aside(call, flight.failure(error))
+                    self._set_aside(call, failure)
                 else:
                     flight.call = None
                     if call._made is None:

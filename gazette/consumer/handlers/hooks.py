@@ -11,14 +11,14 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from gazette.consumer.callbacks import awaiter
+from gazette.consumer.dead_letters.attempts import NOT_THE_MESSAGES_FAULT
 from gazette.consumer.deaths.guard import Guard
 from gazette.consumer.handlers.loop import HandlerLoop, process_loop
 from gazette.consumer.handlers.settings import concurrency_of, timeout_of
+from gazette.consumer.handlers.stragglers import CANCEL_SECONDS, outlast, started
 from gazette.consumer.handlers.watchdog import Watchdog
 
 T = TypeVar("T")
-
-_CANCEL_SECONDS = 2.0
 
 _on_trial: ContextVar[object] = ContextVar("on_trial", default=None)
 
@@ -37,7 +37,7 @@ class Hooks:
     """For an application with no coroutines, it starts no loop and reads no setting."""
 
     def __init__(self, application: object, venue: Venue, guard: Guard) -> None:
-        self._application = application
+        self.application = application
         self._venue = venue
         self._guard = guard
         self._watchdog: Watchdog | None = None
@@ -56,7 +56,7 @@ class Hooks:
 
     @cached_property
     def concurrency(self) -> int:
-        return 1 if self._venue.one_at_a_time else concurrency_of(self._application)
+        return 1 if self._venue.one_at_a_time else concurrency_of(self.application)
 
     @property
     def overlaps(self) -> bool:
@@ -65,7 +65,7 @@ class Hooks:
 
     @cached_property
     def timeout(self) -> float:
-        return timeout_of(self._application)
+        return timeout_of(self.application)
 
     @contextlib.contextmanager
     def awaiting(self) -> Iterator[None]:
@@ -84,10 +84,14 @@ class Hooks:
         async def call() -> tuple[Any, Exception | None]:
             flight = watchdog.enter(seconds)
             flight.call, flight.since = what, self.loop.clock()
+            if timeout is None and getattr(self.application, "dead_letters", False):
+                started.set(set())
             try:
                 return await coroutine, None
             except BaseException as error:
-                return None, flight.failure(error)  # A future would not keep it as it is.
+                if not isinstance(failure := flight.failure(error), NOT_THE_MESSAGES_FAULT):
+                    await outlast(self.application, has_time=not flight.expired)
+                return None, failure  # A future would not keep it as it is.
             finally:
                 watchdog.leave(flight)
 
@@ -110,7 +114,7 @@ class Hooks:
 
     async def cancel_all(self) -> None:
         if tasks := self.watchdog.cancel_all():
-            await asyncio.wait(tasks, timeout=_CANCEL_SECONDS)
+            await asyncio.wait(tasks, timeout=CANCEL_SECONDS)
 
     def explain(self, seconds: float) -> str:
         return "" if self._watchdog is None else self._watchdog.explain(seconds)

@@ -63,6 +63,15 @@ def why_not_a_hook(application: type, name: str) -> str:
         return "its parameters are not (self, shard)"
     for base in application.__mro__:
         for other, value in vars(base).items():
-            if other != name and inspect.isfunction(value) and name in value.__code__.co_names:
+            if other != name and inspect.isfunction(value) and _mentions(value, name):
                 return f"{other} calls it"
     return ""
+
+
+def _mentions(function: object, name: str) -> bool:
+    """Also beneath a decorator, and in a lambda or a nested function."""
+    code = getattr(function, "__code__", function)
+    if not inspect.iscode(code):
+        return False
+    inner = (*code.co_consts, getattr(function, "__wrapped__", None))
+    return name in code.co_names or any(_mentions(each, name) for each in inner)

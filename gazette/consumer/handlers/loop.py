@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+from gazette.consumer.handlers.stragglers import create_task
 from gazette.consumer.txn.threads import place_of_thread
 
 _log = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ _starting = threading.Lock()
 class HandlerLoop:
     def __init__(self, loop: asyncio.AbstractEventLoop, clock: Callable[[], float]) -> None:
         self.loop = loop
+        loop.set_task_factory(create_task)
         self.clock = clock
         """The loop's time."""
         self._thread: threading.Thread | None = None

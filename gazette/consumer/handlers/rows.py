@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from gazette.consumer.handlers.calls import ENDED, Call
+from gazette.consumer.handlers.calls import Call
+from gazette.consumer.transaction import ENDED
 
 calling: ContextVar[Call | None] = ContextVar("calling", default=None)
 """Tasks that a handler starts inherit it."""
@@ -21,6 +22,8 @@ class Ledger:
         self.written: dict[Call, list[tuple[WatchedRows, object, object]]] = {}
         """What each row was before the call wrote it."""
         self.depended_on: set[Call] = set()
+        self.has_strays = False
+        """Whether a write came from no known call, as one through `run_in_executor` does."""
 
     def watch(self, revert: Callable[[Any], None]) -> dict[Any, Any]:
         """A dict for a store's uncommitted rows. `revert` takes a row back to its last commit."""
@@ -28,20 +31,22 @@ class Ledger:
         return rows
 
     def undo(self, call: Call) -> bool:
-        if call in self.depended_on:
+        """While it is still the one that is `calling`."""
+        if call in self.depended_on or self.has_strays:
             return False
-        token = calling.set(None)
         for rows, key, before in reversed(self.written.pop(call, [])):
+            if key not in rows:  # A savepoint took it back, and a rollback would not expect it.
+                continue
             if before is ABSENT:
                 rows.revert(key)
             else:
                 rows[key] = before
-        calling.reset(token)
         return True
 
     def clear(self) -> None:
         self.written.clear()
         self.depended_on.clear()
+        self.has_strays = False
         for rows in self._all:
             rows.writers.clear()
 
@@ -81,6 +86,8 @@ class WatchedRows(dict[Any, Any]):
             before = self.get(key, ABSENT)
             self._ledger.written.setdefault(call, []).append((self, key, before))
             self.writers[key] = call
+        else:
+            self._ledger.has_strays = True
         super().__setitem__(key, value)
 
     def _note_read(self, key: object) -> None:

@@ -7,6 +7,7 @@ messages could safely run beside it.
 import contextlib
 import math
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 from gazette.consumer.handlers.blocks import forbid_awaits_in_blocks
@@ -23,11 +24,17 @@ class TimerWaves:
     ) -> None:
         self._on_timer = on_timer
         self._hooks = hooks
-        self._dispatcher = Dispatcher(hooks, look_ahead=hooks.concurrency)
-        if hooks.concurrency > 1:
-            forbid_awaits_in_blocks(store, self._dispatcher)
+        self._store = store
         self._due: list[Firing] = []
         self._txn: Transaction[Any]
+
+    @cached_property
+    def _dispatcher(self) -> Dispatcher:
+        """Made late, as a store whose `savepoint` has been replaced lets nobody watch its rows."""
+        dispatcher = Dispatcher(self._hooks, look_ahead=self._hooks.concurrency)
+        if self._hooks.concurrency > 1:
+            forbid_awaits_in_blocks(self._store, dispatcher)
+        return dispatcher
 
     def fire(self, txn: Transaction[Any], key: Any) -> None:
         """In place of `on_timer`. Only inside `gathering`."""

@@ -2,15 +2,15 @@
 
 import asyncio
 import math
-from pathlib import Path
 from typing import Any
 
+from gazette.consumer.dead_letters.attempts import NOT_THE_MESSAGES_FAULT
 from gazette.consumer.handlers.loop import HandlerLoop
-from gazette.consumer.txn.threads import is_standard
+from gazette.consumer.handlers.stragglers import frames_of
+from gazette.consumer.tasks import first_cause
 from gazette.errors import Unavailable
 
 _TICK_SECONDS = 0.5
-_PACKAGE = Path(__file__).parents[2]
 
 
 class Flight:
@@ -38,6 +38,8 @@ class Flight:
         """What the call raised, as something that asyncio will not take for a signal."""
         if self.abandoned:
             return Unavailable("the shard is stopping")
+        if isinstance(error, ExceptionGroup) and (part := error.subgroup(NOT_THE_MESSAGES_FAULT)):
+            error = first_cause(part)  # Or a task group would make a dead letter of an outage.
         if isinstance(error, Exception):
             return error
         failure: Exception = RuntimeError(f"application code raised {error!r}")
@@ -107,11 +109,7 @@ class Watchdog:
 
 
 def _awaiting(task: asyncio.Task[Any]) -> str:
-    """The application's own frame says the most, and it is the outermost that is not ours."""
-    coroutine: Any = task.get_coro()
-    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
-        code = frame.f_code
-        if not (is_standard(code.co_filename) or Path(code.co_filename).is_relative_to(_PACKAGE)):
-            return f" in {code.co_name} ({code.co_filename}, line {frame.f_lineno})"
-        coroutine = coroutine.cr_await
+    """The application's own frame says the most."""
+    for frame in frames_of(task):
+        return f" in {frame.f_code.co_name} ({frame.f_code.co_filename}, line {frame.f_lineno})"
     return ""

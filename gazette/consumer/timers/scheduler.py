@@ -40,6 +40,7 @@ class Scheduler:
     ) -> None:
         """`on_timer` is called in place of the application's own."""
         self._store, self._shard_id, self._sources = store, shard_id, sources
+        self.undo = sources.undo
         self._title = type(application).__name__
         self._handles_timers = type(application).on_timer is not Application.on_timer
         self._timers_table = VersionedTable(

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-from gazette.consumer.callbacks import check_plain
+from gazette.consumer.callbacks import check_callable, lending
 from gazette.consumer.timers.layer import Settings, Sources
 from gazette.consumer.timers.microseconds import micros_in
 from gazette.errors import InvalidInput
@@ -40,7 +40,7 @@ class Join(JoinSettings, Generic[L, R]):
         right: Topic[R],
         *,
         time: Field,
-        on_match: Callable[[Transaction[Any], L, Any], None],
+        on_match: Callable[[Transaction[Any], L, Any], Awaitable[None] | None],
         idle: timedelta | None,
         within: timedelta | None = None,
         how: Literal["inner", "left", "outer"] = "inner",
@@ -61,8 +61,8 @@ class Join(JoinSettings, Generic[L, R]):
         if left is right or left.key is None or right.key is None:
             raise InvalidInput(f"{self!r} needs two different topics, each with a key")
         self._left, self._right = left, right
-        check_plain(on_match, f"the on_match of {self!r}")
-        self._on_match = on_match
+        check_callable(on_match, f"the on_match of {self!r}")
+        self._on_match = lending(on_match)
         self._within = None
         if within is not None:
             self._within = micros_in(within, f"the interval of {self!r}", zero=True)

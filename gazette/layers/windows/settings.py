@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, timedelta, tzinfo
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-from gazette.consumer.callbacks import check_plain
+from gazette.consumer.callbacks import check_callable, check_plain, lending
 from gazette.consumer.timers.layer import Settings, Sources
 from gazette.consumer.timers.microseconds import micros_in
 from gazette.errors import InvalidInput
@@ -40,7 +40,7 @@ class WindowSettings(EventTimeLayer, Generic[A]):
         value: type[A] | None = None,
         fold: Callable[[A, Any], A] | None = None,
         aggregate: Aggregates | None = None,
-        on_close: Callable[[Transaction[Any], Window[A]], None] | None = None,
+        on_close: Callable[[Transaction[Any], Window[A]], Awaitable[None] | None] | None = None,
         on_update: Callable[[Transaction[Any], Window[A]], None] | None = None,
         idle: timedelta | None,
         size: Length | None = None,
@@ -73,9 +73,11 @@ class WindowSettings(EventTimeLayer, Generic[A]):
             self._take_value(value)
         else:
             raise InvalidInput(f"give {self!r} either aggregate, or value and fold")
-        for role, function in {"fold": fold, "on_close": on_close, "on_update": on_update}.items():
-            check_plain(function, f"the {role} of {self!r}")
-        self._on_close: Callback | None = on_close
+        check_plain(fold, f"the fold of {self!r}")
+        check_plain(on_update, f"the on_update of {self!r}")
+        # A count window closes inside `add`, which cannot wait.
+        (check_callable if count is None else check_plain)(on_close, f"the on_close of {self!r}")
+        self._on_close: Callback | None = lending(on_close)
         self._on_update: Callback | None = on_update
         if late not in (None, "watermark", "closed"):
             raise InvalidInput(

@@ -188,3 +188,31 @@ def test_dead_letters_survive_crashes_and_other_orders(gazette_harness):
     harness = gazette_harness(fragile("json", None, {1: 0}, Counter()))
     harness.feed(ITEMS, items("abab"))
     harness.check_crashes()
+
+
+def test_async_on_timer_does_not_make_neighbours_run_again(gazette_harness):
+    async def on_timer(self, txn, key):
+        pass
+
+    calls = Counter()
+    app = type("App", (fragile("rocksdb", None, {1: 0}, calls),), {"on_timer": on_timer})
+    gazette_harness(app).feed(ITEMS, items("abc"))
+    assert calls == {0: 1, 1: 1, 2: 1}
+
+
+def test_row_that_a_savepoint_took_back_does_not_spoil_a_later_rollback(gazette_harness):
+    async def consume(self, txn, item):
+        await asyncio.sleep(item.n)
+        if item.key == "x":
+            with txn.store.savepoint():
+                txn.store["x"] = 1
+                raise ValueError
+        if item.key == "y":
+            txn.store["y"] = 1
+            await asyncio.sleep(5)
+            raise ValueError
+        put(txn.store, item.key, get(txn.store, item.key) + get(txn.store, "y") + 1)
+
+    harness = gazette_harness(application(consume=consume, dead_letters=True))
+    harness.feed(ITEMS, items("axyb"))
+    assert rows_of(harness.store()) == {"a": 1, "b": 1}

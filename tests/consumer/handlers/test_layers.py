@@ -1,6 +1,7 @@
 """Each layer gives an async handler what it gives a plain one."""
 
 import asyncio
+import contextlib
 from datetime import timedelta
 
 import pytest
@@ -63,3 +64,82 @@ def test_results_are_those_of_a_plain_handler(gazette_harness, tmp_path, layer, 
         harness.advance(5000 * SECOND)
         found.append(by_key(harness.read(RESULTS)))
     assert found[0] == found[1] and set(found[0]) == set("abc")
+
+
+BLOCKS = [(store, lambda store: store.savepoint()) for store in STORES]
+BLOCKS += [("sqlite", lambda store: store.db.atomic()), ("sqlite", lambda store: store.db.conn)]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(("store", "block"), BLOCKS)
+def test_block_that_fails_takes_back_what_layers_were_given(
+    gazette_harness, tmp_path, store, block, is_async
+):
+    def plain(self, txn, item):
+        with contextlib.suppress(KeyError), block(txn.store):
+            self.layer.add(txn, item)
+            self.state.set(txn, item.key, item.n)
+            txn.set_timer(item.key, txn.now + SECOND)
+            if item.key == "x":
+                raise KeyError
+
+    async def consume(self, txn, item):
+        plain(self, txn, item)
+
+    def on_timer(self, txn, key):
+        txn.publish(RESULTS, Item(f"timer {key}", len([*self.state.items(txn)])))
+
+    layers = {"layer": windows(size=20 * SECOND), "state": gazette.State("s", int)}
+    hooks = {"consume": consume if is_async else plain, "on_timer": on_timer}
+    harness = gazette_harness(application(store, tmp_path, **layers, **hooks))
+    harness.feed(ITEMS, [Item("a", 5), Item("x", 7)])
+    harness.advance(5000 * SECOND)
+    assert by_key(harness.read(RESULTS)) == {"a": [5], "timer a": [1]}
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("store", ["rocksdb", "sqlite"])
+def test_callbacks_of_what_falls_due_may_be_async(gazette_harness, store, is_async):
+    def call(name):
+        async def callback(txn, *arguments):
+            await asyncio.sleep(1)
+            txn.publish(RESULTS, Item(name))
+            assert Item("x") not in arguments
+
+        return callback
+
+    def plain(self, txn, item):
+        for layer in (self.sums, self.folds, self.join):
+            layer.add(txn, item)
+        self.expiry.touch(txn, item.key)
+
+    async def consume(self, txn, item):
+        plain(self, txn, item)
+
+    closing = {"size": 20 * SECOND, "on_close": call("close"), **COMMON}
+    app = application(
+        store,
+        consume=consume if is_async else plain,
+        sources=[ITEMS, OTHERS],
+        dead_letters=True,
+        sums=gazette.Windows("sums", aggregate=gazette.Count(), **closing),
+        folds=gazette.Windows("folds", value=int, fold=lambda n, _: n + 1, **closing),
+        join=gazette.Join("join", ITEMS, OTHERS, on_match=call("match"), **COMMON),
+        expiry=gazette.Expiry("expiry", after=SECOND, on_expire=call("expire")),
+    )
+    harness = gazette_harness(app)
+    harness.feed(ITEMS, [Item("a"), Item("x")])
+    harness.advance(5000 * SECOND)
+    assert by_key(harness.read(RESULTS)) == {"close": [0] * 4, "match": [0], "expire": [0] * 2}
+    assert len(harness.dead_letters()) == 1
+    if is_async and store == "rocksdb":
+        harness.check_crashes()
+
+
+@pytest.mark.parametrize("role", ["on_close", "on_update", "on_late"])
+def test_callbacks_that_add_makes_must_be_plain(role):
+    async def callback(txn, window):
+        pass
+
+    with pytest.raises(gazette.InvalidInput, match=f"the {role} of .* is an async def"):
+        gazette.Windows("w", aggregate=gazette.Count(), count=2, **COMMON, **{role: callback})

@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import functools
 from datetime import timedelta
 
 import pytest
 
 import gazette
+from gazette.consumer.handlers.life import why_not_a_hook
 from gazette.testing import Harness
 from tests.consumer.handlers.apps import ITEMS, Item, application
 
@@ -104,3 +106,18 @@ def test_methods_of_the_same_names_with_another_purpose_are_left_alone(gazette_h
     harness.feed(ITEMS, Item("a"))
     harness.close()
     assert calls == ["start"]
+
+
+def test_method_that_the_class_calls_from_a_lambda_beneath_a_decorator_is_no_hook():
+    def logged(method):
+        return functools.wraps(method)(lambda *arguments: method(*arguments))
+
+    class Own:
+        @logged
+        def open_store(self, shard):
+            self.closers = [lambda: self.on_stop(shard)]
+
+        def on_stop(self, shard):
+            pass
+
+    assert why_not_a_hook(Own, "on_stop") == "open_store calls it"

@@ -172,6 +172,23 @@ async def test_timers_fire_while_handlers_are_always_in_flight(dev):
         await eventually(lambda: client.query(app.total, user="tick"))
 
 
+async def test_layer_awaits_its_callback(dev):
+    async def on_expire(txn, key):
+        await asyncio.sleep(0.01)
+        txn.store["expired"] = txn.store.pop(key)
+
+    class Expiring(calling("async-expiring")):
+        expiry = gazette.Expiry("old", after=timedelta(seconds=0.1), on_expire=on_expire)
+
+        async def consume(self, txn, click):
+            await super().consume(txn, click)
+            self.expiry.touch(txn, click.user)
+
+    async with running(Expiring, dev) as client:
+        await client.publish(Expiring.clicks, Click("ann", 7))
+        assert await eventually(lambda: client.query(Expiring.total, user="expired")) == 7
+
+
 @pytest.mark.parametrize("kind", ["overlapping", "batched"])
 async def test_backfill_handles_all_of_the_history(dev, kind):
     class Batched(counter("batched-backfill", 2)):

@@ -33,11 +33,7 @@ class Heads:
         """One attempt."""
         response = (await ask(peer, _question(journal), what, retry_unknown=True)).response
         if whole and response.awaited:
-            raise UncertainHead(
-                f"{what}: it has lost all its replicas, and acknowledged appends past offset "
-                f"{response.write_head} may be on {', '.join(response.awaited)}. Start one of "
-                "those, allow gaps to read what is stored, or run `gazctl journals reset-head`"
-            )
+            raise waiting(what, response)
         if response.status == pb.SUSPENDED:
             return response.write_head or await gaps.suspended_at(peer, journal)
         if response.status not in _TELLS_HEAD:
@@ -78,6 +74,14 @@ class Heads:
             if response.status == pb.OK:
                 return response.commit.end
         return None
+
+
+def waiting(what: str, response: pb.ReadResponse) -> UncertainHead:
+    return UncertainHead(
+        f"{what}: it has lost all its replicas, and acknowledged appends past offset "
+        f"{response.write_head} may be on {', '.join(response.awaited)}. Start one of "
+        "those, allow gaps to read what is stored, or run `gazctl journals reset-head`"
+    )
 
 
 def _question(journal: str) -> pb.ReadRequest:

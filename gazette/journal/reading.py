@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gazette.errors import InvariantError, Unauthorized, Unavailable
 from gazette.journal import gaps
 from gazette.journal.direct import DirectReads
-from gazette.journal.heads import Heads
+from gazette.journal.heads import Heads, waiting
 from gazette.journal.peer import Peer
 from gazette.journal.replicas import Answer, Replicas
 from gazette.journal.retries import Retries, Setback
@@ -203,6 +203,8 @@ class Reader:
             return jump
         head = response.write_head
         if self._offset >= head and not self._follow:
+            if response.awaited and self._end:  # The rest of the range may be on a late disk.
+                raise waiting(self._what, response)
             if self._head is None:
                 self._head = await self._heads.confirm(
                     peer, self._journal, self._header, response, self._what

@@ -29,6 +29,9 @@ async def test_consumers_neither_report_a_loss_nor_go_on_from_too_little(brokers
         with pytest.raises(UncertainHead):  # After which a shard tries again.
             await Player(client, hints, tmp_path / "shard").play_to_head()
 
+        with pytest.raises(UncertainHead, match="may be on broker-a"):
+            [chunk async for chunk in client.read_range(JOURNAL, 0, len(outage.content))]
+
         sources = [SimpleNamespace(journals=[JOURNAL], topic=SimpleNamespace(framing=None))]
         for start in (datetime.now(UTC), {JOURNAL: 8}):
             with pytest.raises(UncertainHead):

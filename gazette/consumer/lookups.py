@@ -48,6 +48,11 @@ def is_alias(journal: str) -> bool:
     return _MARK in journal
 
 
+def layer_of(journal: str) -> str:
+    """Of an alias, even one that has left its lookup. Empty for any other journal."""
+    return journal.partition(_MARK)[2]
+
+
 async def resolve_lookups(client: JournalClient, application: type) -> Lookups:
     topics = topics_of(application).items()
     return {name: await resolve_topic(client, topic, use="consume") for name, topic in topics}

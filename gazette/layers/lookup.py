@@ -37,6 +37,7 @@ _HEAD = struct.Struct(">QI")  # The greatest clock that the key has had, and the
 _JOURNAL = slice(8, 12)
 # Keeps a table open that has no keys left, as its offsets still depend on its settings.
 _MARK = b"taken"
+_WIPED_AT_ONCE = 1024
 
 
 class Lookup(Replicated, Generic[M]):
@@ -134,6 +135,7 @@ class _Copy(Copy):
         self._keeps_deletions = True
         self._is_marked = table.get(_MARK) is not None
         self._has_taken = False
+        self._wiped = b"k"
 
     def frame_of(self, name: Key) -> bytes:
         return (self._row_of(name, self._newer.get(name, ())) or b"")[_HEAD.size :]
@@ -152,6 +154,14 @@ class _Copy(Copy):
                     *(old for old in rows if old not in same),
                     reduce(_later, [*same, row]),
                 )
+
+    def wipe(self, begin: Callable[[], object]) -> bool:
+        if page := self._table.scan(self._wiped, b"l", _WIPED_AT_ONCE):
+            begin()
+            self._wiped = page[-1][0]
+        for key, _ in page:
+            self._table.delete(key)
+        return bool(page)
 
     def flush(self, txn: Transaction[Any]) -> None:
         for name, rows in self._newer.items():

@@ -2,9 +2,14 @@
 
 import asyncio
 import threading
+import time
+
+import pytest
 
 import gazette
 from gazette.journal.client import JournalClient
+from gazette.layers import lookup
+from gazette.protocol.broker_pb2 import ApplyRequest
 from gazette.store import RocksDBStore
 from tests.consumer.replica.test_losses import accept, scene
 from tests.consumer.replica.test_recovery import use_small_fragments
@@ -97,6 +102,49 @@ async def test_the_status_tells_of_a_slow_catch_up_and_a_journal_may_join_a_sele
         assert await client.query(app.city, shop=1) == ["Oslo"] * 2
         position = await client.publish(gazette.Topic("regions/south", Shop), Shop(1, "Rome"))
         assert await client.query(app.city, shop=1, after=position) == ["Rome"] * 2
+
+
+@pytest.mark.parametrize("is_cut_short", [False, True])
+async def test_a_table_is_built_anew_once_a_journal_has_left(dev, monkeypatch, is_cut_short):
+    name = f"left-{is_cut_short}".lower()
+    app = placing(name, gazette.Topic.from_selector(f"prefix={name}-regions/", Shop), key="id")
+    north, south = (gazette.Topic(f"{name}-regions/{each}", Shop) for each in ("north", "south"))
+
+    async def cities(client):
+        return [await client.query(app.city, shop=shop) for shop in range(1, 6)]
+
+    async with gazette.AsyncClient(dev.broker) as client:
+        await client.publish(north, [Shop(1, "Oslo"), Shop(2, "Oslo")])
+        await client.publish(south, Shop(1, closed=True))
+        await client.publish(south, [Shop(shop, "Rome") for shop in range(2, 6)])
+    async with running(app, dev) as client:
+        assert await cities(client) == [[None] * 2] + [["Rome"] * 2] * 4
+    async with JournalClient(dev.broker) as journals:
+        (journal,) = south.journal_names()
+        await journals.apply([ApplyRequest.Change(delete=journal, expect_mod_revision=-1)])
+
+    monkeypatch.setattr(lookup, "_WIPED_AT_ONCE", 1)
+    if is_cut_short:
+        await stop_after_one_commit_of_a_wipe(app, dev, monkeypatch)
+    async with running(app, dev) as client:
+        assert await cities(client) == [["Oslo"] * 2] * 2 + [[None] * 2] * 3
+
+
+async def stop_after_one_commit_of_a_wipe(app, dev, monkeypatch):
+    wipe, flush, flushed = lookup._Copy.wipe, lookup._Copy.flush, []
+
+    def wipe_once(self, begin):
+        if self._wiped == b"k":
+            return wipe(self, begin)
+        begin()
+        time.sleep(0.01)  # It never ends, and need not spin.
+        return True
+
+    with monkeypatch.context() as patch:
+        patch.setattr(lookup._Copy, "wipe", wipe_once)
+        patch.setattr(lookup._Copy, "flush", lambda *both: flushed.append(flush(*both) or both[0]))
+        async with running(app, dev):  # A second commit begins only once the first is durable.
+            await eventually(lambda: any(flushed.count(copy) > 1 for copy in flushed), "commits")
 
 
 async def test_an_update_overtakes_a_backlog_of_input(dev):

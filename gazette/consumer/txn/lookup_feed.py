@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gazette.consumer.lookups import Lookups, Replicated, aliases_of
+from gazette.consumer.lookups import Lookups, Replicated, aliases_of, layer_of
 from gazette.consumer.timers.layer import Layer, Untimed, is_open, table_name
 from gazette.consumer.txn.producer_pages import ProducerPages
 from gazette.errors import InvalidInput
@@ -29,6 +29,10 @@ class Copy(Untimed):
     def take(self, partitions: Partitions[Any], frames: Frames) -> None:
         """Handlers may be running, so it must not touch the store."""
 
+    @abstractmethod
+    def wipe(self, begin: Callable[[], object]) -> bool:
+        """Before anything is read: call `begin` and delete some rows. False if none was left."""
+
 
 class LookupFeed:
     def __init__(
@@ -38,13 +42,18 @@ class LookupFeed:
         self._layer_of = aliases_of(lookups)
         # A layer that was dropped, and is back, must not go on from its old offsets.
         filled = {name for name in lookups if is_open(store.table(table_name(name)))}
-        kept = [j for j in restored.sources if self._layer_of.get(j) in filled]
+        read = [j for j, source in restored.sources.items() if source.read_through]
+        # A new shard would lack the rows of a journal that has left, so the table is built anew.
+        # Its offsets go with the first commit, and rows without any show that the wipe must go on.
+        self._stale = filled - {layer_of(j) for j in read}
+        self._stale |= filled & {layer_of(j) for j in read if j not in self._layer_of}
+        kept = [j for j in read if layer_of(j) in filled - self._stale]
         start = Checkpoint(sources={alias: restored.sources[alias] for alias in kept})
         framings = {alias: lookups[name].framing for alias, name in self._layer_of.items()}
         self.sequencer = Sequencer(framings, pages.restore(start, framings), saver=pages)
         self._copies: dict[str, Copy] = {}
         self._input: deque[tuple[str, int, bytes]] = deque()
-        self.starved = True
+        self.starved = not self._stale
         self.awaited: dict[str, int] = {}
         """The offsets to reach before any input, timer or query. Replaced, never changed."""
 
@@ -62,7 +71,7 @@ class LookupFeed:
             raise InvalidInput(f"the instance lacks the lookup {name!r}, which its class has")
 
     def await_heads(self, heads: Mapping[str, int], gaps: Mapping[str, Sequence[Gap]]) -> None:
-        """While starved. `gaps` are passed over, so one at a head brings nothing to wait for."""
+        """`gaps` are passed over, so one at a head brings nothing to wait for."""
         ends = {alias: heads.get(alias, 0) for alias in self._layer_of}
         for alias in ends:
             for begin, end in sorted(gaps.get(alias, ()), reverse=True):
@@ -76,6 +85,10 @@ class LookupFeed:
 
     def step(self, begin: Callable[[], object]) -> Replay | None:
         """Calls `begin` before it changes a layer."""
+        for name in self._stale:
+            if not self._copies[name].wipe(begin):
+                self._stale = self._stale - {name}
+            return None
         piece = self.sequencer.next(_PIECE)
         if isinstance(piece, Replay):
             return piece
@@ -100,4 +113,8 @@ class LookupFeed:
         return f"it is catching up with the lookup {', '.join(names)}" if names else ""
 
     def _await(self, ends: Mapping[str, int]) -> None:
-        self.awaited = {j: end for j, end in ends.items() if self.sequencer.read_offset(j) < end}
+        self.awaited = {
+            alias: end
+            for alias, end in ends.items()
+            if self.sequencer.read_offset(alias) < end or layer_of(alias) in self._stale
+        }

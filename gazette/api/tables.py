@@ -1,18 +1,17 @@
 """Tables as messages, and messages as a table. Only this file of the client imports pyarrow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
 import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
 from google.protobuf import json_format
 
 from gazette.api.conversion import converter_for
 from gazette.errors import InvalidInput
-from gazette.ingest.columns import check_distinct, python_values
+from gazette.ingest.columns import as_declared, check_distinct, python_values, with_named_index
 from gazette.ingest.rows import field_names
 from gazette.message.record.document import Schema
 from gazette.message.record.schemas import choices, fields_of, kind_of, kinds_of, schema_of
@@ -46,7 +45,7 @@ def messages_in(table: Any, topic: Topic[Any]) -> Iterator[list[Any]]:
         names = [known.get(name, name) for name in field_names(batch.schema.names, known)]
         check_distinct(names)
         columns = {
-            name: _values(name, column, kinds_of(fields.get(name, {})))
+            name: _values(name, column, fields.get(name, {}))
             for name, column in zip(names, batch.columns, strict=True)
         }
         rows = [dict(zip(names, row, strict=True)) for row in zip(*columns.values(), strict=True)]
@@ -61,25 +60,22 @@ def messages_in(table: Any, topic: Topic[Any]) -> Iterator[list[Any]]:
 
 def _batches(table: Any) -> Iterator[pa.RecordBatch]:
     try:
-        for batch in pa.RecordBatchReader.from_stream(table):
-            # pandas adds such a column for an index that has no name.
-            unnamed = [name for name in batch.schema.names if name.startswith("__index_level_")]
+        reader = pa.RecordBatchReader.from_stream(table)
+        rows = len(table) if isinstance(table, Sized) else -1
+        for batch in with_named_index(reader, reader.schema, rows):
             for start in range(0, batch.num_rows, _BATCH_ROWS):
-                yield batch.drop_columns(unnamed).slice(start, _BATCH_ROWS)
+                yield batch.slice(start, _BATCH_ROWS)
     except _UNFIT as error:
         raise InvalidInput(f"the table does not convert to Arrow: {error}") from None
 
 
-def _values(name: str, column: pa.Array, kinds: set[str]) -> list[Any]:
-    kinds = kinds - {"null"}
+def _values(name: str, column: pa.Array, field: Schema) -> list[Any]:
     try:
-        if pa.types.is_floating(column.type) and kinds == {"integer"}:
-            column = column.cast(pa.int64())  # As pandas holds integers, if one is missing.
+        column = as_declared(column, field)
+        if pa.types.is_floating(column.type) and kinds_of(field) - {"null"} == {"integer"}:
+            column = column.cast(pa.int64())  # It names the value that is not whole.
         elif pa.types.is_timestamp(column.type):
             column = column.cast(pa.timestamp("us", column.type.tz))
-            days = pc.floor_temporal(column, unit="day")
-            if kinds == {"date"} and days.equals(column):
-                column = column.cast(pa.date32())
         return python_values(column)
     except (*_UNFIT, KeyError) as error:
         raise InvalidInput(f"the column {name!r} does not fit its field: {error}") from None
@@ -105,14 +101,15 @@ class TableBuilder:
         self._fields = {} if self._library == "protobuf" else fields_of(schema_of(topic.type))
         self._columns: dict[str, list[Any]] = {name: [] for name in self._fields}
         self._count = 0
+        configs = (getattr(each, "__struct_config__", None) for each in topic.shape.classes)
+        self._omits_defaults = any(config and config.omit_defaults for config in configs)
 
     def add(self, messages: list[Any]) -> None:
         rows = self._as_dicts(messages)
         for name in dict.fromkeys(name for row in rows for name in row):
             self._columns.setdefault(name, [None] * self._count)
         for name, column in self._columns.items():
-            default = self._fields.get(name, {}).get("default")  # A class may leave it out.
-            column += [row.get(name, default) for row in rows]
+            column += [row.get(name) for row in rows]
         self._count += len(rows)
 
     def build(self) -> pa.Table:
@@ -132,7 +129,18 @@ class TableBuilder:
             messages = pydantic.TypeAdapter(list[self._type]).dump_python(  # type: ignore[name-defined]
                 messages, by_alias=True, round_trip=True
             )
+        messages = _in_full(messages) if self._omits_defaults else messages
         return list(msgspec.to_builtins(messages, builtin_types=_NATIVE, enc_hook=_plain))
+
+
+def _in_full(value: Any) -> Any:
+    """Structs as dicts, with the defaults that they leave out of their JSON."""
+    if isinstance(value, msgspec.Struct) and not (config := value.__struct_config__).array_like:
+        fields = zip(value.__struct_encode_fields__, msgspec.structs.astuple(value), strict=True)
+        value = ({config.tag_field: config.tag} if config.tag_field else {}) | dict(fields)
+    if isinstance(value, dict):
+        return {name: _in_full(each) for name, each in value.items() if each is not msgspec.UNSET}
+    return list(map(_in_full, value)) if isinstance(value, list | tuple) else value
 
 
 def _plain(value: Any) -> Any:
@@ -145,6 +153,8 @@ def _plain(value: Any) -> Any:
 def _array(values: list[Any], field: Schema) -> pa.Array:
     try:
         kind = _arrow_type(field)
+        if kind is None and len({_family(value) for value in values if value is not None}) > 1:
+            raise TypeError  # Arrow would make True a number, or drop a time's zone.
         array = pa.array(values, kind)
         if kind is None and pa.types.is_null(array.type):
             return array.cast(_IF_EMPTY.get(min(kinds_of(field)), pa.string()))
@@ -152,6 +162,12 @@ def _array(values: list[Any], field: Schema) -> pa.Array:
     except _UNFIT:
         texts = [None if v is None else msgspec.json.encode(v).decode() for v in values]
         return pa.array(texts, pa.string())
+
+
+def _family(value: Any) -> object:
+    if isinstance(value, datetime):
+        return "naive" if value.tzinfo is None else "aware"
+    return float if type(value) is int else type(value)
 
 
 def _arrow_type(field: Schema) -> pa.DataType | None:

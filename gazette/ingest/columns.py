@@ -1,7 +1,8 @@
 """Arrow's columns as JSON lines. Usual values never become Python objects."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -83,9 +84,7 @@ def as_rows(
 def rows_of_batch(
     batch: pa.RecordBatch, fields: Mapping[str, Schema], options: FileOptions, done: int
 ) -> Rows:
-    """Of Parquet or a DataFrame, after `done` earlier rows."""
-    # pandas adds such a column for an index that has no name.
-    batch = batch.drop_columns([n for n in batch.schema.names if n.startswith("__index_level_")])
+    """Of Parquet, after `done` earlier rows."""
     names = field_names(batch.schema.names, fields)
     check_distinct(names)
 
@@ -103,6 +102,44 @@ def rows_of_batch(
     return as_rows(columns, range(done + 1, done + 1 + batch.num_rows), original)
 
 
+def with_named_index(
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, rows: int
+) -> Iterator[Any]:
+    """An index of pandas is a column just if it has a name. The table has so many `rows`."""
+    unnamed = [name for name in schema.names if name.startswith("__index_level_")]
+    # One that counts evenly, as ids often do, is only described. That outlasts a table's filter.
+    ranges = {
+        str(index["name"]): range(index["start"], index["stop"], index["step"])
+        for index in (schema.pandas_metadata or {}).get("index_columns", ())
+        if isinstance(index, dict) and index["name"] not in (None, *schema.names)
+    }
+    done = 0
+    for batch in batches:
+        for name, values in ranges.items():
+            if len(values) == rows:
+                batch = batch.append_column(name, pa.array(values[done : done + len(batch)]))
+        done += len(batch)
+        yield batch.drop_columns(unnamed)
+
+
+def as_declared(values: pa.Array, field: Schema) -> pa.Array:
+    """Undoes the types that tables use for want of a field's own. Raises ValueError."""
+    kinds, kind = kinds_of(field) - {"null"}, values.type
+    if kinds == {"date"} and pa.types.is_timestamp(kind):
+        if pc.floor_temporal(values, unit="day").equals(values):
+            return values.cast(pa.date32())
+    elif kinds == {"string"} and "binary" in str(kind) and not pa.types.is_nested(kind):
+        return values.cast(pa.string())  # JSON would have it in base64.
+    elif kinds == {"integer"} and pa.types.is_floating(kind):  # As in pandas, if one is missing.
+        if (pc.max(pc.abs(values)).as_py() or 0) >= 2 ** (
+            np.finfo(f"f{kind.byte_width}").nmant + 1
+        ):
+            raise ValueError("floats this large have lost digits; use integers, as pandas' Int64")
+        with contextlib.suppress(pa.ArrowInvalid):
+            return values.cast(pa.int64())
+    return values
+
+
 def check_distinct(names: Sequence[str]) -> None:
     if not names:
         raise InvalidInput("it has no columns")
@@ -115,10 +152,7 @@ def _of_values(name: str, values: pa.Array, field: Schema, options: FileOptions)
     kinds = kinds_of(field)
     if pa.types.is_dictionary(values.type):
         values = values.dictionary.cast(_plain(values.type.value_type)).take(values.indices)
-    values = values.cast(_plain(values.type))
-    if pa.types.is_timestamp(values.type) and kinds - {"null"} == {"date"}:
-        is_midnight = pc.all(pc.equal(pc.floor_temporal(values, unit="day"), values)).as_py()
-        values = values.cast(pa.date32()) if is_midnight else values
+    values = as_declared(values.cast(_plain(values.type)), field)
     if pa.types.is_string(values.type):
         cells = Cells(name, field, options)
         column = of_cells(values, Cells(name, _TEXT, options) if cells.is_text else cells)

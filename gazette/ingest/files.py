@@ -5,7 +5,7 @@ import itertools
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
-from typing import IO
+from typing import IO, Any
 
 from gazette.errors import InvalidInput
 from gazette.ingest.json_files import read_json
@@ -70,7 +70,7 @@ def _parquet(
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from gazette.ingest.columns import rows_of_batch
+    from gazette.ingest.columns import rows_of_batch, with_named_index
 
     with tempfile.TemporaryFile() as plain:
         at = file.tell()
@@ -81,13 +81,17 @@ def _parquet(
             file = plain
         try:
             parquet = pq.ParquetFile(file, buffer_size=BLOCK_BYTES // 16, pre_buffer=False)
-            done, fields = 0, fields_of(schema)
-            for index in range(parquet.num_row_groups):
-                group = parquet.metadata.row_group(index)
-                count = group.num_rows * BLOCK_BYTES // max(group.total_byte_size, 1)
-                count = min(max(count, 1), _MAX_BATCH_ROWS)
-                for batch in parquet.iter_batches(count, [index], use_threads=False):
-                    yield rows_of_batch(batch, fields, options, done)
-                    done += batch.num_rows
+            done, fields, rows = 0, fields_of(schema), parquet.metadata.num_rows
+            for batch in with_named_index(_batches(parquet), parquet.schema_arrow, rows):
+                yield rows_of_batch(batch, fields, options, done)
+                done += batch.num_rows
         except (pa.ArrowException, OSError) as error:
             raise InvalidInput(f"it is not whole Parquet: {error}") from None
+
+
+def _batches(parquet: Any) -> Iterator[Any]:
+    for index in range(parquet.num_row_groups):
+        group = parquet.metadata.row_group(index)
+        count = group.num_rows * BLOCK_BYTES // max(group.total_byte_size, 1)
+        count = min(max(count, 1), _MAX_BATCH_ROWS)
+        yield from parquet.iter_batches(count, [index], use_threads=False)

@@ -77,9 +77,14 @@ class Ledger:
             await self._create()
             head = (await self._client.append(self.journal)).commit.end
         if head < seen:  # It has been deleted, and made again.
-            self._counted.clear()
-            self._horizon = self._through = 0
-        entry, through = await self._find(name, head)
+            await self._start_over()
+        try:
+            entry, through = await self._find(name, head)
+        except DataError:
+            if not self._window:
+                raise
+            await self._start_over()  # Retention may have taken the entries since our last look.
+            entry, through = await self._find(name, head)
         if entry and self._window and time.time() - entry.at > self._window.seconds:
             entry = None
         return entry, through
@@ -91,6 +96,11 @@ class Ledger:
         if entry is None or proposal.since < self._horizon:
             raise Unavailable(f"too many writes overtook this one in {self.journal}; try again")
         return entry
+
+    async def _start_over(self) -> None:
+        async with self._reading:
+            self._counted.clear()
+            self._horizon = self._through = 0
 
     async def _create(self) -> None:
         model = self._first.spec
@@ -116,7 +126,8 @@ class Ledger:
             self._horizon = max(self._horizon, head - self._window.ledger_bytes)
             if self._through < head and self._through <= self._horizon:  # Some may be pruned.
                 listed = await self._client.fragments(self.journal)
-                oldest = min(f.spec.begin for f in listed if f.spec.end > self._horizon)
+                begins = (f.spec.begin for f in listed if f.spec.end > self._horizon)
+                oldest = min(begins, default=head)
                 self._through, is_mid_line = max(oldest, self._horizon), oldest < self._horizon
         async with aclosing(self._entries(self._through, head, is_mid_line)) as entries:
             async for begin, end, entry in entries:

@@ -1,15 +1,20 @@
 """Dicts and DataFrames in, Arrow out, and lines that cannot be read."""
 
+import io
 import itertools
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import msgspec
 import pyarrow as pa
 import pydantic
 import pytest
 from google.protobuf.source_context_pb2 import SourceContext
 
 import gazette
+from gazette.ingest.files import read_file
+from gazette.ingest.options import FileOptions
+from gazette.message.record.schemas import schema_of
 from tests.api.conftest import Click, new_topic
 from tests.api.test_records import ask, client
 
@@ -71,6 +76,32 @@ def test_a_frame_is_published_and_read_back_as_arrow(client, library, kind):
     assert table.to_pylist() == ROWS and table.schema.field("n").type == pa.int64()
 
 
+def test_a_named_index_and_text_in_bytes_arrive_from_a_frame_and_from_its_file(client):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"user": [b"a", b"b"]}, pandas.RangeIndex(7, 9, name="n"))
+    client.publish(topic := new_topic(), frame)
+    assert list(client.read(topic)) == [Click("a", 7), Click("b", 8)]
+    file = io.BytesIO(frame.to_parquet(row_group_size=1))
+    lines = [rows.lines for rows in read_file(file, FileOptions(), schema_of(Click)).batches]
+    assert lines == [b'{"user":"a","n":7}\n', b'{"user":"b","n":8}\n']
+
+
+def test_a_table_has_the_defaults_that_a_class_omits(client):
+    fields = [("tags", list[str], []), ("day", date, AT.date())]
+    kind = msgspec.defstruct("Terse", fields, omit_defaults=True)
+    client.publish(topic := topic_of(kind), kind())
+    assert client.read_arrow(topic).to_pylist() == [{"tags": [], "day": AT.date()}]
+
+
+def test_a_column_of_several_kinds_changes_no_value(client):
+    kind = msgspec.defstruct("Mixed", [("x", bool | float), ("at", datetime)])
+    client.publish(topic := topic_of(kind), [kind(1.5, datetime(2030, 1, 2)), kind(True, AT)])
+    assert client.read_arrow(topic).to_pydict() == {
+        "x": ["1.5", "true"],
+        "at": ['"2030-01-02T00:00:00"', '"2030-01-02T03:04:05.000006Z"'],
+    }
+
+
 def test_a_series_is_an_iterable_of_messages(client):
     series = pytest.importorskip("pandas").Series([Click("a"), Click("b")])
     client.publish(topic := new_topic(), series)
@@ -93,6 +124,7 @@ def test_dicts_stand_for_messages(client):
         ([{"user": "a"}, {"n": 1}], "missing required field `user`"),
         (pa.table({"user": ["a", None]}), "row 1.*missing required field `user`"),
         (pa.table({"user": ["a"], "n": [1.5]}), "column 'n'"),
+        (pa.table({"user": ["a"], "n": [2.0**53]}), "column 'n'.*lost digits"),
         (pa.table({"user": [7]}), r"got `int` - at `\$.user`"),
     ],
 )

@@ -1,7 +1,10 @@
 """A replicated topic that is deleted with its fragments, and then made again."""
 
+import threading
+
 import gazette
-from gazette.fragment.stores import Stores, list_fragments
+from gazette.broker.spool import persister
+from gazette.fragment.stores import Stores, list_fragments, write_fragment
 from gazette.journal.client import JournalClient
 from gazette.journal.deletion import Deleter
 from gazette.message.lifecycle import journals_to_delete
@@ -36,3 +39,26 @@ async def test_no_replica_brings_back_what_was_deleted(brokers, s3_server):
         await broker.crash()
     assert old[0].end < end["again/part-000"]
     assert {(f.begin, f.end) for f in stored()} <= {(0, end["again/part-000"])}
+
+
+async def test_an_upload_that_outlasts_the_deletion_is_taken_back(brokers, s3_server, monkeypatch):
+    has_begun, may_land, has_landed = (threading.Event() for _ in range(3))
+
+    def slow(store, fragment, content):
+        has_begun.set()
+        may_land.wait(60)
+        write_fragment(store, fragment, content)
+        has_landed.set()
+
+    monkeypatch.setattr(persister, "write_fragment", slow)
+    url, broker = s3_server.store_url("slow"), await brokers.start()
+    async with gazette.AsyncClient(broker.endpoint, patience=60) as client:
+        await client.publish(gazette.Topic("slow", dict, replication=1, stores=[url]), {"old": 1})
+    await eventually(has_begun.is_set, "the upload's start")
+    async with JournalClient(broker.endpoint, patience=60) as journals:
+        deleter = Deleter(journals, None)
+        await deleter.delete(await journals_to_delete(deleter, "slow"))
+    may_land.set()
+    await eventually(has_landed.is_set, "the upload's end")
+    store = Stores().get(url)
+    await eventually(lambda: not list(list_fragments(store, "slow/part-000")), "its removal")

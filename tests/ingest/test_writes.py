@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,7 @@ from gazette.journal.client import JournalClient
 from gazette.message.catalog import listed_partitions, resolve_topic
 from gazette.message.reading import read_committed
 from tests.api.conftest import broker, new_topic
+from tests.support.waiting import eventually
 
 __all__ = ["broker"]
 
@@ -104,3 +106,18 @@ def test_a_damaged_ledger_is_named(broker):
 
     with pytest.raises(gazette.DataError, match="loads, offset 0: it has version 2"):
         asyncio.run(run())
+
+
+async def test_retention_may_take_what_a_ledger_has_or_has_not_read(site):
+    window = Window(seconds=3600, ledger_bytes=1 << 20)
+    behind, current = site.ledger(window), site.ledger(window)
+    await site.run(site.write("monday", behind))
+    await site.run(site.write("tuesday", current))
+
+    await site.client.suspend(current.journal, force=True)
+    folder = Path((await site.client.defaults()).dev_file_root, current.journal)
+    for fragment in await eventually(lambda: list(folder.glob("*.gz")), "the upload"):
+        fragment.unlink()
+    for name, ledger in [("new", site.ledger(window)), ("monday", current), ("other", behind)]:
+        assert await site.run(site.write(name, ledger))
+        assert not await site.run(site.write(name, behind))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ from gazette.fragment.names import Fragment
 from gazette.fragment.stores import write_fragment
 from gazette.fragment.urls import service_of, shown_url
 from gazette.protocol import broker_pb2 as pb
+from gazette.protocol.labels import is_being_deleted
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +58,8 @@ class Persister:
         self._is_draining = False
         self._uploading: set[CompletedSpool] = set()  # Of those, the ones that have a store.
         self._upload_delay = UploadDelay(view)
+        self._unwanted: weakref.WeakSet[CompletedSpool] = weakref.WeakSet()
+        view.observe(self._note_deletions)
 
     def add(self, spool: CompletedSpool, delay: float = 0) -> asyncio.Task[bool]:
         """The task gives False if the broker stops while the file is still needed."""
@@ -103,6 +107,13 @@ class Persister:
         """Persist everything now. Waits out a failing store unless the spools survive an exit."""
         self.begin_draining()
         await self._tasks.drain()
+
+    def _note_deletions(self, journals: set[str]) -> None:
+        """The mark says that a journal's fragments go too, and it is gone once they have."""
+        for spool in (spool for journal in journals for spool in self.owed(journal)):
+            spec = self.specs.get(spool.fragment.journal, spool.created)
+            if spec and is_being_deleted(spec):
+                self._unwanted.add(spool)
 
     def _settle(self, spool: CompletedSpool) -> None:
         self.backlog_bytes -= spool.fragment.length
@@ -171,7 +182,7 @@ class Persister:
         urls = spec.fragment.stores if self._is_draining else spec.fragment.stores[:1]
         for url in urls:
             try:
-                return await self.storage.call(
+                await self.storage.call(
                     "write",
                     url,
                     lambda store: write_fragment(
@@ -182,6 +193,17 @@ class Persister:
                 # Waiting does not cure a refusal, so an exiting broker tries the next store.
                 if url == urls[-1]:
                     raise
+            else:
+                if spool in self._unwanted:
+                    await self._take_back(url, fragment)
+                return
+
+    async def _take_back(self, url: str, fragment: Fragment) -> None:
+        """An upload that outlasts a deletion would pass for the content of a new journal."""
+        try:
+            await self.storage.run(lambda: self.storage.open(url).remove(fragment.path))
+        except (GazetteError, OSError) as error:
+            log.warning("%s outlives its deleted journal; delete it: %s", fragment.path, error)
 
     async def _pause(self, spool: CompletedSpool, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):

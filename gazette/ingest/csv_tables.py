@@ -25,6 +25,9 @@ from gazette.message.frames import MAX_FRAME_BYTES
 MAX_COLUMNS = 16_384  # As many as a spreadsheet has.
 
 _BOM = "\ufeff"
+_VALUE_OR_HEADER = (
+    "it repeats the header; if it is a value, spell the header in another letter case"
+)
 
 
 class Table(NamedTuple):
@@ -121,9 +124,11 @@ class CsvTables:
             for cells in reader:
                 place, used = self._done + used + 1, reader.line_num
                 texts = [cell.strip(f" \t{_BOM}") for cell in cells]
-                if not any(texts) or texts == self.header:
+                if not any(texts) or (texts == self.header and width > 1):
                     continue
-                if len(cells) >= width and not any(texts[width:]):
+                if texts == self.header:
+                    bad.append(BadRow(place, _VALUE_OR_HEADER, None, self.line_of(cells)))
+                elif len(cells) >= width and not any(texts[width:]):
                     rows.append(cells[:width])
                     places.append(place)
                 else:

@@ -49,7 +49,9 @@ class Destination:
         if 0 < len(specs) < topic.partitions:
             raise Unavailable(f"topic {topic.name!r} is still being created, or has lost a journal")
         self._warnings: list[str] = []
-        if not (before and before.key_function) and (wish.key or wish.uuid_field or not specs):
+        # Only with one partition does a wish without a key say that none is needed.
+        is_declared = wish.key or not specs or (wish.partitions == 1 and not before)
+        if is_declared and not (before and before.key_function):
             outcome = reconcile(topic, "write", before, topic.partitions, is_new=not specs)
             self._record, self._warnings = outcome
         content_type = (value_of(specs[0].labels, CONTENT_TYPE) if specs else "") or JSON_LINES
@@ -71,8 +73,16 @@ class Destination:
             if record != self._record:
                 raise Unavailable(f"another program has just created {self._topic.name}; try again")
             self._before, self._listed = record, await listed_partitions(client, self._topic.name)
-        ledger = Ledger(client, self._topic.name, self._listed[0], "loads")
-        return Write(client, ledger, self.placer.journals, self.placer.framing, name, content)
+        journals, framing = self.placer.journals, self.placer.framing
+        return Write(client, self._ledger(client), journals, framing, name, content)
+
+    async def earlier_loads(self, client: JournalClient) -> dict[str, int]:
+        """The digest of each file that has given records, with their number."""
+        entries = await self._ledger(client).entries() if self.exists else []
+        return {entry.content: entry.records for entry in entries if entry.records}
+
+    def _ledger(self, client: JournalClient) -> Ledger:
+        return Ledger(client, self._topic.name, self._listed[0], "loads")
 
     async def save_key(self, client: JournalClient) -> None:
         if self._record != self._before:

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePath
 from typing import IO, Any
 
@@ -27,12 +27,22 @@ def format_of(name: str) -> str | None:
     return next((_BY_SUFFIX[each] for each in reversed(suffixes) if each in _BY_SUFFIX), None)
 
 
-def digest_of(file: IO[bytes]) -> str:
-    """Of its content, however that is compressed."""
-    digest = hashlib.sha256()
-    for block in content_of(file):
+def digest_of(file: IO[bytes], others: Collection[str] = ()) -> tuple[str, str | None]:
+    """Of its content, however that is compressed. Also the longest of `others` that it extends."""
+    stops = sorted({int(other.partition("-")[0]) for other in others}, reverse=True)
+    digest, size, extended = hashlib.sha256(), 0, None
+
+    def so_far() -> str:
+        return f"{size}-{digest.hexdigest()[:32]}"
+
+    for block in map(memoryview, content_of(file)):
+        while stops and (count := stops[-1] - size) < len(block):
+            digest.update(block[:count])
+            block, size = block[count:], stops.pop()
+            extended = so_far() if so_far() in others else extended
         digest.update(block)
-    return digest.hexdigest()[:32]
+        size += len(block)
+    return so_far(), extended
 
 
 def read_file(

@@ -89,6 +89,12 @@ class Ledger:
             entry = None
         return entry, through
 
+    async def entries(self) -> list[Entry]:
+        """All that count."""
+        _, through = await self.look_up("")
+        places = set(self._counted.values())
+        return [e async for begin, end, e in self._entries(0, through) if (begin, end) in places]
+
     async def decide(self, proposal: Entry) -> Entry:
         """The entry that counts, which is the proposal unless a rival came first."""
         appended = await self._client.append(self.journal, msgspec.json.encode(proposal) + b"\n")

@@ -60,8 +60,7 @@ class Placer:
     def __init__(
         self, name: str, journals: Sequence[str], content_type: str, record: TopicRecord | None
     ) -> None:
-        _check_topic(name, len(journals), content_type, record)
-        record = record or TopicRecord("random", "uuid")
+        record = _checked_record(name, len(journals), content_type, record)
         self.schema, self.key, self.journals = record.schema, record.key, sorted(journals)
         # What was inferred from one file types the cells of the next, and binds nobody.
         schema = None if not self.schema or self.schema.get(INFERRED) else self.schema
@@ -71,7 +70,7 @@ class Placer:
         self._partitions = Partitions(Topic(name, dict), journals)
         self._partitions.place_by(None, record.mapping)
         self._key_of: Callable[[Any], Any] = key_getter(self.key, fields)
-        self._validator = Validator(schema) if schema else None
+        self._validator = Validator(schema, strict=True) if schema else None
         self._exact = self._row = None
         self._needs_fields = bool(required_of(schema))
         self.framing: Framing = JsonLines(dict, record.uuid_field)
@@ -145,7 +144,7 @@ class Placer:
         except InvalidInput as error:
             field = ",".join(self.key)
             raise _Refusal(f"field {field!r}: {error}", field) from None
-        return (self._as_row(line) if self._row else line), key
+        return (self._as_row(record) if self._row else line), key
 
     def _check_names(self, names: Iterable[str], present: Iterable[str], unknown: set[str]) -> None:
         for name in sorted(set(names) - self._fields.keys()):
@@ -163,12 +162,11 @@ class Placer:
             if self._validator and len(unknown) < _MAX_UNKNOWN_NAMES:
                 unknown.add(name)
 
-    def _as_row(self, line: bytes) -> bytes:
+    def _as_row(self, record: Any) -> bytes:
         """An empty cell would not be read as the default."""
         defaults = {name: f["default"] for name, f in self._fields.items() if "default" in f}
-        given = msgspec.json.decode(line, type=dict[str, msgspec.Raw])
         try:
-            return self.framing.encode(defaults | given)
+            return self.framing.encode(defaults | msgspec.to_builtins(record))
         except InvalidInput as error:
             raise _Refusal(str(error)) from None
 
@@ -205,20 +203,28 @@ def describe_unknown(names: set[str]) -> str:
     )
 
 
-def _check_topic(name: str, count: int, content_type: str, record: TopicRecord | None) -> None:
+def _checked_record(
+    name: str, count: int, content_type: str, record: TopicRecord | None
+) -> TopicRecord:
     cannot = f"cannot place records in topic {name!r}"
     schema = record.schema if record else None
     if content_type not in (JSON_LINES, CSV):
         raise InvalidInput(f"{cannot}: it holds {content_type}; publish from Python")
     if content_type == CSV and not (schema and "properties" in schema):
         raise InvalidInput(f"{cannot}: its columns are not on record; use it once from Python")
-    if count > 1 and record is None:
+    if count > 1 and (not record or (record.tentative_key and record.mapping == "random")):
         raise InvalidInput(
-            f"{cannot}: its key is not on record. Use the topic once from Python, "
-            "or name the key to `gazctl topics load --key`"
+            f"{cannot}: its key is not on record. Publish to it once from Python, if only an empty "
+            "list, or name the key to `gazctl topics load --key`"
         )
-    if count > 1 and record and record.key_function:
+    if record is None:
+        raise InvalidInput(
+            f"{cannot}: its type is not on record. Use the topic once from Python or, if it takes "
+            "any object, say so with `gazctl topics load --partitions 1`"
+        )
+    if count > 1 and record.key_function:
         raise InvalidInput(
             f"{cannot}: its key is {record.describe_key()}, which only its own program can call. "
             "Publish from Python, or use a topic that is keyed by a field"
         )
+    return record

@@ -64,6 +64,19 @@ def loaded(data, topic=TOPIC, **options):
     return [m for piece in pieces for each in piece.frames.items() for m in decoded(topic, *each)]
 
 
+def test_a_value_that_equals_the_only_header_is_not_passed_over():
+    words = gazette.Topic("words", msgspec.defstruct("Word", [("word", str)]))
+    with pytest.raises(InvalidInput, match="3: it repeats the header"):
+        loaded("word\na\nword\n", words)
+    assert [each.word for each in loaded("WORD\na\nword\n", words)] == ["a", "word"]
+
+
+def test_a_csv_topic_takes_a_decimal_that_is_a_number():
+    kind = msgspec.defstruct("Price", [("price", Decimal)])
+    topic = gazette.Topic("prices", kind, content_type=CSV)
+    assert str(loaded('{"price": 0.10000000000000000001}', topic)[0].price)[-3:] == "001"
+
+
 def parquet(**columns):
     pq.write_table(pa.table(columns), file := io.BytesIO())
     return file.getvalue()

@@ -130,6 +130,11 @@ def records_of(body: bytes, options: FileOptions, placer: Placer) -> Records:
         raise
     except InvalidInput as error:
         raise InvalidInput(f"the body cannot be read: {error}") from None
+    if reading.heading and not count:  # Every row may have run into the header.
+        raise InvalidInput(
+            "the body has a header and no rows. If it had some, the client removed their line "
+            "ends, as curl does unless it sends binary data"
+        )
     notes = [*reading.notes, *([describe_unknown(unknown)] if unknown else [])]
     joined = {journal: b"".join(each) for journal, each in parts.items()}
     return Records(joined, count, digest.hexdigest()[:16], notes)

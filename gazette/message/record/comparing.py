@@ -4,7 +4,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from gazette.message.record.document import Schema
-from gazette.message.record.schemas import LAX, LIMITS, any_of, choices, kind_of
+from gazette.message.record.schemas import CLOSED, LAX, LIMITS, any_of, choices, kind_of
 
 # What else a reader of each kind takes: always, and sometimes.
 _ALWAYS = {"number": {"integer"}, "decimal": {"integer", "number"}}
@@ -85,7 +85,8 @@ def _of_objects(reader: Schema, writer: Schema, path: str, lax: bool) -> Problem
             return problem_reading(values, writer["additionalProperties"], f"{path}[]", lax)
         text = f"the field {path!r} is a class in one type, and a dict in the other"
         return None if values == {} else Problem(Harm.SOME, text)
-    problems = []
+    strange = writer["properties"].keys() - reader["properties"].keys() if CLOSED in reader else ()
+    problems = [Problem(Harm.SOME, f"the field {name!r} is forbidden") for name in strange]
     for name, field in reader["properties"].items():
         place = f"{path}.{name}" if path else name
         if name not in writer["properties"]:
@@ -131,17 +132,20 @@ def _is_same_kind(old: Schema, new: Schema) -> bool:
 
 
 def _merged_choices(old: Schema, new: Schema) -> Schema:
+    if old == new:
+        return old
     if "properties" in old and "properties" in new:
         fields = old["properties"] | new["properties"]
         for name in old["properties"].keys() & new["properties"].keys():
             fields[name] = merged(old["properties"][name], new["properties"][name])
         required = [name for name in old["required"] if name in new["required"]]
-        return old | {"properties": fields, "required": required}
+        kept = {keyword: old[keyword] for keyword in old if keyword != CLOSED or CLOSED in new}
+        return kept | {"properties": fields, "required": required}
+    common = {keyword: value for keyword, value in old.items() if new.get(keyword) == value}
     for keyword in ("items", "additionalProperties"):
         if keyword in old or keyword in new:
             inner = merged(old[keyword], new[keyword]) if keyword in old.keys() & new else {}
-            return {"type": old["type"], keyword: inner}
-    common = {keyword: value for keyword, value in old.items() if new.get(keyword) == value}
+            return common | {keyword: inner}
     if "enum" in old and "enum" in new:
         common["enum"] = list(dict.fromkeys([*old["enum"], *new["enum"]]))
     return {"type": "number"} | common

@@ -43,7 +43,7 @@ class TopicRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     key_function: str | None = None
     versions: tuple[Version, ...] = ()
     tentative_key: bool = False
-    """Only a client's read has declared the key, so the next declaration replaces it."""
+    """Only a read has declared the key or its absence, so the next declaration replaces it."""
     tentative_schema: bool = False
     """Likewise for a schema that came from a read, or from the cells of a file."""
     has_writer: bool = False

@@ -124,7 +124,9 @@ class _Review:
                     "whatever was published without a key lies in any partition"
                 )
         elif old.tentative_key:
-            self._change(tentative_key=old.mapping != "random")
+            # An application needs no key to read, so an older topic's writers may still have one.
+            is_unknown = self._use == "consume" and old.may_be_mixed
+            self._change(tentative_key=is_unknown or old.mapping != "random")
         elif self._partitions > 1 and old.mapping != "random":
             self._compare_keys(old, new)
 
@@ -193,22 +195,31 @@ class _Review:
             self._add_version(declared, both)
 
     def _review_reader(self, old: Schema, declared: Version) -> None:
-        new = declared.schema
-        # Any other class is only a view of some of the fields.
-        is_edit = title_of(new) == title_of(old) or fields_of(new).keys() >= fields_of(old).keys()
-        may_change = is_edit and self._use == "consume"
+        """Files and requests must suit this application, and still suit any other."""
+        new, has_writer = declared.schema, self._record.has_writer
         problem = problem_reading(new, old) or self._moved_column(old, new)
-        if problem and problem[0] > Harm.SOME:
+        if cannot_read := bool(problem and problem[0] > Harm.SOME):
             recorded = f"{title_of(old)} (version {self._record.version})"
-            self._warn(f"cannot read the messages of {recorded}: {problem[1]}")
-            if may_change and not self._record.has_writer and not self._is_known(declared):
-                self._add_version(declared, new)  # Files and requests must suit the application.
-        elif may_change and not self._is_known(declared):
-            both = merged(old, new) if self._record.has_writer else new
+            self._warn(f"cannot read the messages of {recorded}: {problem and problem[1]}")
+        if self._use == "read" or self._is_known(declared) or (cannot_read and has_writer):
+            return
+        unnamed = [name for name in fields_of(old) if name not in fields_of(new)]
+        if title_of(new) != title_of(old) and unnamed:  # It is a view of some of the fields.
+            if self._topic.framing.content_type != CSV:
+                self._add_version(declared, _with_view(old, new))
+        elif cannot_read:
+            self._add_version(declared, new)
+        else:
+            both = merged(old, new)
             if "required" in both and "required" in new:
-                both = both | {"required": new["required"]}
-            if both != old:
-                self._add_version(declared, both)
+                needed = [name for name in unnamed if name in required_of(old)]
+                both = both | {"required": [*new["required"], *needed]}
+                for name in needed if not has_writer else ():
+                    self._warn(
+                        f"has no field {name!r}, which files and requests must still give, as "
+                        "another application may need it; to remove it, give it a default first"
+                    )
+            self._add_version(declared, both)
 
     def _check_columns(self, old: Schema, new: Schema) -> None:
         if moved := self._moved_column(old, new):
@@ -232,3 +243,12 @@ class _Review:
             return
         added = Version(self._record.version + 1, declared.declared, schema)
         self._change(versions=(*versions, added))
+
+
+def _with_view(old: Schema, view: Schema) -> Schema:
+    """The view's own fields get their types. None of those is required, as writers may lack it."""
+    if "properties" not in old or "properties" not in view:
+        return old
+    added = {name: f for name, f in view["properties"].items() if name not in old["properties"]}
+    needed = [name for name in view["required"] if name not in (*added, *old["required"])]
+    return old | {"properties": old["properties"] | added, "required": [*old["required"], *needed]}

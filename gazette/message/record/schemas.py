@@ -6,7 +6,8 @@ text. What cannot be described, such as a type within itself, is `{}`, which tak
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from types import UnionType
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
 import msgspec
 from msgspec import inspect
@@ -17,6 +18,10 @@ from gazette.message.record.document import Schema
 LAX = "x-lax"
 # Marks a schema, and its fields, whose types were taken from the first cells of a file.
 INFERRED = "x-inferred"
+# Marks a class that refuses the fields that it does not have.
+CLOSED = "x-closed"
+# Names the field by which a union tells this class from the others.
+TAG = "x-tag"
 # msgspec's and Pydantic's names for constraints, and JSON Schema's.
 LIMITS = {
     "ge": "minimum",
@@ -43,6 +48,7 @@ _TYPES: dict[type, str] = {
     inspect.FloatType: "number",
     inspect.StrType: "string",
 }
+_ZONE_BY_CLASS = {"AwareDatetime": True, "NaiveDatetime": False}  # Of Pydantic.
 # Classes that refer to one another have more paths among them than could be listed.
 _MAX_CLASSES = 500
 
@@ -141,17 +147,28 @@ def _of_info(info: inspect.Type, within: _Within) -> Schema:
     if isinstance(info, inspect.UnionType):
         return any_of(_of_info(member, within) for member in info.types)
     if isinstance(info, inspect.CollectionType):
-        return {"type": "array", "items": _of_info(info.item_type, within)}
+        return {"type": "array", "items": _of_info(info.item_type, within)} | _limits(info)
     if isinstance(info, inspect.DictType):
-        return {"type": "object", "additionalProperties": _of_info(info.value_type, within)}
-    if isinstance(info, inspect.TupleType | inspect.NamedTupleType) or getattr(
-        info, "array_like", False
-    ):
+        schema = {"type": "object", "additionalProperties": _of_info(info.value_type, within)}
+        names = _of_info(info.key_type, within)
+        if names.get("type") in ("string", "integer") and kind_of(names) != "byte":
+            schema["propertyNames"] = names
+        return schema | _limits(info)
+    if isinstance(info, inspect.TupleType):
+        members = [_of_info(each, within) for each in info.item_types]
+        return {"type": "array", "items": {}, "prefixItems": members}
+    if isinstance(info, inspect.NamedTupleType) or getattr(info, "array_like", False):
         return {"type": "array", "items": {}}
     if isinstance(info, inspect.StructType | inspect.DataclassType | inspect.TypedDictType):
         return _of_class(info, inner) if (inner := within.enter(info.cls)) else {}
     if isinstance(info, inspect.CustomType) and hasattr(info.cls, "__pydantic_fields__"):
         return _of_model(info.cls, within)
+    if isinstance(info, inspect.CustomType) and info.cls.__name__ in _ZONE_BY_CLASS:
+        return {
+            "type": "string",
+            "format": "date-time",
+            "x-zone": _ZONE_BY_CLASS[info.cls.__name__],
+        }
     return {}
 
 
@@ -159,14 +176,21 @@ def _of_class(
     info: inspect.StructType | inspect.DataclassType | inspect.TypedDictType, within: _Within
 ) -> Schema:
     properties = {}
+    marks: Schema = {CLOSED: True} if getattr(info, "forbid_unknown_fields", False) else {}
     if isinstance(info, inspect.StructType) and info.tag_field:
+        marks[TAG] = info.tag_field
         properties[info.tag_field] = _of_values([info.tag]) | {"default": info.tag}
     for field in info.fields:
         default = {} if field.default is msgspec.NODEFAULT else _default(field.default)
         properties[field.encode_name] = _of_info(field.type, within) | default
     required = [field.encode_name for field in info.fields if field.required]
     title = getattr(info.cls, "__name__", "message")
-    return {"type": "object", "title": title, "properties": properties, "required": required}
+    return {
+        "type": "object",
+        "title": title,
+        "properties": properties,
+        "required": required,
+    } | marks
 
 
 def _of_model(model: Any, within: _Within) -> Schema:
@@ -182,24 +206,33 @@ def _of_model(model: Any, within: _Within) -> Schema:
     properties, required = {}, []
     for attribute, field in model.__pydantic_fields__.items():
         name = field.serialization_alias or attribute
-        has_hook = any(
-            hasattr(each, "func") and type(each).__name__ != "AfterValidator"
-            for each in field.metadata
-        )
-        schema: Schema = {}
-        if not (reshaped or has_hook or hooked & {attribute, "*"}):
-            schema = _of_annotation(field.annotation, inner)
-        if "byte" in kinds_of(schema):  # Pydantic writes bytes as text, and not in base64.
-            schema = {}
-        for each in field.metadata if kind_of(schema) in _TYPES.values() else ():
-            schema |= _limits(each)
+        has_hook = reshaped or hooked & {attribute, "*"}
+        schema = {} if has_hook else _of_field(field.annotation, field.metadata, inner)
         if not field.is_required():
             schema |= {} if field.default_factory else _default(field.default)
         elif not reshaped:
             required.append(name)
         properties[name] = schema
     described = {"title": model.__name__, "properties": properties, "required": required}
-    return {"type": "object", **described, LAX: True}
+    is_closed = not reshaped and getattr(model, "model_config", {}).get("extra") == "forbid"
+    return {"type": "object", **described, LAX: True} | ({CLOSED: True} if is_closed else {})
+
+
+def _of_field(annotation: Any, metadata: list[Any], within: _Within) -> Schema:
+    """Of a Pydantic model, whose constraints and hooks may lie within a union."""
+    if get_origin(annotation) is Annotated:
+        plain, *more = get_args(annotation)
+        return _of_field(plain, [*metadata, *more], within)
+    if any(hasattr(each, "func") and type(each).__name__ != "AfterValidator" for each in metadata):
+        return {}
+    if get_origin(annotation) in (Union, UnionType):
+        return any_of(_of_field(each, metadata, within) for each in get_args(annotation))
+    schema = _of_annotation(annotation, within)
+    if "byte" in kinds_of(schema):  # Pydantic writes bytes as text, and not in base64.
+        return {}
+    for each in metadata if kind_of(schema) in ("integer", "number", "string", "array") else ():
+        schema |= _limits(each)
+    return schema
 
 
 def _of_values(values: Iterable[Any], is_open: bool = False) -> Schema:

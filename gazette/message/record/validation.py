@@ -5,13 +5,14 @@ import operator
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from types import GenericAlias
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
 import msgspec
 
 from gazette.message.record.document import Schema
-from gazette.message.record.schemas import LAX, LIMITS, choices, kind_of, title_of
+from gazette.message.record.schemas import CLOSED, LAX, LIMITS, TAG, choices, kind_of, title_of
 
 INVALID = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
@@ -32,13 +33,21 @@ _SCALARS: dict[str, Any] = {
 
 
 class Validator:
-    """Decodes each record to a struct. A field that it lacks is UNSET. Raises one of INVALID."""
+    """Decodes each record to a struct. A field that it lacks is UNSET. Raises one of INVALID.
 
-    def __init__(self, schema: Schema) -> None:
+    Unless it is `strict`, it lets a Pydantic model's "5" pass for 5, and a little more than that.
+    """
+
+    def __init__(self, schema: Schema, *, strict: bool = False) -> None:
         self.title = title_of(schema)
         self._choices = choices(schema)
+        if len(self._choices) > 1:  # A class alone does without its tag, but a union does not.
+            self._choices = [
+                choice | {"required": [*choice["required"], choice.get(TAG)]}
+                for choice in self._choices
+            ]
         self._decoders = [
-            msgspec.json.Decoder(struct_of(choice), strict=not choice.get(LAX))
+            msgspec.json.Decoder(struct_of(choice), strict=strict or not choice.get(LAX))
             for choice in self._choices
         ]
 
@@ -60,7 +69,7 @@ class Validator:
         return [self.decode(line) for line in lines.splitlines()]
 
 
-def struct_of(choice: Schema, *, forbid_unknown: bool = False) -> Any:
+def struct_of(choice: Schema, *, forbid_unknown: bool = False, tag: str | None = None) -> Any:
     """A field's name can be any text, so attributes go by `attribute_of`."""
     fields: list[Any] = [
         (
@@ -69,6 +78,7 @@ def struct_of(choice: Schema, *, forbid_unknown: bool = False) -> Any:
             *([] if name in choice["required"] else [msgspec.UNSET]),
         )
         for name, field in choice["properties"].items()
+        if name != tag
     ]
     return msgspec.defstruct(
         choice["title"],
@@ -76,7 +86,9 @@ def struct_of(choice: Schema, *, forbid_unknown: bool = False) -> Any:
         rename={attribute_of(name): name for name in choice["properties"]},
         kw_only=True,
         gc=False,
-        forbid_unknown_fields=forbid_unknown,
+        forbid_unknown_fields=forbid_unknown or CLOSED in choice,
+        tag_field=tag,
+        tag=tag and choice["properties"][tag]["default"],
     )
 
 
@@ -99,16 +111,19 @@ def type_of(schema: Schema) -> Any:
 def _type_of_choice(choice: Schema) -> Any:
     kind = kind_of(choice)
     if "properties" in choice:
-        return struct_of(choice)
-    if kind == "object":
-        return dict[str, type_of(choice.get("additionalProperties", {}))]  # type: ignore[misc]
-    if kind == "array":
-        return list[type_of(choice["items"])]  # type: ignore[misc]
+        return struct_of(choice, tag=choice.get(TAG))
+    if "prefixItems" in choice:
+        return GenericAlias(tuple, tuple(map(type_of, choice["prefixItems"])))
     if "enum" in choice:
         return Literal[tuple(choice["enum"])]
     limits = {name: choice[keyword] for name, keyword in LIMITS.items() if keyword in choice}
     limits |= {"tz": choice["x-zone"]} if "x-zone" in choice else {}
     plain = _SCALARS.get(kind, Any)
+    if kind == "object":
+        parts = (choice.get(each, {}) for each in ("propertyNames", "additionalProperties"))
+        plain = GenericAlias(dict, tuple(map(type_of, parts)))
+    elif kind == "array":
+        plain = GenericAlias(list, type_of(choice["items"]))
     try:
         limited: Any = Annotated[plain, msgspec.Meta(**limits)] if limits else plain
         msgspec.json.Decoder(limited)

@@ -85,6 +85,7 @@ async def test_a_bad_request_is_named_and_appends_nothing(broker):
     for suffix, body, headers, expected, cause in [
         ("", 'user,n\na,"1,500"', {}, 400, "?thousands=,"),
         ("", b"", {}, 400, "empty"),
+        ("", "user,nann,2bob,3", {}, 400, "removed their line ends"),
         ("?colour=1", LINES, {}, 400, "unknown parameter"),
         ("-typo", LINES, {}, 404, "no topic"),
         ("", LINES, {"Origin": "http://localhost:1"}, 403, "allow-origin"),

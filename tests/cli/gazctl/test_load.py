@@ -43,6 +43,17 @@ def test_a_file_counts_once_unless_it_is_given_a_name(gazctl, client, topic):
     assert len(held(client, topic)) == 400
 
 
+def test_a_file_that_has_grown_is_refused(gazctl, client, topic, monkeypatch):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", 256)
+    load = f"topics load - --topic {topic.name}"
+    gazctl(load, stdin="user\nann\n")
+    gazctl(load, stdin=ROWS)
+    assert "begins with a file of 200 records" in gazctl(load, stdin=ROWS + "x;1\n", status=1)
+    assert "already, with 200" in gazctl(load, stdin=ROWS)
+    assert len(held(client, topic)) == 201
+    assert "Loaded 201" in gazctl(load, "--id", "all", stdin=ROWS + "x;1\n")
+
+
 def test_a_late_bad_row_loads_nothing_unless_it_is_set_aside(gazctl, client, topic, monkeypatch):
     monkeypatch.setattr(streams, "BLOCK_BYTES", 256)
     monkeypatch.setattr(loading, "_FIRST_BYTES", 500)
@@ -55,6 +66,8 @@ def test_a_late_bad_row_loads_nothing_unless_it_is_set_aside(gazctl, client, top
 
     assert "overwrite" in gazctl(load, "a.csv", "--rejects", "a.csv", status=1)
     assert "set 1 bad row aside" in gazctl(load, "a.csv", "--rejects", "bad.csv")
+    other = "user,n\na,1\nb,x\n"
+    assert "has other rows" in gazctl(load, "-", "--rejects", "bad.csv", stdin=other, status=1)
     assert held(client, topic) == CLICKS
     gazctl(load, "bad.csv", "--thousands", ",")
     assert held(client, topic) == [*CLICKS, Click("last", 1000)]

@@ -138,6 +138,20 @@ def test_an_application_that_only_files_and_requests_feed_decides_the_type():
     assert record.schema == schema_of(new.type) and "cannot read" in warnings
 
 
+@pytest.mark.parametrize("first", ["write", "consume"])
+@pytest.mark.parametrize("name", ["Click", "Count"])
+def test_files_and_requests_must_suit_both_applications_views(first, name):
+    pages = topic(click(("user", str), ("page", str)))
+    counts = topic(click(("user", str), ("n", int, 1), name=name))
+    uses = [(first, pages), ("consume", pages), ("consume", counts)]
+    record, _ = after(*uses)
+    validator = Validator(record.schema)
+    assert validator.decode(b'{"user":"a","page":"/"}') and after(*uses * 2) == (record, "")
+    for line in (b'{"user":"a"}', b'{"user":"a","page":1}', b'{"user":"a","page":"/","n":"2"}'):
+        with pytest.raises(msgspec.ValidationError):
+            validator.decode(line)
+
+
 def test_csv_columns_keep_their_places():
     first = ("write", topic(click(("user", str), ("to", str)), content_type=CSV))
     with pytest.raises(InvalidInput, match="column 'to' has moved"):

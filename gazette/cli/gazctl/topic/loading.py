@@ -44,6 +44,7 @@ def load(
     if rejects and path != "-" and rejects.exists() and rejects.samefile(path):
         raise InvalidInput(f"--rejects would overwrite {path}; name another file")
     destination = broker.run(lambda client: Destination.find(client, wish))
+    earlier = {} if name else broker.run(destination.earlier_loads)
     options = dataclasses.replace(options, format=options.format or format_of(path))
     with (
         _seekable(path) as file,
@@ -52,8 +53,15 @@ def load(
     ):
         try:
             before = _size_and_time(file)
-            sender.name(name, digest_of(file))
+            digest, extended = digest_of(file, earlier)
+            sender.name(name, digest)
             records, reading = 0, None
+            if extended and not sender.has_counted:
+                raise InvalidInput(
+                    f"it begins with a file of {counted(earlier[extended], 'record')} that is in "
+                    f"{wish.topic} already; load only the rows that were added, or give an --id "
+                    "to load them all"
+                )
             if not sender.has_counted:
                 reading = read_file(
                     file, options, destination.placer.schema, destination.placer.key
@@ -61,7 +69,7 @@ def load(
                 records = _send_all(file, reading, destination, sender, aside)
                 if _size_and_time(file) != before:
                     raise InvalidInput("it changed while it was read")
-            aside.close()
+            aside.save()
         except InvalidInput as error:
             raise InvalidInput(f"{title}: {error}. Nothing is loaded") from None
         write = sender.commit(records, reading)
@@ -190,7 +198,7 @@ class _Rejects:
             if self._path is None:
                 raise InvalidInput(f"{problem} (--rejects FILE sets bad rows aside)")
             if self._file is None:
-                self._file = self._path.open("wb")
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115
                 self._file.write(reading.heading)
             self._file.write(row.original)
             self.count += 1
@@ -198,9 +206,24 @@ class _Rejects:
                 click.echo(f"{self._title}: {problem}", err=True)
 
     def summary(self) -> str:
-        return f", and set {counted(self.count, 'bad row')} aside in {self._path}" * (
-            self.count > 0
+        if not self.count:
+            return ""
+        return (
+            f", and set {counted(self.count, 'bad row')} aside in {self._path}. Mend and load that "
+            "file, as the whole would give its good rows a second time"
         )
+
+    def save(self) -> None:
+        """A rerun finds its own rows there. Any others could not be set aside again."""
+        if not (self._file and self._path):
+            return
+        if self._path.is_file() and self._path.stat().st_size:
+            with self._path.open("rb") as present:
+                if digest_of(present) != digest_of(self._file):
+                    raise InvalidInput(f"{self._path} has other rows; give --rejects another name")
+        self._file.seek(0)
+        with self._path.open("wb") as kept:
+            shutil.copyfileobj(self._file, kept)
 
     def close(self) -> None:
         if self._file:

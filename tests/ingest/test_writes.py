@@ -1,12 +1,14 @@
 """A named write counts once, whatever its rivals do and wherever it stops."""
 
 import asyncio
+import shutil
 import time
 from pathlib import Path
 
 import pytest
 
 import gazette
+from gazette.broker.dev import DevCluster
 from gazette.errors import Conflict, Unavailable
 from gazette.ingest.ledger import Ledger, Window
 from gazette.ingest.writes import Write
@@ -14,7 +16,7 @@ from gazette.journal.client import JournalClient
 from gazette.message.catalog import listed_partitions, resolve_topic
 from gazette.message.reading import read_committed
 from tests.api.conftest import broker, new_topic
-from tests.support.waiting import eventually
+from tests.support.ports import free_port
 
 __all__ = ["broker"]
 
@@ -108,16 +110,20 @@ def test_a_damaged_ledger_is_named(broker):
         asyncio.run(run())
 
 
-async def test_retention_may_take_what_a_ledger_has_or_has_not_read(site):
-    window = Window(seconds=3600, ledger_bytes=1 << 20)
-    behind, current = site.ledger(window), site.ledger(window)
-    await site.run(site.write("monday", behind))
-    await site.run(site.write("tuesday", current))
+async def test_retention_may_take_what_a_ledger_has_or_has_not_read(tmp_path):
+    window, port = Window(seconds=3600, ledger_bytes=1 << 20), free_port()
+    async with JournalClient(f"http://127.0.0.1:{port}", patience=60) as client:
+        async with DevCluster(tmp_path, port=port, etcd_port=0):
+            partitions = await resolve_topic(client, topic := new_topic(2))
+            site = Site(client, partitions, (await listed_partitions(client, topic.name))[0])
+            behind, current = site.ledger(window), site.ledger(window)
+            await site.run(site.write("monday", behind))
+            await site.run(site.write("tuesday", current))
+            await client.suspend(current.journal, force=True)
+            folder = Path((await client.defaults()).dev_file_root, current.journal)
+        shutil.rmtree(folder)
 
-    await site.client.suspend(current.journal, force=True)
-    folder = Path((await site.client.defaults()).dev_file_root, current.journal)
-    for fragment in await eventually(lambda: list(folder.glob("*.gz")), "the upload"):
-        fragment.unlink()
-    for name, ledger in [("new", site.ledger(window)), ("monday", current), ("other", behind)]:
-        assert await site.run(site.write(name, ledger))
-        assert not await site.run(site.write(name, behind))
+        async with DevCluster(tmp_path, port=port, etcd_port=0):
+            for name, ledger in [("a", site.ledger(window)), ("monday", current), ("b", behind)]:
+                assert await site.run(site.write(name, ledger)), name
+                assert not await site.run(site.write(name, behind)), name

@@ -140,6 +140,11 @@ class _Review:
                 f"has the {old.mapping} mapping, but is declared with {new.mapping}, "
                 "which looks for a key in another partition"
             )
+        elif old.key and new.key and old.key != new.key and self._is_other_class(old, new):
+            # The two fields may hold the same keys, so neither can place a file's records.
+            keys = f"{old.describe_key()} or {new.describe_key()}"
+            self._change(key=(), key_function=f"that gets {keys}, by the message's class")
+            self._compare_keys(self._record, new)
         elif old.key and new.key and old.key != new.key:
             self._object(
                 f"{keyed}, but is declared with the key {new.describe_key()}, "
@@ -150,6 +155,14 @@ class _Review:
                 f"topic {self._topic.name!r} {keyed}; nothing can check that "
                 f"{new.describe_key()} gives the same keys"
             )
+
+    def _is_other_class(self, old: TopicRecord, new: TopicRecord) -> bool:
+        """Whether this writer's class is none of those on record, by its name and its fields."""
+        if self._use != "write" or not (old.schema and new.schema):
+            return False
+        problem = problem_reading(old.schema, new.schema)
+        is_namesake = title_of(new.schema) in title_of(old.schema).split(" | ")
+        return bool(problem and problem.harm > Harm.SOME and not is_namesake)
 
     def _review_type(self, declared: Version) -> None:
         old, new = self._record.schema, declared.schema

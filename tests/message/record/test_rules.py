@@ -96,6 +96,14 @@ def test_two_classes_share_a_topic_until_a_reader_needs_one():
         after(view, ("consume", view[1]), sale)
 
 
+def test_two_classes_that_share_a_topic_may_name_their_key_differently():
+    users = ("write", topic(click(("id", str), ("email", str), name="User"), key="id"))
+    orders = ("write", topic(click(("id", str), ("buyer", str), name="Order"), key="buyer"))
+    record, warnings = after(users, orders)
+    assert "nothing can check" in warnings and "'id' or 'buyer'" in record.key_function
+    assert after(users, orders, users, orders)[0] == record
+
+
 def test_the_members_of_a_tagged_union_may_each_have_a_writer():
     sale = click(("user", str), ("n", int), name="Sale", tag=True)
     view = click(("user", str), ("n", str), name="View", tag=True)

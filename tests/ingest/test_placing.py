@@ -48,7 +48,8 @@ def model(kind, **config):
     ],
 )
 def test_a_record_that_would_stop_its_readers_is_refused(kind, good, bad):
-    assert len(loaded(good, rows := gazette.Topic("rows", kind))) == 1
+    rows = gazette.Topic("rows", kind)
+    assert len(loaded(good, rows)) == 1
     with pytest.raises(InvalidInput):
         loaded(bad, rows)
     assert merged(schema_of(kind), schema_of(kind)) == schema_of(kind)

@@ -35,7 +35,7 @@ def digest_of(file: IO[bytes], others: Collection[str] = ()) -> tuple[str, str |
     def so_far() -> str:
         return f"{size}-{digest.hexdigest()[:32]}"
 
-    for block in map(memoryview, content_of(file)):
+    for block in content_of(file):
         while stops and (count := stops[-1] - size) < len(block):
             digest.update(block[:count])
             block, size = block[count:], stops.pop()

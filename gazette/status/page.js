@@ -105,10 +105,10 @@ function shardRows(shard) {
       cell("Standbys", "", ...shard.standbys.map(replica)),
       cell("Lag", doubt(shard.lag), size(shard.lag)),
       cell("Wait", doubt(shard.lag_seconds), duration(shard.lag_seconds))),
-    ...shard.errors.map((text) => remark(about, "bad", text)),
-    ...shard.notes.map((text) => remark(about, "warn", text)),
     ...(shard.place ? [remark(`place of ${shard.id}`, "", link("Show the message", shard.place))] : []),
     ...(shard.remedy ? [remark(`remedy of ${shard.id}`, "", shard.remedy)] : []),
+    ...shard.notes.map((text) => remark(about, "warn", text)),
+    ...shard.errors.map((text) => remark(about, "bad", text)),
   ];
 }
 

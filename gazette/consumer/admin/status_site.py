@@ -62,7 +62,7 @@ class ConsumerSite:
     async def report(self, shown: Sequence[str], claims: Claims) -> Report:
         if self.absence():  # The view may be old, so nothing in it is shown as true.
             rows = [ShardRow(id, None, [], None, None, [], []) for id in shown]
-            return Report(rows, _series(dict.fromkeys(self.shard_ids(claims)), {}))
+            return Report(rows, _series(self.view, dict.fromkeys(self.shard_ids(claims)), {}))
         others = asyncio.ensure_future(self._other_stages(claims))
         try:
             health = await self._survey.of(self.view)
@@ -71,8 +71,9 @@ class ConsumerSite:
             stages = [*self._stage(own, health, claims), *await others]
         finally:
             others.cancel()
+        stages.sort(key=lambda stage: stage.name)
         rows = [self._describe(id, lags.get(id), health.get(id)) for id in shown]
-        return Report(rows, _series(lags, health), sorted(stages, key=lambda stage: stage.name))
+        return Report(rows, _series(self.view, lags, health), stages)
 
     def _describe(self, shard_id: str, lag: int | None, health: Health | None) -> ShardRow:
         shard = ShardRow(shard_id, None, [], lag, health.lag_seconds if health else None, [], [])
@@ -153,12 +154,15 @@ class ConsumerSite:
         return [stage]
 
 
-def _series(lags: Mapping[str, int | None], health: Mapping[str, Health]) -> list[Series]:
+def _series(
+    view: ShardView, lags: Mapping[str, int | None], health: Mapping[str, Health]
+) -> list[Series]:
+    ours = set(map(view.item_key, lags))  # The process may run other applications too.
     consumed = sum(
         sample.value
         for family in metrics.MESSAGES.collect()
         for sample in family.samples
-        if sample.name.endswith("_total")
+        if sample.name.endswith("_total") and sample.labels["shard"] in ours
     )
     sizes = [lag for lag in lags.values() if lag is not None]
     ages = [health[id].lag_seconds for id in lags if id in health]

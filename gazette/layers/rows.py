@@ -86,9 +86,13 @@ class Rows:
 
     def write(self) -> None:
         table, tag, changed = self._table, self._tag, self.changed
-        keys = [b"k" + (name.encode() if isinstance(name, str) else name) for name in changed]
-        rows = [cell and tag + cell for cell in changed.values()] if tag else changed.values()
-        write_all(table, dict(zip(keys, rows, strict=True)))
+        try:
+            names = sorted(changed)  # RocksDB inserts keys in order faster. Any order is correct.
+        except TypeError:  # Some are bytes.
+            names = list(changed)
+        keys = [b"k" + (name.encode() if isinstance(name, str) else name) for name in names]
+        cells = list(map(changed.__getitem__, names))
+        write_all(table, keys, [cell and tag + cell for cell in cells] if tag else cells)
         self._absent.clear()
         self._cache.update(self.changed)
         self._cache.trim()

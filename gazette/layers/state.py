@@ -16,7 +16,6 @@ from gazette.layers.fields import fields_of, lost_field, unknown_field
 from gazette.layers.rows import MISSING, Rows, name_for
 from gazette.message.keys import AnyKey, key_bytes, typed_key
 from gazette.store.encoding import UNFIT, are_alike, decode_untyped, decoder_of, encode
-from gazette.store.rocksdb.cache import share_of
 from gazette.store.rocksdb.keys import Key, name_of, visible_ranges
 
 if TYPE_CHECKING:
@@ -29,9 +28,6 @@ D = TypeVar("D")
 # Opens a row that has had migrations, and is followed by their number. No msgpack starts so.
 _MIGRATED = b"\xc1"
 _MOST_MIGRATIONS = 255
-# Of the whole process, as encoded. The objects take several times as much.
-_SPARE_BYTES = 16 << 20
-_SPARE_OVERHEAD = 16
 _type_of = type
 
 
@@ -94,9 +90,15 @@ class State(Layer, Generic[T]):
         name = key if type(key) is str else name_for(key)
         if (spare := values.spares.pop(name, None)) is not None:
             return spare
-        if (cell := values.changed.get(name, MISSING)) is MISSING:
+        cell = values.changed.get(name, MISSING)
+        if cell is MISSING and (cell := values.cached.get(name, MISSING)) is MISSING:
             cell = values.stored(name)
-        return default if cell is None else self._read(name, cell)
+        if cell is None:
+            return default
+        try:
+            return self._decode(cell)
+        except UNFIT as error:
+            raise self._unreadable(name, error) from None
 
     def set(self, txn: Transaction[Any], key: AnyKey, value: T) -> None:
         """Store the value as it is now. Refuses one that would not be read back the same."""
@@ -118,9 +120,11 @@ class State(Layer, Generic[T]):
             ) from None
         if values.undo.active:
             values.write_undoably(name, cell, copy)
-        else:
-            values.changed[name] = cell
+            return
+        changed = values.changed
+        if values.keeps_spares and name in changed:  # For a key that is not busy it would not pay.
             values.spares[name] = copy
+        changed[name] = cell
 
     def delete(self, txn: Transaction[Any], key: AnyKey) -> None:
         """Does nothing if the key has no value."""
@@ -211,9 +215,8 @@ class _Values(Rows, Untimed):
         self._read = state._read
         self.undo = sources.undo
         self.spares: dict[Key, Any] = {}
-        """The copies that `set` has checked, each of which saves the key's next `get` a decode."""
+        """Of changed keys, copies that `set` has checked. Each saves the next `get` a decode."""
         self.keeps_spares = True
-        self._spare_bytes = 0
 
     def write_undoably(self, name: Key, cell: bytes | None, copy: object) -> None:
         if self.undo.active:
@@ -233,13 +236,8 @@ class _Values(Rows, Untimed):
         self.changed = watch(lambda name: self.revert(name, MISSING))
 
     def flush(self, txn: Transaction[Any]) -> None:
-        # Keys that are written again count again, so it may be dropped early, but never late.
-        self._spare_bytes += _SPARE_OVERHEAD * len(self.changed)
-        self._spare_bytes += sum(map(len, filter(None, self.changed.values())))
         self.write()
-        if self._spare_bytes > share_of(_SPARE_BYTES):
-            self.spares.clear()
-            self._spare_bytes = 0
+        self.spares.clear()
 
     def entries(self, prefix: bytes, start: bytes) -> Iterator[tuple[bytes, bytes]]:
         return self.scan(prefix, start)

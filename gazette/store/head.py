@@ -4,7 +4,7 @@ A table of timers is a queue: it is read from its start, where its deleted keys 
 and PostgreSQL step over each of those until they compact. With this cache they do so once.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 
@@ -26,10 +26,10 @@ def reader_of(table: Table) -> Callable[[bytes], bytes | None]:
     return (table._table if isinstance(table, HeadCache) else table).get
 
 
-def write_all(table: Table, rows: Mapping[bytes, bytes | None]) -> None:
+def write_all(table: Table, keys: list[bytes], values: list[bytes | None]) -> None:
     """None deletes. A table's own `_write_all`, if it has one, is asked first and may decline."""
-    if not (rows and getattr(table, "_write_all", lambda _: False)(rows)):
-        for key, value in rows.items():
+    if not (keys and getattr(table, "_write_all", lambda *_: False)(keys, values)):
+        for key, value in zip(keys, values, strict=True):
             table.delete(key) if value is None else table.put(key, value)
 
 
@@ -81,10 +81,10 @@ class HeadCache:
                 self._frontier = rest[-1][0] + b"\0" if len(rest) == wanted else end
         return found + rest
 
-    def _write_all(self, rows: Mapping[bytes, bytes | None]) -> bool:
-        if self._undo.active or self._frontier is None or min(rows) < self._frontier:
+    def _write_all(self, keys: list[bytes], values: list[bytes | None]) -> bool:
+        if self._undo.active or self._frontier is None or min(keys) < self._frontier:
             return False
-        write_all(self._table, rows)
+        write_all(self._table, keys, values)
         return True
 
     def _retreat_to(self, key: bytes) -> None:

@@ -1,6 +1,6 @@
 """One of the framework's tables, under a reserved prefix of the default family."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
@@ -23,11 +23,17 @@ class RocksTable:
         # The keys that have been put, but for those changed since the last scan. Only scans pay.
         self._ordered = SortedSet()
         self._unordered: set[bytes] = set()
+        # Newer than the changes. They come just before a commit, so are seldom read or merged.
+        self._bulk: tuple[list[bytes], list[bytes | None]] | None = None
 
     def get(self, key: bytes) -> bytes | None:
+        if self._bulk:
+            self._merge_bulk()
         return self._changes[key] if key in self._changes else self._db.get(self._prefix + key)
 
     def put(self, key: bytes, value: bytes | None) -> None:
+        if self._bulk:
+            self._merge_bulk()
         if self._undo.active:
             self._undo.add(partial(self._revert, key, key in self._changes, self._changes.get(key)))
         self._changes[key] = value
@@ -37,6 +43,7 @@ class RocksTable:
         self.put(key, None)
 
     def scan(self, start: bytes, end: bytes | None, limit: int | None = None) -> Entries:
+        self._merge_bulk()
         changes = self._changes
         if self._unordered:
             put = {key for key in self._unordered if changes.get(key) is not None}
@@ -54,6 +61,10 @@ class RocksTable:
         keys = sorted(changes)  # RocksDB inserts keys in order faster.
         # Gathered in loops of their own, where the processor's cache misses overlap.
         values = list(map(changes.__getitem__, keys))
+        if self._bulk:
+            keys += self._bulk[0]
+            values += self._bulk[1]
+            self._bulk = None
         for key, value in zip([prefix + key for key in keys], values, strict=True):
             if value is None:
                 batch.delete(key)
@@ -63,11 +74,17 @@ class RocksTable:
         self._ordered.clear()
         self._unordered.clear()
 
-    def _write_all(self, rows: Mapping[bytes, bytes | None]) -> bool:
+    def _write_all(self, keys: list[bytes], values: list[bytes | None]) -> bool:
         if not self._undo.active:
-            self._changes.update(rows)
-            self._unordered.update(rows)
+            self._merge_bulk()
+            self._bulk = keys, values
         return not self._undo.active
+
+    def _merge_bulk(self) -> None:
+        keys, values = self._bulk or ((), ())
+        self._bulk = None
+        self._changes.update(zip(keys, values, strict=True))
+        self._unordered.update(keys)
 
     def _unchanged(self, start: bytes, end: bytes | None) -> Iterator[tuple[bytes, bytes]]:
         options = ReadOptions()

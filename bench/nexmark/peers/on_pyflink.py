@@ -23,8 +23,8 @@ _SETTINGS = {
     "python.fn-execution.bundle.size": "100000",
     "python.state.cache-size": "100000",
 }
-# Functions run inside the JVM for these. A process of their own, which caches state, does better
-# on the others, and sessions fail inside the JVM.
+# Functions run inside the JVM for these, and otherwise in a process that caches state. Sessions
+# fail inside the JVM.
 _EMBEDDED = ("q3", "q4", "q5", "q8")
 _SIZE, _STEP = Time.milliseconds(SIZE), Time.milliseconds(STEP)
 

@@ -232,6 +232,11 @@ class EventTimeWork(TimedWork):
             return False
         return at > now + max_ahead
 
+    def latest_credible(self, txn: Transaction[Any]) -> int:
+        """What is dated later than this came in before the layer had its `max_ahead`."""
+        max_ahead = self.layer._max_ahead
+        return NEVER if max_ahead is None else txn._context.clock() + max_ahead + SKEW
+
     def leave_out(
         self, txn: Transaction[Any], track: Track, at: int, message: Any, reason: Reason
     ) -> Literal[False]:

@@ -1,7 +1,9 @@
 """Values of a declared type as bytes, for whatever may be a message."""
 
+import dataclasses
+import logging
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
 from itertools import repeat
@@ -9,6 +11,7 @@ from types import GenericAlias
 from typing import Any, get_origin
 
 import msgspec
+from msgspec.inspect import AnyType, DictType, type_info
 from msgspec.structs import astuple
 
 from gazette.errors import DataError
@@ -23,6 +26,8 @@ from gazette.message.values import (
     to_builtin,
     unpack_value,
 )
+
+_log = logging.getLogger(__name__)
 
 # Opens a value that its type's own coding would have changed. No JSON or msgpack starts so.
 _EXACT = b"\xc1"
@@ -40,14 +45,22 @@ class Packing:
         self._decode = codec.Decoder(kind, dec_hook=self._from_builtin).decode
         self._class = get_origin(kind) or kind
         self._as_json = as_json
-        self._has_hooks = as_json and _has_post_init(msgspec.inspect.type_info(kind), set())
+        parts = list(_parts_of(type_info(kind), set()))
+        self._has_post_init = any(hasattr(getattr(p, "cls", None), "__post_init__") for p in parts)
+        self._has_hooks = as_json and self._has_post_init
+        self._has_any_keys = any(type(getattr(p, "key_type", None)) is AnyType for p in parts)
+        self._compares = as_json or self._has_post_init
+        self._compares |= any(isinstance(part, AnyType | DictType) for part in parts)
+        self._has_warned = False
 
     def snapshot(self, value: object) -> tuple[bytes, Any]:
         """The bytes, and a copy read from them. Refuses now what could not be read back later."""
         try:
             packed = self._encode(value)
             copy = self._decode(packed)
-            if not (self._as_json or self._has_hooks) or copy == value or not self._alters(value):
+            if not (self._compares or self._has_hooks) or copy == value:
+                return packed, copy
+            if not self._alters(value) and self._will_do(value, copy):
                 return packed, copy
         except UNFIT as error:
             fits = not isinstance(self._class, type) or isinstance(value, self._class)
@@ -76,6 +89,26 @@ class Packing:
         if self._has_hooks:
             return True
         return self._as_json and _NOT_FINITE.search(repr(value)) is not None
+
+    def _will_do(self, value: object, copy: object) -> bool:
+        """Programs may rely on a field that a hook derives, or on reading a date back as text."""
+        if self._has_post_init:
+            again = self._decode(packed := self._encode(copy))
+            if again != copy and self._encode(again) != packed:  # Each commit would change it.
+                return False
+        if self._has_warned and not self._has_any_keys:
+            return True
+        changes = list(_changes(value, copy))
+        if self._has_any_keys and any(is_key for is_key, _, _ in changes):
+            return False  # The same key would get a second entry, and one of them would be lost.
+        if changes and not self._has_warned:
+            self._has_warned, (_, was, now) = True, changes[0]
+            _log.warning(
+                "in %s, something of type %s comes back as %s once it is stored, which can make "
+                "results wrong; declare its type in full, as in list[tuple[str, Decimal]]",
+                *(self._what, type(was).__name__, type(now).__name__),
+            )
+        return True
 
     def _from_builtin(self, kind: Any, plain: Any) -> Any:
         self._has_hooks |= hasattr(kind, "model_validate_json")
@@ -167,12 +200,36 @@ class MessagePacking(Packing):
         return None
 
 
-def _has_post_init(info: object, seen: set[int]) -> bool:
-    """Whether a type that msgspec has described, or any type inside it, has that hook."""
+def _parts_of(info: object, seen: set[int]) -> Iterator[object]:
+    """A type that msgspec has described, and every type inside it."""
     if isinstance(info, tuple):
-        return any(_has_post_init(part, seen) for part in info)
-    if not isinstance(info, msgspec.Struct) or id(info) in seen:
-        return False
-    seen.add(id(info))
-    has_own = hasattr(getattr(info, "cls", None), "__post_init__")
-    return has_own or _has_post_init(astuple(info), seen)
+        for part in info:
+            yield from _parts_of(part, seen)
+    elif isinstance(info, msgspec.Struct) and id(info) not in seen:
+        seen.add(id(info))
+        yield info
+        yield from _parts_of(astuple(info), seen)
+
+
+def _changes(value: Any, copy: Any) -> Iterator[tuple[bool, Any, Any]]:
+    """Each part that the copy has only in a plainer type, and whether that is a dict's key."""
+    pairs: Iterable[tuple[Any, Any]] = ()
+    if value == copy:
+        return
+    if isinstance(value, dict) and isinstance(copy, dict):
+        lost = [key for key in value if key not in copy and not isinstance(key, str)]
+        yield from ((True, key, "") for key in lost)  # As text, or with parts that are.
+        pairs = ((value[key], copy[key]) for key in value if key in copy)
+    elif type(value) is not type(copy):
+        if isinstance(copy, str | list | dict):
+            yield False, value, copy
+    elif isinstance(value, set | frozenset):
+        pairs = zip(value - copy, copy - value, strict=False)
+    elif isinstance(value, list | tuple):
+        pairs = zip(value, copy, strict=False)
+    elif isinstance(value, msgspec.Struct):
+        pairs = zip(astuple(value), astuple(copy), strict=True)
+    elif dataclasses.is_dataclass(value):
+        pairs = ((getattr(value, f.name), getattr(copy, f.name)) for f in dataclasses.fields(value))
+    for part, other in pairs:
+        yield from _changes(part, other)

@@ -29,17 +29,23 @@ class LatestJoin(Joining):
         self._reached = -NEVER
 
     def handle(self, txn: Transaction[Any], events: list[Event], go_on: GoOn) -> int:
+        limit = self.latest_credible(txn)
         for done, event in enumerate(events, 1):
             latest_at, latest = self._latest.find(event.key) or (event.at, None)
             if self._reached <= event.at >= latest_at:
                 self._reached = event.at
             else:
-                self._reached = max(self._reached, latest_at)
-                self.warn_of(event, self._reached)
+                if latest_at > limit:  # It would hide every later one.
+                    latest_at, latest = event.at, None
+                self._reached = max(event.at if self._reached > limit else self._reached, latest_at)
+                if event.at < self._reached:
+                    self.warn_of(event, self._reached)
             if event.lane.packing is self.left:
                 self.match(txn, event, [latest if latest_at <= event.at else None])
                 if not go_on():
                     return done
+            elif event.at > limit:
+                self.left_out.count("ahead", event.lane.track, event.at)
             elif latest_at <= event.at:
                 self._latest.fresh[event.key] = event.at, event.message
         return len(events)

@@ -114,6 +114,9 @@ class SessionFolds(Folds):
             is_overtaken = False
             if window is None or (window.packed is None and not window.since):
                 window = self.create(key, pack_value(key), start, end, end + 1)
+            elif end < window.start > self.latest_credible(txn):  # It would overtake them all.
+                self.close(txn, window, True)
+                window = self.create(key, pack_value(key), start, end, end + 1)
             elif end < window.start:  # From a source that was idle while a later session began.
                 window = Open(
                     window.row, key, start, end, self._initial(), None, (start, end), False

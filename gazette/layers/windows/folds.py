@@ -189,6 +189,8 @@ class Folds(Sorter, Engine):
         super().flush(txn)
 
     def trim(self) -> None:
+        if self._changed or self._unpacked:  # A handler has given `current` its store.
+            return
         self.cached = {slot: windows for slot, windows in self.cached.items() if windows}
         if self._budget.is_exceeded(2 * sum(map(len, self.cached.values()))):
             self.cached, self.partial = {}, True

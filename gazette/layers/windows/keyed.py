@@ -215,6 +215,8 @@ class Sliding(_Keyed):
         row = self.cells.find(key) or [None, 0, [], []]
         _, forgotten, times, states = row
         place = bisect_right(times, at)
+        if place < len(times) and times[-1] > track.limit:
+            self._forget_after(key, row, self.latest_credible(txn))
         self.replace(times, slice(place, place), [at])
         self.replace(states, slice(place, place), [state])
         self.touch(key, row)
@@ -251,6 +253,14 @@ class Sliding(_Keyed):
     def evict(self) -> None:
         super().evict()
         self._blocks.clear()
+
+    def _forget_after(self, key: Any, row: list[Any], limit: int) -> None:
+        """Or the key's newest message, and its deadline, would stay in the future."""
+        if (stop := bisect_right(row[2], limit)) < len(row[2]):
+            for column in row[2:]:
+                self.replace(column, slice(stop, None), [])
+            self.replace(row, slice(0, 1), [None])
+            self._blocks.pop(key, None)
 
     def _ending_at(self, key: Any, row: list[Any], end: int) -> Window[Any]:
         _, forgotten, times, _ = row

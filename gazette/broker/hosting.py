@@ -34,6 +34,7 @@ class Hosting:
         self._folder = leftovers.folder
         self._tasks = tasks
         self._upkeep: dict[str, list[asyncio.Task[None]]] = {}
+        self._placements: dict[str, object] = {}  # Each replica's, when it last acted on one.
         self._ending: set[asyncio.Task[None]] = set()
         self._replicas: set[JournalReplica] = set()  # Those that are retiring too.
         self._is_closed = False
@@ -97,15 +98,30 @@ class Hosting:
         replica = JournalReplica(journal, created, files, self._persister)
         self._replicas.add(replica)
         self._journals[journal] = LocalJournal(replica)
+        self._placements[journal] = self._placement(journal)
         self._upkeep[journal] = [
             self._tasks.create_task(keep_listing(self._resolver, self._storage, replica)),
             self._tasks.create_task(keep_pulsing(self._resolver, replica)),
         ]
 
+    def _placement(self, journal: str) -> object:
+        """Changes with the spec and the route, but not when the primary announces that route."""
+        held = [(each.key, each.create_revision) for each in self._view.assignments_of(journal)]
+        return self._view.loads, self._view.items[journal].mod_revision, held
+
+    def _is_announced(self, journal: str) -> bool:
+        assignments = self._view.assignments_of(journal)
+        return self._view.scheme.is_consistent(assignments[0], assignments)
+
     def _reroute(self, local: LocalJournal, *, is_primary: bool) -> None:
-        local.replica.pulse_wanted.set()
-        self._persister.hurry(local.replica.journal)
-        local.replica.listing_wanted.set()  # The spec may name other stores now.
+        journal = local.replica.journal
+        has_moved = self._placements[journal] != (placement := self._placement(journal))
+        self._placements[journal] = placement
+        self._persister.hurry(journal)
+        if has_moved:
+            local.replica.listing_wanted.set()  # The spec may name other stores now.
+        if is_primary and (has_moved or not (local.term and self._is_announced(journal))):
+            local.replica.pulse_wanted.set()
         if (pipeline := local.pipeline) is None:
             return
         if local.term is None:
@@ -118,6 +134,7 @@ class Hosting:
 
     def _end(self, journal: str) -> None:
         local = self._journals.pop(journal)
+        del self._placements[journal]
         for task in self._upkeep.pop(journal):
             task.cancel()
         if local.pipeline:

@@ -151,6 +151,8 @@ class Resolver:
         await self.reach(header.etcd.revision)
 
     async def reach(self, revision: int) -> None:
+        if self.view.revision >= revision:
+            return
         try:
             async with asyncio.timeout(REVISION_PATIENCE_SECONDS):
                 await self.view.wait_for(revision)

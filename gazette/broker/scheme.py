@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError
@@ -30,7 +31,7 @@ class JournalScheme:
         return spec
 
     def decode_assignment(self, raw: bytes) -> pb.Route:
-        return _decode(pb.Route, raw) if raw else empty_route()
+        return _decode_route(raw)
 
     def decode_member(self, raw: bytes) -> tuple[pb.ProcessSpec, int, bool]:
         spec = _decode(pb.BrokerSpec, raw)
@@ -51,10 +52,7 @@ class JournalScheme:
     def is_consistent(
         self, assignment: Assignment[pb.Route], all_of_item: Sequence[Assignment[pb.Route]]
     ) -> bool:
-        route = pb.Route(
-            members=[pb.ProcessSpec.ID(zone=a.zone, suffix=a.suffix) for a in all_of_item],
-            primary=next((i for i, a in enumerate(all_of_item) if a.slot == 0), -1),
-        )
+        route = _route_of(tuple((a.zone, a.suffix, a.slot) for a in all_of_item))
         return all(routes_equivalent(a.value, route) for a in all_of_item)
 
 
@@ -69,6 +67,20 @@ def keeps_epochs(member: bytes) -> bool:
         return pb.BrokerSpec.FromString(member).keeps_epochs
     except DecodeError:
         return False
+
+
+# Many journals have the same few routes. The messages are shared, so nobody alters them.
+@lru_cache(1024)
+def _decode_route(raw: bytes) -> pb.Route:
+    return _decode(pb.Route, raw) if raw else empty_route()
+
+
+@lru_cache(1024)
+def _route_of(holders: tuple[tuple[str, str, int], ...]) -> pb.Route:
+    return pb.Route(
+        members=[pb.ProcessSpec.ID(zone=zone, suffix=suffix) for zone, suffix, _ in holders],
+        primary=next((i for i, (_, _, slot) in enumerate(holders) if slot == 0), -1),
+    )
 
 
 def _decode(kind: type[_Stored], raw: bytes) -> _Stored:

@@ -139,6 +139,7 @@ async def _serve(config: BrokerConfig, stop: asyncio.Event) -> None:
 
     broker = Broker(config)
     gc.freeze()  # Later collections need not walk every loaded module.
+    gc.set_threshold(50_000)  # Nor, again and again, the tasks of thousands of new replicas.
 
     async def announce() -> None:
         await broker.ready.wait()

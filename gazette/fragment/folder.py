@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 from pathlib import Path
 from typing import IO
 from urllib.parse import quote
@@ -73,7 +74,12 @@ class FolderStore:
         return self._resolve(self._location.key(path))
 
     def _resolve(self, key: str) -> Path:
-        located = (self._root / key.lstrip("/")).resolve()
+        located = self._root / key.lstrip("/")
+        parts, depth = located.parts, len(self._root.parts)
+        below = accumulate(parts[depth:], os.path.join, initial=str(self._root))
+        if ".." not in parts and not any(map(os.path.islink, below)):
+            return located  # To resolve the root again is slow.
+        located = located.resolve()
         if not located.is_relative_to(self._root):
             raise self._location.invalid(f"{key!r} links to outside the store's root")
         return located

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from gazette.errors import InvalidInput
@@ -19,6 +20,7 @@ def shown_url(url: str) -> str:
     return re.sub(r"(?s)(?<=://).*@", "", url.partition("?")[0])
 
 
+@lru_cache(1024)
 def service_of(url: str) -> str:
     """A store's URL without its path. Stores that share it are slow or away together."""
     return re.sub(r"(://[^/?]*)[^?]*", r"\1", url, count=1)

@@ -12,13 +12,14 @@ from gazette.broker.epochs.records import CUTS_REMEMBERED, IDLE
 from gazette.broker.epochs.sealing import Sealer
 from gazette.broker.nesting import is_nested
 from gazette.broker.resolver import Resolver
-from gazette.broker.spool.files import on_disk_thread
+from gazette.broker.spool.files import on_disk_thread, reading
 from gazette.broker.spool.folder import FIRST_FORMAT_RUN, TRUST_FILE, SpoolFolder
 from gazette.broker.spool.leftover import Leftover
 from gazette.broker.spool.persister import Persister
 from gazette.broker.tasks import Tasks
 from gazette.errors import GazetteError
 from gazette.fragment.cover import CoverSet
+from gazette.fragment.names import Fragment
 from gazette.fragment.stores import list_fragments
 
 log = logging.getLogger(__name__)
@@ -156,21 +157,26 @@ class _Case:
     async def _is_contradicted(self) -> bool:
         """As after a reset by a broker that keeps no epochs, and uses offsets again."""
         left = self.leftover
-        if differing := await on_disk_thread(self._ends_that_differ):
+        within = self._stored_within()
+        size = sum(each.length for each in within)
+        if differing := await reading(size, self._ends_that_differ, within):
             await self._epochs.refresh(self._journal)
         # Past its cut, the journal has every right to other bytes.
         claimed = left.end if self._is_member() else self._cut()
         return any(end <= (left.agreed_end if claimed is None else claimed) for end in differing)
 
-    def _ends_that_differ(self) -> list[int]:
-        """Of the stored fragments that lie within a spool. Blocks."""
+    def _stored_within(self) -> list[Fragment]:
+        """The stored fragments that lie within a spool."""
         return [
-            stored.end
+            stored
             for held in (spool.fragment for spool in self.leftover.spools)
             for stored in self._stored.overlapping(held.begin, held.end)
             if held.begin <= stored.begin and stored.end <= held.end
-            if stored.sum != self.leftover.sum_of(stored.begin, stored.end)
         ]
+
+    def _ends_that_differ(self, stored: list[Fragment]) -> list[int]:
+        """Blocks."""
+        return [f.end for f in stored if f.sum != self.leftover.sum_of(f.begin, f.end)]
 
     async def _pass_on(self, offset: int) -> None:
         for spool in await self.leftover.take_up_to(offset):

@@ -18,7 +18,7 @@ from gazette.broker.epochs.registry import Tail
 from gazette.broker.replica import JournalReplica
 from gazette.broker.replication.pipeline import Pipeline
 from gazette.broker.resolver import LocalJournal, Resolution, Resolver
-from gazette.broker.spool.files import on_disk_thread
+from gazette.broker.spool.files import reading
 from gazette.errors import GazetteError
 from gazette.etcd.operations import ModRevisionIs
 from gazette.fragment.resets import MOST_UNRECORDED, is_reset_gap
@@ -241,7 +241,7 @@ class _Resumption:
                 await pipeline.synchronise(opened)
             if spool.fragment.end < seal.end:
                 chunks, skipped = tail(), spool.fragment.end - seal.tail_begin
-                while chunk := await on_disk_thread(next, chunks, b""):
+                while chunk := await reading(seal.end - seal.tail_begin, next, chunks, b""):
                     if skipped < len(chunk):
                         await pipeline.send(chunk[skipped:], None)
                     skipped = max(skipped - len(chunk), 0)

@@ -97,5 +97,10 @@ def scratch_file() -> SpoolFile:
     return file
 
 
+async def reading(size: int, work: Callable[..., _Result], *arguments: object) -> _Result:
+    """Do work that reads this many bytes of a spool: on a thread, unless they are few."""
+    return work(*arguments) if size <= INLINE_BYTES else await on_disk_thread(work, *arguments)
+
+
 def on_disk_thread(work: Callable[..., _Result], *arguments: object) -> asyncio.Future[_Result]:
     return asyncio.get_running_loop().run_in_executor(_DISK_THREADS, work, *arguments)

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from gazette.broker.spool.files import FilePart, SpoolFile, on_disk_thread
+from gazette.broker.spool.files import FilePart, SpoolFile, reading
 from gazette.broker.spool.persister import CompletedSpool
 from gazette.protocol import broker_pb2 as pb
 
@@ -62,7 +62,7 @@ class Leftover:
             if begin >= end:
                 continue
             if end - begin < whole.length:
-                total = await on_disk_thread(self.sum_of, begin, end)
+                total = await reading(end - begin, self.sum_of, begin, end)
                 part = whole._replace(begin=begin, end=end, sum=total)
             file = FilePart(spool.file, begin - whole.begin)
             parts.append(replace(spool, fragment=part, file=file, hurried=asyncio.Event()))

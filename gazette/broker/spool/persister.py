@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from gazette.broker import metrics
 from gazette.broker.scheme import JournalView
-from gazette.broker.spool.files import SpoolFile, on_disk_thread
+from gazette.broker.spool.files import FilePart, SpoolFile, on_disk_thread
 from gazette.broker.spool.known_specs import KnownSpecs
 from gazette.broker.spool.storage import Storage
 from gazette.broker.spool.upload_delay import UploadDelay
@@ -174,7 +174,8 @@ class Persister:
             spool.on_persisted()
         else:
             return False
-        await on_disk_thread(spool.file.discard)
+        if not isinstance(spool.file, FilePart):  # Whose owner discards the whole.
+            await on_disk_thread(spool.file.discard)
         return True
 
     async def _write(self, spec: pb.JournalSpec, spool: CompletedSpool) -> None:

@@ -21,7 +21,15 @@ SEEDS_TO_TRY = 12  # Any change to the product changes what a given seed does.
 
 CONSUMERS_KILLED = [Fault("kill_at_commit", host, 0, 2000) for host in ("first1", "first2")]
 OUTPUTS_REFUSED = Fault("full_disk", "firsts/part-000", 0, 2000)
-FIRST_STAGE_LOST = [Fault("kill", host, 1900, 0) for host in ("first1", "first2")]
+# Three times, as a query seldom asks for a key of the one transaction that is held up.
+LOST_BEFORE_COMMIT = [
+    fault
+    for start in (500, 3500, 6500)
+    for fault in (
+        Fault("full_disk", "firsts/part-000", start, 700),
+        *(Fault("kill", host, start + 600, 0) for host in ("first1", "first2")),
+    )
+]
 BROKERS_RESTARTED = [Fault("restart", host, 1000 * turn, 0) for turn, host in enumerate(BROKERS)]
 CONSUMERS_DEPOSED = [Fault("depose", host, 0, 2500) for host in ("first1", "second1")] + [
     Fault("depose", host, 3000, 2500) for host in ("first2", "second2")
@@ -93,7 +101,7 @@ EXPOSURES = {
     "spools_never_stored": (BROKERS_RESTARTED, "no progress"),
     "no_fence": (CONSUMERS_DEPOSED, "deposed primary committed"),
     "ack_before_commit": (CONSUMERS_DEPOSED, "not exactly once"),
-    "answer_before_commit": ([OUTPUTS_REFUSED, *FIRST_STAGE_LOST], "answer undone"),
+    "answer_before_commit": (LOST_BEFORE_COMMIT, "answer undone"),
     "commit_before_outputs": ([OUTPUTS_REFUSED, *CONSUMERS_KILLED], "not exactly once"),
     "acks_not_repeated": (CONSUMERS_KILLED, "not exactly once"),
 }

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import os
 import sys
 import threading
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 
 from gazette.errors import InvalidInput
 
+_SIGNAL_SECONDS = 0.5
 _RECYCLED_BYTES = 4 << 20
 
 T = TypeVar("T")
@@ -54,6 +56,10 @@ class LoopThread:
             coroutine.close()
             raise
         try:
+            # In short waits, since a signal no longer ends one once Polars is imported.
+            while not future.done():
+                with contextlib.suppress(TimeoutError):
+                    future.exception(_SIGNAL_SECONDS)
             return future.result()
         except concurrent.futures.CancelledError:
             if self._closed:

@@ -25,7 +25,9 @@ def test_a_call_gives_its_result_or_error(loop_thread):
         loop_thread.call(fail())
 
 
-def test_ctrl_c_cancels_the_call_and_the_loop_carries_on(loop_thread):
+@pytest.mark.parametrize("interrupts_waits", [False, True])
+def test_ctrl_c_cancels_the_call_and_the_loop_carries_on(loop_thread, interrupts_waits):
+    signal.siginterrupt(signal.SIGINT, interrupts_waits)  # Importing Polars turns it off.
     cancelled = threading.Event()
 
     async def interrupt_caller():

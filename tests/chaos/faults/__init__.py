@@ -12,6 +12,7 @@ from tests.chaos.faults.contents import flipped_bits, poisoned
 from tests.chaos.network import CLIENT, Spoiler
 from tests.support.waiting import eventually
 
+_TRAFFIC_AWAITED_SECONDS = 20
 _STALL_SECONDS = 1.2
 _DELAY_STEP_SECONDS = 0.4
 
@@ -190,12 +191,30 @@ class Injector:
         return self._spoil(Spoiler(*ends), Spoiler(*reversed(ends)))
 
     def _one_way(self, names, others, *_):
-        return self._spoil(Spoiler(frozenset(names), frozenset(others)))
+        return self._spoil_until_felt(names, others, lambda *ends: [Spoiler(*ends)])
 
     def _drop_replies(self, names, others, *_):
         """Requests between the two arrive, whichever of them asks."""
-        ends = frozenset(names), frozenset(others)
-        return self._spoil(*(Spoiler(*way, loses_replies=True) for way in (ends, ends[::-1])))
+
+        def both_ways(*ends):
+            return [Spoiler(*way, loses_replies=True) for way in (ends, ends[::-1])]
+
+        return self._spoil_until_felt(names, others, both_ways)
+
+    @contextlib.asynccontextmanager
+    async def _spoil_until_felt(self, names, others, spoilers_between):
+        """No seed decides where work is placed, so a link may be idle. Its others then follow."""
+        spoilers = spoilers_between(frozenset(names), frozenset(others))
+        async with self._spoil(*spoilers):
+            yield spoilers
+        if any(each.was_felt for each in spoilers):
+            return
+        rest = frozenset([*BROKERS, *CONSUMERS, CLIENT]).difference(names)
+        spoilers += (wider := spoilers_between(frozenset(names), rest))
+        with contextlib.suppress(TimeoutError):
+            async with self._spoil(*wider), asyncio.timeout(_TRAFFIC_AWAITED_SECONDS):
+                while not any(each.was_felt for each in wider):
+                    await asyncio.sleep(0.5)
 
     @contextlib.asynccontextmanager
     async def _spoil(self, *spoilers):

@@ -12,6 +12,7 @@ from gazette.errors import InvalidInput, Unavailable
 from gazette.rpc.channels import ChannelPool, from_rpc_error, grpc_target, open_channel
 from gazette.rpc.listening import addresses_for
 from gazette.rpc.server import Server
+from tests.support.ports import free_port
 
 
 def has_ipv6_loopback():
@@ -121,7 +122,9 @@ async def test_stopping_an_unstarted_server_frees_its_port():
     socket.create_server(("127.0.0.1", server.port)).close()
 
 
-async def test_a_restart_takes_the_same_port_at_once_and_channels_reconnect(echo):
+async def test_a_restart_takes_the_same_port_at_once_and_channels_reconnect():
+    echo = Echo(port=free_port())  # One of the system's choosing could go to another meanwhile.
+    await echo.server.start()
     pool = ChannelPool()
     call = pool.get(echo.server.endpoint).unary_unary("/test/Echo")
     assert await call(b"before") == b"before"

@@ -82,9 +82,9 @@ async def _append_here(
     await pipeline.settled(barrier)
     if body.size:
         metrics.APPENDED_BYTES.inc(body.size)
-        # Until something is stored, the journal would pass for a new one if its replicas were lost,
-        # or if it were deleted and created again.
-        if response.commit.begin == first_offset(replica, found.spec):
+        # Until something is stored, the journal would pass for a new one if its replicas were lost.
+        is_first = response.commit.begin == first_offset(replica, found.spec)
+        if is_first and not resolver.config.is_alone:
             replica.pulse_wanted.set()
     return response
 

@@ -135,6 +135,10 @@ async def test_deleted_journal_leaves_its_shard_answering(scene):
 
     await scene.add("m", "z")
     await scene.send("m", "z")
+    # What is not stored goes with its journal, whose namesake then uses those offsets again.
+    await scene.journals.append(f"{scene.name}/m", b"")  # This closes a first fragment.
+    stored = scene.dev.directory / "fragments" / scene.name / "m"
+    await eventually(lambda: [*stored.glob("0*.gz")], "the first fragment to be stored")
     async with scene.running() as client:
         await scene.check(client)
         await scene.delete("m")

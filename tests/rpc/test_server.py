@@ -126,12 +126,16 @@ async def test_a_restart_takes_the_same_port_at_once_and_channels_reconnect():
     echo = Echo(port=free_port())  # One of the system's choosing could go to another meanwhile.
     await echo.server.start()
     pool = ChannelPool()
-    call = pool.get(echo.server.endpoint).unary_unary("/test/Echo")
+    channel = pool.get(echo.server.endpoint)
+    call = channel.unary_unary("/test/Echo")
     assert await call(b"before") == b"before"
     await echo.server.stop(0)
     with pytest.raises(grpc.RpcError) as raised:
         await call(b"meanwhile")
     assert isinstance(from_rpc_error(raised.value, "echo"), Unavailable)
+    # A call can fail before its channel has let go of the old connection.
+    while (state := channel.get_state()) == grpc.ChannelConnectivity.READY:
+        await channel.wait_for_state_change(state)
 
     again = Echo(port=echo.server.port).server
     await again.start()

@@ -66,15 +66,7 @@ def test_logs_follow_their_level_and_format(monkeypatch):
     assert (entry["level"], entry["logger"], entry["msg"]) == ("info", "shop", 'a "quoted"\nline')
 
 
-@pytest.fixture
-def signal_handlers_restored():
-    previous = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    yield
-    for number, handler in previous.items():
-        signal.signal(number, handler)
-
-
-def test_one_signal_asks_to_stop_and_a_second_cancels(signal_handlers_restored):
+def test_one_signal_asks_to_stop_and_a_second_cancels():
     steps = []
 
     async def main(stop):

@@ -3,9 +3,6 @@
 Run as a file by Quix's own Python: kafka_client.py KAFKA SIZE COUNT AT_ONCE FLUSH
 """
 
-# confluent-kafka is not in our environment.
-# mypy: disable-error-code="import-not-found"
-
 import os
 import sys
 import time
@@ -13,13 +10,15 @@ import uuid
 from typing import Any
 
 from confluent_kafka import Consumer, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
 
 _LARGEST = 4 << 20
 
 
 def main(kafka: str, size: int, count: int, at_once: int, flush: int) -> None:
-    settings, topic = {"bootstrap.servers": kafka, "enable.metrics.push": False}, uuid.uuid4().hex
+    settings: dict[str, Any] = {"bootstrap.servers": kafka, "enable.metrics.push": False}
+    topic = uuid.uuid4().hex
     config = {"max.message.bytes": str(_LARGEST)} | ({"flush.messages": "1"} if flush else {})
     admin = AdminClient(settings)
     admin.create_topics([NewTopic(topic, 1, 1, config=config)])[topic].result()

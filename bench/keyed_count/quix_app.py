@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
 from quixstreams import Application
 
 TOPIC = "events"
@@ -73,11 +74,12 @@ def _committed(kafka: str, group: str) -> tuple[dict[str, int], float]:
     consumer.assign([partition])
     counts, written_at = {}, 0.0
     while record := consumer.poll(60):
-        if record.error():
-            if record.error().code() == KafkaError._PARTITION_EOF:
+        if error := record.error():
+            if error.code() == KafkaError._PARTITION_EOF:
                 break
-            sys.exit(str(record.error()))
-        counts[record.key().decode().removesuffix('|"n"')] = json.loads(record.value())
+            sys.exit(str(error))
+        key, value = record.key() or b"", record.value() or b""
+        counts[key.decode().removesuffix('|"n"')] = json.loads(value)
         written_at = record.timestamp()[1] / 1000
     consumer.close()
     return counts, written_at

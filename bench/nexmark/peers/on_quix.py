@@ -11,7 +11,8 @@ from typing import Any
 
 import msgspec
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
 from quixstreams import Application
 from quixstreams.dataframe.windows import Count
 
@@ -19,7 +20,7 @@ from bench.nexmark.events import GRACE, SIZE, STEP, Event
 from bench.nexmark.peers import rules
 from bench.nexmark.peers.serving import serve
 
-_KAFKA = {"bootstrap.servers": sys.argv[1], "enable.metrics.push": False}
+_KAFKA: dict[str, Any] = {"bootstrap.servers": sys.argv[1], "enable.metrics.push": False}
 _FOR_EVER = {"retention.ms": "-1"}  # The events are dated long ago.
 _CLOSING = "partition"  # By default, only an event of the same key closes a window.
 
@@ -131,9 +132,10 @@ def _copy_committed(topic: str, path: Path) -> None:
     consumer.assign([TopicPartition(topic, 0, 0)])
     with path.open("wb") as rows:
         while (record := consumer.poll(60)) is not None and not record.error():
-            rows.write(record.value() + b"\n")
+            rows.write((record.value() or b"") + b"\n")
     consumer.close()
-    if record is None or record.error().code() != KafkaError._PARTITION_EOF:
+    error = record.error() if record is not None else None
+    if error is None or error.code() != KafkaError._PARTITION_EOF:
         sys.exit(f"could not read {topic} to its end")
 
 

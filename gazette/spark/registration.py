@@ -31,10 +31,10 @@ def register(spark: SparkSession) -> None:
 def schema_of(topic: Topic[Any], *, metadata: bool = False) -> StructType:
     """The columns of the topic's type; with `metadata`, also _journal, _offset, _published_at."""
     import pyarrow as pa
-    from pyspark.sql.pandas.types import from_arrow_schema
 
     from gazette.spark.columns.formats import message_schema
     from gazette.spark.columns.rows import METADATA
+    from gazette.spark.versions import spark_schema
 
     fields = list(message_schema(topic.type, topic.uuid_field))
-    return from_arrow_schema(pa.schema(fields + (list(METADATA) if metadata else [])))
+    return spark_schema(pa.schema(fields + (list(METADATA) if metadata else [])))

@@ -3,13 +3,15 @@
 It must not define pushFilters: Spark keeps a pruned plan for later queries of the DataFrame.
 """
 
-from pyspark.sql.datasource import DataSource
+from pyspark.sql.datasource import DataSource, DataSourceStreamReader
 from pyspark.sql.types import StructType
 
 from gazette.errors import InvalidInput
 from gazette.spark.read.options import BATCH_OPTIONS, READ_OPTIONS, parse_read_options
 from gazette.spark.read.reader import BatchReader, default_schema
 from gazette.spark.read.stream_reader import StreamReader
+from gazette.spark.read.without_limits import WithoutLimits
+from gazette.spark.versions import HAS_READ_LIMITS
 from gazette.spark.worker_errors import plain_errors
 from gazette.spark.write.options import parse_write_options
 from gazette.spark.write.writer import BatchWriter, StreamWriter
@@ -29,8 +31,9 @@ class GazetteDataSource(DataSource):
     def reader(self, schema: StructType) -> BatchReader:
         return BatchReader(self.options, BATCH_OPTIONS, schema, self.cores)
 
-    def streamReader(self, schema: StructType) -> StreamReader:
-        return StreamReader(self.options, schema, self.cores)
+    def streamReader(self, schema: StructType) -> DataSourceStreamReader:
+        reader = StreamReader(self.options, schema, self.cores)
+        return reader if HAS_READ_LIMITS else WithoutLimits(reader)
 
     def writer(self, schema: StructType, overwrite: bool) -> BatchWriter:
         with plain_errors():

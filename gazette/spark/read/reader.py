@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 from pyspark.sql.datasource import DataSourceReader, InputPartition
-from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructType
 
 from gazette.errors import InvalidInput
@@ -17,6 +16,7 @@ from gazette.spark.read.planning import Timeline, plan_tasks
 from gazette.spark.read.ranges import batch_ranges
 from gazette.spark.read.scan import connect, scan
 from gazette.spark.read.slices import Slice
+from gazette.spark.versions import arrow_schema, spark_schema
 from gazette.spark.worker_errors import plain_errors
 
 
@@ -36,7 +36,7 @@ class TaskReader:
     @functools.cached_property
     def _options(self) -> ReadOptions:
         options = parse_read_options(self._given, self._known)
-        columns = data_columns(to_arrow_schema(self._schema, timezone="UTC"), options)
+        columns = data_columns(arrow_schema(self._schema), options)
         return replace(options, columns=tuple(columns.names))
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
@@ -60,7 +60,7 @@ class TaskReader:
             self._builder(content_type)
 
     def _builder(self, content_type: str) -> RowBuilder:
-        schema = to_arrow_schema(self._schema, timezone="UTC")
+        schema = arrow_schema(self._schema)
         decoder = decoder_for(content_type, data_columns(schema, self._options), self._options)
         return RowBuilder(schema, decoder, self._options)
 
@@ -80,7 +80,7 @@ def default_schema(options: ReadOptions) -> StructType:
     if options.mode == "PERMISSIVE":
         added.append(pa.field(options.corrupt_column, pa.string()))
     fields = [field for field in schema if field.name not in {each.name for each in added}]
-    return from_arrow_schema(pa.schema(fields + added))
+    return spark_schema(pa.schema(fields + added))
 
 
 def _inferred_schema(options: ReadOptions) -> pa.Schema:

@@ -7,12 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from pyspark.sql.datasource import DataSourceStreamReader
-from pyspark.sql.streaming.datasource import (
-    ReadAllAvailable,
-    ReadLimit,
-    ReadMaxBytes,
-    SupportsTriggerAvailableNow,
-)
 from pyspark.sql.types import StructType
 
 from gazette.errors import DataError
@@ -25,6 +19,12 @@ from gazette.spark.read.reader import Task, TaskReader
 from gazette.spark.read.scan import SliceReader, connect
 from gazette.spark.read.slices import Slice
 from gazette.spark.read.stream_offsets import Progress, batch_slices, from_json, to_json
+from gazette.spark.versions import (
+    ReadAllAvailable,
+    ReadLimit,
+    ReadMaxBytes,
+    SupportsTriggerAvailableNow,
+)
 from gazette.spark.worker_errors import plain_errors
 
 _log = logging.getLogger(__name__)

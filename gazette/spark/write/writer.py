@@ -10,15 +10,11 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 from pyspark import TaskContext
-from pyspark.sql.datasource import (
-    DataSourceArrowWriter,
-    DataSourceStreamArrowWriter,
-    WriterCommitMessage,
-)
-from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.datasource import DataSourceArrowWriter, WriterCommitMessage
 from pyspark.sql.types import StructType
 
 from gazette.errors import InvariantError
+from gazette.spark.versions import DataSourceStreamArrowWriter, arrow_schema
 from gazette.spark.worker_errors import plain_errors
 from gazette.spark.write.attempts import Attempt
 from gazette.spark.write.encoding import check_columns
@@ -79,7 +75,7 @@ class StreamWriter(DataSourceStreamArrowWriter):
 
 
 def _open_sink(options: WriteOptions, schema: StructType) -> Sink:
-    columns = to_arrow_schema(schema, timezone="UTC")
+    columns = arrow_schema(schema)
     check_columns(columns, options.key, options.uuid_field)
     return Sink(options, columns)
 

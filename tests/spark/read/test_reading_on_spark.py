@@ -19,6 +19,7 @@ from gazette.message.uuids import ACK
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.labels import CSV, FIXED_PROTOBUF, JSON_LINES, label_set
 from gazette.spark import schema_of
+from gazette.spark.versions import HAS_READ_LIMITS
 from tests.spark.journals import store
 from tests.spark.read.test_ranges import TANGLED, daily, day, row
 from tests.spark.test_formats import ORDER, Order, Pair, declare
@@ -95,9 +96,15 @@ def test_a_stream_repeats_a_failed_batch_keeps_open_transactions_and_finds_new_j
         writer.trigger(availableNow=True).start().awaitTermination()
 
     topic.create()
-    topic.append(row(1, 1) + row(2, 2) + row(1, 1) + row(1, 3, ACK))
     with pytest.raises(StreamingQueryException, match="the sink is down"):
-        catch_up(maxBytesPerTrigger=100)
+        if not HAS_READ_LIMITS:  # The same two batches, by two runs.
+            topic.append(row(1, 1) + row(2, 2))
+            catch_up()
+            topic.append(row(1, 1) + row(1, 3, ACK))
+            catch_up()
+        else:
+            topic.append(row(1, 1) + row(2, 2) + row(1, 1) + row(1, 3, ACK))
+            catch_up(maxBytesPerTrigger=100)
 
     failing.clear()
     topic.append(row(2, 4) + row(2, 5, ACK))
@@ -105,6 +112,8 @@ def test_a_stream_repeats_a_failed_batch_keeps_open_transactions_and_finds_new_j
     topic.call(lambda client: ensure_journals(client, [late], labels=labels))
     topic.append(b'{"n":6}\n', late)
     catch_up()
+    if not HAS_READ_LIMITS:  # That run ended with the batch that had failed.
+        catch_up()
 
     assert batches == {0: [[]], 1: [[1], [1]], 2: [[2, 4, 6]]}
 
@@ -121,6 +130,30 @@ def test_a_stream_from_the_latest_offsets_begins_with_a_batch_of_no_tasks(spark,
 
     assert [progress.numInputRows for progress in query.recentProgress] == [0]
     assert topic.raw() == b'{"n":1}\n'
+
+
+@pytest.mark.skipif(HAS_READ_LIMITS, reason="this Spark has read limits; see make sparks")
+def test_a_spark_without_read_limits_refuses_one_by_name(spark, topic, tmp_path):
+    topic.create()
+    stream = spark.readStream.format("gazette").schema("n long")
+    writer = stream.load(**topic.options, maxBytesPerTrigger=100).writeStream.format("noop")
+
+    with pytest.raises(StreamingQueryException, match=r"'maxBytesPerTrigger' needs Spark 4\.2"):
+        writer.start(checkpointLocation=str(tmp_path)).awaitTermination()
+
+
+@pytest.mark.skipif(HAS_READ_LIMITS, reason="this Spark has read limits; see make sparks")
+def test_a_spark_that_gives_no_offset_still_resumes_at_its_checkpoint(spark, topic, tmp_path):
+    found = []
+    topic.create()
+    for content in (b'{"n":9}\n', row(1, 1), row(1, 2, ACK)):
+        topic.append(content)
+        stream = spark.readStream.format("gazette").schema("n long")
+        writer = stream.load(**topic.options, startingOffsets="latest").writeStream
+        writer = writer.foreachBatch(lambda rows, _: found.extend(rows.collect()))
+        writer.trigger(availableNow=True).start(checkpointLocation=str(tmp_path)).awaitTermination()
+
+    assert [each.n for each in found] == [1]
 
 
 def test_a_streams_bad_option_is_named(spark, topic, tmp_path):

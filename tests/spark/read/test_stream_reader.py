@@ -13,7 +13,7 @@ from gazette.fragment.stores import Stores, write_fragment
 from gazette.message.catalog import ensure_journals
 from gazette.message.uuids import ACK, OUTSIDE
 from gazette.protocol.labels import label_set
-from gazette.spark.source import GazetteDataSource
+from gazette.spark.read.stream_reader import StreamReader
 from tests.spark.journals import N, numbers, rows_of, store
 from tests.spark.read.test_ranges import row
 
@@ -24,7 +24,7 @@ class Stream:
         self.offset = self.reader().initialOffset()
 
     def reader(self):
-        return GazetteDataSource(self.options).streamReader(N)
+        return StreamReader(self.options, N, cores=2)
 
     def plan(self, reader=None):
         reader = reader or self.reader()

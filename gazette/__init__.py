@@ -16,6 +16,7 @@ from gazette.errors import (
 )
 
 if TYPE_CHECKING:
+    from gazette import connectors as connectors
     from gazette import spark as spark
     from gazette import store as store
     from gazette import testing as testing
@@ -122,7 +123,7 @@ _MODULE_OF = {
     "query": "consumer.query.definition",
     "serve": "consumer.service",
 }
-_SUBPACKAGES = ("spark", "store", "testing")
+_SUBPACKAGES = ("connectors", "spark", "store", "testing")
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
 

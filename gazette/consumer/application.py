@@ -101,7 +101,7 @@ def check_application(application: type[Application[Any, Any]]) -> None:
         topics = getattr(application, attribute)
         if not isinstance(topics, Sequence) or not all(isinstance(t, Topic) for t in topics):
             raise InvalidInput(f"{title}.{attribute} must be a list of gazette.Topic")
-    if not application.sources:
+    if not application.sources and not hasattr(application, "_open_feed"):
         raise InvalidInput(f"{title}.sources is empty; list the topics that it reads")
     if not isinstance(application.standbys, int) or application.standbys < 0:
         raise InvalidInput(f"{title}.standbys must be 0 or more, not {application.standbys!r}")
@@ -112,6 +112,7 @@ def check_application(application: type[Application[Any, Any]]) -> None:
     if (
         application.consume is Application.consume
         and application.consume_batch is Application.consume_batch
+        and application.sources
     ):
         raise InvalidInput(f"{title} must define consume or consume_batch")
     # A consume_batch of the user's own may well await or iterate over consume.

@@ -13,8 +13,19 @@ from gazette.consumer.application import Application, check_application
 from gazette.consumer.setup.wiring import AnyApplication
 from gazette.errors import InvalidInput
 
-Definition = type[AnyApplication] | Callable[[], AnyApplication | type[AnyApplication]]
-"""A class, or a factory: a function that returns an application, or the class of one."""
+
+class Packaged:
+    """An object that stands for an application, as a connector does."""
+
+    @property
+    def _application(self) -> type[AnyApplication]:
+        raise NotImplementedError
+
+
+Definition = (
+    type[AnyApplication] | Packaged | Callable[[], AnyApplication | type[AnyApplication] | Packaged]
+)
+"""A class, a connector, or a factory: a function that returns one of those or an application."""
 
 _SETTINGS = list(inspect.get_annotations(Application))
 
@@ -52,6 +63,10 @@ def load_application(reference: str) -> Loaded:
         raise InvalidInput(f"cannot import {reference}: {cause}") from error
 
     found: Any = getattr(module, name, None)
+    if isinstance(found, type) and issubclass(found, Packaged):
+        raise InvalidInput(
+            f"{reference} is a connector's class; name an instance of it in the module"
+        )
     if not (_is_application(found) or _is_factory(found)):
         others = [name for name, value in vars(module).items() if _is_application(value)]
         hint = f"; it has {', '.join(others)}" if others else ""
@@ -88,20 +103,23 @@ def resolve(definition: Definition) -> Loaded:
     if _is_factory(definition):
         title = getattr(definition, "__name__", repr(definition))
         try:
-            inspect.signature(definition).bind()
+            inspect.signature(made).bind()
         except TypeError as error:
             raise InvalidInput(f"the factory {title} must need no arguments: {error}") from None
-        if isinstance(made := definition(), Application):
+        if isinstance(made := made(), Application):
             own = {name: value for name, value in vars(made).items() if name in _SETTINGS}
             application = _with(type(made), own) if own else type(made)
             check_application(application)
-            return Loaded(application, lambda: _alike(definition(), application, title))
+            factory: Any = definition
+            return Loaded(application, lambda: _alike(factory(), application, title))
         if not _is_application(made):
             if inspect.iscoroutine(made):
                 made.close()
             raise InvalidInput(
                 f"the factory {title} must return a gazette.Application, not {type(made).__name__}"
             )
+    if isinstance(made, Packaged):
+        return Loaded(made._application)
     check_application(made)
     return Loaded(made)
 
@@ -130,11 +148,13 @@ def _with(application: type[AnyApplication], settings: dict[str, Any]) -> type[A
 
 
 def _is_application(value: object) -> bool:
+    if isinstance(value, Packaged):
+        return True
     return isinstance(value, type) and issubclass(value, Application) and value is not Application
 
 
 def _is_factory(value: object) -> bool:
-    return callable(value) and not isinstance(value, type | Application)
+    return callable(value) and not isinstance(value, type | Application | Packaged)
 
 
 def _describe(error: Exception, is_users: Callable[[traceback.FrameSummary], bool]) -> str:

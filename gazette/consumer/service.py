@@ -18,6 +18,7 @@ from gazette.consumer.admin.status_site import ConsumerSite
 from gazette.consumer.admin.survey import Survey
 from gazette.consumer.application import Application, check_application
 from gazette.consumer.config import ConsumerConfig
+from gazette.consumer.loading import Packaged
 from gazette.consumer.query.chain import Chain
 from gazette.consumer.query.client import QueryClient
 from gazette.consumer.query.http import ConsumerRoutes
@@ -148,7 +149,7 @@ class Consumer:
             await stop.wait()
             membership.exit()
 
-        discovering = _discover_brokers(runtime.client, runtime.wiring.sources[0].journals[0])
+        discovering = _discover_brokers(runtime.client, runtime.wiring.first_journal)
         async with running(
             discovering,
             neighbours.watch(),
@@ -165,7 +166,7 @@ A = TypeVar("A", bound=Application[Any, Any])
 
 @contextlib.asynccontextmanager
 async def serve(
-    application: type[A],
+    application: type[A] | Packaged,
     *,
     factory: Callable[[], A] | None = None,
     broker: str = ConsumerConfig.broker,
@@ -210,7 +211,8 @@ async def serve(
         broker_security=broker_security,
         etcd_security=etcd_security,
     )
-    consumer = Consumer(application, config, factory)
+    kind = application._application if isinstance(application, Packaged) else application
+    consumer = Consumer(kind, config, factory)
     stop = asyncio.Event()
     try:
         async with asyncio.TaskGroup() as tasks:

@@ -3,13 +3,15 @@
 import random
 import reprlib
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 from gazette.errors import InvalidInput
 from gazette.message.frames import FEW
 from gazette.message.mappings import MappingName, Modulo, Rendezvous, key_bytes
 from gazette.message.topic import Topic
 from gazette.message.types import M
+
+T = TypeVar("T")
 
 _CACHED_KEYS = 1 << 16
 _CACHED_KEY_BYTES = 128
@@ -83,17 +85,23 @@ class Partitions(Generic[M]):
     def encode_all(self, messages: Sequence[M]) -> dict[str, bytes]:
         """Each journal's frames, in order, without UUIDs."""
         self.check_types(messages)
-        indexes = self._indexes_for(messages)  # Which checks the keys, even for one journal.
+        groups = self.spread(messages, messages)
+        return {journal: self.framing.encode_all(group) for journal, group in groups.items()}
+
+    def spread(
+        self, messages: Sequence[M], items: Sequence[T], numbers: Sequence[int] | None = None
+    ) -> dict[str, Sequence[T]]:
+        """Each journal's items, in order. Item i goes where message i would, or by number i."""
+        if numbers is None:
+            indexes = self._indexes_for(messages)  # Which checks the keys, even for one journal.
+        else:
+            indexes = [number % len(self.journals) for number in numbers]
         if self._only and messages:
-            return {self._only: self.framing.encode_all(messages)}
-        groups: list[list[M]] = [[] for _ in self.journals]
-        for index, message in zip(indexes, messages, strict=True):
-            groups[index].append(message)
-        return {
-            journal: self.framing.encode_all(group)
-            for journal, group in zip(self.journals, groups, strict=True)
-            if group
-        }
+            return {self._only: items}
+        groups: list[list[T]] = [[] for _ in self.journals]
+        for index, item in zip(indexes, items, strict=True):
+            groups[index].append(item)
+        return {j: group for j, group in zip(self.journals, groups, strict=True) if group}
 
     def _indexes_for(self, messages: Sequence[M]) -> Iterable[int]:
         if self._key_of is None:

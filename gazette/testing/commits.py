@@ -66,7 +66,11 @@ class SteppedCommitter:
                 after_step("its outputs were written")
             return self._land_next(log_steps, after_step)
 
+        if processor.store.external:
+            after_step("it had consumed its input")
         self._loop.complete(self._commit(processor), go_on)
+        if processor.store.external:
+            after_step("its store had committed")
         while processor.store.maintain():
             pass
         self._flush_log(after_step)

@@ -22,7 +22,11 @@ _short.maxother = _short.maxstring = 200
 
 
 def check_crashes(
-    wirings: Sequence[Wiring], start: int, actions: Sequence[Action], state: Callable[[Any], object]
+    wirings: Sequence[Wiring],
+    start: int,
+    actions: Sequence[Action],
+    state: Callable[[Any], object],
+    reset: Callable[[], object] | None = None,
 ) -> list[str]:
     overlaps = False
 
@@ -30,14 +34,25 @@ def check_crashes(
         crash_at: str | None, interleaving: Interleaving | None = None
     ) -> tuple[list[str], dict[str, object]]:
         nonlocal overlaps
+        if reset is not None:
+            reset()
         with closing(Simulation(wirings, start, crash_at, interleaving)) as run:
-            if any(primary.processor.store.external for primary in run.primaries):
-                raise InvalidInput("check_crashes cannot reset an external store between its runs")
+            if reset is None and any(each.processor.store.external for each in run.primaries):
+                raise InvalidInput(
+                    "check_crashes cannot reset an external store between its runs; give it a "
+                    "reset= function that does"
+                )
             answers = [answer for action in actions if (answer := action(run)) is not None]
             overlaps = overlaps or any(each.processor.hooks.overlaps for each in run.primaries)
             return run.steps, _observe(run, state, overlaps) | {"the answers to queries": answers}
 
     steps, expected = outcome(None)
+    if not steps and not all(wiring.sources for wiring in wirings):
+        raise AssertionError(
+            "run again from the start, the source found nothing. Call poll() before check_crashes. "
+            "If it keeps its place anywhere but in its cursor, a crash will lose or repeat "
+            "messages. If the outside discards what is committed, pass a reset= that refills it"
+        )
     if not steps:
         raise InvalidInput("nothing has been committed; feed the harness before check_crashes")
     if differences := _compare(expected, outcome(None)[1]):
@@ -97,7 +112,8 @@ def contents_of(store: Store) -> object:
         }
     if isinstance(store, SQLiteStore):
         return {table.name: sorted(table.rows, key=repr) for table in store.db.tables}
-    raise InvalidInput(f"pass check_crashes a state= function that reads a {type(store).__name__}")
+    what = "what it has written outside" if store.external else f"a {type(store).__name__}"
+    raise InvalidInput(f"pass check_crashes a state= function that reads {what}")
 
 
 def _readable(raw: bytes) -> object:

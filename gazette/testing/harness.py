@@ -86,6 +86,10 @@ class Harness:
         }
         self._do(lambda run: run.append(batches))
 
+    def poll(self) -> None:
+        """Let each connector's source publish all that it finds. Other calls do this too."""
+        self._do(Simulation.settle)
+
     def advance(self, duration: timedelta) -> None:
         """Move the clock on. Each timer fires with the clock at its own time."""
         micros = micros_in(duration, "the time to advance by", zero=True)
@@ -148,13 +152,19 @@ class Harness:
         for redrives, letters in waiting:
             self._publish(redrives, [Redrive.of(letter) for letter in letters if letter.is_whole])
 
-    def check_crashes(self, *, state: Callable[[Any], object] = contents_of) -> list[str]:
+    def check_crashes(
+        self,
+        *,
+        state: Callable[[Any], object] = contents_of,
+        reset: Callable[[], object] | None = None,
+    ) -> list[str]:
         """Repeat all calls so far, once for each step of each commit, with a crash at that step.
 
         Raises AssertionError if outputs, answers or `state(store)` ever differ from a run without
         a crash. Returns the steps. Each feed is cut in two commits, so that a crash splits it.
+        `reset` is called before each run, to put an outside system back as it was at first.
         """
-        return check_crashes(self._wirings, self._start, self._actions, state)
+        return check_crashes(self._wirings, self._start, self._actions, state, reset)
 
     def _name_of(self, application: Definition | None) -> str:
         names = list(self._run.wirings)

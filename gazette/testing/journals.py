@@ -63,7 +63,7 @@ def wire_together(loaded: Sequence[Loaded]) -> list[Wiring]:
             return topic.journal_names()
         written = (t for other in applications if other is not application for t in other.outputs)
         # Unless another application writes them, it has as many journals as its fellow sources.
-        usual = max(1, *(source.partitions for source in application.sources))
+        usual = max([1, *(source.partitions for source in application.sources)])
         stem = f"selected-{list(dict.fromkeys(topics)).index(topic)}"
         made_up = [f"{stem}/part-{index:03}" for index in range(usual)]
         return _selected(topic.selector, written) or made_up
@@ -110,3 +110,6 @@ class _SpreadByContent(Partitions[Any]):
     def journal_for(self, message: Any) -> str:
         self.check_types([message])
         return self.journals[zlib.crc32(self.framing.encode(message)) % len(self.journals)]
+
+    def _indexes_for(self, messages: Sequence[Any]) -> Iterable[int]:
+        return [self.journals.index(self.journal_for(message)) for message in messages]

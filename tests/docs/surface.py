@@ -22,7 +22,7 @@ from gazette.testing import Cluster
 from tests.support.apps import counter
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
-MODULES = ("gazette", "gazette.store", "gazette.spark", "gazette.testing")
+MODULES = ("gazette", "gazette.store", "gazette.connectors", "gazette.spark", "gazette.testing")
 
 # Members that other packages of ours use, and that the reference declares internal.
 INTERNAL = {

@@ -22,7 +22,7 @@ from gazette.consumer.setup.scheme import ShardAssignment, ShardScheme, ShardVie
 from gazette.consumer.setup.wiring import AnyApplication, wire
 from gazette.consumer.tasks import first_cause, running, uninterrupted
 from gazette.consumer.txn.threads import Turns
-from gazette.errors import NotFound, Unavailable
+from gazette.errors import InvalidInput, NotFound, Unavailable
 from gazette.etcd.client import EtcdClient
 from gazette.journal.client import JournalClient
 from gazette.protocol.consumer_pb2 import ShardSpec
@@ -97,6 +97,8 @@ class Run:
 
 async def check_ready(application: type[AnyApplication], config: BackfillConfig) -> None:
     """Refuse what `begin_backfill` would: servers that are away, or consumers that run."""
+    if not application.sources:
+        raise InvalidInput(f"{application.name} reads no topic, so it has no history to backfill")
     async with (
         _watching(application, config) as view,
         JournalClient(config.broker, security=config.security) as client,

@@ -54,6 +54,8 @@ class DeadLettering(Attempts):
         """How many letters are unsettled, up to MOST_COUNTED."""
         self.divert: Callable[[Frames, int], None] | None = None
         """Takes a redriven message and its attempt, if an async `consume` is to handle it."""
+        self.revivers: dict[str, Callable[[Transaction[Any], bytes], Exception | None]] = {}
+        """By what stands for a journal in a feed's letters: redrives one, or says why not."""
 
     def take(self, txn: Transaction[Any], frames: Frames) -> None:
         """Messages of a source, or requests to redrive."""
@@ -132,7 +134,10 @@ class DeadLettering(Attempts):
                 self.park(txn, layer, place, entry, refused)
         if parked:
             return
-        if error is None and journal in self._shard.sources:
+        if error is None and journal in self.revivers:
+            if (error := self.revivers[journal](txn, raw)) is None:
+                return
+        elif error is None and journal in self._shard.sources:
             splitter = self._framings[journal].splitter(journal, request.offset)
             if frames := Frames.join([splitter.push(raw), splitter.finish()]):
                 if self.divert is not None:

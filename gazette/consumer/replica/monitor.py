@@ -84,7 +84,8 @@ class Monitor:
         now, is_reading = time.time(), False
         if isinstance(role := self._role(), Primary) and role.transactions:
             self._observe(now, role)
-            is_reading = not any(map(self._runtime.client.stalls.of, role.read_through))
+            stalls = map(self._runtime.client.stalls.of, role.read_through)
+            is_reading = not (role.absence or any(stalls))
         self._lag.set_reading(now, is_reading)
         self._health.lag_seconds = self._lag.seconds(now)
         return self._health

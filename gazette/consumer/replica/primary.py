@@ -94,6 +94,10 @@ class Primary:
         return self._processor.remarks if self._processor else ""
 
     @property
+    def absence(self) -> str:
+        return self._processor.absence if self._processor else ""
+
+    @property
     def consumed(self) -> int:
         """How many messages this term has given to the application."""
         return self._processor.delivered if self._processor else 0

@@ -7,6 +7,7 @@ OUTPUTS = "/gazette/outputs-v1/"
 BACKFILL = "backfill-v1"
 ERASING = "erasing-v1"
 LOOKUPS = "lookups-v1"
+SHARD_COUNT = "shard-count-v1"
 
 
 def etcd_root(name: str) -> str:

@@ -18,7 +18,7 @@ from gazette.consumer.setup.dealing import (
     record_key,
     record_of,
 )
-from gazette.consumer.setup.keys import ERASING, LOOKUPS, name_in
+from gazette.consumer.setup.keys import ERASING, LOOKUPS, SHARD_COUNT, name_in
 from gazette.consumer.setup.keys import etcd_root as etcd_root
 from gazette.consumer.setup.partitioning import moved_keys, partitioning_of
 from gazette.consumer.setup.scheme import ShardView, recovery_log_of
@@ -47,6 +47,11 @@ async def provision(
 ) -> None:
     """Safe for many processes at once. The view must be watching."""
     _refuse_if_erasing(view)
+    await _record_shard_count(wiring, view)
+    if start is not None and not wiring.sources:
+        raise InvalidInput(
+            f"{wiring.application.name} reads no topic, so it cannot be told where in one to start"
+        )
     offsets: Mapping[str, int] = {}
     if start is not None and len(view.items) >= wiring.shard_count:
         _log.warning(
@@ -61,7 +66,7 @@ async def provision(
     await _record_lookups(wiring, view)
     matches = wiring.matches
     await _converge(wiring, view, client, matches, lambda p: as_coded(wiring, view, p, offsets))
-    await _ensure_logs(client, matches, [item.spec for item in view.items.values()])
+    await _ensure_logs(client, wiring, [item.spec for item in view.items.values()])
     warn_of_oddities(wiring, view, matches)
 
 
@@ -109,6 +114,27 @@ def _refuse_if_erasing(view: ShardView) -> None:
         raise Conflict(
             f"{name} cannot start, as it is being reset or deleted; if that was cut short, "
             f"run `gazctl apps reset {name}` to finish it"
+        )
+
+
+async def _record_shard_count(wiring: Wiring, view: ShardView) -> None:
+    """Of an application without sources. Its cursors divide the outside by that number."""
+    name, key = wiring.application.name, f"{view.root}/{SHARD_COUNT}"
+    if not wiring.sources and view.get(key) is None and not record_of(view).sources:
+        put = Put(key, b"%d" % wiring.shard_count)
+        seen, result = view.revision, await view.etcd.txn([ModRevisionIs(key, 0)], [put])
+        await view.wait_for(result.revision if result.succeeded else seen + 1)
+        return await _record_shard_count(wiring, view)
+    if ((found := view.get(key)) is None) != bool(wiring.sources):
+        raise InvalidInput(
+            f"{name} has been the name of both a connector's source and an application that reads "
+            f"topics; choose another name, or run `gazctl apps delete {name}` first"
+        )
+    if found is not None and (before := int(found.value)) != wiring.shard_count:
+        raise InvalidInput(
+            f"{name} cannot start with shards={wiring.shard_count}: it has run with {before}, and "
+            f"each shard's cursor is for its own share of the input. Go back to shards={before}, "
+            "or start afresh under a new name"
         )
 
 
@@ -171,18 +197,18 @@ async def _converge(
             puts = {view.item_key(spec.id): spec.SerializeToString() for spec in specs}
         checks = _unchanged(view, {key, *puts})
         # Logs first: a shard may be assigned the moment that its spec exists.
-        await _ensure_logs(client, matches, specs)
+        await _ensure_logs(client, wiring, specs)
         result = await view.etcd.txn(checks, [Put(*put) for put in puts.items()])
         await view.wait_for(result.revision if result.succeeded else seen + 1)
 
 
-async def _ensure_logs(client: JournalClient, matches: Matches, specs: list[ShardSpec]) -> None:
+async def _ensure_logs(client: JournalClient, wiring: Wiring, specs: list[ShardSpec]) -> None:
     if not (logs := sorted(filter(None, map(recovery_log_of, specs)))):
         return
     stores, replication = None, None
     if not (await client.defaults()).stores:
         # Go's brokers have no defaults, so logs are kept as the input is.
-        source = (await client.get(next(itertools.chain(*matches.values())))).spec
+        source = (await client.get(wiring.first_journal)).spec
         stores, replication = source.fragment.stores, source.replication
     await ensure_journals(
         client,

@@ -52,6 +52,8 @@ def as_coded(
     # A journal that has left its selector is still read, but not one of a source that was removed.
     kept = matched | {journal for journal, place in places.items() if place.source in selectors}
     unread = _unread_by_shard(view, places, matched)
+    if not wiring.sources:
+        unread = {shard_id(name, index): [] for index in range(wiring.shard_count)}
     for id in sorted({*unread, *view.items}):
         if not _is_ours(name, view, id):
             continue

@@ -8,6 +8,7 @@ from typing import Any
 from gazette.consumer.application import Application
 from gazette.consumer.dead_letters.records import DeadLetter, Redrive
 from gazette.consumer.lookups import Lookups, resolve_lookups
+from gazette.consumer.txn.feed import Fed
 from gazette.errors import InvalidInput
 from gazette.journal.client import JournalClient
 from gazette.message.catalog import resolve_topic
@@ -57,7 +58,14 @@ class Wiring:
         return any(source.topic.selector is not None for source in self.sources)
 
     @property
+    def first_journal(self) -> str:
+        """Of its input, or of its output if that comes from outside."""
+        return [*self.sources, *self.outputs.values()][0].journals[0]
+
+    @property
     def shard_count(self) -> int:
+        if issubclass(self.application, Fed):
+            return self.application._shard_count
         return len(self.sources[0].journals)
 
     def journals_of_shard(self, index: int) -> list[str]:

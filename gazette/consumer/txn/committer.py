@@ -90,7 +90,10 @@ class Committer:
         await self._put_outputs_first(processor.store)
         durable = await self._commit_under_fence(processor.store, checkpoint)
         acks = self._acknowledge(processor.outputs.acks, after=durable)
-        return Commit(durable, acks, processor.read_through())
+        commit = Commit(durable, acks, processor.read_through())
+        if (on_durable := processor.on_durable) is not None:
+            commit.complete.add_done_callback(lambda _: on_durable() if commit.succeeded else None)
+        return commit
 
     async def _put_outputs_first(self, store: Store) -> None:
         """Once the checkpoint is durable, nobody will publish them again."""

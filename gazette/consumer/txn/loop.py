@@ -56,9 +56,11 @@ class TransactionLoop:
         self._replayer = Replayer(client, lost=LostInput, skip=accepted)
         # A source whose backlog is still at the broker must not pass for an idle one.
         processor.heads = self._inbox.heads
+        wake = functools.partial(asyncio.get_running_loop().call_soon_threadsafe, self._wake.set)
         if processor.overlap is not None:
-            wake = asyncio.get_running_loop().call_soon_threadsafe
-            processor.overlap.on_change = functools.partial(wake, self._wake.set)
+            processor.overlap.on_change = wake
+        if processor.feed is not None:
+            processor.feed.start(wake)
         self._maintained_at = -math.inf  # When the store last said that it had no more to do.
         self.queries = QueryDesk(spec().id, self._wake.set)
         self.queries.passed_gaps = accepted or {}
@@ -74,7 +76,9 @@ class TransactionLoop:
 
     def explain_input(self) -> str:
         catching_up = self._processor.lookups.explain_wait()
-        return self._inbox.absence or catching_up or self.unfinished_input
+        return (
+            self._processor.absence or self._inbox.absence or catching_up or self.unfinished_input
+        )
 
     async def run(self) -> None:
         """Returns only with `until`, once all input before those offsets is committed."""
@@ -253,4 +257,5 @@ class TransactionLoop:
             or (awaiting_acks and not self._inbox.ended),
             query_waiting=bool(self.queries.due(self._processor)),
             queries_took=self._queries_took,
+            is_torn=self._processor.feed is not None and self._processor.feed.is_torn,
         )

@@ -26,6 +26,7 @@ from gazette.consumer.timers.scheduler import Scheduler
 from gazette.consumer.transaction import Context, Transaction, context_of
 from gazette.consumer.txn.backlog import Backlog
 from gazette.consumer.txn.batches import LARGEST_BATCH, Gatherer, Pace, batching_of, join_following
+from gazette.consumer.txn.feed import Fed, Feed
 from gazette.consumer.txn.lookup_feed import LookupFeed
 from gazette.consumer.txn.outputs import Outputs, Send
 from gazette.consumer.txn.producer_pages import ProducerPages
@@ -124,6 +125,11 @@ class Processor:
                 wiring, shard, self.store, self.restored, self._scheduler
             )
             self._plan_delivery(topics, min_offsets, backfilling)
+            self.feed: Feed | None = None
+            if isinstance(application, Fed):
+                outputs = list(wiring.outputs.values())
+                self.feed = application._open_feed(shard, self.store, outputs, self._lettering)
+                stack.callback(self.feed.close)
             life.start()
             if self.overlap is not None:
                 stack.callback(self.overlap.close)
@@ -140,6 +146,8 @@ class Processor:
         """How many messages the application has been given."""
         self.written_at: float | None = None
         """The Unix time in the UUID of the first message read since the last commit."""
+        self.on_durable: Callable[[], None] | None = None
+        """To be called once the transaction that was prepared last is durable."""
 
     def _plan_delivery(
         self, topics: Mapping[str, Topic[Any]], floors: Mapping[str, int], backfilling: bool
@@ -194,7 +202,10 @@ class Processor:
         """The Unix time at which to call `consume` even without input. Nothing may be due then."""
         if self.lookups.awaited:
             return None
-        if (overlap := self.overlap) is not None:
+        micros: int | None
+        if self.feed is not None:
+            micros = 0 if self.feed.is_ready else None
+        elif (overlap := self.overlap) is not None:
             is_busy = overlap.is_busy
             micros = 0 if overlap.can_step else None if is_busy else self._scheduler.wake_at
         elif self._gatherer is not None:
@@ -207,7 +218,12 @@ class Processor:
     @property
     def remarks(self) -> str:
         """What the layers have to say in the shard's status. Any thread may ask."""
-        return self._scheduler.remarks
+        return self.feed.remark if self.feed else self._scheduler.remarks
+
+    @property
+    def absence(self) -> str:
+        """Why its feed is being waited for, if it is. Any thread may ask."""
+        return self.feed.absence if self.feed else ""
 
     @property
     def dead_letters(self) -> int | None:
@@ -236,6 +252,8 @@ class Processor:
             go_on = self._allowance(_SLICE_SECONDS)
             while (self._take_from_backlog() or self._read()) and go_on():
                 pass
+            if self.feed is not None:
+                self.delivered += self.feed.deliver(self._quiet_transaction, go_on)
         self.outputs.flush()
 
     def prepare(self, retried: Iterable[str] = ()) -> Checkpoint:
@@ -253,6 +271,8 @@ class Processor:
                 self._scheduler.flush(txn)  # It may fold again, to find a message at fault.
         context_of(txn).ended = True
         self._assumptions.stamp()
+        if self.feed is not None:
+            self.on_durable = self.feed.seal()
         if self._lettering is not None:
             self._lettering.finish()
         self._txn = self.began_at = self.written_at = None

@@ -1,0 +1,37 @@
+"""Exactly-once connectors to other systems. Each is an application underneath.
+
+Start with `source.py` and `sink.py`, on which the others are built.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gazette.connectors.batch import Batch, Rejected
+    from gazette.connectors.sink import Sink
+    from gazette.connectors.source import Source
+
+__all__ = [
+    "Batch",
+    "Rejected",
+    "Sink",
+    "Source",
+]
+
+# Each connector's library loads only for those who use it.
+_MODULES = {
+    "Batch": "batch",
+    "Rejected": "batch",
+    "Sink": "sink",
+    "Source": "source",
+}
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,121 @@
+"""What a source's poll returns, and how that becomes the bytes of its topic. No I/O."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from gazette.errors import InvalidInput
+from gazette.message.framing.base import UNENCODABLE
+from gazette.message.framing.json_codecs import json_codec
+from gazette.message.framing.non_finite import check_finite
+from gazette.message.partitions import Partitions
+from gazette.message.scalars import plain_scalar
+from gazette.protocol.labels import JSON_LINES
+
+
+class Batch(NamedTuple):
+    """Messages, and the cursor from which to poll for what follows them."""
+
+    messages: Sequence[Any]
+    """Each is of the topic's type, or a dict, or the bytes of a JSON object, or a `Rejected`."""
+    cursor: Any
+    partial: bool = False
+    """More of one indivisible whole follows. Nothing commits until a batch that is not partial."""
+    where: Callable[[int], str] | None = None
+    """Names the place that the message with this index came from, for errors."""
+    partitions: Sequence[int] | None = None
+    """For a topic without a key: a number for each message. Equal ones keep their order."""
+
+
+class Rejected(NamedTuple):
+    """Stands in a batch for a record that could not be read."""
+
+    raw: bytes
+    error: Exception
+
+
+class Encoder:
+    def __init__(self, partitions: Partitions[Any]) -> None:
+        self.framing = partitions.framing
+        self._partitions = partitions
+        kind, shape = partitions.topic.type, partitions.topic.shape
+        self._is_json = self.framing.content_type == JSON_LINES
+        is_protobuf = shape.library == "protobuf"
+        self._converts_dicts = not is_protobuf and dict not in shape.classes
+        self._decode = kind.FromString if is_protobuf else json_codec(kind, shape).decode
+
+    def encode(
+        self, items: Sequence[Any], numbers: Sequence[int] | None = None
+    ) -> tuple[dict[str, bytes], dict[int, Rejected]]:
+        """Each journal's frames, and by their indexes the items that do not fit the topic."""
+        if self._partitions.topic.key is not None or len(self._partitions.journals) == 1:
+            numbers = None
+        try:
+            return self._encode_alike(items, numbers), {}
+        except Exception:  # A key function may raise anything.
+            pass
+        parts: dict[str, list[bytes]] = {}
+        rejected = {}
+        for index, item in enumerate(items):
+            if isinstance(item, Rejected):
+                rejected[index] = item
+                continue
+            try:
+                number = None if numbers is None else [numbers[index]]
+                for journal, frames in self._encode_alike([item], number).items():
+                    parts.setdefault(journal, []).append(frames)
+            except MemoryError:
+                raise
+            except Exception as error:
+                rejected[index] = Rejected(_raw_of(item), error)
+        return {journal: b"".join(frames) for journal, frames in parts.items()}, rejected
+
+    def _encode_alike(
+        self, items: Sequence[Any], numbers: Sequence[int] | None
+    ) -> dict[str, bytes]:
+        kinds, messages = set(map(type, items)), items
+        if kinds == {bytes}:
+            messages = list(map(self._decode, items))
+            if self._is_json:  # They were decoded for their types and keys, and go on as they are.
+                groups = self._partitions.spread(messages, items, numbers)
+                return {j: self.framing.adopt(_lines(group)) for j, group in groups.items()}
+        elif kinds == {dict} and self._converts_dicts:
+            messages = [self._decode(_to_json(item)) for item in items]
+        self._partitions.check_types(messages)
+        groups = self._partitions.spread(messages, messages, numbers)
+        return {journal: self.framing.encode_all(group) for journal, group in groups.items()}
+
+
+def _lines(values: Sequence[bytes]) -> bytes:
+    lines = b"\n".join(values)
+    count = len(values) - 1
+    is_tight = lines[:1] + lines[-1:] == b"{}" and lines.count(b"}\n{") == count
+    if not (is_tight and lines.count(b"\n") == count and b"\r" not in lines) or _may_be_padded(
+        lines
+    ):
+        lines = b"\n".join([msgspec.json.format(value, indent=-1) for value in values])
+    if not lines.isascii():  # msgspec does not look into the strings that it skips.
+        try:
+            lines.decode()
+        except UnicodeDecodeError as error:
+            raise InvalidInput(f"it is not UTF-8 (byte {error.start})") from None
+    return lines + b"\n"
+
+
+def _to_json(item: object) -> bytes:
+    if b"null" in (encoded := msgspec.json.encode(item, enc_hook=plain_scalar)):
+        check_finite(item)
+    return encoded
+
+
+def _raw_of(item: object) -> bytes:
+    try:
+        return item if isinstance(item, bytes) else _to_json(item)
+    except UNENCODABLE:
+        return repr(item).encode(errors="backslashreplace")
+
+
+def _may_be_padded(lines: bytes) -> bool:
+    """Stamping must be able to tell an empty object by its second byte."""
+    return b" }" in lines or b"\t}" in lines

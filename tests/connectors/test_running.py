@@ -1,0 +1,146 @@
+"""Connectors on a real broker: waking, waiting, slowing down and failing."""
+
+import json
+import queue
+import threading
+from datetime import timedelta
+
+import pytest
+
+import gazette
+from gazette.connectors import Batch, Source
+from gazette.connectors.feed import MAX_QUEUED_BYTES
+from gazette.consumer.txn.outputs import Outputs
+from tests.connectors.fakes import Database, Feed, Order, Pages, ToDatabase, orders_topic, rows
+from tests.support.consumers import http_get, shards_at
+from tests.support.waiting import DEADLINE, wait_until
+
+orders = orders_topic()
+
+
+def ids(client):
+    return sorted(order.id for order in client.read(orders))
+
+
+def said(cluster, kind):
+    return " ".join(text for shard in shards_at(cluster.consumer) for text in shard[kind])
+
+
+def test_an_outside_that_is_away_is_waited_for_and_shown(gazette_cluster, caplog):
+    feed = Feed(rows(0, 10))
+    source = Pages(feed, orders)
+    source.hide("hunter2")
+    client = gazette_cluster.run(source)
+    wait_until(lambda: 10 in feed.heard)
+    assert ids(client) == list(range(10))
+
+    feed.error = ConnectionRefusedError("no answer to hunter2")
+    feed.records += rows(10, 15)
+    note = wait_until(lambda: said(gazette_cluster, "notes"))
+    assert note == "waiting for the source of pages: ConnectionRefusedError: no answer to ***"
+    assert note in http_get(f"{gazette_cluster.consumer}/debug/status/overview")[1]
+    wait_until(lambda: feed.calls.count(("open", 10)) > 1)
+
+    feed.error = None
+    wait_until(lambda: 15 in feed.heard and not said(gazette_cluster, "notes"))
+    assert ids(client) == list(range(15))
+    assert "hunter2" not in caplog.text
+    metrics = http_get(f"{gazette_cluster.consumer}/debug/metrics")[1]
+    assert 'pages-000"} 15.0' in metrics
+
+
+def test_what_came_before_a_failure_is_committed(gazette_cluster):
+    client = gazette_cluster.run(Pages(Feed([*rows(0, 8), {"id": "eight"}]), orders))
+    assert "after cursor 8 does not fit" in wait_until(lambda: said(gazette_cluster, "errors"))
+    assert ids(client) == list(range(8))
+
+
+def test_a_poll_that_blocks_delays_no_commit(gazette_cluster):
+    arrivals = queue.Queue()
+
+    class Blocking(Source):
+        def poll(self, cursor):
+            return arrivals.get(timeout=DEADLINE)
+
+    client = gazette_cluster.run(Blocking("blocking", into=orders, interval=timedelta(hours=1)))
+    for count in (1, 2, 3):
+        arrivals.put((rows(count - 1, count), count))
+        wait_until(lambda: len(ids(client)) == count)  # noqa: B023
+    arrivals.put(None)
+
+
+def test_a_whole_that_is_cut_short_is_rolled_back(gazette_cluster):
+    sent, cuts = threading.Event(), [ConnectionResetError("cut")]
+
+    class Wholes(Source):
+        def open(self, cursor):
+            self.at = cursor or 0
+
+        def poll(self, cursor):
+            if self.at == 8 and cuts:
+                sent.wait(DEADLINE)
+                raise cuts.pop()
+            if self.at == 12:
+                return None
+            self.at += 2
+            return Batch(rows(self.at - 2, self.at), self.at, partial=self.at not in (2, 12))
+
+    client = gazette_cluster.run(Wholes("wholes", into=orders))
+    pending = f"{gazette_cluster.broker}/orders/part-00"
+    wait_until(lambda: any('"id":7' in http_get(f"{pending}{n}?offset=0")[1] for n in "01"))
+    assert ids(client) in ([], [0, 1])
+    sent.set()
+    wait_until(lambda: len(ids(client)) >= 12)
+    assert ids(client) == list(range(12))
+
+
+def test_a_slow_shard_stops_the_polling(gazette_cluster, monkeypatch):
+    polls, waits, released = [], [], threading.Event()
+    record = json.dumps({"id": 1, "user": "x" * (MAX_QUEUED_BYTES // 8)}).encode()
+
+    class Endless(Source):
+        def poll(self, cursor):
+            polls.append(cursor)
+            return None if len(polls) > 20 else ([record], len(polls))
+
+        def _keep_alive(self):
+            waits.append(len(polls))
+
+    add = Outputs.add_encoded
+    monkeypatch.setattr(Outputs, "add_encoded", lambda *a: released.wait(DEADLINE) and add(*a))
+    client = gazette_cluster.run(Endless("endless", into=orders))
+    assert wait_until(lambda: waits)[0] == 8
+    released.set()
+    wait_until(lambda: len(polls) > 20)
+    wait_until(lambda: len(ids(client)) == 20)
+
+
+def test_the_number_of_shards_cannot_change(gazette_cluster):
+    gazette_cluster.run(Pages(Feed(), orders, shards=2))
+    assert len(shards_at(gazette_cluster.consumer)) == 2
+    with pytest.raises(gazette.InvalidInput, match="shards=3: it has run with 2"):
+        gazette_cluster.run(Pages(Feed(), orders, shards=3))
+    sink = ToDatabase(Database(), orders)
+    sink.name = "pages"
+    with pytest.raises(gazette.InvalidInput, match="both a connector's source and an application"):
+        gazette_cluster.run(sink)
+
+
+def test_a_sink_waits_for_its_outside_and_recovers_from_a_fence(gazette_cluster):
+    database = Database()
+    client = gazette_cluster.run(ToDatabase(database, orders))
+    client.publish(orders, [Order(**row) for row in rows(0, 10)])
+    wait_until(lambda: len(database.rows) == 10)
+
+    database.error = ConnectionRefusedError("the database is away")
+    client.publish(orders, [Order(**row) for row in rows(10, 20)])
+    wait_until(lambda: "the database is away" in said(gazette_cluster, "notes"))
+    assert not said(gazette_cluster, "errors")
+    database.error = None
+    wait_until(lambda: len(database.rows) >= 20)
+
+    with database.lock:
+        database.fences = {shard: fence + 1 for shard, fence in database.fences.items()}
+    client.publish(orders, [Order(**row) for row in rows(20, 30)])
+    wait_until(lambda: len(database.rows) >= 30)
+    assert sorted(order.id for order in database.rows) == list(range(30))

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gazette.message.ranges import WHOLE, KeyRange
+
 if TYPE_CHECKING:
     from gazette.recoverylog.recorder import Recorder
 
@@ -23,3 +25,5 @@ class Shard:
     """Where its store keeps files. Only what the store records outlives the process."""
     recorder: Recorder | None
     """Writes the recovery log; None if the shard has no log."""
+    key_range: KeyRange = WHOLE
+    """The keys of those journals that are its own: all of them, unless it has been split."""

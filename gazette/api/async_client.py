@@ -13,6 +13,7 @@ from gazette.api.connection import (
     QUERY_SECONDS,
     Connection,
     OnInvalid,
+    connector,
     handler_of,
 )
 from gazette.api.publication import Fields, Table
@@ -27,6 +28,8 @@ from gazette.rpc.security import Security
 if TYPE_CHECKING:
     import pyarrow
 
+    from gazette.bucket.stores import Paths
+
 
 class AsyncClient:
     """As `Client`, for any number of tasks on one event loop."""
@@ -35,6 +38,7 @@ class AsyncClient:
         self,
         broker: str = DEFAULT_BROKER,
         *,
+        path: "Paths | None" = None,
         consumer: str | None = None,
         security: Security = Security(),
         patience: float | None = DEFAULT_PATIENCE,
@@ -51,7 +55,7 @@ class AsyncClient:
             direct_reads=direct_reads,
             file_root=file_root,
         )
-        self._connect: Callable[[], Connection] = lambda: Connection(journals(), consumer, security)
+        self._connect = connector(journals, broker, path, patience, consumer, security)
         self._connection, self._process = self._connect(), os.getpid()
 
     def _here(self) -> Connection:

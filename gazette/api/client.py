@@ -13,6 +13,7 @@ from gazette.api.connection import (
     QUERY_SECONDS,
     Connection,
     OnInvalid,
+    connector,
     handler_of,
 )
 from gazette.api.publication import Fields, Table
@@ -29,6 +30,8 @@ from gazette.rpc.security import Security
 if TYPE_CHECKING:
     import pyarrow
 
+    from gazette.bucket.stores import Paths
+
 
 class Client:
     """Publishes, reads and queries. Threads and forked children may share it.
@@ -38,12 +41,16 @@ class Client:
     ever. Reads prefer brokers in `zone`. With `direct_reads` they take persisted fragments straight
     from the store; a `file:///` store also needs `file_root`, the brokers' folder as it is mounted
     here.
+
+    With `path` in place of `broker`, it only reads, from that store or folder alone, with this
+    process's own credentials. It then sees a message once its fragment and its ACK are stored.
     """
 
     def __init__(
         self,
         broker: str = DEFAULT_BROKER,
         *,
+        path: "Paths | None" = None,
         consumer: str | None = None,
         security: Security = Security(),
         patience: float | None = DEFAULT_PATIENCE,
@@ -60,7 +67,7 @@ class Client:
             direct_reads=direct_reads,
             file_root=file_root,
         )
-        self._connect: Callable[[], Connection] = lambda: Connection(journals(), consumer, security)
+        self._connect = connector(journals, broker, path, patience, consumer, security)
         self._start()
 
     def _start(self) -> None:

@@ -24,6 +24,7 @@ from gazette.message.types import M
 from gazette.rpc.security import Security
 
 if TYPE_CHECKING:
+    from gazette.bucket.stores import Paths
     from gazette.consumer.query.client import QueryClient
 
 _log = logging.getLogger(__name__)
@@ -48,6 +49,24 @@ def handler_of(on_invalid: OnInvalid) -> Callable[[Invalid], object]:
         _log.warning("skipping a message: %s", line.error)
 
     return handle
+
+
+def connector(
+    journals: Callable[[], JournalClient],
+    broker: str,
+    path: "Paths | None",
+    patience: float | None,
+    consumer: str | None,
+    security: Security,
+) -> Callable[[], "Connection"]:
+    """What makes a client's connection, and a new one after a fork."""
+    if path is None:
+        return lambda: Connection(journals(), consumer, security)
+    if broker != DEFAULT_BROKER:
+        raise InvalidInput("give the client either a broker or a path")
+    from gazette.api.bucket import BucketConnection  # Loads the codecs.
+
+    return lambda: BucketConnection(path, patience, consumer, security)
 
 
 class Connection:
@@ -75,9 +94,7 @@ class Connection:
         return self._closed
 
     async def resolve(self, topic: Topic[M], use: Use) -> Partitions[M]:
-        self._check_usable()
-        if not isinstance(topic, Topic):
-            raise InvalidInput(f"expected a gazette.Topic, not {type(topic).__name__}")
+        self._check_topic(topic)
         task = self._topics.get((topic, use))
         if task is None or (task.done() and (task.cancelled() or task.exception())):
             self._forget_old_topics()
@@ -110,17 +127,21 @@ class Connection:
     async def read(
         self, topic: Topic[M], after: Mapping[str, int] | None, block: bool, allow_gaps: bool
     ) -> AsyncGenerator[Batch[M] | Invalid, None]:
-        partitions = await self.resolve(topic, "read")
-        if topic.selector is not None:  # Writers keep their journals, so that keys stay put.
-            partitions = await resolve_topic(self._journals, topic)
+        journals, partitions = await self._begin_read(topic)
         batches = read_decoded(
-            self._journals, partitions, offsets=Position(after), block=block, allow_gaps=allow_gaps
+            journals, partitions, offsets=Position(after), block=block, allow_gaps=allow_gaps
         )
         self._reads.add(batches)
         async with aclosing(batches):
             async for batch in batches:
                 yield batch
         self._check_usable()  # A read that close() cut short must not pass for a complete one.
+
+    async def _begin_read(self, topic: Topic[M]) -> tuple[JournalClient, Partitions[M]]:
+        partitions = await self.resolve(topic, "read")
+        if topic.selector is not None:  # Writers keep their journals, so that keys stay put.
+            partitions = await resolve_topic(self._journals, topic)
+        return self._journals, partitions
 
     async def query(
         self,
@@ -157,6 +178,11 @@ class Connection:
         await self._journals.close()
         if self._queries is not None:
             await self._queries.close()
+
+    def _check_topic(self, topic: object) -> None:
+        self._check_usable()
+        if not isinstance(topic, Topic):
+            raise InvalidInput(f"expected a gazette.Topic, not {type(topic).__name__}")
 
     def _check_usable(self) -> None:
         if self._closed:

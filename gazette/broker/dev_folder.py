@@ -7,12 +7,18 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gazette.errors import DataError, InvalidInput
+from gazette.fragment import manifests
 from gazette.fragment.folder import FolderStore, remove_partial_files, sync_folder
 from gazette.fragment.names import parse_path
 
 FORMAT = "2"
 _RESETTING = b"resetting"  # In the place of the format, so that nothing opens half a folder.
-_OTHER_BLOBS = (".seals-v1/*", ".test/health-check", ".shared-" + "[0-9a-f]" * 16)
+_OTHER_BLOBS = (
+    ".seals-v1/*",
+    f"{manifests.FOLDER}/**/{manifests.NAME}",
+    ".test/health-check",
+    ".shared-" + "[0-9a-f]" * 16,
+)
 _SPOOL_FILES = ("*.spool", "*.damaged", "folder.json", "folder.json.partial")
 
 

@@ -99,8 +99,9 @@ class Hosting:
         self._replicas.add(replica)
         self._journals[journal] = LocalJournal(replica)
         self._placements[journal] = self._placement(journal)
+        listing = keep_listing(self._resolver, self._storage, self._persister.describer, replica)
         self._upkeep[journal] = [
-            self._tasks.create_task(keep_listing(self._resolver, self._storage, replica)),
+            self._tasks.create_task(listing),
             self._tasks.create_task(keep_pulsing(self._resolver, replica)),
         ]
 

@@ -1,4 +1,6 @@
-"""What a replica does unasked: it lists its stores and, as primary, appends nothing."""
+"""What a replica does unasked: it lists its stores and, as primary, keeps its manifest there
+and appends nothing.
+"""
 
 import asyncio
 import contextlib
@@ -10,6 +12,7 @@ from gazette.broker.append.body import Body
 from gazette.broker.nesting import is_nested
 from gazette.broker.replica import JournalReplica
 from gazette.broker.resolver import Resolver
+from gazette.broker.spool.describer import Describer
 from gazette.broker.spool.storage import Storage
 from gazette.errors import GazetteError
 from gazette.fragment.names import Fragment
@@ -26,7 +29,9 @@ LISTING_RETRY_SECONDS = 5.0
 WAITING_PULSE_SECONDS = 5.0  # The store may come to hold what a waiting journal needs.
 
 
-async def keep_listing(resolver: Resolver, storage: Storage, replica: JournalReplica) -> None:
+async def keep_listing(
+    resolver: Resolver, storage: Storage, describer: Describer, replica: JournalReplica
+) -> None:
     has_warned = False
     while item := resolver.view.items.get(replica.journal):
         replica.listing_wanted.clear()
@@ -45,6 +50,8 @@ async def keep_listing(resolver: Resolver, storage: Storage, replica: JournalRep
             has_warned = has_warned or _warn_of_folders(item.spec, listed)
             replica.index.replace_persisted(listed, uploaded)
             replica.is_listed, replica.listing_error, replica.listed_at = True, "", begun
+            if resolver.look_up(replica.journal).is_primary:
+                describer.refresh(replica.journal)
         replica.listings_ended += 1
         replica.notify()
         await asyncio.sleep(LEAST_SECONDS_BETWEEN_LISTINGS)

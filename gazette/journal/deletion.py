@@ -13,9 +13,12 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import quote, unquote
 
 from gazette.errors import Conflict, GazetteError, InvalidInput
+from gazette.fragment import manifests
+from gazette.fragment.blobs import StoreRefused
 from gazette.fragment.names import Fragment, parse_path
 from gazette.fragment.stores import Stores
 from gazette.journal.client import JournalClient
@@ -30,6 +33,7 @@ _AT_ONCE = 16
 SETTLE_SECONDS = 1.0
 _UPLOAD_BYTES_A_SECOND = 4 << 20
 
+_Item = TypeVar("_Item")
 _Change = pb.ApplyRequest.Change
 _Listed = pb.ListResponse.Journal
 
@@ -105,7 +109,13 @@ class Deleter:
         for folder, names in _by_folder(stores).items():
             stored = await self._stored(folder, {url for name in names for url in stores[name]})
             fragments = [f for name in names for f in stored[name] if f.store in stores[name]]
-            await asyncio.to_thread(self._remove, fragments, advance)
+            # A reader of the bare store must not take what is left meanwhile for the whole.
+            await asyncio.to_thread(
+                self._each, self._mark, {(f.journal, f.store) for f in fragments}
+            )
+            await asyncio.to_thread(self._each, self._remove, fragments, advance)
+            places = [(name, url) for name in names for url in stores[name]]
+            await asyncio.to_thread(self._each, self._remove_manifest, places)
         await self._apply(stores, _deleting)
 
         anew = {j.name: j.listed.spec for j in journals if j.listed and j.name in made_anew}
@@ -154,10 +164,29 @@ class Deleter:
                 "the brokers' folder or, if they have just been pruned, try again in a minute"
             )
 
-    def _remove(self, fragments: Sequence[Fragment], advance: Callable[[int], None]) -> None:
+    def _mark(self, place: tuple[str, str]) -> None:
+        journal, url = place
+        marked = manifests.Manifest.of(pb.JournalSpec(labels=label_set({DELETING: ""})), "")
+        with contextlib.suppress(StoreRefused):  # These credentials may only be able to delete.
+            manifests.write(self._stores.get(url), journal, marked)
+
+    def _remove(self, fragment: Fragment) -> None:
+        self._stores.get(fragment.store).remove(fragment.path)
+
+    def _remove_manifest(self, place: tuple[str, str]) -> None:
+        journal, url = place
+        with contextlib.suppress(StoreRefused):  # Or only reach the journals' own folders.
+            manifests.remove(self._stores.get(url), journal)
+
+    def _each(
+        self,
+        work: Callable[[_Item], None],
+        items: Iterable[_Item],
+        advance: Callable[[int], None] = lambda count: None,
+    ) -> None:
         pool = ThreadPoolExecutor(_AT_ONCE)
         try:
-            for _ in pool.map(lambda f: self._stores.get(f.store).remove(f.path), fragments):
+            for _ in pool.map(work, items):
                 advance(1)
         finally:
             pool.shutdown(cancel_futures=True)

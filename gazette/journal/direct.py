@@ -39,7 +39,7 @@ class DirectReads:
         from gazette.fragment.fetching import read_fragment_url
 
         source = read_fragment_url(url, fragment, offset, end=end, file_root=self._file_root)
-        pieces, host = _Pieces(source), urlsplit(url).netloc
+        pieces, host = Pieces(source), urlsplit(url).netloc
         try:
             while (piece := await asyncio.to_thread(pieces.take)) is not None:
                 self._detours.pop(host, None)
@@ -55,7 +55,7 @@ class DirectReads:
             pieces.abandon()
 
 
-class _Pieces:
+class Pieces:
     """A blocking generator, which a cancelled task may leave running on a thread."""
 
     def __init__(self, source: Generator[bytes, None, None]) -> None:

@@ -9,6 +9,8 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Cor
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
+from gazette.bucket.client import BucketClient
+from gazette.bucket.stores import Bucket
 from gazette.journal.client import JournalClient
 from gazette.rpc.loops import LoopThread
 from gazette.spark.options import Location
@@ -19,8 +21,12 @@ _CALLS_AT_ONCE = 16
 
 
 class Connection:
-    def __init__(self, location: Location, **settings: Any) -> None:
-        """The settings are those of JournalClient."""
+    def __init__(self, location: Location, stores: Bucket | None = None, **settings: Any) -> None:
+        """The settings are those of JournalClient. `stores` are the paths, if already open."""
+        self.bucket: BucketClient | None = None
+        """The client, if it reads from the store alone."""
+        if location.paths:
+            self.bucket = BucketClient(stores or Bucket(location.paths))
         self._location = location
         self._settings = settings
         self._streams: set[AsyncGenerator[Any, None]] = set()
@@ -28,7 +34,7 @@ class Connection:
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as self._cleanup:
             self._loop = self._cleanup.enter_context(contextlib.closing(LoopThread()))
-            self.client = self.open_client(**self._settings)
+            self.client = self.bucket or self.open_client(**self._settings)
             self._cleanup = self._cleanup.pop_all()
         return self
 

@@ -24,6 +24,7 @@ class Location:
     topic: str | None
     selector: str
     credentials: Credentials
+    paths: tuple[str, ...] = ()  # Of the stores, for a read that has no broker.
 
     @property
     def title(self) -> str:
@@ -38,8 +39,8 @@ def check_names(given: Mapping[str, str], known: tuple[str, ...]) -> None:
             raise InvalidInput(f"the option {name!r} is empty")
 
 
-def parse_location(given: Mapping[str, str]) -> Location:
-    if "broker" not in given:
+def parse_location(given: Mapping[str, str], paths: tuple[str, ...] = ()) -> Location:
+    if "broker" not in given and not paths:
         raise InvalidInput("give the option 'broker', such as http://localhost:8080")
     if ("topic" in given) == ("selector" in given):
         raise InvalidInput("give either the option 'topic' or the option 'selector'")
@@ -48,9 +49,8 @@ def parse_location(given: Mapping[str, str]) -> Location:
         Topic(given["topic"], dict)
     else:
         Topic.from_selector(given["selector"], dict)
-    return Location(
-        given["broker"], given.get("topic"), given.get("selector", ""), Credentials.parse(given)
-    )
+    topic, selector = given.get("topic"), given.get("selector", "")
+    return Location(given.get("broker", ""), topic, selector, Credentials.parse(given), paths)
 
 
 def parse_choice(given: Mapping[str, str], name: str, choices: Mapping[str, T], default: str) -> T:

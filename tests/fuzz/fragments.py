@@ -1,4 +1,4 @@
-"""Compressed fragments and spool files."""
+"""Compressed fragments, manifests and spool files."""
 
 import functools
 import hashlib
@@ -6,7 +6,10 @@ import io
 import struct
 import zlib
 
+import msgspec
+
 from gazette.broker.spool.durable import CONTENT_START, SLOT_SIZE, DurableFile, Record, commit
+from gazette.fragment import manifests
 from gazette.fragment.codecs import CHUNK_SIZE, compress, decompress
 from gazette.fragment.content import read_checked
 from gazette.fragment.names import Fragment
@@ -91,7 +94,21 @@ def spool_seeds():
     yield from (b"put %d \x01\nreseal" % (SLOT_SIZE + place) for place in (23, 30, 40))
 
 
+def check_manifest(data):
+    with Refusal() as refused:
+        manifest = manifests.decode(data, "a manifest")
+        assert manifests.decode(msgspec.json.encode(manifest), "its copy") == manifest
+    return not refused
+
+
+def manifest_seeds():
+    spec = pb.JournalSpec(labels=label_set({"topic": "a", "team": ["x", "y"]}))
+    yield msgspec.json.encode(manifests.Manifest.of(spec, "a-1", b'{"key":["user"]}'))
+    yield b'{"version":2}'
+
+
 TARGETS = [
+    Target("manifests", check_manifest, manifest_seeds, max_length=1000),
     Target("codecs", check_codec, codec_seeds, max_length=1 << 16),
     Target("spool-files", check_spool, spool_seeds, (b"\nreseal\n", b"\xff" * 8), max_length=200),
 ]

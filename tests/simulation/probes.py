@@ -196,10 +196,10 @@ def watch_store(blob_store, history):
         journal, _, name = path.rpartition("/")
         if journal.startswith(".seals"):
             history.reached["seals in the store"] += 1
-        else:
+        elif not journal.startswith(".journals"):
             history.stored(journal, name, blob_store.blobs[path][0])
 
     @around(blob_store, "remove")
     def _(remove, path):
         remove(path)
-        history.reached["fragments pruned"] += not path.startswith(".seals")
+        history.reached["fragments pruned"] += not path.startswith(".")

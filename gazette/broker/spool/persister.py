@@ -8,9 +8,11 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from gazette.broker import metrics
 from gazette.broker.scheme import JournalView
+from gazette.broker.spool.describer import Describer
 from gazette.broker.spool.files import FilePart, SpoolFile, on_disk_thread
 from gazette.broker.spool.known_specs import KnownSpecs
 from gazette.broker.spool.storage import Storage
@@ -18,7 +20,7 @@ from gazette.broker.spool.upload_delay import UploadDelay
 from gazette.broker.tasks import Tasks
 from gazette.errors import GazetteError, InvalidInput
 from gazette.fragment import templates
-from gazette.fragment.blobs import StoreRefused
+from gazette.fragment.blobs import BlobStore, StoreRefused
 from gazette.fragment.names import Fragment
 from gazette.fragment.stores import write_fragment
 from gazette.fragment.urls import service_of, shown_url
@@ -49,9 +51,9 @@ class Persister:
         self.backlog_bytes = 0
         self.storage = storage
         self.specs = KnownSpecs(view)
+        self.describer = Describer(view, storage)
         self._owed: dict[str, list[CompletedSpool]] = {}
         self._tasks = Tasks()
-        self.close = self._tasks.close
         # By bucket: the spools whose upload is due, unlike those that a peer keeps just in case.
         self._due_spools: Counter[str] = Counter()
         self._due_bytes: Counter[str] = Counter()
@@ -60,6 +62,10 @@ class Persister:
         self._upload_delay = UploadDelay(view)
         self._unwanted: weakref.WeakSet[CompletedSpool] = weakref.WeakSet()
         view.observe(self._note_deletions)
+
+    async def close(self) -> None:
+        await self._tasks.close()
+        await self.describer.close()
 
     def add(self, spool: CompletedSpool, delay: float = 0) -> asyncio.Task[bool]:
         """The task gives False if the broker stops while the file is still needed."""
@@ -181,15 +187,15 @@ class Persister:
     async def _write(self, spec: pb.JournalSpec, spool: CompletedSpool) -> None:
         fragment = spool.fragment._replace(postfix=_postfix(spec, spool))
         urls = spec.fragment.stores if self._is_draining else spec.fragment.stores[:1]
+
+        def write(url: str, store: BlobStore) -> None:
+            # First, so that a reader who finds the fragment also finds how to decode it.
+            self.describer.describe(store, url, spec, spool.created)
+            write_fragment(store, fragment, spool.file.chunks(fragment.length))
+
         for url in urls:
             try:
-                await self.storage.call(
-                    "write",
-                    url,
-                    lambda store: write_fragment(
-                        store, fragment, spool.file.chunks(fragment.length)
-                    ),
-                )
+                await self.storage.call("write", url, partial(write, url))
             except StoreRefused:
                 # Waiting does not cure a refusal, so an exiting broker tries the next store.
                 if url == urls[-1]:

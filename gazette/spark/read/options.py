@@ -6,8 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+import msgspec
+
 from gazette.errors import InvalidInput
 from gazette.message.position import Position
+from gazette.message.topic import FRAMINGS
+from gazette.protocol.labels import JSON_LINES
+from gazette.spark.credentials import CREDENTIAL_OPTIONS
 from gazette.spark.options import (
     COMMON_OPTIONS,
     Location,
@@ -23,6 +28,9 @@ Start = Literal["earliest", "latest"]
 
 _SHARED = (
     *COMMON_OPTIONS,
+    "path",
+    "paths",
+    "contentType",
     "isolation",
     "messageType",
     "includeMetadata",
@@ -39,6 +47,7 @@ BATCH_OPTIONS = (*_SHARED, "endingOffsets", "endingTime")
 STREAM_OPTIONS = (*_SHARED, "maxBytesPerTrigger")
 READ_OPTIONS = tuple(dict.fromkeys(BATCH_OPTIONS + STREAM_OPTIONS))
 
+_OF_BROKERS = ("broker", "fileRoot", "directReads", *CREDENTIAL_OPTIONS)
 _ISOLATIONS = {"read_committed": True, "read_uncommitted": False}
 _MODES: dict[str, Mode] = {
     "failfast": "FAILFAST",
@@ -67,13 +76,15 @@ class ReadOptions:
     tasks: int | None
     max_bytes_per_trigger: int | None
     columns: tuple[str, ...] = ()  # Those that come from the message, once the schema is known.
+    content_type: str = JSON_LINES  # Of a journal that does not say.
+    uuid_field_is_known: bool = False  # And not just the default.
 
 
 def parse_read_options(given: Mapping[str, str], known: tuple[str, ...]) -> ReadOptions:
     check_names(given, known)
     start = _STARTS.get(given.get("startingoffsets", "").lower())
     options = ReadOptions(
-        location=parse_location(given),
+        location=parse_location(given, _paths(given)),
         committed=parse_choice(given, "isolation", _ISOLATIONS, "read_committed"),
         message_type=given.get("messagetype"),
         uuid_field=given.get("uuidfield", "uuid"),
@@ -89,11 +100,30 @@ def parse_read_options(given: Mapping[str, str], known: tuple[str, ...]) -> Read
         direct_reads=parse_flag(given, "directReads", True),
         tasks=parse_count(given, "tasks"),
         max_bytes_per_trigger=parse_count(given, "maxBytesPerTrigger"),
+        content_type=parse_choice(given, "contentType", {t: t for t in FRAMINGS}, JSON_LINES),
+        uuid_field_is_known="uuidfield" in given,
     )
     first, last = options.starting_time, options.ending_time
     if first and last and first > last:
         raise InvalidInput(f"startingTime, {first}, is after endingTime, {last}")
     return options
+
+
+def _paths(given: Mapping[str, str]) -> tuple[str, ...]:
+    """Spark passes the list in load([...]) as `paths`."""
+    try:
+        paths = msgspec.json.decode(given.get("paths", "[]"), type=tuple[str, ...])
+    except msgspec.DecodeError as error:
+        raise InvalidInput(f"the option 'paths' must be a JSON list of stores: {error}") from None
+    paths += (given["path"],) if "path" in given else ()
+    if not paths and "broker" not in given:
+        raise InvalidInput(
+            "give the option 'broker', such as http://localhost:8080, "
+            "or 'path', such as s3://bucket/prefix/"
+        )
+    if paths and (unused := [name for name in _OF_BROKERS if name.lower() in given]):
+        raise InvalidInput(f"a read from a path uses no broker, so leave out {unused[0]!r}")
+    return paths
 
 
 def _offsets(given: Mapping[str, str], name: str) -> dict[str, int]:

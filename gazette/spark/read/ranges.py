@@ -12,13 +12,13 @@ from functools import partial
 from gazette.errors import InvalidInput, NotFound
 from gazette.fragment.names import Fragment
 from gazette.fragment.resets import STRIDE
-from gazette.message.catalog import list_partitions
 from gazette.message.frames import FLAGS
 from gazette.message.uuids import ACK, unix_nanos_of
 from gazette.protocol.labels import CONTENT_TYPE, JSON_LINES, value_of
 from gazette.spark.connection import Connection, for_each
 from gazette.spark.read.options import ReadOptions
 from gazette.spark.read.planning import CLOCK_SLACK, Timeline
+from gazette.spark.read.records import specs_of
 from gazette.spark.read.scan import SliceReader, gap_error
 from gazette.spark.read.slices import Gap, Slice
 
@@ -27,14 +27,14 @@ def content_types(
     connection: Connection, options: ReadOptions, *, may_be_empty: bool = False
 ) -> dict[str, str]:
     """Of each journal, by name."""
-    if (topic := options.location.topic) is not None:
-        specs = connection.call(list_partitions(connection.client, topic))
-    else:
-        listed = connection.call(connection.client.list(options.location.selector))
-        specs = [journal.spec for journal in listed]
-    found = {spec.name: value_of(spec.labels, CONTENT_TYPE) or JSON_LINES for spec in specs}
+    found = {
+        spec.name: value_of(spec.labels, CONTENT_TYPE) or options.content_type
+        for spec in specs_of(connection, options.location)
+    }
     if not found and not may_be_empty:
-        raise NotFound(f"{options.location.title} has no journals at {options.location.broker}")
+        hint = "; the path is that of the store, above the topic's folder" * bool(connection.bucket)
+        place = connection.client.address
+        raise NotFound(f"{options.location.title} has no journals at {place}{hint}")
     return found
 
 
@@ -42,6 +42,10 @@ def heads(
     connection: Connection, journals: Collection[str], *, whole: bool = False
 ) -> dict[str, int]:
     return connection.call(for_each(journals, partial(connection.client.head, whole=whole)))
+
+
+def mark_of(connection: Connection, journal: str) -> str:
+    return connection.bucket.mark(journal) if connection.bucket else ""
 
 
 def timelines(connection: Connection, journals: Collection[str]) -> dict[str, Timeline]:
@@ -111,7 +115,8 @@ def batch_ranges(connection: Connection, options: ReadOptions) -> list[tuple[Sli
             for gap in connection.call(_gaps_within(connection, journal, *listed))
         )
         whole = Slice(journal, types[journal], origin, origin, begin, end, stop, gaps=gaps)
-        whole = replace(whole, resets_to=earlier_resets(options, journal, end))
+        resets_to = earlier_resets(options, journal, end)
+        whole = replace(whole, resets_to=resets_to, mark=mark_of(connection, journal))
         if options.ending_time:
             whole = replace(whole, end=_end_in_time(connection, options, whole, timeline))
         for gap_begin, gap_end in () if options.allow_gaps else whole.gaps:

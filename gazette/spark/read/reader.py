@@ -9,11 +9,15 @@ from pyspark.sql.datasource import DataSourceReader, InputPartition
 from pyspark.sql.types import StructType
 
 from gazette.errors import InvalidInput
+from gazette.message.record.validation import type_of
 from gazette.spark.columns.formats import declared_schema, decoder_for, infer_schema
 from gazette.spark.columns.rows import METADATA, RowBuilder, data_columns, within_times
+from gazette.spark.columns.schemas import type_schema
+from gazette.spark.connection import Connection
 from gazette.spark.read.options import ReadOptions, parse_read_options
 from gazette.spark.read.planning import Timeline, plan_tasks
 from gazette.spark.read.ranges import batch_ranges
+from gazette.spark.read.records import as_recorded, record_of
 from gazette.spark.read.scan import connect, scan
 from gazette.spark.read.slices import Slice
 from gazette.spark.versions import arrow_schema, spark_schema
@@ -75,7 +79,7 @@ class BatchReader(TaskReader, DataSourceReader):
 
 
 def default_schema(options: ReadOptions) -> StructType:
-    schema = declared_schema(options) if options.message_type else _inferred_schema(options)
+    schema = _found_schema(options)
     added = list(METADATA) if options.include_metadata else []
     if options.mode == "PERMISSIVE":
         added.append(pa.field(options.corrupt_column, pa.string()))
@@ -83,23 +87,36 @@ def default_schema(options: ReadOptions) -> StructType:
     return spark_schema(pa.schema(fields + added))
 
 
-def _inferred_schema(options: ReadOptions) -> pa.Schema:
+def _found_schema(options: ReadOptions) -> pa.Schema:
+    if options.message_type and not options.location.paths:
+        return declared_schema(options)
+    with connect(options) as connection:
+        options = as_recorded(connection, options)
+        if options.message_type:
+            return declared_schema(options)
+        record = connection.bucket and record_of(connection, options.location)
+        # Any other record may lack fields that the messages have.
+        if record and record.schema and record.has_writer and not record.may_be_mixed:
+            return type_schema(type_of(record.schema))
+        return _inferred_schema(connection, options)
+
+
+def _inferred_schema(connection: Connection, options: ReadOptions) -> pa.Schema:
     """Reads every message, as a sample could miss a field and so drop it without a word."""
     if options.starting_offsets == "latest":
         raise InvalidInput("startingOffsets=latest leaves nothing to infer from; give a schema")
-    with connect(options) as connection:
-        parts = [whole for whole, _ in batch_ranges(connection, options)]
-        content_type, *others = sorted({part.content_type for part in parts})
-        if others:
-            raise InvalidInput(
-                f"{options.location.title} holds both {content_type} and {others[0]}; give a schema"
-            )
-        pieces = (
-            within_times(frames, options)
-            for part in parts
-            for frames in scan(connection, options, part)
+    parts = [whole for whole, _ in batch_ranges(connection, options)]
+    content_type, *others = sorted({part.content_type for part in parts})
+    if others:
+        raise InvalidInput(
+            f"{options.location.title} holds both {content_type} and {others[0]}; give a schema"
         )
-        schema = infer_schema(content_type, filter(len, pieces), options)
+    pieces = (
+        within_times(frames, options)
+        for part in parts
+        for frames in scan(connection, options, part)
+    )
+    schema = infer_schema(content_type, filter(len, pieces), options)
     if not schema.names:
         raise InvalidInput(
             f"{options.location.title} has no committed message to infer a schema from; "

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Generator, Iterator
 from typing import IO
 
+from gazette.bucket.stores import Bucket
 from gazette.errors import DataError
 from gazette.message.frames import Frames
 from gazette.message.source import Intake
@@ -14,14 +15,16 @@ from gazette.spark.columns.formats import framing_for
 from gazette.spark.connection import Connection
 from gazette.spark.read.options import ReadOptions
 from gazette.spark.read.pending import Holding
+from gazette.spark.read.records import as_recorded
 from gazette.spark.read.slices import Slice, coalesced, committed_frames, uncommitted_frames
 
 _log = logging.getLogger(__name__)
 
 
-def connect(options: ReadOptions) -> Connection:
+def connect(options: ReadOptions, stores: Bucket | None = None) -> Connection:
     return Connection(
         options.location,
+        stores,
         direct_reads=options.direct_reads,
         file_root=options.file_root if options.direct_reads else None,
     )
@@ -57,7 +60,9 @@ class SliceReader:
         self._connection = connection
         self._part = part
         self._allow_gaps = options.allow_gaps
-        self._framing = framing_for(part.content_type, options)
+        self._framing = framing_for(part.content_type, as_recorded(connection, options))
+        if connection.bucket:
+            connection.bucket.expect(part.journal, part.mark)
 
     def frames(
         self, begin: int, end: int, *, finish: bool = True

@@ -35,7 +35,9 @@ class Slice:
     states: States = field(default_factory=dict)
     gaps: tuple[Gap, ...] = ()  # Those known at planning.
     only: dict[int, int] | None = None  # If set: just these producers, each from an offset on.
+    all_from: int = 2**63 - 1  # From here on, `only` no longer holds.
     resets_to: int = 0  # Resets of the head up to here came before the read began.
+    mark: str = ""  # Tells the journal from a namesake, for a read that has no broker.
 
     @classmethod
     def whole(
@@ -79,7 +81,7 @@ def committed_frames(part: Slice, read: ReadFrames, holding: Holding) -> Iterato
     with contextlib.closing(read(part.warm_up, part.stop)) as pieces:
         for frames, reached in pieces:
             if part.only is not None:
-                frames = _of_producers(frames, part.only)
+                frames = _of_producers(frames, part.only, part.all_from)
             if len(frames):
                 if committed.doubts(frames):
                     committed.restate(states_at(int(frames.begins[0])))
@@ -112,7 +114,8 @@ def coalesced(pieces: Iterable[Frames]) -> Iterator[Frames]:
         yield Frames.join(parts)
 
 
-def _of_producers(frames: Frames, since: dict[int, int]) -> Frames:
+def _of_producers(frames: Frames, since: dict[int, int], all_from: int) -> Frames:
     producers, places = np.unique(frames.table[PRODUCER], return_inverse=True)
     floors = np.array([since.get(each, 2**63 - 1) for each in producers.tolist()], np.int64)
-    return frames.select(np.flatnonzero((frames.begins >= floors[places]) & (frames.clocks > 0)))
+    theirs = (frames.begins >= floors[places]) & (frames.clocks > 0)
+    return frames.select(np.flatnonzero(theirs | (frames.begins >= all_from)))

@@ -29,6 +29,7 @@ class Progress:
     offset: int
     states: States = field(default_factory=dict)
     resets_to: int = 0  # As in a Slice.
+    mark: str = ""  # Likewise.
 
     def after(self, pieces: Iterable[tuple[Frames, int]], room: int, committed: bool) -> "Progress":
         """Goes on by the frames that begin within `room` bytes, and by at least one."""
@@ -53,7 +54,7 @@ def batch_slices(journal: str, start: Progress | None, end: Progress) -> list[Sl
     if stop == start.offset:
         return []
     fresh = Slice.whole(journal, end.content_type, start.offset, stop, stop, states=states)
-    fresh = replace(fresh, resets_to=end.resets_to)
+    fresh = replace(fresh, resets_to=end.resets_to, mark=end.mark)
     still_open = {producer: state.begin for producer, state in end.states.items()}
     settled = {
         producer: state
@@ -65,7 +66,19 @@ def batch_slices(journal: str, start: Progress | None, end: Progress) -> list[Sl
     begins = {producer: state.begin for producer, state in settled.items()}
     before = {p: ProducerState(state.last_ack, state.last_ack) for p, state in settled.items()}
     earlier = Slice.whole(journal, end.content_type, min(begins.values()), start.offset, stop)
-    return [replace(earlier, states=before, only=begins, resets_to=end.resets_to), fresh]
+    return [
+        replace(earlier, states=before, only=begins, resets_to=end.resets_to, mark=end.mark),
+        fresh,
+    ]
+
+
+def in_commit_order(slices: list[Slice]) -> list[Slice]:
+    """A journal's slices of a batch as one, whose messages come as an application gets them."""
+    if len(slices) < 2:
+        return slices
+    earlier, fresh = slices
+    states = fresh.states | earlier.states
+    return [replace(earlier, end=fresh.end, states=states, all_from=fresh.begin)]
 
 
 def to_json(journals: dict[str, Progress] | None) -> dict[str, Any]:
@@ -82,6 +95,7 @@ def to_json(journals: dict[str, Progress] | None) -> dict[str, Any]:
             "first": progress.first,
             "offset": progress.offset,
             **({"resets_to": progress.resets_to} if progress.resets_to else {}),
+            **({"mark": progress.mark} if progress.mark else {}),
             "producers": {
                 f"{producer:012x}": {
                     "last_ack": state.last_ack,
@@ -115,6 +129,7 @@ def from_json(saved: dict[str, Any]) -> dict[str, Progress] | None:
                 for name, state in sorted(entry["producers"].items(), key=_as_heard)
             },
             entry.get("resets_to", 0),
+            entry.get("mark", ""),
         )
         for journal, entry in saved["journals"].items()
     }

@@ -4,14 +4,16 @@ import contextlib
 import logging
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from pyspark.sql.datasource import DataSourceStreamReader
 from pyspark.sql.types import StructType
 
+from gazette.bucket.stores import Bucket
 from gazette.errors import DataError
 from gazette.journal.statuses import UncertainHead
-from gazette.spark.connection import Connection
+from gazette.spark.connection import Connection, for_each
 from gazette.spark.read import ranges
 from gazette.spark.read.options import STREAM_OPTIONS
 from gazette.spark.read.planning import Timeline
@@ -40,6 +42,10 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
         super().__init__(given, STREAM_OPTIONS, schema, cores)
         self._targets: dict[str, int] | None = None  # Under AvailableNow.
         self._awaited: set[tuple[str, int]] = set()  # Journals and offsets that were warned of.
+        self._stores: Bucket | None = None  # Kept open from one batch to the next.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_stores": None}
 
     def initialOffset(self) -> dict[str, Any]:
         return to_json(None)
@@ -50,13 +56,16 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
         return ReadMaxBytes(limit) if limit else ReadAllAvailable()
 
     def prepareForTriggerAvailableNow(self) -> None:
-        with plain_errors(), connect(self._options) as connection:
+        with plain_errors(), self._connect() as connection:
             whole = not self._options.allow_gaps
             self._targets = ranges.heads(connection, self._journals(connection), whole=whole)
 
     def latestOffset(self, start: dict[str, Any], limit: ReadLimit) -> dict[str, Any]:
-        with plain_errors(), connect(self._options) as connection:
+        with plain_errors(), self._connect() as connection:
             journals = from_json(start)
+            for journal, progress in (journals or {}).items():
+                if connection.bucket:
+                    connection.bucket.expect(journal, progress.mark)
             types = self._journals(connection)
             self._check_schema(types.values())
             heads = self._targets or {}
@@ -65,10 +74,12 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
             heads = {journal: head for journal, head in heads.items() if journal in types}
             # A journal that has left the selector keeps its place, in case it comes back.
             journals = (journals or {}) | self._joiners(connection, journals, types, heads)
+            if connection.bucket:
+                heads = self._in_bucket(connection, journals, types, heads)
             self._advance(connection, journals, heads, limit)
         end = to_json(journals)
         if end == start and self._targets is None:
-            time.sleep(IDLE_SECONDS)
+            time.sleep(connection.bucket.pause if connection.bucket else IDLE_SECONDS)
         return end
 
     def partitions(self, start: dict[str, Any], end: dict[str, Any]) -> list[Task]:
@@ -81,6 +92,11 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
                 for part in batch_slices(journal, before.get(journal), progress)
             ]
         )
+
+    def _connect(self) -> Connection:
+        if paths := self._options.location.paths:
+            self._stores = self._stores or Bucket(paths)
+        return connect(self._options, self._stores)
 
     def _journals(self, connection: Connection) -> dict[str, str]:
         is_selector = self._options.location.topic is None
@@ -104,8 +120,37 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
             else:
                 first = ranges.first_offset(connection, options, journal, heads[journal], timeline)
             resets_to = ranges.earlier_resets(options, journal, heads[journal])
-            joiners[journal] = Progress(types[journal], first, first, resets_to=resets_to)
+            mark = ranges.mark_of(connection, journal) if first else ""
+            joiners[journal] = Progress(types[journal], first, first, {}, resets_to, mark)
         return joiners
+
+    def _in_bucket(
+        self,
+        connection: Connection,
+        journals: dict[str, Progress],
+        types: dict[str, str],
+        heads: dict[str, int],
+    ) -> dict[str, int]:
+        """How far to go now. A stream that has no end waits for an upload that is late."""
+        bucket = connection.bucket
+        assert bucket
+
+        async def landed(journal: str) -> int:
+            return await bucket.landed(journal, journals[journal].offset)
+
+        ends = connection.call(for_each(heads, landed))
+        for journal, head in heads.items():
+            progress = journals[journal]
+            if not progress.offset:  # It may have been made anew, or have had no manifest yet.
+                journals[journal] = replace(progress, content_type=types[journal])
+            if self._targets is not None:
+                ends[journal] = head
+            elif ends[journal] < head:
+                cause = f"for an upload of journal {journal}, at offset {ends[journal]}"
+                self._warn_of_wait(journal, ends[journal], cause)
+            if progress.mark:  # Which has shown that it is the same, if all pruned.
+                ends[journal] = max(ends[journal], progress.offset)
+        return ends
 
     def _advance(
         self,
@@ -136,18 +181,24 @@ class StreamReader(TaskReader, DataSourceStreamReader, SupportsTriggerAvailableN
             room = max(1, min(backlogs[journal], allowed * backlogs[journal] // total))
             with contextlib.closing(reader.frames(part.begin, head, finish=False)) as pieces:
                 journals[journal] = progress.after(pieces, room, self._options.committed)
+            if journals[journal] is not progress:
+                mark = ranges.mark_of(connection, journal)
+                journals[journal] = replace(journals[journal], mark=mark)
 
     def _check_reaches(self, connection: Connection, journal: str, offset: int) -> None:
         """A journal that waits for its brokers seems shorter, and may yet have lost nothing."""
         try:
             head = ranges.heads(connection, [journal], whole=True)[journal]
         except UncertainHead as error:
-            if (journal, offset) not in self._awaited:
-                self._awaited.add((journal, offset))
-                _log.warning("the stream waits: %s", error)
-            return
+            return self._warn_of_wait(journal, offset, f"for its brokers: {error}")
         if head < offset:
+            unstored = "if it read that from a broker, try again once it is stored, and "
             raise DataError(
                 f"journal {journal} ends at offset {head}, but the stream has read to {offset}; "
-                "if it was made anew, use a new checkpoint"
+                f"{unstored if connection.bucket else ''}if it was made anew, use a new checkpoint"
             )
+
+    def _warn_of_wait(self, journal: str, offset: int, cause: str) -> None:
+        if (journal, offset) not in self._awaited:
+            self._awaited.add((journal, offset))
+            _log.warning("the stream waits %s", cause)

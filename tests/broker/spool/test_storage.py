@@ -133,7 +133,8 @@ async def test_a_long_outage_refuses_appends_and_an_exit_waits_it_out(brokers, t
     broker = await brokers.start(max_backlog_bytes=3000)
     async with Calls(broker.endpoint) as calls:
         await calls.append(await calls.create(NAME, stores=["file:///store/"], length=1024))
-        (tmp_path / "store").write_text("a file, where the folder should be")
+        await eventually((tmp_path / "store").exists, "the manifest's folder")
+        (blocked := tmp_path / "store" / NAME.partition("/")[0]).write_text("a file, not a folder")
         taken = []
 
         async def refusal():
@@ -146,7 +147,7 @@ async def test_a_long_outage_refuses_appends_and_an_exit_waits_it_out(brokers, t
     stopping = asyncio.create_task(broker.stop())
     await asyncio.wait([stopping], timeout=1)
     assert not stopping.done()
-    (tmp_path / "store").unlink()
+    blocked.unlink()
     await stopping
     assert stored(tmp_path, NAME, "file:///store/") == b"".join(taken)
 

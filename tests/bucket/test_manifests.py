@@ -1,0 +1,121 @@
+"""What real brokers leave in a store is enough to read it, with none of them running."""
+
+import json
+import logging
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import gazette
+from gazette.errors import DataError, NotFound
+from gazette.fragment import manifests
+from gazette.fragment.stores import Stores, list_fragments
+from gazette.journal.client import JournalClient
+from gazette.journal.deletion import Deleter
+from gazette.message.lifecycle import journals_to_delete
+from gazette.protocol import broker_pb2 as pb
+from tests.releases.apps import APPLICATIONS
+from tests.support.dev import in_process_dev
+from tests.support.s3 import s3_server
+from tests.support.waiting import eventually
+
+__all__ = ["s3_server"]
+
+
+class Click(gazette.Message):
+    user: str
+
+
+class Wider(gazette.Message):
+    user: str
+    page: str = "/"
+
+
+def recorded_fields(root, topic):
+    file = root / manifests.FOLDER / topic / "part-000" / manifests.NAME
+    record = json.loads(file.read_text())["record"] if file.exists() else None
+    return record and list(record["versions"][-1]["schema"]["properties"])
+
+
+async def read_all(path, topic):
+    async with gazette.AsyncClient(path=path) as client:
+        return [message async for message in client.read(topic)]
+
+
+async def test_a_topic_in_s3_is_read_with_the_readers_own_credentials(
+    tmp_path, s3_server, monkeypatch, caplog
+):
+    for name, value in s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    url = s3_server.store_url()
+    topic = gazette.Topic("shop/clicks", Click, partitions=3, key="user", stores=[url])
+    async with in_process_dev(tmp_path) as dev, gazette.AsyncClient(dev.broker_endpoint) as client:
+        await client.publish(topic, [Click("ann"), Click("ann")])
+
+    assert await read_all(url, topic) == [Click("ann")] * 2
+    assert len(await read_all(url.partition("/?")[0].replace("s3:", "s3a:"), topic)) == 2
+    # Neither a broker's listing nor an engine's meets anything but fragments.
+    with caplog.at_level(logging.WARNING):
+        caplog.clear()
+        assert list(list_fragments(Stores().get(url), "shop"))
+        assert not caplog.records
+    if s3_server.checks_signatures:
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "another-dummy")
+        with pytest.raises(gazette.Unavailable, match="cannot list"):
+            await read_all(url, topic)
+
+
+async def test_the_manifest_follows_the_record_and_goes_with_the_topic(tmp_path):
+    topic = gazette.Topic("clicks", Click)
+    async with in_process_dev(tmp_path) as dev, gazette.AsyncClient(dev.broker_endpoint) as client:
+        root = dev.folder.fragments
+        await client.publish(topic, [])
+        await eventually(lambda: recorded_fields(root, "clicks") == ["user"])
+        assert await read_all(root, topic) == []
+        await client.publish(gazette.Topic("clicks", Wider), Wider("ann"))
+        await eventually(lambda: recorded_fields(root, "clicks") == ["user", "page"])
+
+        async with JournalClient(dev.broker_endpoint) as journals:
+            deleter = Deleter(journals, root)
+            await deleter.delete(await journals_to_delete(deleter, "clicks"))
+    with pytest.raises(NotFound):
+        await read_all(root, topic)
+
+
+async def test_a_cluster_that_only_reads_a_store_leaves_its_manifests_alone(tmp_path, stored):
+    async with in_process_dev(tmp_path) as dev, JournalClient(dev.broker_endpoint) as client:
+        stored.root = dev.folder.fragments
+        stored.describe("theirs")
+        for name, flags in [(stored.journal, pb.JournalSpec.O_RDONLY), ("own/journal", 0)]:
+            spec = pb.JournalSpec(name=name, replication=1, flags=flags)
+            spec.fragment.length, spec.fragment.compression_codec = 1 << 20, pb.GZIP
+            spec.fragment.refresh_interval.seconds = 60
+            spec.fragment.stores.append("file:///")
+            await client.apply([pb.ApplyRequest.Change(upsert=spec)])
+            await client.fragments(name)
+        store = Stores(stored.root).get("file:///")
+        await eventually(lambda: manifests.read(store, "own/journal"))
+    assert manifests.read(store, stored.journal).identity == "theirs"
+
+
+async def test_the_topics_of_the_first_release_get_manifests(tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "releases/dev-0.1.0.tar.xz") as tar:
+        tar.extractall(tmp_path, filter="data")
+    topic = next(iter(APPLICATIONS)).outputs[0]
+    async with in_process_dev(tmp_path) as dev, gazette.AsyncClient(dev.broker_endpoint) as client:
+        expected = [note async for note in client.read(topic)]
+        await eventually(lambda: recorded_fields(dev.folder.fragments, topic.name))
+
+    assert expected
+    assert await read_all(dev.folder.fragments, topic) == expected
+
+
+@pytest.mark.parametrize(
+    ("document", "problem"), [(b'{"version": 2}', "has version 2"), (b'{"vers', "is damaged")]
+)
+async def test_a_manifest_that_cannot_be_read_is_named(stored, document, problem):
+    stored.describe()
+    next(stored.root.rglob(manifests.NAME)).write_bytes(document)
+    with pytest.raises(DataError, match=f"part-000/manifest.json in store .* {problem}"):
+        await read_all(stored.root, stored.topic)

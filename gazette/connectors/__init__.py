@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gazette.connectors.batch import Batch, Rejected
+    from gazette.connectors.postgres.source import PostgresSource
     from gazette.connectors.sink import Sink
     from gazette.connectors.source import Source
 
 __all__ = [
     "Batch",
+    "PostgresSource",
     "Rejected",
     "Sink",
     "Source",
@@ -21,6 +23,7 @@ __all__ = [
 # Each connector's library loads only for those who use it.
 _MODULES = {
     "Batch": "batch",
+    "PostgresSource": "postgres.source",
     "Rejected": "batch",
     "Sink": "sink",
     "Source": "source",

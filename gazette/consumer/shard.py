@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,7 @@ from gazette.message.ranges import WHOLE, KeyRange
 
 if TYPE_CHECKING:
     from gazette.recoverylog.recorder import Recorder
+    from gazette.store.owners import Owners
 
 
 @dataclass(frozen=True)
@@ -27,3 +28,4 @@ class Shard:
     """Writes the recovery log; None if the shard has no log."""
     key_range: KeyRange = WHOLE
     """The keys of those journals that are its own: all of them, unless it has been split."""
+    _owners: Owners | None = field(default=None, repr=False, compare=False)

@@ -204,7 +204,9 @@ class Transaction(Generic[S]):
         context = self._context
         if context.firing is not None:
             handler, key, at = context.firing
-            return _uuid_of(self.shard.fqn, handler, key_text(key), at)
+            # A timer that is fired again after a split may be fired by the new half.
+            shard = self.shard.key_range.root_of(self.shard.fqn)
+            return _uuid_of(shard, handler, key_text(key), at)
         if (envelope := context.envelope()) is None:
             raise InvalidInput(
                 "txn.idempotency_key is valid only in consume, on_timer and on_expire; "

@@ -11,7 +11,7 @@ from __future__ import annotations
 import logging
 import operator
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, cast
@@ -22,11 +22,13 @@ from gazette.consumer.timers.microseconds import micros_in
 from gazette.consumer.transaction import Context, Transaction, context_of
 from gazette.errors import DataError, InvalidInput
 from gazette.layers.left_out import SKEW, LeftOut, Reason
+from gazette.layers.others import Others, times_of
 from gazette.layers.spans import MICROS, Span
 from gazette.layers.watermarks import EPOCH, LATEST, MICROSECOND, NEVER, Track, event_time
-from gazette.message.values import UNFIT, checked_key
+from gazette.message.values import UNFIT, checked_key, text_bytes
 
 if TYPE_CHECKING:
+    from gazette.consumer.ownership.sifting import Passing
     from gazette.message.topic import Topic
     from gazette.store.contract import Table
 
@@ -90,7 +92,7 @@ class EventTimeLayer(Layer):
             work = cast(EventTimeWork, context.scheduler.of(self))
             if context.defer is not None:
                 return context.defer(self.add, message)  # type: ignore[no-any-return]
-            work.enter(context_of(txn))
+            work.admit(context_of(txn), message)
         track = work.track
         time_of, key_of = track.time_of, track.key_of  # Or Python looks for methods first.
         try:
@@ -98,7 +100,7 @@ class EventTimeLayer(Layer):
         except AttributeError:
             if not isinstance(message, dict):
                 raise
-            time, key = self._time_of(message), (self._key_of or key_of)(message)
+            time, key = self._time_of(message), work.own((self._key_of or key_of)(message))
         if type(key) is not int and type(key) is not str:
             key = self._checked(key)
         kind = type(time)
@@ -150,6 +152,9 @@ class EventTimeLayer(Layer):
             return None
         return topic.key if self._key is None else self._key
 
+    def _has_topics_keys(self, topics: Collection[Topic[Any]]) -> bool:
+        return all(self._key_for(topic) in (None, topic.key) for topic in topics)
+
     def _track(self, journal: str, topic: Topic[Any]) -> Track:
         def no_key(message: object) -> NoReturn:
             raise InvalidInput(f"topic {topic.name} has no key, so give {self!r} a key=")
@@ -177,8 +182,16 @@ class EventTimeWork(TimedWork):
         }
         for track in self.tracks.values():
             track.load(table, layer._grace)
+        self.owners = sources.owners
+        self.others: dict[str, Others] = {}
+        """Empty unless the shard is split."""
+        for journal, track in self.tracks.items() if sources.is_split else ():
+            self.others[journal] = Others(track, table)
+            track.key_of = partial(self._own_key, track.key_of)
+        self._needs_topics_key = layer._has_topics_keys(sources.topics.values())
         self.batch: object = _NO_BATCH
-        """What `track` is for. `add` calls `enter` when it meets any other."""
+        """What `track` is for. `add` calls `admit` when it meets any other."""
+        self._entered: object = _NO_BATCH  # In its place in a split shard, which admits each.
         self.track: Track
         self.has_spans = False
         self.span: Span | None = None
@@ -207,6 +220,64 @@ class EventTimeWork(TimedWork):
             self.span, track = None, self.track
             track.newest = max(track.newest, MICROS[span.kind](span.newest))
             track.mark = max(track.mark, track.newest - self.layer._grace)
+
+    def admit(self, context: Context, message: object) -> None:
+        if not self.others:
+            return self.enter(context)
+        if context.batch is not self._entered:
+            self.enter(context)
+            self._entered, self.batch = self.batch, _NO_BATCH
+        self.follow(context, message)
+
+    def follow(self, context: Context, message: object) -> None:
+        """Move the watermark as the other shards' messages before this one would have."""
+        assert context.batch is not None
+        if (others := self.others.get(journal := context.batch.journal)) is not None:
+            where = context.origin.locate(context.consumed(message), False)
+            begin = where[0] if where else int(context.batch.frames.begins[0])
+            if (at := others.before.get(begin, -NEVER)) > self.tracks[journal].newest:
+                self._move(self.tracks[journal], at, context.clock())
+
+    def pass_by(self, passing: Passing, now: int) -> None:
+        if (track := self.tracks.get(passing.batch.journal)) is None:
+            return
+        times = times_of(passing.batch.messages, track)
+        if self._needs_topics_key:
+            times[passing.keyless] = -NEVER
+        if (times[~passing.own] > -NEVER).any():
+            track.heard = now
+        if (max_ahead := self.layer._max_ahead) is not None:
+            times[times > now + max_ahead] = -NEVER
+        begins = passing.batch.frames.begins
+        self.others[track.journal].note(begins, times, passing.own, passing.is_inherited)
+        self.wake()
+
+    def catch_up(self, journal: str, waiting: Collection[int], now: int) -> None:
+        if (others := self.others.get(journal)) is None:
+            return
+        if (at := others.take(waiting)) > (track := self.tracks[journal]).newest:
+            self._move(track, at, now)
+        if not waiting:
+            if others.own_newest > track.newest:
+                self.left_out.note_unadded(track)
+            others.own_newest = -NEVER
+
+    def own(self, key: Any) -> Any:
+        """Raises for one of another shard."""
+        if self.owners is not None:
+            self.owners.check(text_bytes(key if type(key) is str else self.layer._checked(key)))
+        return key
+
+    def _own_key(self, key_of: Callable[[Any], Any], message: object) -> Any:
+        return self.own(key_of(message))
+
+    def _move(self, track: Track, at: int, now: int) -> None:
+        if self.undo.active:
+            self.undo.add(partial(track.go_back, track.newest, track.mark))
+        if self.layer._max_ahead is None and track.newest <= now + SKEW < at:
+            track.trusted, track.limit = track.mark, NEVER
+        track.newest, track.mark = at, max(track.mark, at - self.layer._grace)
+        self.wake()
 
     def enter(self, context: Context) -> None:
         self.end_span()
@@ -269,9 +340,11 @@ class EventTimeWork(TimedWork):
 
     def flush(self, txn: Transaction[Any]) -> None:
         self.end_span()
-        self.batch = _NO_BATCH
+        self.batch = self._entered = _NO_BATCH
         for track in self.tracks.values():
             track.save(self.table)
+        for others in self.others.values():
+            others.save()
         self.left_out.publish()
         self.remark = self.left_out.remark(self.tracks.values(), txn._context.clock())
 
@@ -285,7 +358,7 @@ class EventTimeWork(TimedWork):
     def is_due(self, now: int) -> bool:
         if self._wake_at is None or now < self._wake_at:
             return False
-        self.batch = _NO_BATCH
+        self.batch = self._entered = _NO_BATCH
         look_at = self.survey(now)
         if (soonest := self.soonest()) is not None and soonest <= self.horizon:
             self._wake_at = -NEVER

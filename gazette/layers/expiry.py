@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from gazette.consumer.callbacks import check_callable, lending
 from gazette.consumer.timers.layer import Layer, Sources
 from gazette.consumer.timers.microseconds import micros_in
-from gazette.consumer.timers.timers import Timers
+from gazette.consumer.timers.timers import Timers, key_of_timer
 from gazette.consumer.transaction import Transaction, context_of
 from gazette.errors import InvalidInput
 
@@ -63,7 +63,11 @@ class Expiry(Layer):
             defer(self.cancel, key, ordered=False)
 
     def _open(self, table: Table, sources: Sources) -> Timers:
-        return Timers(table, sources.undo, self._on_expire or _delete, f"the on_expire of {self!r}")
+        fire, what = self._on_expire or _delete, f"the on_expire of {self!r}"
+        return Timers(table, sources.undo, fire, what, sources.owners)
+
+    def _key_of_row(self, name: bytes, row: bytes) -> bytes | None:
+        return key_of_timer(name, row)
 
     def _timers(self, txn: Transaction[Any]) -> Timers:
         timers = context_of(txn).scheduler.of(self)

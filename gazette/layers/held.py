@@ -17,11 +17,12 @@ from gazette.layers import cells
 from gazette.layers.cells import pack_keys
 from gazette.layers.packing import MessagePacking
 from gazette.layers.watermarks import NEVER, Track
-from gazette.message.values import key_text, pack, pack_value, unpack, unpack_value
+from gazette.message.values import key_text, pack, pack_value, text_bytes, unpack, unpack_value
 
 if TYPE_CHECKING:
     from gazette.message.topic import Topic
     from gazette.store.contract import Table
+    from gazette.store.owners import Owners
 
 _ROW_EVENTS = 256
 _PAGE_EVENTS = 4096
@@ -103,7 +104,9 @@ class Held:
         *,
         keeps_raw: bool,
         keys_as_text: bool,
+        owners: Owners | None,
     ) -> None:
+        self._owners = owners
         self._layer = layer
         self._keeps_raw = keeps_raw
         self._keys_as_text = keys_as_text
@@ -197,6 +200,11 @@ class Held:
     def _read(self, entry: Entry) -> list[Event]:
         if (events := self._last_written.pop(entry[:2], None)) is not None:
             return events
+        events, owners = self._unpack(entry), self._owners
+        # After a split, a row may have events of both halves.
+        return [e for e in events if owners.holds(text_bytes(e.key))] if owners else events
+
+    def _unpack(self, entry: Entry) -> list[Event]:
         if isinstance((records := unpack(entry.value))[0], str):
             journal, dues, ats, keys, frozen, counts, wheres = records
             lane, keys = self._lane_of(journal), map(unpack_value, keys)

@@ -28,6 +28,7 @@ class LeftOut:
         self._undo = sources.undo
         self._counts: Counter[Reason] = Counter()
         self._published: Counter[Reason] = Counter()
+        self._unadded = ""
 
     def describe(self, reason: Reason, track: Track, at: int) -> str:
         text = f"{self._layer!r} leaves out a message of {datetime_of(at).isoformat()}, which is "
@@ -42,6 +43,16 @@ class LeftOut:
             self._undo.add(partial(self._counts.subtract, [reason]))
         if (count := self._counts[reason]).bit_count() == 1:
             _log.warning("%s (%d since it started)", self.describe(reason, track, at), count)
+
+    def note_unadded(self, track: Track) -> None:
+        """A split shard cannot know which of the other half's messages are never added."""
+        if not self._unadded:
+            self._unadded = (
+                f"{self._layer!r} is not given every message of {track.journal}, but since the "
+                "split all that other shards take move its watermark; give it a time= function "
+                "that returns None for those that are not to be added"
+            )
+            _log.warning("%s", self._unadded)
 
     def publish(self) -> None:
         for reason, count in (self._counts - self._published).items():
@@ -61,7 +72,7 @@ class LeftOut:
                     f"to {datetime_of(track.mark).isoformat()}; to repair that, restart with "
                     "max_ahead= on the layer"
                 )
-        return text
+        return f"{text}; {self._unadded}" if self._unadded and self._counts["late"] else text
 
 
 def _span(micros: int) -> timedelta:

@@ -10,6 +10,7 @@ from gazette.message.keys import key_bytes
 from gazette.store.contract import Table
 from gazette.store.head import reader_of, write_all
 from gazette.store.jsonfile.tables import MemoryTable
+from gazette.store.owners import Owners
 from gazette.store.rocksdb.cache import Cache
 from gazette.store.rocksdb.keys import Key, name_of
 
@@ -55,6 +56,8 @@ class Rows:
         self._absent: set[Key] = set()  # Most are written next, and cached then.
         self.changed: dict[Key, bytes | None] = {}
         """None is a deletion."""
+        self.owners: Owners | None = None
+        """In a split shard. Keys that are cached are known to be its own."""
 
     def stored(self, name: Key) -> bytes | None:
         """As of the last `write`."""
@@ -64,6 +67,8 @@ class Rows:
         if name in (absent := self._absent):
             return None
         key = name.encode() if type(name) is str and name.isascii() else key_bytes(name)
+        if self.owners is not None and not self.owners.may_read(key):
+            return None
         if (row := self._get(b"k" + key)) is None:
             if len(absent) >= _MOST_ABSENT:
                 absent.clear()
@@ -86,6 +91,10 @@ class Rows:
 
     def write(self) -> None:
         table, tag, changed = self._table, self._tag, self.changed
+        if self.owners is not None:
+            for name in changed:
+                if name not in self.cached and name not in self._absent:
+                    self.owners.check(key_bytes(name))
         try:
             names = sorted(changed)  # RocksDB inserts keys in order faster. Any order is correct.
         except TypeError:  # Some are bytes.

@@ -49,6 +49,7 @@ class Sorter(EventTimeWork):
             *(layer, table, self.tracks.values(), self.rank, self.packings),
             keeps_raw=self.letters is not None,
             keys_as_text=self.keys_as_text,
+            owners=self.owners,
         )
         self._lane: Lane
         self._origin: Origin

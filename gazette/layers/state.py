@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
@@ -146,6 +146,9 @@ class State(Layer, Generic[T]):
     def _open(self, table: Table, sources: Sources) -> _Values:
         return _Values(self, table, sources)
 
+    def _key_of_row(self, name: bytes, row: bytes) -> bytes | None:
+        return name[1:] if name[:1] == b"k" else None
+
     def _settings(self, sources: Sources) -> Settings:
         return {"fields": self._fields, "migrations": len(self._migrations)}
 
@@ -213,7 +216,7 @@ class _Values(Rows, Untimed):
         else:
             super().__init__(repr(state), table)
         self._read = state._read
-        self.undo = sources.undo
+        self.undo, self.owners = sources.undo, sources.owners
         self.spares: dict[Key, Any] = {}
         """Of changed keys, copies that `set` has checked. Each saves the next `get` a decode."""
         self.keeps_spares = True
@@ -238,6 +241,9 @@ class _Values(Rows, Untimed):
     def flush(self, txn: Transaction[Any]) -> None:
         self.write()
         self.spares.clear()
+
+    def changed_keys(self) -> Iterable[Key]:
+        return self.changed
 
     def entries(self, prefix: bytes, start: bytes) -> Iterator[tuple[bytes, bytes]]:
         return self.scan(prefix, start)

@@ -45,6 +45,13 @@ _EXTENSIONS: list[tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = [
     (timedelta, lambda d: [d.days, d.seconds, d.microseconds], lambda parts: timedelta(*parts)),
 ]
 _OBJECT = 64
+# By the first byte of a key in msgpack: the size of the rest, or that of its length and type code.
+_FIXED = {0xCC + n: 1 << n % 4 for n in range(8)} | {0xD4 + n: 1 + (1 << n) for n in range(5)}
+_SIZED = {
+    first + n: (1 << n, extra)
+    for first, extra in ((0xC4, 0), (0xC7, 1), (0xD9, 0))
+    for n in range(3)
+}
 _SHORT = 4  # So few items are faster to go through than to survey.
 _CODE_OF = {kind: code for code, (kind, _, _) in enumerate(_EXTENSIONS)}
 _NATIVE = frozenset({type(None), bool, float, bytes})
@@ -81,6 +88,27 @@ def pack_value(value: object) -> bytes:
     if (type(value) is int and value.bit_length() < 64) or (type(value) is str and value.isascii()):
         return pack(value)
     return pack(_plain(value))
+
+
+def leading_key(packed: bytes) -> bytes:
+    """The `key_bytes` of the packed key with which these bytes begin."""
+    first = packed[0]
+    if first in _SIZED:
+        width, extra = _SIZED[first]
+        size = width + extra + int.from_bytes(packed[1 : 1 + width])
+    else:
+        size = first - 0xA0 if 0xA0 <= first < 0xC0 else _FIXED.get(first, 0)
+    return text_bytes(unpack_value(packed[: 1 + size]))
+
+
+def text_bytes(key: object) -> bytes:
+    """As `key_bytes`, but also takes `key_text` back, and text that no topic would take."""
+    if not isinstance(key, str):
+        return key_bytes(key)
+    try:
+        return key.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        return key.encode(errors="surrogatepass")
 
 
 def copy_of(value: Any) -> Any:

@@ -91,6 +91,18 @@ class Store(ABC):
         """Whether the application is known to keep nothing here. Asked at commits until False."""
         return False
 
+    @property
+    def _can_split(self) -> bool:
+        """An external store must give each half a checkpoint of its own."""
+        return not self.external
+
+    def _table_names(self) -> list[str] | None:
+        """Those of the application, if it keeps its state in SQL tables."""
+        return None
+
+    def _shrink(self) -> None:  # noqa: B027 (optional)
+        """Give back the room of what the open transaction, and those before it, have deleted."""
+
     def maintain(self) -> bool:
         """Do one bounded slice of background work, and say whether more is ready.
 

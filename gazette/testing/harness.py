@@ -113,6 +113,11 @@ class Harness:
             wirings[name] = dataclasses.replace(wirings[name], factory=factory, lookups=lookups)
         self._do(lambda run: run.restart(wirings))
 
+    def split(self, key: AnyKey | None = None, *, application: Definition | None = None) -> None:
+        """As `gazctl shards split`, for every shard or for the one that owns the key."""
+        name = self._name_of(application)
+        self._do(lambda run: run.split(name, key))
+
     def read(self, topic: Topic[M]) -> list[M]:
         """All the committed messages of an output, one partition after another."""
         for wiring in self._wirings:

@@ -1,5 +1,6 @@
 """One shard's real processor, store and committer, on journals and a recovery log in memory."""
 
+import copy
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from gazette.consumer.shard import Shard
 from gazette.consumer.txn.lookup_feed import LookupFeed
 from gazette.consumer.txn.processor import Processor
 from gazette.errors import InvalidInput
+from gazette.message.ranges import KeyRange
 from gazette.protocol.validation import strip_meta
 from gazette.recoverylog.handoff import Recovered
 from gazette.recoverylog.memory import MemoryLog
@@ -33,6 +35,7 @@ class SimulatedPrimary:
         self,
         wiring: Wiring,
         index: int,
+        key_range: KeyRange,
         directory: Path,
         journals: Journals,
         loop: SteppedLoop,
@@ -41,9 +44,9 @@ class SimulatedPrimary:
         venue: Venue,
     ) -> None:
         self.wiring = wiring
-        self.id = f"{wiring.application.name}-{index:03}"
-        self._index = index
-        self._directory = directory / self.id
+        self.index = index
+        self.key_range = key_range
+        self._folder = directory
         self._journals = journals
         self._loop = loop
         self.clock = clock
@@ -56,18 +59,31 @@ class SimulatedPrimary:
         self._commits = 0
 
     @property
+    def id(self) -> str:
+        return self.key_range.shard_id(f"{self.wiring.application.name}-{self.index:03}")
+
+    def split(self, clock: ShardClock) -> "SimulatedPrimary":
+        """Keep the lower half of the keys, and return a shard with the upper half."""
+        self.stop()
+        upper = copy.copy(self)
+        self.key_range, upper.key_range = self.key_range.parts(2)
+        upper.clock, upper._commits = clock, 0
+        upper._log = self._log.cut(len(self._log.content))
+        return upper
+
+    @property
     def processor(self) -> Processor:
         """If the shard is down, this recovers it from its log alone."""
         if self._processor is None:
             self.stop()  # An earlier recovery may have got half way.
             fqn = f"{etcd_root(self.wiring.application.name)}/items/{self.id}"
-            sources = tuple(self.wiring.journals_of_shard(self._index))
-            won = self._log.claim(self._directory)
+            sources = tuple(self.wiring.journals_of_shard(self.index))
+            won = self._log.claim(directory := self._folder / self.id)
             committer = self._committer = self._loop.complete(self._new_committer(won))
             recorder = Recorder(won.fsm, won.author, committer.log)
             self._processor = Processor(
                 self.wiring,
-                Shard(self.id, fqn, sources, self._directory, recorder),
+                Shard(self.id, fqn, sources, directory, recorder, self.key_range),
                 committer.send,
                 {},
                 clock=self.clock,

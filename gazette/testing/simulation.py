@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from gazette.consumer.query.definition import Query
 from gazette.consumer.setup.wiring import Wiring
 from gazette.errors import InvalidInput
 from gazette.message.partitions import Partitions
+from gazette.message.ranges import WHOLE
 from gazette.testing.interleavings import Interleaving, venue_of
 from gazette.testing.journals import Journals
 from gazette.testing.loop import SteppedLoop
@@ -40,19 +42,22 @@ class Simulation:
         self._time = VirtualTime()
         venue = venue_of(interleaving, self._time.loop)
         stopwatch = self._time.stopwatch if interleaving is None else lambda: lambda: 0
+        self._new_clock = partial(ShardClock, lambda: self.now, stopwatch)
         self.primaries = [
             SimulatedPrimary(
                 wiring,
                 index,
+                key_range,
                 Path(self._folder.name),
                 self.journals,
                 self._loop,
-                ShardClock(lambda: self.now, stopwatch),
+                self._new_clock(),
                 self._after_step,
                 venue,
             )
             for wiring in wirings
             for index in range(wiring.shard_count)
+            for key_range in WHOLE.parts(getattr(wiring.application, "shards_per_partition", 1))
         ]
 
     def close(self) -> None:
@@ -85,6 +90,24 @@ class Simulation:
             primary.wiring = wirings[primary.wiring.application.name]
         self.settle()
 
+    def split(self, application: str, key: Any = None) -> None:
+        """Each shard of the application, or the one that owns the key."""
+        self.settle()
+        parents = (
+            self.primaries_of(application) if key is None else [self.primary_for(application, key)]
+        )
+        for parent in parents:
+            if refusal := parent.processor.split_refusal():
+                raise InvalidInput(refusal)
+        for parent in parents:
+            try:
+                self._after_step(f"in split {len(self.primaries)}, before {parent.id} had stopped")
+            except Crash:
+                parent.stop()
+                self.settle()
+            self.primaries.insert(self.primaries.index(parent) + 1, parent.split(self._new_clock()))
+            self.settle()
+
     def read(self, partitions: Partitions[Any]) -> list[Any]:
         return [
             message
@@ -97,7 +120,11 @@ class Simulation:
 
     def primary_for(self, application: str, key: Any) -> SimulatedPrimary:
         index = self.wirings[application].sources[0].index_for_key(key)
-        return self.primaries_of(application)[index]
+        return next(
+            each
+            for each in self.primaries_of(application)
+            if each.index == index and each.key_range.owns(key)
+        )
 
     def query(self, application: str, query: Query, arguments: Mapping[str, Any]) -> Any:
         if query.key is not None:

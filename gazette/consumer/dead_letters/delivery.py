@@ -10,9 +10,11 @@ from gazette.consumer.callbacks import lending
 from gazette.consumer.dead_letters.attempts import NOT_THE_MESSAGES_FAULT, Attempts
 from gazette.consumer.dead_letters.parking import Parking
 from gazette.consumer.dead_letters.records import MAX_RAW_BYTES, DeadLetter, Redrive, check_version
+from gazette.consumer.dead_letters.unsettled import MOST_COUNTED as MOST_COUNTED
+from gazette.consumer.dead_letters.unsettled import Unsettled, row_of
 from gazette.consumer.origin import Place
+from gazette.consumer.ownership.sifting import Sifter
 from gazette.consumer.shard import Shard
-from gazette.consumer.tables import VersionedTable
 from gazette.consumer.transaction import Transaction, context_of
 from gazette.consumer.txn.outputs import Outputs
 from gazette.errors import DataError
@@ -23,14 +25,11 @@ from gazette.store.contract import Store
 
 _log = logging.getLogger(__name__)
 
-MOST_COUNTED = 1000
 _MAX_ERROR = 1000
 _MAX_TRACEBACK = 1 << 16
 
 
 class DeadLettering(Attempts):
-    """A table holds each unsettled letter's attempt. That is what makes a redrive happen once."""
-
     def __init__(
         self,
         application: Application[Any, Any],
@@ -39,6 +38,7 @@ class DeadLettering(Attempts):
         outputs: Outputs,
         letters: Partitions[DeadLetter],
         framings: Mapping[str, Framing],
+        sifter: Sifter,
     ) -> None:
         super().__init__(store, outputs)
         self._application = application
@@ -47,10 +47,10 @@ class DeadLettering(Attempts):
         self._framings = framings
         self._takes_batches = type(application).consume_batch is not Application.consume_batch
         self._failures = 0
-        self.table = VersionedTable(store, shard.id, "dead-letters", "dead letters 1")
+        self.unsettled = Unsettled(store, shard, sifter)
         self._parking = Parking(store, shard.id)
         self._has_changed = False
-        self.waiting = self._count()
+        self.waiting = self.unsettled.count()
         """How many letters are unsettled, up to MOST_COUNTED."""
         self.divert: Callable[[Frames, int], None] | None = None
         """Takes a redriven message and its attempt, if an async `consume` is to handle it."""
@@ -66,9 +66,9 @@ class DeadLettering(Attempts):
 
     def finish(self) -> None:
         """At the end of each transaction."""
-        self.table.stamp()
+        self.unsettled.table.stamp()
         if self._has_changed:
-            self._has_changed, self.waiting = False, self._count()
+            self._has_changed, self.waiting = False, self.unsettled.count()
 
     def set_aside(self, txn: Transaction[Any], frame: Frames, error: Exception) -> None:
         """As `take`, for a message that must not even be decoded."""
@@ -83,13 +83,10 @@ class DeadLettering(Attempts):
         """For a layer that failed on a message after `consume`. Two failures share a letter."""
         if isinstance(error, NOT_THE_MESSAGES_FAULT):
             raise error
-        row = _row(place.journal, place.begin)
+        row = row_of(place.journal, place.begin)
         attempt = max(place.attempt, self._parking.put(row, layer, parked))
-        if self.table.rows.get(row) is None:
+        if not self.unsettled.has(place.journal, place.begin):
             self.post(txn, place, attempt, error)
-
-    def _count(self) -> int:
-        return len(self.table.rows.scan(b"\1", None, MOST_COUNTED))  # Past the table's stamp.
 
     def _deliver(self, txn: Transaction[Any], frames: Frames, attempt: int) -> None:
         for decoded in self._framings[frames.journal].decode(frames):
@@ -115,13 +112,11 @@ class DeadLettering(Attempts):
                 self._settle(txn, request, error)
 
     def _settle(self, txn: Transaction[Any], request: Redrive, error: Exception | None) -> None:
-        row = _row(request.journal, request.offset)
-        if request.shard != self._shard.id or self.table.rows.get(row) != b"%d" % request.attempt:
+        if (is_own := self.unsettled.settle(request)) is None:
             return
-        self.table.rows.delete(row)
         self._has_changed = True
-        parked = self._parking.take(row, request.attempt)
-        if request.raw is None:
+        parked = self._parking.take(row_of(request.journal, request.offset), request.attempt)
+        if request.raw is None or not is_own:
             return
         journal, raw, context = request.journal, request.raw, context_of(txn)
         place = Place(journal, request.offset, request.offset + len(raw), request.attempt + 1, raw)
@@ -176,6 +171,8 @@ class DeadLettering(Attempts):
         failed: Frames | Invalid | Place,
         attempt: int,
         error: Exception,
+        *,
+        may_decode: bool = True,
     ) -> None:
         if isinstance(failed, Frames):
             begin, end, raw = int(failed.begins[0]), int(failed.ends[0]), failed.data
@@ -193,7 +190,7 @@ class DeadLettering(Attempts):
             raw=raw[:MAX_RAW_BYTES],
         )
         self._outputs.add_to(self._letters, letter)
-        self.table.rows.put(_row(failed.journal, begin), b"%d" % attempt)
+        self.unsettled.add(failed.journal, begin, attempt, raw if may_decode else None)
         self._has_changed = True
         self._failures += 1
         if self._failures.bit_count() == 1:  # A flood of bad input must not flood the log.
@@ -201,10 +198,6 @@ class DeadLettering(Attempts):
                 "shard %s dead-letters %s (%d since it started): %r",
                 *(self._shard.id, letter.id, self._failures, letter.error),
             )
-
-
-def _row(journal: str, offset: int) -> bytes:
-    return f"{journal}:{offset}".encode()
 
 
 def _encodable(text: str) -> str:

@@ -28,6 +28,7 @@ from gazette.message.frames import Frames
 
 BEGIN = Place("hook", "the application's begin")
 FINALIZE = Place("hook", "the application's finalize")
+ON_SPLIT = Place("hook", "the application's on_split")
 TIMERS = Place("hook", "on_timer or a layer's callback")
 
 # After what was likely an ordinary kill, messages go singly for only this long.

@@ -88,6 +88,11 @@ class Overlap:
         status = self._dispatcher.status
         return status.busy and (status.has_unstarted or not status.has_results)
 
+    @property
+    def has_unstarted(self) -> bool:
+        status = self._dispatcher.status
+        return bool(self._backlog.runs) or (status.busy and status.has_unstarted)
+
     def floors(self) -> Iterator[tuple[str, int]]:
         return (piece.floor() for piece in list(self._dispatcher.pieces.values()))
 

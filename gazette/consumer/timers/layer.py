@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -13,9 +13,11 @@ from gazette.errors import DataError, InvalidInput
 
 if TYPE_CHECKING:
     from gazette.consumer.origin import Place
+    from gazette.consumer.ownership.sifting import Passing
     from gazette.consumer.transaction import Transaction
     from gazette.message.topic import Topic
     from gazette.store.contract import Table
+    from gazette.store.owners import Owners
     from gazette.store.undo import UndoLog, Watch
 
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,48}")
@@ -53,6 +55,10 @@ class Sources:
     undo: UndoLog
     """Follows the store's savepoints, for what a layer keeps in memory."""
     letters: Letters | None
+    is_split: bool = False
+    """Whether other shards take some of the messages."""
+    owners: Owners | None = None
+    """If so, whose the layer's keys are, where that can be told."""
 
 
 class TimedWork(ABC):
@@ -87,6 +93,16 @@ class TimedWork(ABC):
     def entries(self, prefix: bytes, start: bytes) -> Iterator[tuple[bytes, bytes]] | None:
         """Keys in order, with their values as msgpack, if it has such to show an operator."""
         return None
+
+    def changed_keys(self) -> Iterable[str | bytes]:
+        """Those that the open transaction has written, if `owner_key` says whose they are."""
+        return ()
+
+    def pass_by(self, passing: Passing, now: int) -> None:  # noqa: B027 (optional)
+        """In a split shard, as messages are read. Handlers may be running."""
+
+    def catch_up(self, journal: str, waiting: Collection[int], now: int) -> None:  # noqa: B027
+        """Of what has passed by, only the own messages at these offsets are still to be handled."""
 
     def retry(self, txn: Transaction[Any], parked: bytes, attempt: int) -> None:
         """Take back what it gave to `Letters.park`."""
@@ -146,6 +162,14 @@ class Layer(ABC):
 
     def _key_for(self, topic: Topic[Any]) -> object:
         """The field or function by which it groups the topic's messages, if it does."""
+        return None
+
+    def _has_topics_keys(self, topics: Collection[Topic[Any]]) -> bool:
+        """If so, a split needs no `owner_key` for it."""
+        return False
+
+    def _key_of_row(self, name: bytes, row: bytes) -> bytes | None:
+        """The bytes of the key whose row it is. None if both halves of a split keep it."""
         return None
 
     def __repr__(self) -> str:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from gazette.consumer.application import Application
@@ -18,12 +19,21 @@ from gazette.consumer.timers.layer import (
     layers_of,
     table_name,
 )
-from gazette.consumer.timers.timers import OLDER_TIMERS_LAYOUTS, TIMERS_LAYOUT, Timers
+from gazette.consumer.timers.timers import (
+    OLDER_TIMERS_LAYOUTS,
+    TIMERS_LAYOUT,
+    Timers,
+    key_of_timer,
+)
 from gazette.consumer.transaction import Scheduling, Transaction, context_of
 from gazette.errors import DataError, InvalidInput
 
 if TYPE_CHECKING:
-    from gazette.store.contract import Store
+    from gazette.consumer.ownership.division import Division
+    from gazette.consumer.ownership.tables import KeyOfRow
+    from gazette.store.contract import Store, Table
+
+_SAMPLED_ROWS = 200
 
 # By the store's id, as stores need not be hashable. A scheduler keeps its store alive.
 _of_store: weakref.WeakValueDictionary[int, Scheduler] = weakref.WeakValueDictionary()
@@ -36,6 +46,7 @@ class Scheduler:
         store: Store,
         shard_id: str,
         sources: Sources,
+        division: Division,
         on_timer: Callable[[Transaction[Any], Any], object] | None = None,
     ) -> None:
         """`on_timer` is called in place of the application's own."""
@@ -46,9 +57,15 @@ class Scheduler:
         self._timers_table = VersionedTable(
             store, shard_id, "timers", TIMERS_LAYOUT, OLDER_TIMERS_LAYOUTS
         )
-        self._timers = Timers(
-            self._timers_table.rows, sources.undo, on_timer or application.on_timer, "on_timer"
+        rows, owners = division.divide(
+            "timers", self._timers_table.rows, key_of_timer, "the timers", is_known=False
         )
+        fire = on_timer or application.on_timer
+        self._timers = Timers(rows, sources.undo, fire, "on_timer", owners)
+        # What only `owner_key` can divide, by the name that an error would use.
+        self._unowned: dict[str, tuple[Table, KeyOfRow]] = {}
+        if self._handles_timers or self._timers.wake_at is not None:
+            self._unowned["its timers"] = rows, key_of_timer
         self._layer_tables: dict[Layer, VersionedTable] = {}
         self.works: dict[Layer, TimedWork] = {}
         for layer in layers_of(application):
@@ -56,8 +73,19 @@ class Scheduler:
             if layer._layout is not None:
                 table = VersionedTable(store, shard_id, name, layer._layout, layer._older_layouts)
                 self._layer_tables[layer] = table
-            self.works[layer] = layer._open(store.table(name), sources)
+            rows, own = store.table(name), sources
+            if layer._layout is not None and not layer._is_copy:
+                is_known = layer._has_topics_keys(division.topics)
+                rows, owners = division.divide(
+                    name, rows, layer._key_of_row, repr(layer), is_known=is_known
+                )
+                own = dataclasses.replace(sources, owners=owners)
+                if not is_known:
+                    self._unowned[repr(layer)] = rows, layer._key_of_row
+            self.works[layer] = layer._open(rows, own)
         self._all = [*self.works.values()]
+        self.followers = [work for layer, work in self.works.items() if layer._ordered]
+        """Those that have watermarks."""
         # Over history, a timer would fire before the message that cancels it had been read.
         if sources.listening_since is not None:
             self._all.append(self._timers)
@@ -92,6 +120,23 @@ class Scheduler:
         has_timers = self._timers.wake_at is not None
         own = (table for layer, table in self._layer_tables.items() if not layer._is_copy)
         return has_timers or any(is_open(table.rows) for table in own)
+
+    def needing_owners(self) -> list[str]:
+        return list(self._unowned)
+
+    def sample_keys(self) -> list[bytes]:
+        """Some that `owner_key` would be asked about."""
+        found = (
+            key_of(*entry)
+            for table, key_of in self._unowned.values()
+            for start in (b"h", b"s", b"w")
+            for entry in table.scan(start, None, _SAMPLED_ROWS)
+        )
+        return [key for key in found if key is not None]
+
+    def changed_keys(self) -> Iterator[str | bytes]:
+        for work in (*self.works.values(), self._timers):
+            yield from work.changed_keys()
 
     def _refuse_if_open(self, name: str, reason: str) -> None:
         if is_open(self._store.table(table_name(name))):

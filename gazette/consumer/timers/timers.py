@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +10,19 @@ from gazette.consumer.callbacks import check_ran
 from gazette.consumer.timers.layer import GoOn, TimedWork
 from gazette.consumer.timers.schedule import TimeQueue, pack_time, unpack_time
 from gazette.errors import InvalidInput
-from gazette.message.values import UNFIT, checked_key, key_text, pack_value, unpack_value
+from gazette.message.values import (
+    UNFIT,
+    checked_key,
+    key_text,
+    pack_value,
+    text_bytes,
+    unpack_value,
+)
 
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
     from gazette.store.contract import Table
+    from gazette.store.owners import Owners
     from gazette.store.undo import UndoLog
 
 TIMERS_LAYOUT, OLDER_TIMERS_LAYOUTS = "timers 2", ("timers 1",)
@@ -38,7 +46,9 @@ class Timers(TimedWork):
         undo: UndoLog,
         fire: Callable[[Transaction[Any], Any], object],
         what: str,
+        owners: Owners | None = None,
     ) -> None:
+        self._owners = owners
         self._table = table
         self._undo = undo
         self._fire = fire
@@ -120,8 +130,13 @@ class Timers(TimedWork):
         if len(self._places) > _CACHED_KEYS:
             self._places, self._partial = {}, True
 
+    def changed_keys(self) -> Iterable[str | bytes]:
+        return [text if text.isascii() else text_bytes(text) for text in self._unwritten]
+
     def _write(self, text: str, at: int, key: Any) -> None:
         name, place = _name(text), self._places.get(text)
+        if place is None and self._owners is not None:
+            self._owners.check(text_bytes(text))
         if place is None and self._partial and (found := self._table.get(b"k" + name)):
             place = unpack_time(found[8:16] or found)
         if at == _NEVER:
@@ -141,6 +156,13 @@ class Timers(TimedWork):
         elif place != at:
             row += pack_time(place)
         self._table.put(b"k" + name, row)
+
+
+def key_of_timer(name: bytes, row: bytes) -> bytes | None:
+    if (start := {b"k": 1, b"t": 9}.get(name[:1])) is None:
+        return None
+    text = name[start:]
+    return text if text.isascii() else text_bytes(text.decode(errors="surrogatepass"))
 
 
 def _name(text: str) -> bytes:

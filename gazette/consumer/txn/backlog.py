@@ -5,7 +5,7 @@ is why neither a hot key nor a batch that is slow to fill holds a commit up.
 """
 
 from collections import Counter, deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -96,6 +96,13 @@ class Backlog:
         for run in reversed(runs):
             self.runs.appendleft(run)
             self._count(run, 1)
+
+    def keep(self, own: Callable[[Frames, int], Frames]) -> None:
+        """Before anything is taken: cut each run down to what `own` keeps of its frames."""
+        for _ in range(len(self.runs)):
+            run = self.take(len(self.runs[0].frames))
+            if frames := own(run.frames, run.attempt):
+                self._append(run._replace(frames=frames))
 
     def floors(self) -> Iterator[tuple[str, int]]:
         """The journal and the least offset of each run."""

@@ -5,39 +5,26 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
-from gazette.consumer.application import Application
-from gazette.consumer.callbacks import is_async, run_hook
-from gazette.consumer.dead_letters.delivery import DeadLettering
-from gazette.consumer.deaths.guard import BEGIN, FINALIZE, TIMERS, Guard, place_of_query
-from gazette.consumer.handlers.decoding import Decoder
-from gazette.consumer.handlers.hooks import Hooks, Venue
-from gazette.consumer.handlers.life import Life
-from gazette.consumer.handlers.overlap import Overlap
-from gazette.consumer.handlers.timers import TimerWaves
+from gazette.consumer.callbacks import run_hook
+from gazette.consumer.deaths.guard import BEGIN, FINALIZE, ON_SPLIT, TIMERS, Guard, place_of_query
+from gazette.consumer.handlers.hooks import Venue
 from gazette.consumer.lookups import is_alias
+from gazette.consumer.ownership.load import Load
 from gazette.consumer.query.definition import Query, encode_result
-from gazette.consumer.setup.assumptions import Assumptions
 from gazette.consumer.setup.wiring import Wiring
 from gazette.consumer.shard import Shard
-from gazette.consumer.timers.layer import Sources
-from gazette.consumer.timers.scheduler import Scheduler
-from gazette.consumer.transaction import Context, Transaction, context_of
-from gazette.consumer.txn.backlog import Backlog
-from gazette.consumer.txn.batches import LARGEST_BATCH, Gatherer, Pace, batching_of, join_following
+from gazette.consumer.transaction import Transaction, context_of
+from gazette.consumer.txn.batches import join_following
+from gazette.consumer.txn.delivery import Delivery, Transactions
 from gazette.consumer.txn.feed import Fed, Feed
-from gazette.consumer.txn.lookup_feed import LookupFeed
 from gazette.consumer.txn.outputs import Outputs, Send
-from gazette.consumer.txn.producer_pages import ProducerPages
+from gazette.consumer.txn.parts import Parts
 from gazette.message.frames import Frames
-from gazette.message.framing.base import Invalid
-from gazette.message.sequencer import Replay, Sequencer
-from gazette.message.topic import Topic
+from gazette.message.sequencer import Replay
 from gazette.message.uuids import unix_nanos_of
 from gazette.protocol.consumer_pb2 import Checkpoint
 from gazette.store.contract import Store
-from gazette.store.undo import undo_log_of
 
 # Calls return about this often, so that a slow application still commits and answers on time.
 _SLICE_SECONDS = 0.02
@@ -72,68 +59,10 @@ class Processor:
         self._clock = clock
         self._paced = paced
         self._guard = guard or Guard()
-        topics = {journal: wiring.topic_for(journal) for journal in shard.sources}
-        self._framings = {journal: topic.framing for journal, topic in topics.items()}
-        if wiring.redrives is not None:
-            self._framings[wiring.redrives.journals[0]] = wiring.redrives.framing
         self._input: deque[tuple[str, int, bytes]] = deque()
         self._sequencing: str | None = None  # The journal whose chunk is partly delivered.
         self.heads: Mapping[str, int] = {}
         """Where journals are known to end. One with input still to come is never idle."""
-        self.outputs = Outputs(wiring.outputs, send)
-        application = self._application = wiring.factory()
-        self.hooks = Hooks(application, venue, self._guard)
-        with contextlib.ExitStack() as stack:
-            life = Life(application, shard, self.hooks, stack)
-            life.open_shared()
-            self.store: Store = self.hooks.finish_opening(
-                application.open_store(shard), "open_store"
-            )
-            if not isinstance(self.store, Store):
-                raise TypeError(f"open_store must return a store, not {self.store!r}")
-            stack.callback(self.store.close)
-            self.restored = self.store.restore()
-            pages = ProducerPages(self.store, shard.id)
-            start = _skip_to(min_offsets, pages.restore(self.restored, self._framings))
-            self.sequencer = Sequencer(self._framings, start, saver=pages)
-            self.lookups = LookupFeed(wiring.lookups, self.store, self.restored, pages)
-            since = self._now() if listening_since is None else round(listening_since * 1e6)
-            self._lettering = None
-            if (letters := wiring.dead_letters) is not None:
-                self._lettering = DeadLettering(
-                    self._application, self.store, shard, self.outputs, letters, self._framings
-                )
-            sources = Sources(
-                topics,
-                None if backfilling else since,
-                self._has_backlog,
-                shard.fqn,
-                undo_log_of(self.store),
-                self._lettering,
-            )
-            waves = (
-                TimerWaves(application.on_timer, self.hooks, self.store)
-                if is_async(application.on_timer)
-                else None
-            )
-            self._waves = waves
-            self._scheduler = Scheduler(
-                application, self.store, shard.id, sources, waves.fire if waves else None
-            )
-            self.lookups.attach(self._scheduler.works)
-            self._assumptions = Assumptions(
-                wiring, shard, self.store, self.restored, self._scheduler
-            )
-            self._plan_delivery(topics, min_offsets, backfilling)
-            self.feed: Feed | None = None
-            if isinstance(application, Fed):
-                outputs = list(wiring.outputs.values())
-                self.feed = application._open_feed(shard, self.store, outputs, self._lettering)
-                stack.callback(self.feed.close)
-            life.start()
-            if self.overlap is not None:
-                stack.callback(self.overlap.close)
-            self._closing = stack.pop_all()
         self._txn: Transaction[Store] | None = None
         self._has_begun = False  # Whether the application has been told of the transaction.
         self.starved = True
@@ -148,28 +77,52 @@ class Processor:
         """The Unix time in the UUID of the first message read since the last commit."""
         self.on_durable: Callable[[], None] | None = None
         """To be called once the transaction that was prepared last is durable."""
+        self.outputs = Outputs(wiring.outputs, send)
 
-    def _plan_delivery(
-        self, topics: Mapping[str, Topic[Any]], floors: Mapping[str, int], backfilling: bool
-    ) -> None:
-        application, lettering = self._application, self._lettering
-        own_batches = type(application).consume_batch is not Application.consume_batch
-        backlog = self._backlog = Backlog(self.store, self._shard.id, topics, floors)
-        self._pace = Pace(may_cost_per_call=own_batches) if self._paced else None
-        batching = batching_of(application.consume_batch)
-        if batching and backfilling:  # No more input will come than there is.
-            batching = batching._replace(wait=0)
-        self._gatherer = batching and Gatherer(batching, backlog)
-        self.overlap: Overlap | None = None
-        """With an async `consume`, whose calls go on between the calls of this class."""
-        if not own_batches and is_async(application.consume):
-            decode = Decoder(application, topics).pieces_of
-            self.overlap = Overlap(
-                self.hooks, decode, self.store, self._scheduler, backlog, lettering, self._guard
+        def since() -> int | None:
+            micros = self._now() if listening_since is None else round(listening_since * 1e6)
+            return None if backfilling else micros
+
+        with contextlib.ExitStack() as stack:
+            parts = Parts(
+                *(wiring, shard, self.outputs, min_offsets, stack),
+                guard=self._guard,
+                venue=venue,
+                listening_since=since,
+                has_backlog=self._has_backlog,
+                paced=paced,
             )
-            if lettering is not None:
-                lettering.divert = backlog.add
-        self._joins_chunks = own_batches or self.overlap is not None
+            self.store, self.restored, self.hooks = parts.store, parts.restored, parts.hooks
+            self.sequencer, self.lookups = parts.sequencer, parts.lookups
+            self._application, self._lettering = parts.application, parts.lettering
+            self._scheduler, self._waves = parts.scheduler, parts.waves
+            self._division, self._consent = parts.division, parts.consent
+            self._assumptions = parts.assumptions
+            transactions = Transactions(
+                self._transaction, self._quiet_transaction, self._aftermath, self._now
+            )
+            self._delivery = Delivery(parts, transactions, paced=paced, backfilling=backfilling)
+            self.overlap = self._delivery.overlap
+            """With an async `consume`, whose calls go on between the calls of this class."""
+            self.feed: Feed | None = None
+            if isinstance(application := self._application, Fed):
+                outputs = list(wiring.outputs.values())
+                self.feed = application._open_feed(shard, self.store, outputs, self._lettering)
+                stack.callback(self.feed.close)
+            parts.life.start()
+            if self.overlap is not None:
+                stack.callback(self.overlap.close)
+            if self._division.is_new:
+                self._narrow()
+            self._closing = stack.pop_all()
+
+    def _narrow(self) -> None:
+        """It leaves a transaction open, so no query is answered before that has committed."""
+        txn = self._quiet_transaction()
+        with self.hooks.awaiting():
+            with self._guard.at(ON_SPLIT):
+                self._division.begin(txn)
+            self._delivery.narrow(txn)
 
     def close(self) -> None:
         """Drops the open transaction."""
@@ -185,15 +138,12 @@ class Processor:
     @property
     def holds_input(self) -> bool:
         """Some that has been read is still to be handled."""
-        return bool(self._backlog.runs or (self.overlap and any(self.overlap.floors())))
+        return self._delivery.holds_input
 
     def read_through(self) -> dict[str, int]:
         """For each journal, the offset before which all committed input has been handled."""
         offsets = self.sequencer.read_through() | self.lookups.sequencer.read_through()
-        floors = self._backlog.floors()
-        for journal, floor in itertools.chain(
-            floors, self.overlap.floors() if self.overlap else ()
-        ):
+        for journal, floor in self._delivery.floors():
             offsets[journal] = min(offsets[journal], floor)
         return offsets
 
@@ -202,17 +152,12 @@ class Processor:
         """The Unix time at which to call `consume` even without input. Nothing may be due then."""
         if self.lookups.awaited:
             return None
-        micros: int | None
         if self.feed is not None:
             micros = 0 if self.feed.is_ready else None
-        elif (overlap := self.overlap) is not None:
-            is_busy = overlap.is_busy
-            micros = 0 if overlap.can_step else None if is_busy else self._scheduler.wake_at
-        elif self._gatherer is not None:
-            times = self._gatherer.wake_at, self._scheduler.wake_at
-            micros = min((at for at in times if at is not None), default=None)
+        elif self._division.is_sweeping and self._txn is None:
+            micros = 0
         else:
-            micros = 0 if self._backlog.runs else self._scheduler.wake_at
+            micros = self._delivery.wake_at(self._scheduler.wake_at)
         return None if micros is None else max(micros, 1) / 1e6
 
     @property
@@ -230,6 +175,16 @@ class Processor:
         """How many wait, if they are on. Any thread may ask."""
         return self._lettering.waiting if self._lettering else None
 
+    @property
+    def load(self) -> Load:
+        """Any thread may ask."""
+        return self._delivery.meter.load
+
+    def split_refusal(self) -> str | None:
+        """Why the shard cannot be split, with what to add. Only between transactions."""
+        with self.store.reading():
+            return self._consent.refusal()
+
     def layer_contents(self) -> dict[str, object]:
         return {repr(layer): work.contents() for layer, work in self._scheduler.works.items()}
 
@@ -244,17 +199,22 @@ class Processor:
 
     def consume(self) -> None:
         """Fire timers and deliver messages for a short while. Any work begins a transaction."""
+        delivery = self._delivery
         with self.hooks.awaiting():
             self._update_lookups()
             if self.lookups.awaited:
                 return
+            delivery.meter.set_busy(True)
+            if self._division.is_sweeping:
+                self._quiet_transaction()
             self._work(_SLICE_SECONDS)
             go_on = self._allowance(_SLICE_SECONDS)
-            while (self._take_from_backlog() or self._read()) and go_on():
+            while (delivery.step(starved=self.starved) or self._read()) and go_on():
                 pass
             if self.feed is not None:
                 self.delivered += self.feed.deliver(self._quiet_transaction, go_on)
         self.outputs.flush()
+        delivery.meter.set_busy(not (self.starved or self.replay) or delivery.is_behind)
 
     def prepare(self, retried: Iterable[str] = ()) -> Checkpoint:
         """End the transaction: send its last outputs, and return what the store must commit.
@@ -263,13 +223,14 @@ class Processor:
         """
         txn = self._txn or self._transaction()
         with self.hooks.awaiting():
-            self._end_deliveries(txn)
+            self._delivery.end(txn, self.read_through)
             if self._has_begun:
                 with self._guard.at(FINALIZE):
                     run_hook(self._application, "finalize", txn)
             with self._guard.at(TIMERS) if self._scheduler.layers else contextlib.nullcontext():
                 self._scheduler.flush(txn)  # It may fold again, to find a message at fault.
         context_of(txn).ended = True
+        self._division.finish(self._sweep_allowance())
         self._assumptions.stamp()
         if self.feed is not None:
             self.on_durable = self.feed.seal()
@@ -293,10 +254,7 @@ class Processor:
     def _has_backlog(self, journal: str) -> bool:
         unread = self.sequencer.read_offset(journal) < self.heads.get(journal, 0)
         given = any(name == journal for name, _, _ in self._input)
-        waits = self._backlog.counts[journal] or (
-            self.overlap and journal in dict(self.overlap.floors())
-        )
-        return unread or given or journal == self._sequencing or bool(waits)
+        return unread or given or journal == self._sequencing or self._delivery.holds(journal)
 
     def _transaction(self) -> Transaction[Store]:
         txn = self._quiet_transaction()
@@ -312,6 +270,7 @@ class Processor:
             self.began_at = time.monotonic()
             self.outputs.begin(time.time_ns())
             self.store.begin()
+            self._division.keys.in_transaction = True
             self._txn = Transaction(
                 self._shard, self.store, self.outputs, self._scheduler, self._now
             )
@@ -324,15 +283,24 @@ class Processor:
         stop = time.monotonic() + seconds
         return lambda: time.monotonic() < stop
 
+    def _sweep_allowance(self) -> Callable[[], bool]:
+        if not (self._paced and self.began_at):
+            return lambda: False
+        return self._allowance(max(_SLICE_SECONDS, (time.monotonic() - self.began_at) / 4))
+
     def _update_lookups(self) -> None:
         if not self.lookups.starved:
             go_on = self._allowance(_SLICE_SECONDS)
             while self.replay is None and not self.lookups.starved and go_on():
                 self.replay = self.lookups.step(self._quiet_transaction)
 
+    def _aftermath(self) -> None:
+        self._work(_AFTERMATH_SECONDS)
+
     def _work(self, seconds: float) -> None:
         if self.lookups.awaited or (self.overlap is not None and not self.overlap.rest()):
             return
+        self._delivery.catch_up()
         if self._scheduler.wake_at is not None:
             go_on = self._allowance(seconds)
             with self._guard.at(TIMERS):
@@ -342,29 +310,19 @@ class Processor:
                     with self._waves.gathering(go_on) as go_on:
                         self._scheduler.work(self._now(), self._transaction, go_on)
 
-    @property
-    def _batch_size(self) -> int:
-        if self.overlap is not None:
-            return self.overlap.piece_size
-        return self._pace.size if self._pace and not self._gatherer else LARGEST_BATCH
-
     def _read(self) -> bool:
         """Take one step through the input, if there is any and it has somewhere to go."""
         if self.starved or self.replay is not None or not self.has_room:
             return False
-        piece = self.sequencer.next(self._batch_size)
+        piece = self.sequencer.next(self._delivery.piece_size)
         if self.written_at is None and isinstance(piece, Frames) and (clock := piece.clocks[0]):
             self.written_at = unix_nanos_of(int(clock)) / 1e9
         if isinstance(piece, Replay):
             self.replay = piece
         elif piece is None:
             self._feed()
-        elif (self.overlap or self._gatherer) and piece.journal in self._shard.sources:
-            self._backlog.add(piece)
-            self.delivered += len(piece)
         else:
-            self._deliver(piece)
-            self.delivered += len(piece)
+            self.delivered += self._delivery.take(piece)
         return True
 
     def _feed(self) -> None:
@@ -373,77 +331,6 @@ class Processor:
             return
         journal, offset, data = self._input.popleft()
         self._sequencing = journal
-        if self._joins_chunks:
+        if self._delivery.joins_chunks:
             data = join_following(journal, offset, data, self._input)
         self.sequencer.feed(journal, offset, data)
-
-    def _take_from_backlog(self) -> bool:
-        if self.overlap is not None:
-            if stepped := self.overlap.step(self._transaction):
-                self._work(_AFTERMATH_SECONDS)
-            return stepped
-        if self._gatherer is not None:
-            run = self._gatherer.take(self._now(), starved=self.starved)
-            if run is None and self.starved and self._backlog.has_new_due:
-                self._transaction()
-        else:  # An earlier version of the application may have left some.
-            run = self._backlog.take(self._batch_size) if self._backlog.runs else None
-        if run is not None:
-            self._deliver(run.frames, run.attempt)
-        return run is not None
-
-    def _end_deliveries(self, txn: Transaction[Store]) -> None:
-        taken = []
-        if self.overlap is not None:
-            taken = self.overlap.unfinished(txn)
-            self._work(_AFTERMATH_SECONDS)
-            self._guard.clear_doubtful(self.read_through())
-        while self._gatherer and self._backlog.runs and not self._backlog.can_be_stored:
-            self._deliver(self._backlog.take(self._gatherer.size).frames)
-        self._backlog.save(taken)
-
-    def _deliver(self, frames: Frames, attempt: int = 1) -> None:
-        started = time.monotonic()
-        txn = self._transaction()
-        if self.overlap is not None:
-            self.overlap.stop()
-        txn._context.attempt = attempt
-        if self._lettering is None:
-            self._guard.deliver(txn, frames, self._deliver_or_fail, None)
-        else:
-            self._guard.deliver(txn, frames, self._lettering.take, self._lettering.set_aside)
-        self._work(_AFTERMATH_SECONDS)
-        if self._pace is not None:
-            self._pace.note(len(frames), time.monotonic() - started)
-
-    def _deliver_or_fail(self, txn: Transaction[Store], frames: Frames) -> None:
-        context = context_of(txn)
-        for decoded in self._framings[frames.journal].decode(frames):
-            if isinstance(decoded, Invalid):
-                run_hook(self._application, "on_invalid", txn, decoded.raw, decoded.error)
-                continue
-            context.offer(decoded)
-            try:
-                run_hook(self._application, "consume_batch", txn, list(decoded.messages))
-            except Exception as error:
-                error.add_note(_place(context, decoded.frames))
-                raise
-            context.offer(None)
-
-
-def _place(context: Context, frames: Frames) -> str:
-    if (envelope := context.envelope()) is not None:
-        return f"while consuming the message of {envelope.journal} at offset {envelope.begin}"
-    return f"while consuming {frames.journal} from offset {frames.begins[0]} to {frames.ends[-1]}"
-
-
-def _skip_to(min_offsets: Mapping[str, int], checkpoint: Checkpoint) -> Checkpoint:
-    """The checkpoint, changed so that nothing below a source's minimum is read or read again."""
-    moved = Checkpoint(sources=checkpoint.sources)
-    for journal, floor in min_offsets.items():
-        source = moved.sources[journal]
-        source.read_through = max(source.read_through, floor)
-        for producer in source.producers:
-            if producer.state.begin >= 0:
-                producer.state.begin = max(producer.state.begin, floor)
-    return moved

@@ -14,6 +14,7 @@ from gazette.layers.event_time import Field, OnLate
 from gazette.layers.joins.interval import IntervalJoin
 from gazette.layers.joins.joining import Joining, JoinSettings
 from gazette.layers.joins.latest import LatestJoin
+from gazette.message.values import leading_key
 
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Transaction
@@ -91,6 +92,11 @@ class Join(JoinSettings, Generic[L, R]):
             was, wanted = (timedelta(microseconds=s["within"]) for s in (old, now["sides"]))
             return f"its within was {was} and is now {wanted}"
         return super()._conflict(before | {"sides": now["sides"]}, now)
+
+    def _key_of_row(self, name: bytes, row: bytes) -> bytes | None:
+        # Deadlines stay in both halves. One whose row has gone does nothing.
+        start = 1 if name[:1] in b"LRlnr" else 2 if name[:1] == b"a" else 0
+        return leading_key(name[start:]) if start else None
 
     def _open(self, table: Table, sources: Sources) -> Joining:
         for topic in (self._left, self._right):

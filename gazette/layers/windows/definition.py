@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from gazette.consumer.timers.layer import Sources
 from gazette.consumer.timers.scheduler import scheduler_of
-from gazette.consumer.transaction import Transaction
+from gazette.consumer.transaction import Context, Transaction
 from gazette.layers.windows.engine import Engine
 from gazette.layers.windows.fold_shapes import FixedFolds, SessionFolds
 from gazette.layers.windows.keyed import Counted, Sessions, Sliding
+from gazette.layers.windows.pane import is_page
 from gazette.layers.windows.panes import Panes
 from gazette.layers.windows.settings import WindowSettings
 from gazette.layers.windows.window import Window
+from gazette.message.values import leading_key
 
 if TYPE_CHECKING:
     from gazette.store.contract import Store, Table
@@ -42,10 +44,24 @@ class Windows(WindowSettings[A]):
             return preview(self.current, key)  # type: ignore[no-any-return]
         engine = scheduler_of(store).of(self)
         assert isinstance(engine, Engine)
+        if engine.others and isinstance(store, Transaction):
+            engine.own(key)
+            # An async handler's view is as of the calls that have returned.
+            if type(context := store._context) is Context and context.batch is not None:
+                engine.follow(context, None)
         found = engine.current(self._checked(key))
         if not isinstance(store, Transaction):
             engine.trim()  # No commit may come to do it.
         return found
+
+    def _key_of_row(self, name: bytes, row: bytes) -> bytes | None:
+        kind = name[:1]
+        if kind in b"cw":
+            return leading_key(name[1:])
+        # A row of several deadlines stays in both halves. One whose window has gone does nothing.
+        if (kind == b"t" and not row) or (kind == b"s" and not is_page(name, row)):
+            return leading_key(name[9:])
+        return None
 
     def _open(self, table: Table, sources: Sources) -> Engine:
         engines = _FOLDING if self._aggregate is None else _AGGREGATING

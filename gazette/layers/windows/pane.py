@@ -9,8 +9,9 @@ from operator import itemgetter
 from typing import Any
 
 from gazette.layers.cells import Budget, Cells, pack_keys
-from gazette.message.values import pack, pack_value, unpack, unpack_value
+from gazette.message.values import pack, pack_value, text_bytes, unpack, unpack_value
 from gazette.store.contract import Table
+from gazette.store.owners import Owners
 
 Entry = tuple[bytes, int, Any, Any]
 """A packed key, a number for its pane, the key and its state."""
@@ -22,13 +23,21 @@ _PACKED = itemgetter(0)
 class Pane(Cells):
     """Its keys are rows under `s` and its serial. The row of `d` and its serial describes it."""
 
-    __slots__ = ("end", "first", "last", "open_until", "saved", "serial", "start")
+    __slots__ = ("end", "first", "last", "open_until", "owners", "saved", "serial", "start")
 
     def __init__(
-        self, table: Table, budget: Budget, serial: int, row: list[int], *, stored: bool
+        self,
+        table: Table,
+        budget: Budget,
+        serial: int,
+        row: list[int],
+        *,
+        stored: bool,
+        owners: Owners | None = None,
     ) -> None:
         super().__init__(table, b"s" + serial.to_bytes(8), budget, partial=stored)
         self.serial = serial
+        self.owners = owners
         # The ends of its first and last windows, and the bounds of the next one to close.
         self.first, self.last, self.start, self.end, self.open_until = row[:5]
         self.saved = row if stored else None
@@ -77,7 +86,8 @@ class Pane(Cells):
 class PagedPane(Pane):
     """Many keys that one transaction brought. It is written once, and nothing of it is cached.
 
-    A row has a page of packed keys and their states, and is named for its last key.
+    A row has a page of packed keys and their states, and is named for its last key. Both halves of
+    a split keep it whole, and `owners` says which of those keys to leave out.
     """
 
     __slots__ = ()
@@ -95,6 +105,8 @@ class PagedPane(Pane):
             self._table.put(self.prefix + keys[-1], pack((keys, values)))
 
     def find(self, key: Any) -> Any:
+        if not self._is_own(key):
+            return None
         packed, end = pack_value(key), b"s" + (self.serial + 1).to_bytes(8)
         for _, row in self._table.scan(self.prefix + packed, end, 1):
             keys, states = unpack(row)
@@ -110,7 +122,8 @@ class PagedPane(Pane):
                 keys[start:], repeat(number), map(unpack_value, keys[start:]), states[start:]
             )
 
-        return chain.from_iterable(map(read, self._rows(cursor, 4)))
+        found = chain.from_iterable(map(read, self._rows(cursor, 4)))
+        return found if self.owners is None else (e for e in found if self._is_own(e[2]))
 
     def remove_all(self, entries: list[Entry]) -> None:
         """The cursor hides them until the pane is deleted."""
@@ -119,6 +132,15 @@ class PagedPane(Pane):
         for name, _ in self._rows(b"", 16):
             self._table.delete(name)
         super().delete()
+
+    def _is_own(self, key: Any) -> bool:
+        return self.owners is None or self.owners.holds(text_bytes(key))
+
+
+def is_page(name: bytes, row: bytes) -> bool:
+    """Of a row under `s`: whether it is a paged pane's."""
+    keys = unpack(row)[0] if row[:1] == b"\x92" else None
+    return isinstance(keys, list) and keys[-1:] == [name[9:]]
 
 
 def are_whole(states: list[Any]) -> bool:

@@ -44,11 +44,13 @@ class Panes(Aggregating):
         self._panes: dict[int, Pane] = {}
         for name, row in table.scan(b"d", b"e"):
             serial, kind = int.from_bytes(name[1:]), PagedPane if unpack(row)[5:] else Pane
-            self._panes[serial] = kind(table, self.budget, serial, unpack(row), stored=True)
+            self._panes[serial] = kind(
+                table, self.budget, serial, unpack(row), stored=True, owners=self.owners
+            )
         self._serials = itertools.count(max(self._panes, default=0) + 1)
         self._taking = {(p.first, p.last): p for p in self._panes.values() if p.open_until > -NEVER}
         self._recent: dict[int, Pane] = {}  # By `at // quantum`.
-        self.has_spans = not (self.is_strict or self.has_updates)
+        self.has_spans = not (self.is_strict or self.has_updates or self.others)
         self._spans: dict[int, Span | None] = {}  # Likewise, and only for one batch.
         self._changed: set[Pane] = set()
         self._cached: set[Pane] = set()

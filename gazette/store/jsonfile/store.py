@@ -1,12 +1,13 @@
 """A shard's state as one JSON value."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 
 from gazette.errors import DataError, InvalidInput
+from gazette.message.keys import key_bytes
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.store.checks import check_holes, check_kind
 from gazette.store.contract import Store, StoreShard, Table
@@ -14,6 +15,7 @@ from gazette.store.encoding import from_plain, to_plain
 from gazette.store.jsonfile.layout import decode_file, encode_file
 from gazette.store.jsonfile.snapshot import Snapshot
 from gazette.store.jsonfile.tables import MemoryTables
+from gazette.store.owners import Keyed, Owners
 from gazette.store.sizes import Sizes
 from gazette.store.undo import UndoLog
 
@@ -21,12 +23,14 @@ _STATE = "/state.json"
 _NEXT = "/next.json"
 
 
-class JSONFileStore(Store):
+class JSONFileStore(Store, Keyed):
     """Keeps `state` in memory, and records all of it at each commit. For small states.
 
     `state` starts as `initial`, or an empty dict. It is recovered as `type`, which defaults to the
     type of `initial`, and must come back from JSON equal to what it was.
     """
+
+    _is_small = True
 
     def __init__(
         self,
@@ -44,6 +48,8 @@ class JSONFileStore(Store):
         self._tables = MemoryTables(self._undo, (sizes or Sizes()).rebase_bytes)
         self._checkpoint = cpb.Checkpoint()
         self._checked = b""
+        self._owners: Owners | None = None
+        self._own_keys: set[object] = set()
         self.state: Any = initial
         # Go records its first commit's file before it gives it its name.
         if shard.recorder is None or shard.recorder.size(_NEXT) is None:
@@ -66,6 +72,10 @@ class JSONFileStore(Store):
         return self._checkpoint
 
     def commit(self, checkpoint: cpb.Checkpoint) -> None:
+        if self._owners is not None and isinstance(self.state, dict):
+            for key in self.state.keys() - self._own_keys:
+                self._owners.check(_bytes_of(key))
+            self._own_keys = set(self.state)
         content = encode_file(self._encode_checked(), checkpoint)
         if (recorder := self._recorder) is None:
             self._tables.commit(None)
@@ -101,6 +111,25 @@ class JSONFileStore(Store):
     def _is_blank(self) -> bool:
         return self._encode() == self._blank
 
+    @property
+    def _has_keys(self) -> bool:
+        return isinstance(self.state, dict)
+
+    def _keep_to(self, owners: Owners) -> None:
+        if owners.hides:
+            for key in [key for key in self.state if not owners.holds(_bytes_of(key))]:
+                del self.state[key]
+        self._owners, self._own_keys = owners, set(self.state)
+
+    def _sweep(self, cursor: bytes, rows: int) -> None:
+        """They have all gone already."""
+
+    def _sample_keys(self) -> Iterable[bytes]:
+        return map(_bytes_of, self.state if self._has_keys else ())
+
+    def _changed_keys(self) -> Collection[str | bytes]:
+        return list(self._sample_keys())
+
     def _encode(self) -> bytes:
         try:
             return msgspec.json.encode(self.state, enc_hook=to_plain)
@@ -125,3 +154,11 @@ class JSONFileStore(Store):
     def _put_back(self, state: Any, snapshot: Snapshot) -> None:
         snapshot.put_back()
         self.state = state
+
+
+def _bytes_of(key: object) -> bytes:
+    """JSON takes some keys that a topic does not, such as floats."""
+    try:
+        return key_bytes(key)
+    except InvalidInput:
+        return str(key).encode(errors="surrogatepass")

@@ -9,6 +9,7 @@ from rocksdict import Rdict, WriteBatch
 
 from gazette.errors import InvalidInput
 from gazette.message.keys import AnyKey, typed_key
+from gazette.store.owners import Owners
 from gazette.store.rocksdb.cache import Cache, share_of
 from gazette.store.rocksdb.changes import Changes
 from gazette.store.rocksdb.keys import RESERVED, Key, encode_key, name_of, visible_ranges
@@ -61,6 +62,9 @@ class Family(MutableMapping[Any, Any]):
         self._cached: dict[Any, Cell] = self._cache.cells
         # Lately looked for, and not committed. Most are written next, and cached by that commit.
         self._absent: set[Key] = set()
+        # In a split shard. Keys that are changed or cached are known to be its own.
+        self._owners: Owners | None = None
+        self._swept: list[bytes] = []
 
     @overload
     def get(self, key: AnyKey, default: None = None, type: None = None) -> Any: ...
@@ -136,7 +140,9 @@ class Family(MutableMapping[Any, Any]):
         wanted: dict[int, bytes] = {}
         for index in [index for index, cell in enumerate(cells) if cell is _MISSING]:
             key = keys[index]
-            if (encoded := encode_key(key)).startswith(RESERVED):
+            if (encoded := encode_key(key)).startswith(RESERVED) or (
+                self._owners is not None and not self._owners.may_read(encoded)
+            ):
                 cells[index] = None
             elif _type_of(key) is not str and (
                 (name := name_of(encoded)) in changed or name in cached
@@ -196,9 +202,12 @@ class Family(MutableMapping[Any, Any]):
             spell = partial(typed_key, kind=key_type)
         scan = Scan(self._db, self._changes, ranges, reverse)
         self._scans.add(scan)
+        found: Iterable[tuple[bytes, Any]] = scan
+        if (owners := self._owners) is not None and owners.hides:
+            found = (entry for entry in scan if owners.holds(entry[0]))
         if raw:
-            return ((spell(key), raw_of(cell)) for key, cell in scan)
-        return ((name := spell(key), value_of(name, cell, type)) for key, cell in scan)
+            return ((spell(key), raw_of(cell)) for key, cell in found)
+        return ((name := spell(key), value_of(name, cell, type)) for key, cell in found)
 
     def __iter__(self) -> Iterator[Any]:
         return (key for key, _ in self.scan(raw=True))
@@ -227,6 +236,10 @@ class Family(MutableMapping[Any, Any]):
         absent = self._absent
         if name in absent:
             return None
+        if (owners := self._owners) is not None and (
+            encoded.startswith(RESERVED) or not owners.may_read(encoded)
+        ):
+            return None
         if (stored := self._db.get(encoded)) is None or encoded.startswith(RESERVED):
             if len(absent) >= _MOST_ABSENT:
                 absent.clear()
@@ -240,6 +253,8 @@ class Family(MutableMapping[Any, Any]):
             raise InvalidInput(f"cannot write store key {key!r}: {self._write_refusal}")
         if type(key) is not str or not key.isascii() or key.startswith(_RESERVED_TEXT):
             key = _name_for_write(key)
+        if self._owners is not None and key not in self._cached and key not in self._absent:
+            self._owners.check(encode_key(key))
         if self._undo.active:
             self._undo.add(partial(self._revert, key, self._changed.get(key, _MISSING)))
         self._changed[key] = cell
@@ -258,6 +273,9 @@ class Family(MutableMapping[Any, Any]):
         self._rewritable, self._undoable = ({}, changed) if self._undo.active else (changed, {})
 
     def _move_changes_to(self, batch: WriteBatch) -> None:
+        for key in self._swept:
+            batch.delete(key)
+        self._swept.clear()
         self._changes.add_to(batch)
         self._cache.update(self._changed)
         self._absent.clear()

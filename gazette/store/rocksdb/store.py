@@ -1,7 +1,7 @@
 """A shard's state in RocksDB."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
@@ -13,10 +13,12 @@ from gazette.store.checks import check_format, check_kind, decode_checkpoint
 from gazette.store.contract import Store, StoreShard, Table
 from gazette.store.descriptors import allow_many_files
 from gazette.store.head import HeadCache
+from gazette.store.owners import Keyed, Owners, range_of
 from gazette.store.rocksdb.capture import Capture
 from gazette.store.rocksdb.cut import CURRENT
 from gazette.store.rocksdb.family import Family
 from gazette.store.rocksdb.keys import RESERVED, Key, encode_key
+from gazette.store.rocksdb.sweeping import keys_from, sample_keys
 from gazette.store.rocksdb.table import RocksTable
 from gazette.store.rocksdb.tuning import Tuning, rocksdb_options
 from gazette.store.rocksdb.values import cell_of_stored
@@ -32,7 +34,7 @@ _DEFAULT = "default"
 _Chosen = Mapping[str, object]
 
 
-class RocksDBStore(Family, Store):
+class RocksDBStore(Family, Store, Keyed):
     """An ordered mapping that commits with its shard's checkpoint and survives fail-over.
 
         store["ann"] = store.get("ann", 0) + 1
@@ -61,7 +63,7 @@ class RocksDBStore(Family, Store):
         self._tables: dict[str, tuple[HeadCache, RocksTable]] = {}
         self._families: dict[str, Family] = {}
         self._write_buffer_bytes = tuning.wal_bytes
-        self._closed = False
+        self._closed = self._must_flush = False
         check_kind(self._where, shard, CURRENT)
         allow_many_files()
         wanted = _options_by_family(families, options or {})
@@ -72,6 +74,8 @@ class RocksDBStore(Family, Store):
                 view = db.get_column_family(name)
                 self._families[name] = Family(view, tuning.cache_bytes, self._undo)
             self._check_format()
+            if (owners := getattr(shard, "_owners", None)) is not None:
+                self._keep_to(owners)  # Here, as `open_store` may go on to read it.
             if shard.recorder is not None:
                 self._capture = Capture(shard.directory, shard.recorder, tuning)
                 # Replay drops the writes to a family that the recorded MANIFEST does not have.
@@ -116,6 +120,10 @@ class RocksDBStore(Family, Store):
             del batch  # Its handle, kept by a traceback, would keep the database locked.
         if self._capture is not None:
             self._capture.record_commit()
+        if self._must_flush:
+            self._must_flush = False
+            for family in (self, *self._families.values()):
+                family._db.flush(wait=False)
 
     def table(self, name: str) -> Table:
         if name not in self._tables:
@@ -150,6 +158,36 @@ class RocksDBStore(Family, Store):
     def _is_blank(self) -> bool:
         # A deletion counts as a use, or each commit would scan over more tombstones.
         return not any(family._changed or family for family in (self, *self._families.values()))
+
+    def _keep_to(self, owners: Owners) -> None:
+        for family in (self, *self._families.values()):
+            if family._owners is None:  # What has been read or written so far was not checked.
+                for key in family._changed:
+                    owners.check(encode_key(key))
+                family._cached.clear()
+                family._absent.clear()
+                family._owners = owners
+
+    def _sweep(self, cursor: bytes, rows: int) -> bytes | None:
+        """The cursor is a family's name, a zero byte and a key."""
+        assert self._owners is not None
+        at, _, start = cursor.partition(b"\0")
+        families = {b"": self} | {name.encode(): each for name, each in self._families.items()}
+        if (family := families.get(at)) is not None:
+            keys, holds = keys_from(family._db, start, rows), self._owners.holds
+            family._swept += [key for key in keys if not holds(key)]
+            if len(keys) == rows:
+                return at + b"\0" + keys[-1] + b"\0"
+        return min((name + b"\0" for name in families if name > at), default=None)
+
+    def _sample_keys(self) -> Iterable[bytes]:
+        return [key for each in (self, *self._families.values()) for key in sample_keys(each._db)]
+
+    def _changed_keys(self) -> Collection[str | bytes]:
+        return [key for each in (self, *self._families.values()) for key in each._changed]
+
+    def _shrink(self) -> None:
+        self._must_flush = True  # RocksDB then compacts by itself, in the background.
 
     def maintain(self) -> bool:
         for family in (self, *self._families.values()):
@@ -197,7 +235,10 @@ class RocksDBStore(Family, Store):
 
         def options_of(name: str) -> Options:
             chosen = wanted.get(name, wanted[_DEFAULT])
-            return rocksdb_options(tuning, chosen, captured=recorder is not None, create=is_new)
+            captured, is_split = recorder is not None, not range_of(shard).is_whole
+            return rocksdb_options(
+                tuning, chosen, captured=captured, create=is_new, is_split=is_split
+            )
 
         try:
             found = set() if is_new else set(Rdict.list_cf(path, Options(raw_mode=True)))

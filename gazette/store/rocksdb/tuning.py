@@ -18,6 +18,7 @@ from gazette.errors import InvalidInput
 from gazette.store.sizes import Sizes
 
 _NEVER_SECONDS = 100 * 365 * 24 * 3600
+_DELETION_WINDOW, _DELETIONS = 1024, 128
 SHARED_BLOCK_CACHE_BYTES = 64 << 20
 SHARED_WRITE_BUFFER_BYTES = 64 << 20
 
@@ -66,7 +67,12 @@ class Tuning(Sizes):
 
 
 def rocksdb_options(
-    tuning: Tuning, chosen: Mapping[str, object], *, captured: bool, create: bool
+    tuning: Tuning,
+    chosen: Mapping[str, object],
+    *,
+    captured: bool,
+    create: bool,
+    is_split: bool = False,
 ) -> Options:
     # Raw mode, always: in any other, rocksdict would unpickle values from a recovered image.
     options = Options(raw_mode=True)
@@ -100,6 +106,9 @@ def rocksdb_options(
     options.set_writable_file_max_buffer_size(128 << 10)
     options.set_keep_log_file_num(2)
     options.set_max_log_file_size(1 << 20)
+    if is_split:
+        # Deletions are small, so by size alone they would never be merged with what they delete.
+        options.add_compact_on_deletion_collector_factory(_DELETION_WINDOW, _DELETIONS, 0.1)
 
     tables = BlockBasedOptions()
     tables.set_block_cache(_shared_block_cache())

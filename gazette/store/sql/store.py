@@ -12,6 +12,8 @@ from gazette.store.checks import check_kind, decode_checkpoint
 from gazette.store.contract import Store, StoreShard, Table
 from gazette.store.head import HeadCache
 from gazette.store.migrations import migrate
+from gazette.store.owners import range_of
+from gazette.store.sql.dividing import check_range, divide
 from gazette.store.sql.schema import SQLTable, create_missing_tables, raise_fence
 from gazette.store.sql.session import Session, SQLResult
 from gazette.store.undo import UndoLog
@@ -71,8 +73,11 @@ class SQLStore(Store):
             session.run_all(session.dialect.on_connect())
             session.commit()
             create_missing_tables(session)
+            if not (own := range_of(shard)).is_whole:
+                divide(session, shard.fqn, own)
             self._fence, self._restored = raise_fence(session, shard.fqn)
             self.begin()
+            check_range(session, self._where, shard.fqn, own)
             # Held until `restore`, so that the shards of an application set up one by one.
             session.run_all(session.dialect.lock_schema())
             application = shard.fqn.removesuffix(shard.id)
@@ -137,6 +142,10 @@ class SQLStore(Store):
                 self.execute("ROLLBACK TO SAVEPOINT gazette_block")
                 self.execute("RELEASE SAVEPOINT gazette_block")
                 raise
+
+    @property
+    def _can_split(self) -> bool:
+        return True
 
     def maintain(self) -> bool:
         # An idle shard must start over too, if a query has found the connection lost.

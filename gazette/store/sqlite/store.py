@@ -85,6 +85,13 @@ class SQLiteStore(Store):
     def savepoint(self) -> AbstractContextManager[None]:
         return self._writer.savepoint()
 
+    def _table_names(self) -> list[str]:
+        rows = self._writer.run_own("SELECT name FROM sqlite_master WHERE type = 'table'")
+        return [name for (name,) in rows if name != RESERVED and not name.startswith("sqlite_")]
+
+    def _shrink(self) -> None:
+        self.vacuum()
+
     def maintain(self) -> bool:
         return self._capture is not None and self._capture.advance()
 

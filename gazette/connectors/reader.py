@@ -12,6 +12,7 @@ from gazette.connectors.batch import Batch, Encoder, Rejected
 from gazette.connectors.polling import Pollable, Step
 from gazette.errors import DataError, InvalidInput
 from gazette.message.framing.base import UNENCODABLE
+from gazette.message.names import with_all_names
 
 _log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class Reader:
     def __init__(self, source: Pollable, encoder: Encoder, cursor: bytes | None) -> None:
         self._source = source
         self._encoder = encoder
-        self._decode = msgspec.msgpack.Decoder(source.cursor_type).decode
+        self._decode = msgspec.msgpack.Decoder(with_all_names(source.cursor_type)).decode
         self._cursor = cursor  # Of the last whole batch.
         self.durable = cursor
         self._told: bytes | None = None

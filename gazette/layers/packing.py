@@ -15,6 +15,7 @@ from msgspec.inspect import AnyType, DictType, type_info
 from msgspec.structs import astuple
 
 from gazette.errors import DataError
+from gazette.message.names import with_all_names
 from gazette.message.topic import Topic
 from gazette.message.values import (
     IMMUTABLE,
@@ -42,7 +43,7 @@ class Packing:
         self._what = what
         codec: Any = msgspec.json if as_json else msgspec.msgpack
         self._encode: Callable[[object], bytes] = codec.Encoder(enc_hook=to_builtin).encode
-        self._decode = codec.Decoder(kind, dec_hook=self._from_builtin).decode
+        self._decode = codec.Decoder(with_all_names(kind), dec_hook=self._from_builtin).decode
         self._class = get_origin(kind) or kind
         self._as_json = as_json
         parts = list(_parts_of(type_info(kind), set()))

@@ -10,6 +10,7 @@ import msgspec
 from google.protobuf.message import DecodeError
 from google.protobuf.message import Message as Protobuf
 
+from gazette.message.names import with_all_names
 from gazette.message.scalars import plain_scalar, typed_scalar
 
 UNFIT = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
@@ -43,7 +44,7 @@ def from_plain(kind: Any, plain: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def decoder_of(kind: Any) -> "msgspec.msgpack.Decoder[Any]":
-    return msgspec.msgpack.Decoder(kind, dec_hook=from_plain)
+    return msgspec.msgpack.Decoder(with_all_names(kind), dec_hook=from_plain)
 
 
 def decode_untyped(packed: bytes) -> Any:

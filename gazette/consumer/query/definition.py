@@ -12,6 +12,7 @@ import msgspec
 
 from gazette.errors import InvalidInput, QueryFailed
 from gazette.message.keys import key_bytes
+from gazette.message.names import with_all_names
 from gazette.message.scalars import plain_scalar, typed_scalar
 from gazette.rpc.tokens import Capability
 
@@ -135,7 +136,7 @@ class Query:
             if name in self._parameters or name == "return":
                 holder = type("Holder", (), {"__annotations__": {name: annotation}})
                 types |= typing.get_type_hints(holder, scope, include_extras=True)
-        return types
+        return {name: with_all_names(kind) for name, kind in types.items()}
 
 
 def query_of(method: object) -> Query | None:

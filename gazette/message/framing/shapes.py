@@ -7,6 +7,7 @@ from google.protobuf.message import Message as Protobuf
 from msgspec import inspect
 
 from gazette.errors import InvalidInput
+from gazette.message.names import with_all_names
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Shape:
         if hasattr(message_type, "__pydantic_fields__"):
             return _of_pydantic(name, message_type)
         try:
-            info = inspect.type_info(message_type)
+            info = inspect.type_info(with_all_names(message_type))
         except (TypeError, NameError) as error:
             raise InvalidInput(f"{name} cannot be a message type: {error}") from None
         if isinstance(info, inspect.DictType):

@@ -14,6 +14,7 @@ from urllib.parse import unquote
 
 from gazette.errors import InvalidInput, NotFound, Unavailable
 from gazette.fragment.clouds.base import CONNECT_SECONDS, READ_SECONDS
+from gazette.fragment.clouds.hdfs import open_hdfs_url
 from gazette.fragment.codecs import CHUNK_SIZE
 from gazette.fragment.content import Opened, read_checked
 from gazette.fragment.folder import FolderStore
@@ -47,6 +48,8 @@ def read_fragment_url(
                 raise InvalidInput(f"cannot read {url} without the brokers' file root")
             path = unquote(url.removeprefix("file:///"))
             return FolderStore("file:///", Path(file_root)).open(path), wanted.codec
+        if url.startswith("hdfs://"):
+            return open_hdfs_url(url), wanted.codec
         if wanted.codec != pb.GZIP_OFFLOAD_DECOMPRESSION:
             return open_url(url, "gzip" if wanted.codec == pb.GZIP else "identity")[0], wanted.codec
         source, encoding = open_url(url)

@@ -14,7 +14,7 @@ from gazette.fragment.blobs import Blob, StoreRefused
 from gazette.fragment.streams import for_files
 from gazette.fragment.urls import StoreUrl
 
-_PARTIAL = ".partial-"
+PARTIAL = ".partial-"  # Begins the name of a file that is being written.
 
 
 class FolderStore:
@@ -50,7 +50,7 @@ class FolderStore:
         with self._failing_as_unavailable("write", path):
             target = self._locate(path)
             self._make_folder(target.parent)
-            partial = target.with_name(f"{_PARTIAL}{target.name}{secrets.token_hex(4)}")
+            partial = target.with_name(f"{PARTIAL}{target.name}{secrets.token_hex(4)}")
             try:
                 with partial.open("xb") as file:
                     file.writelines(for_files(chunks))
@@ -110,7 +110,7 @@ def sync_folder(folder: Path) -> None:
 
 def remove_partial_files(root: Path) -> None:
     """Clear up after killed uploads. Only for a root to which nobody is writing."""
-    for partial in root.rglob(f"{_PARTIAL}*"):
+    for partial in root.rglob(f"{PARTIAL}*"):
         if partial.is_file():
             partial.unlink()
 
@@ -123,7 +123,7 @@ def _walk(folder: Path, prefix: str) -> Iterator[Blob]:
     for entry in entries:
         if entry.is_dir(follow_symlinks=False):
             yield from _walk(Path(entry), f"{prefix}{entry.name}/")
-        elif entry.is_file(follow_symlinks=False) and not entry.name.startswith(_PARTIAL):
+        elif entry.is_file(follow_symlinks=False) and not entry.name.startswith(PARTIAL):
             try:
                 yield Blob(prefix + entry.name, int(entry.stat().st_mtime))
             except FileNotFoundError:  # Pruned since the scan.

@@ -23,7 +23,7 @@ def check_store(store: BlobStore) -> None:
         if _NAME not in {blob.path for blob in store.list(_FOLDER)}:
             raise _unhealthy(store, f"{path} was written, but is not listed")
         url = store.signed_url(path, 300)
-        if not url.startswith("file:"):
+        if url.startswith("http"):
             with open_url(url)[0] as source:
                 if source.read(len(_CONTENT) + 1) != _CONTENT:
                     raise _unhealthy(store, f"the signed URL of {path} gives other content")

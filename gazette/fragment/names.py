@@ -11,14 +11,14 @@ from gazette.protocol.validation import is_clean_path
 EMPTY_SUM = bytes(20)
 
 _SUM_PARTS = struct.Struct(">QQI")
-_WRITTEN_EXTENSIONS = {
+WRITTEN_EXTENSIONS = {
     pb.NONE: ".raw",
     pb.GZIP: ".gz",
     pb.ZSTANDARD: ".zst",
     pb.SNAPPY: ".sz",
     pb.GZIP_OFFLOAD_DECOMPRESSION: "",
 }
-_CODECS = {extension: codec for codec, extension in _WRITTEN_EXTENSIONS.items()} | {
+_CODECS = {extension: codec for codec, extension in WRITTEN_EXTENSIONS.items()} | {
     ".gzip": pb.GZIP,
     ".zstandard": pb.ZSTANDARD,
     ".snappy": pb.SNAPPY,
@@ -46,7 +46,7 @@ class Fragment(NamedTuple):
 
     @property
     def name(self) -> str:
-        extension = _WRITTEN_EXTENSIONS[self.codec]
+        extension = WRITTEN_EXTENSIONS[self.codec]
         return self.listed_name or f"{self.begin:016x}-{self.end:016x}-{self.sum.hex()}{extension}"
 
     @property

@@ -10,6 +10,7 @@ from gazette.fragment import codecs
 from gazette.fragment.blobs import BlobStore
 from gazette.fragment.clouds.azure import AzureAdStore, AzureStore
 from gazette.fragment.clouds.gcs import GcsStore
+from gazette.fragment.clouds.hdfs import HdfsStore
 from gazette.fragment.clouds.s3 import S3Store
 from gazette.fragment.content import read_checked
 from gazette.fragment.folder import FolderStore
@@ -24,6 +25,7 @@ _CLOUD_STORES: dict[str, Callable[[str], BlobStore]] = {
     "gs": GcsStore,
     "azure": AzureStore,
     "azure-ad": AzureAdStore,
+    "hdfs": HdfsStore,
 }
 
 

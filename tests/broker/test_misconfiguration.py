@@ -66,3 +66,19 @@ async def test_deleting_a_journal_names_the_offsets_that_were_not_yet_stored(bro
         await calls.apply(delete=name, expect_mod_revision=-1)
 
     await eventually(lambda: f"dropping offsets 5 to 9 of journal {name}" in caplog.text, "a note")
+
+
+async def test_an_hdfs_store_is_refused_while_a_broker_would_not_know_it(brokers, etcd, name):
+    broker = await brokers.start()
+    spec = pb.JournalSpec(name=name, replication=1)
+    spec.fragment.length, spec.fragment.compression_codec = 1 << 20, pb.GZIP
+    spec.fragment.refresh_interval.seconds = 60
+    spec.fragment.stores.append("hdfs://127.0.0.1:1/")
+    process = pb.ProcessSpec(id={"zone": "go", "suffix": "gopher"}, endpoint="http://127.0.0.1:1")
+    async with EtcdClient([etcd]) as client, Calls(broker.endpoint) as calls:
+        member = pb.BrokerSpec(process_spec=process).SerializeToString()
+        await client.put(f"{brokers.prefix}/members/go#gopher", member)
+        await calls.create(f"{name}-later", replication=1)  # So the broker has seen the member.
+
+        with pytest.raises(grpc.RpcError, match="broker gopher knows no hdfs store"):
+            await calls.apply(upsert=spec)

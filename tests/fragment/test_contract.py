@@ -8,6 +8,7 @@ import traceback
 
 import pytest
 
+import gazette
 from gazette.errors import DataError, InvalidInput, NotFound, Unavailable
 from gazette.fragment import health
 from gazette.fragment.blobs import StoreRefused
@@ -15,8 +16,12 @@ from gazette.fragment.clouds import base
 from gazette.fragment.fetching import read_fragment_url
 from gazette.fragment.names import Fragment
 from gazette.fragment.stores import Stores, list_fragments, read_fragment, write_fragment
+from gazette.journal.client import JournalClient
 from gazette.protocol import broker_pb2 as pb
+from tests.support.apps import Click
 from tests.support.clouds import ACCOUNT, BUCKET
+from tests.support.dev import in_process_dev
+from tests.support.ports import free_port
 
 CONTENT = b"".join(b"line %d\n" % i for i in range(500))
 LARGE = random.Random(1).randbytes(base.PART_BYTES + 1000)
@@ -25,8 +30,10 @@ _places = itertools.count()
 only_clouds = pytest.mark.parametrize("url", ["s3", "gs", "azure", "azure-ad"], indirect=True)
 
 
-@pytest.fixture(params=["file", "s3", "gs", "azure", "azure-ad"])
+@pytest.fixture(params=["file", "s3", "gs", "azure", "azure-ad", "hdfs"])
 def url(request):
+    if request.param == "hdfs":
+        return f"{request.getfixturevalue('hdfs').url}place-{next(_places)}/?"
     if request.param == "s3":
         return request.getfixturevalue("s3_server").store_url()
     if request.param != "file":
@@ -172,3 +179,26 @@ def test_a_missing_bucket_is_not_an_empty_store(url):
 
     with pytest.raises(StoreRefused, match="/absent/"):
         paths(store, "a")
+
+
+async def test_a_topic_in_hdfs_is_read_after_its_broker_has_stopped(hdfs, tmp_path):
+    """Here, so that one HDFS serves."""
+    topic = gazette.Topic("clicks", Click, stores=[f"{hdfs.url}topics/"])
+    async with in_process_dev(tmp_path) as dev, gazette.AsyncClient(dev.broker_endpoint) as client:
+        await client.publish(topic, [Click("ann")])
+
+    [stored] = list_fragments(Stores().get(topic.stores[0]), "clicks/part-000")
+    async with in_process_dev(tmp_path) as dev:
+        for direct_reads in (False, True):
+            async with JournalClient(dev.broker_endpoint, direct_reads=direct_reads) as client:
+                content = b"".join([each.data async for each in client.read("clicks/part-000")])
+                assert len(content) == stored.end and b'"ann"' in content
+
+
+def test_a_name_node_that_is_away_is_not_an_empty_store():
+    store = Stores().get(f"hdfs://127.0.0.1:{free_port()}/place/")
+
+    with pytest.raises(Unavailable, match="cannot list a"):
+        paths(store, "a")
+    with pytest.raises(Unavailable, match="cannot find a"):
+        store.exists("a")

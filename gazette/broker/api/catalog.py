@@ -6,6 +6,7 @@ from functools import partial
 from gazette.broker.access import may_reach
 from gazette.broker.nesting import check_no_files, outer_journals
 from gazette.broker.resolver import Resolver
+from gazette.broker.scheme import JournalView, keeps_epochs
 from gazette.broker.spool.storage import Storage
 from gazette.errors import InvalidInput, Unauthorized
 from gazette.etcd.operations import Check, Delete, Get, ModRevisionIs, Op, Put
@@ -20,6 +21,7 @@ async def apply(
     view = resolver.view
     for change in request.changes:
         _check_claims(resolver, change, claims)
+        _check_known_to_all(view, change.upsert)
     await storage.run(lambda: _check_storage(request.changes, storage))
     for inner, outer, url in outer_journals(request.changes, view.items):
         await storage.run(partial(check_no_files, storage, inner, outer, url))
@@ -64,6 +66,18 @@ def _check_claims(resolver: Resolver, change: pb.ApplyRequest.Change, claims: Cl
     old = resolver.view.items.get(new.name)
     if not may_reach(claims, new) or (old and not may_reach(claims, old.spec)):
         raise Unauthorized(f"the token's selector does not cover journal {new.name}")
+
+
+def _check_known_to_all(view: JournalView, spec: pb.JournalSpec) -> None:
+    """A broker that cannot decode a spec takes the journal for deleted."""
+    if not any(url.startswith("hdfs:") for url in spec.fragment.stores):
+        return
+    for member in view.members.values():
+        if (held := view.get(member.key)) and not keeps_epochs(held.value):
+            raise InvalidInput(
+                f"journal {spec.name}: broker {member.suffix} knows no hdfs store, as it is Go's "
+                "or of an earlier release; replace it first"
+            )
 
 
 def _check_storage(changes: Sequence[pb.ApplyRequest.Change], storage: Storage) -> None:

@@ -1,4 +1,4 @@
-"""The blob stores of Amazon, Google and Azure. Each loads its library on first use.
+"""The blob stores of Amazon, Google and Azure, and HDFS. Each loads its library on first use.
 
-Start with `s3.py`. `base.py` has what the three share.
+Start with `s3.py`. `base.py` has what they share.
 """

@@ -95,8 +95,8 @@ def check_store(store: str, at: str) -> None:
     if url.scheme == "file":
         if url.netloc:
             raise InvalidField(at, f"{safe} cannot have a host; write file:///folder/")
-    elif url.scheme not in ("s3", "gs", "azure", "azure-ad"):
-        raise InvalidField(at, f"{safe} must be a file, s3, gs, azure or azure-ad URL")
+    elif url.scheme not in ("s3", "gs", "azure", "azure-ad", "hdfs"):
+        raise InvalidField(at, f"{safe} must be a file, s3, gs, azure, azure-ad or hdfs URL")
     elif not url.netloc:
         raise InvalidField(at, f"{safe} names no bucket")
     elif url.scheme == "azure-ad" and not re.match("/[^/]+/[^/]+", url.path):

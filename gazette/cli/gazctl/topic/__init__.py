@@ -6,6 +6,7 @@
 import click
 
 from gazette.cli.gazctl.connection import GazctlGroup
+from gazette.cli.gazctl.topic.ddl.command import print_ddl
 from gazette.cli.gazctl.topic.delete import delete_topic
 from gazette.cli.gazctl.topic.listing import describe_topic, list_topics
 from gazette.cli.gazctl.topic.load import forget_topic, load_topic
@@ -14,7 +15,15 @@ from gazette.cli.gazctl.topic.read import read_topic
 
 @click.group(
     cls=GazctlGroup,
-    commands=[delete_topic, describe_topic, forget_topic, list_topics, load_topic, read_topic],
+    commands=[
+        delete_topic,
+        describe_topic,
+        forget_topic,
+        list_topics,
+        load_topic,
+        print_ddl,
+        read_topic,
+    ],
 )
 def topics() -> None:
     """Work with topics by name.

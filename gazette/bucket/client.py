@@ -106,17 +106,24 @@ class BucketClient(JournalClient):
     ) -> builtins.list[pb.FragmentsResponse._Fragment]:
         return [
             pb.FragmentsResponse._Fragment(spec=fragment.to_proto())
-            for fragment in (await self._listing(journal)).cover
+            for fragment in (await self.listing(journal)).cover
             if begin_mod_time <= fragment.mod_time < (end_mod_time or math.inf)
         ]
 
     async def head(self, journal: str, *, expected: int = 0, whole: bool = False) -> int:
         return (await self._list(journal)).cover.end
 
-    async def landed(self, journal: str, offset: int) -> int:
-        """How far a follower can get from an offset, before a gap that an upload may yet fill."""
-        listing = await self._listing(journal)
-        while fragment := listing.cover.at_or_after(offset):
+    async def listing(self, journal: str) -> Listing:
+        """The latest, which head() renews."""
+        return self._listings.get(journal) or await self._list(journal)
+
+    async def landed(self, journal: str, offset: int, room: float = math.inf) -> int:
+        """How far a follower can get from an offset, before a gap that an upload may yet fill.
+
+        It stops sooner with the fragment that fills the `room`.
+        """
+        listing, enough = await self.listing(journal), offset + room
+        while offset < enough and (fragment := listing.cover.at_or_after(offset)):
             if fragment.begin > offset and listing.may_fill(offset, fragment, time.time()):
                 break
             offset = fragment.end
@@ -131,7 +138,7 @@ class BucketClient(JournalClient):
         end_offset: int = 0,
         begin_mod_time: int = 0,
     ) -> AsyncGenerator[Chunk, None]:
-        listing = await self._listing(journal)
+        listing = await self.listing(journal)
         offset = listing.cover.end if offset == -1 else offset
         end = end_offset or (2**63 if block else listing.cover.end)
         retries = self._retries(self._failure(f"read {journal}"), journal)
@@ -207,9 +214,6 @@ class BucketClient(JournalClient):
                 names |= {name for name in self._assumed if topic_of(name) == topic}
         shared = {name: each[name] for each in own for name in _OF_TOPIC if name in each}
         return dict.fromkeys(names, shared)
-
-    async def _listing(self, journal: str) -> Listing:
-        return self._listings.get(journal) or await self._list(journal)
 
     async def _list(self, journal: str) -> Listing:
         before, mark = self._listings.get(journal), self.mark(journal)

@@ -34,7 +34,8 @@ class Bucket:
         self.stores = {store.url: store for store in opened}
         if not self.stores:
             raise InvalidInput("the path is empty; give a store's URL, or a folder")
-        self.title = " and ".join(map(shown_url, self.stores))
+        self.places = [shown_url(url) for url in self.stores]
+        self.title = " and ".join(self.places)
         self._told: set[str] = set()
 
     def manifest(self, journal: str) -> Manifest | None:

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gazette.connectors.batch import Batch, Rejected
+    from gazette.connectors.bucket import BucketSource
     from gazette.connectors.postgres.source import PostgresSource
     from gazette.connectors.sink import Sink
     from gazette.connectors.source import Source
 
 __all__ = [
     "Batch",
+    "BucketSource",
     "PostgresSource",
     "Rejected",
     "Sink",
@@ -23,6 +25,7 @@ __all__ = [
 # Each connector's library loads only for those who use it.
 _MODULES = {
     "Batch": "batch",
+    "BucketSource": "bucket",
     "PostgresSource": "postgres.source",
     "Rejected": "batch",
     "Sink": "sink",

@@ -18,6 +18,7 @@ from gazette.store.jsonfile.store import JSONFileStore
 if TYPE_CHECKING:
     from gazette.consumer.dead_letters.delivery import DeadLettering
     from gazette.consumer.shard import Shard
+    from gazette.journal.client import JournalClient
     from gazette.message.partitions import Partitions
     from gazette.store.contract import Store
 
@@ -49,6 +50,9 @@ class Source(Pollable):
         self.into = into
         self.shards = shards
 
+    async def _meet_cluster(self, client: JournalClient) -> None:
+        """Called once in each process, when `into` exists and no shard has started."""
+
     def _open_store(self, shard: Shard) -> Store:
         return JSONFileStore(shard)
 
@@ -58,6 +62,10 @@ class Source(Pollable):
 
 class _SourceApplication(Fed):
     _connector: ClassVar[Source]
+
+    @classmethod
+    async def _meet_cluster(cls, client: JournalClient) -> None:
+        await cls._connector._meet_cluster(client)
 
     def open_store(self, shard: Shard, /) -> Store:
         return self._connector._open_store(shard)

@@ -98,6 +98,8 @@ class Consumer:
             await stack.enter_async_context(running(view.watch()))
             if view.items:  # It has run before, so they may have been deleted since.
                 await resume_outputs(impatient, view, absent)
+            if meet_cluster := getattr(self._application, "_meet_cluster", None):  # A source.
+                await meet_cluster(impatient)
             await provision(wiring, view, impatient, config.start_from)
         client = connect(patience=None)
         stack.push_async_callback(client.close)

@@ -50,6 +50,10 @@ class _Versioned(msgspec.Struct):
     version: int
 
 
+def identity_of(etcd: pb.Header.Etcd, create_revision: int) -> str:
+    return f"{etcd.cluster_id:x}-{create_revision}"
+
+
 def decode(document: bytes, place: str) -> Manifest:
     try:
         if (version := msgspec.json.decode(document, type=_Versioned).version) != VERSION:

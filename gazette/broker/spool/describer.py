@@ -85,7 +85,7 @@ class Describer:
         record = None
         with contextlib.suppress(DataError):  # Whoever uses the topic is told of that.
             record = record_in([spec])
-        identity = f"{self._view.etcd_header.cluster_id:x}-{created}"
+        identity = manifests.identity_of(self._view.etcd_header, created)
         return Manifest.of(spec, identity, record.encode() if record else b"null")
 
     def _forget_deleted(self, journals: set[str]) -> None:

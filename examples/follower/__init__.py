@@ -1,0 +1,1 @@
+"""A second cluster that follows a topic of the first through its bucket."""

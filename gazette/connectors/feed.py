@@ -60,6 +60,7 @@ class SourceFeed(Feed):
         self._thread: threading.Thread | None = None
         self._wake: Callable[[], object] = lambda: None
         self._polling_since: float | None = None
+        self._absence = ""
         self._changed = threading.Condition()  # Guards all that follows.
         self._queue: deque[Parcel | Step] = deque()
         self._queued_bytes = 0
@@ -75,6 +76,10 @@ class SourceFeed(Feed):
             )
 
     # On the shard's side.
+
+    @property
+    def absence(self) -> str:
+        return self._absence or self._source._scrub(self._source._trouble)
 
     @property
     def remark(self) -> str:
@@ -165,6 +170,8 @@ class SourceFeed(Feed):
             message = self._source._revive(raw)
         except Exception as error:
             message = Rejected(raw, error)
+        if message is None:
+            return None
         frames, rejected = self._encoder.encode([message])
         self._publish(txn, frames)
         return refusal(self._source, "the redriven record", rejected[0]) if rejected else None
@@ -180,7 +187,7 @@ class SourceFeed(Feed):
         return bool(self._queue)
 
     def start(self, wake: Callable[[], object]) -> None:
-        self._wake = wake
+        self._wake, self._source._is_live = wake, True
         name = f"source {self._source.shard.id}"
         # A daemon, so that a poll which is stuck cannot block the exit.
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
@@ -196,7 +203,7 @@ class SourceFeed(Feed):
                 except Unavailable as error:
                     if self._reader.is_torn:  # Only a new term can take its messages back.
                         raise
-                    self.absence = f"waiting for the source of {self._source.name}: {error}"
+                    self._absence = f"waiting for the source of {self._source.name}: {error}"
                     self._polling_since = None
                     self._reader.close()
                     self._wait(lambda: False, pause * random.uniform(0.8, 1.0))
@@ -212,9 +219,9 @@ class SourceFeed(Feed):
         self._polling_since = time.monotonic()
         item = self._reader.poll()
         self._polling_since = None
-        if self.absence:
+        if self._absence:
             _log.info("shard %s: its source is back", self._source.shard.id)
-            self.absence = ""
+            self._absence = ""
         if item is not None:
             self._put(item)
         if callable(item):

@@ -31,6 +31,10 @@ class Pollable(Connector):
     shards: int
 
     _pause: float
+    _trouble = ""
+    """What someone must see to, though polling goes on. It counts as being away."""
+    _is_live = False
+    """False in the harness."""
     _hooks = ("open", "poll", "committed", "close")
 
     def open(self, cursor: Any, /) -> Awaitable[None] | None:
@@ -50,5 +54,5 @@ class Pollable(Connector):
         """Called about once a second while there is no room for another poll."""
 
     def _revive(self, raw: bytes) -> object:
-        """What to publish for a dead letter that is redriven. It may overlap the other hooks."""
+        """What to publish for a dead letter that is redriven, or None. Other hooks may overlap."""
         return raw

@@ -17,8 +17,11 @@ class Feed(ABC):
 
     is_torn = False
     """The open transaction holds a part of something indivisible, so it must not commit yet."""
-    absence = ""
-    """Says why the outside is being waited for, if it is."""
+
+    @property
+    @abstractmethod
+    def absence(self) -> str:
+        """Says why the outside is being waited for, if it is."""
 
     @property
     @abstractmethod

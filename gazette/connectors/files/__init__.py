@@ -1,0 +1,1 @@
+"""`FileSource`. `source.py` says what is read when, and `records.py` reads one file."""

@@ -21,6 +21,10 @@ class Packaged:
     def _application(self) -> type[AnyApplication]:
         raise NotImplementedError
 
+    def __call__(self) -> AnyApplication:
+        """So that it serves as a factory too."""
+        return self._application()
+
 
 Definition = (
     type[AnyApplication] | Packaged | Callable[[], AnyApplication | type[AnyApplication] | Packaged]

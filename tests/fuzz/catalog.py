@@ -1,6 +1,6 @@
 """Every target, by name."""
 
-from tests.fuzz import door, fragments, framings, logs, postgres, specs, stores, texts
+from tests.fuzz import connectors, door, fragments, framings, logs, postgres, specs, stores, texts
 
-MODULES = (framings, texts, specs, logs, fragments, stores, door, postgres)
+MODULES = (framings, texts, specs, logs, fragments, stores, door, postgres, connectors)
 TARGETS = {target.name: target for module in MODULES for target in module.TARGETS}

@@ -18,8 +18,11 @@ _log = logging.getLogger(__name__)
 
 
 async def absent_outputs(client: JournalClient, application: type[AnyApplication]) -> list[str]:
-    """Empty if a source is absent too: then etcd may have lost the specs of live journals."""
-    outputs = await _absent(client, application.outputs)
+    """Empty if a source is absent too: then etcd may have lost the specs of live journals.
+
+    Also empty for an application without sources, which cannot tell.
+    """
+    outputs = await _absent(client, application.outputs) if application.sources else []
     return outputs if outputs and not await _absent(client, application.sources) else []
 
 

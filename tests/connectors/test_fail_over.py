@@ -19,7 +19,7 @@ RECORDS = 20_000
 APP = """
 import time
 from datetime import timedelta
-from gazette.connectors import FileSource
+from gazette.connectors.files.source import FileSource
 from gazette.ingest import streams
 from tests.connectors.fakes import orders_topic
 

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import gazette
-from gazette.connectors import FileSource
 from gazette.connectors.files import source as file_source
+from gazette.connectors.files.source import FileSource
 from gazette.ingest import streams
 from tests.connectors.fakes import Order, orders_topic, rows
 from tests.support.consumers import shards_at

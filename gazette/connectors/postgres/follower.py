@@ -23,6 +23,8 @@ class Change(NamedTuple):
     """With neither key, it is a truncate."""
 
     moment: Moment
+    number: int
+    """In its transaction, from 1."""
     old_key: Key | None = None
     new_key: Key | None = None
     row: dict[str, Any] = {}  # noqa: RUF012
@@ -47,6 +49,8 @@ class Follower:
         self.stop: int | None = None
         """Feed nothing more once the position has reached this."""
         self.is_full = False
+        self.partitions: set[int] = set()
+        """Those that the server has named, as it does before the first change to each."""
         self._table, self._key, self._wanted, self._converter = table, key, wanted, converter
         # A database that was restored has other transactions at the places that we have passed.
         self._awaits_last = place.time is not None and confirmed <= place.last
@@ -91,8 +95,10 @@ class Follower:
                 self._reach(message.end)
             case pg.Relation() if message.table == self._table:
                 self._learn(message)
+            case pg.Relation():
+                self.partitions.add(message.table)
             case pg.Truncate() if self._table in message.tables and (moment := self._if_new()):
-                self._open.append(Change(moment))
+                self._open.append(Change(moment, self._seen))
                 self._settle(is_full=True)
 
     def _if_new(self) -> Moment | None:
@@ -139,7 +145,7 @@ class Follower:
         old_key = None if write.old is None else self._key_of(write.old, write.old)
         if write.new is None:
             self._open_bytes += sum(map(len, old_key or ()))
-            return Change(moment, old_key)
+            return Change(moment, self._seen, old_key)
         row: dict[str, Any] = {}
         unchanged = []
         for at, name, convert in self._columns:
@@ -150,7 +156,8 @@ class Follower:
                 row[name] = None
                 if cell is not None:
                     unchanged.append(name)
-        return Change(moment, old_key, self._key_of(write.new, write.old), row, tuple(unchanged))
+        new_key = self._key_of(write.new, write.old)
+        return Change(moment, self._seen, old_key, new_key, row, tuple(unchanged))
 
     def _key_of(self, cells: list[pg.Cell], old: list[pg.Cell] | None) -> Key:
         values = [

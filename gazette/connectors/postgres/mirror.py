@@ -5,6 +5,7 @@ truncate. A scan of the table publishes only what differs from them, so it can n
 Each has the generation in which it was last known to exist, and a sweep deletes the older ones.
 """
 
+from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,17 +13,17 @@ import msgspec
 from msgspec.structs import replace
 
 from gazette.connectors.batch import Batch
-from gazette.connectors.postgres.cursor import Cursor, Key, Moment, Sweep
-from gazette.connectors.postgres.follower import Change
+from gazette.connectors.postgres.cursor import Cursor, Key, Moment, Place, Sweep
+from gazette.connectors.postgres.follower import MOST_BYTES, Change
 from gazette.connectors.postgres.messages import Messages
 from gazette.message.keys import key_bytes, typed_key
 from gazette.store.contract import Table
 
 _ROW, _DOUBT = b"r", b"d"
 _STAMP = 4
-_PAGE = 64
+_PAGE = 16
 _SWEPT_ROWS = 4096
-_SWEPT_BYTES = 1 << 20
+_BATCH_BYTES = 1 << 20
 
 _encode = msgspec.json.Encoder().encode
 _fields_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -38,20 +39,23 @@ class Mirror:
         self._stamp = cursor.generation.to_bytes(_STAMP)
         self._published: list[object] = []
         self._names: list[bytes] = []
+        self._size = 0
 
     def batch(self) -> Batch:
         return Batch(self._published, self.cursor, where=self._where)
 
-    def apply(self, change: Change) -> None:
-        if change.new_key is not None:
-            self._write(change, change.new_key)
-        elif change.old_key is None:
-            generation = self.cursor.generation + 1
-            self.cursor = replace(self.cursor, generation=generation, sweep=Sweep(change.moment))
-        elif old := self._table.get(name := _ROW + key_bytes(change.old_key)):
-            self._delete(name, old, change.moment)
-        elif self.cursor.scan is None:
-            self._doubt(change.old_key)
+    def apply(self, changes: deque[Change], end: Place) -> None:
+        """Takes as many as fit in a batch, for a short change may complete to a very long row."""
+        assert self.cursor.place is not None
+        position, began = self.cursor.place.position, 0
+        while True:
+            self._apply(change := changes.popleft())
+            if changes and changes[0].moment != change.moment:
+                began = self._size
+            if not changes or began > _BATCH_BYTES or self._size - began > MOST_BYTES:
+                break
+        place = Place(position, change.moment.lsn, change.moment.time, change.number)
+        self.cursor = replace(self.cursor, place=place if changes else end)
 
     def compare(self, rows: Iterable[tuple[Key, dict[str, Any]]], moment: Moment) -> None:
         for key, values in rows:
@@ -68,7 +72,7 @@ class Mirror:
                 if not stored.startswith(self._stamp):
                     self._delete(name, stored, sweep.moment)
                 start, rows, size = name + b"\0", rows + 1, size + len(stored)
-                if rows >= _SWEPT_ROWS or size >= _SWEPT_BYTES:
+                if rows >= _SWEPT_ROWS or size >= _BATCH_BYTES:
                     self.cursor = replace(self.cursor, sweep=replace(sweep, start=start[1:]))
                     return
         self.cursor = replace(self.cursor, sweep=None)
@@ -85,6 +89,17 @@ class Mirror:
                 else:  # The scan has since started from the top.
                     self._table.delete(name)
         return keys
+
+    def _apply(self, change: Change) -> None:
+        if change.new_key is not None:
+            self._write(change, change.new_key)
+        elif change.old_key is None:
+            generation = self.cursor.generation + 1
+            self.cursor = replace(self.cursor, generation=generation, sweep=Sweep(change.moment))
+        elif old := self._table.get(name := _ROW + key_bytes(change.old_key)):
+            self._delete(name, old, change.moment)
+        elif self.cursor.scan is None:
+            self._doubt(change.old_key)
 
     def _write(self, change: Change, key: Key) -> None:
         name = old_name = _ROW + key_bytes(key)
@@ -132,6 +147,7 @@ class Mirror:
     def _publish(self, name: bytes, row: bytes, op: str, moment: Moment) -> None:
         self._published.append(self._messages.of(row, op, moment))
         self._names.append(name)
+        self._size += len(row)
 
     def _where(self, index: int) -> str:
         pairs = zip(self.cursor.key, typed_key(self._names[index][1:], Key), strict=False)

@@ -8,6 +8,7 @@ snapshot's position, the remaining rows are read from it, and then the changes g
 import logging
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -19,7 +20,7 @@ from gazette.connectors.polling import Polled
 from gazette.connectors.postgres import slots, tables
 from gazette.connectors.postgres.connection import Connection
 from gazette.connectors.postgres.cursor import Cursor, Key, Place, Scan, Sweep
-from gazette.connectors.postgres.follower import Broken, Follower
+from gazette.connectors.postgres.follower import Broken, Change, Follower
 from gazette.connectors.postgres.messages import Messages
 from gazette.connectors.postgres.mirror import Mirror
 from gazette.connectors.postgres.snapshot import Snapshot
@@ -46,6 +47,8 @@ class Reader:
         self._has_slot = self._is_creating = False
         self._stream: slots.Stream | None = None
         self._follower: Follower | None = None
+        self._changes: deque[Change] = deque()
+        self._alike: set[str] = set()  # Earlier layouts under which the table had the same rows.
         self._snapshot: Snapshot | None = None
         self._doubts: list[Key] | None = (
             None  # What is selected, once the scan's own rows are read.
@@ -109,6 +112,9 @@ class Reader:
         if cursor is None or cursor.slot != self._slot or cursor.place is None:
             return self._set_up(cursor)
         if self._snapshot is None and (cursor.scan or cursor.layout != self._table.layout):
+            if cursor.layout in self._alike:
+                self._alike.clear()
+                return Batch([], replace(cursor, layout=self._table.layout))
             self._follower_from(cursor.place)  # A slot that is lost is reported at once.
             _log.info(
                 "%s the snapshot of %s", "resuming" if cursor.scan else "renewing", self._name
@@ -154,24 +160,23 @@ class Reader:
         follower.stop = stop
         self.remark = "" if stop is None else "catching up with a snapshot"
         deadline = time.monotonic() + _WAIT
-        while not follower.is_full and follower.place.position != stop:
+        while not (self._changes or follower.is_full or follower.place.position == stop):
             left = deadline - time.monotonic()
             if left < 0 or not (message := self._stream.next(0 if follower.has_changes else left)):
                 break
             follower.feed(message)
-        cursor = replace(cursor, place=follower.place)
-        if changes := follower.take():
-
-            def apply(mirror: Mirror) -> None:
-                for change in changes:
-                    mirror.apply(change)
-
-            return self._step(cursor, apply)
+        self._changes += follower.take()
+        if self._changes:
+            # One that came and went between two looks at the catalog has taken its rows along.
+            if follower.partitions and follower.partitions - {f[0] for f in self._table.files}:
+                cursor = replace(cursor, layout="")
+            follower.partitions.clear()
+            return self._step(cursor, lambda mirror: mirror.apply(self._changes, follower.place))
         is_due = stop is not None or time.monotonic() > self._advanced + _ADVANCE_EVERY
         if follower.place == place or not is_due:
             return None
         self._advanced = time.monotonic()
-        return Batch([], cursor)
+        return Batch([], replace(cursor, place=follower.place))
 
     def _scan(self, cursor: Cursor, snapshot: Snapshot) -> Polled:
         if cursor.scan is None or cursor.layout != snapshot.table.layout:
@@ -246,7 +251,11 @@ class Reader:
     def _check(self) -> None:
         if tables.find(self._db, self._name) != self._origin.table:
             raise Broken(f"the table {self._name} was dropped, renamed or replaced")
-        self._table = self._describe(self._db)
+        table = self._describe(self._db)
+        if self._checked and table.layout != self._table.layout:
+            is_alike = tables.has_only_grown(self._db, self._table, table)
+            self._alike = self._alike | {self._table.layout} if is_alike else set()
+        self._table = table
         self._checked = time.monotonic()
 
     def _describe(self, db: Connection) -> tables.Definition:

@@ -11,12 +11,13 @@ from gazette.errors import InvalidInput
 
 # It reads catalogs only, so it waits for no lock, and sees them as of its transaction's snapshot.
 _DESCRIBE = """
-WITH RECURSIVE tree (oid) AS (
-    SELECT {oid}::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid
+WITH RECURSIVE tree (oid, attached) AS (
+    SELECT {oid}::oid, ''
+    UNION SELECT inhrelid, i.xmin::text FROM pg_inherits i JOIN tree ON inhparent = tree.oid
 )
 SELECT quote_ident(current_user) AS role, row_security_active({oid}::oid) AS hides_rows,
     (SELECT json_agg(part ORDER BY oid <> {oid}, oid) FROM (
-        SELECT c.oid, format('%I.%I', nspname, relname) AS name, relkind AS kind,
+        SELECT c.oid, format('%I.%I', nspname, relname) AS name, relkind AS kind, attached,
             relpersistence AS persistence, relreplident AS identity, relfilenode AS file,
             (SELECT json_agg(attname ORDER BY place)
                 FROM unnest(indkey) WITH ORDINALITY k (number, place)
@@ -32,7 +33,7 @@ SELECT quote_ident(current_user) AS role, row_security_active({oid}::oid) AS hid
         SELECT attnum AS number, attname AS name, atttypid::int8 AS type, atttypmod, attcollation,
             attgenerated <> '' AS generated,
             has_column_privilege(attrelid, attnum, 'SELECT') AS readable,
-            (SELECT json_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum
+            (SELECT json_agg(e.xmin::text ORDER BY enumsortorder) FROM pg_enum e
                 WHERE enumtypid IN (t.oid, typelem, typbasetype)) AS labels
         FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
         WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped
@@ -56,8 +57,12 @@ class Definition(NamedTuple):
     operators: str
     """The schemas of the operators that compare keys."""
     is_published: bool
+    form: bytes
+    """Of the columns and the publication."""
+    files: frozenset[tuple[int, int, str]]
+    """The OID of the table and of each partition, its file, and when it was attached."""
     layout: str
-    """Changes whenever rows may have changed without a word from the slot."""
+    """A digest of those two. It changes whenever rows may have without a word from the slot."""
 
 
 def find(db: Connection, table: str) -> int | None:
@@ -109,7 +114,8 @@ def describe(
             f"row-level security would hide rows of {name} from the snapshot, though not from its "
             f"changes; run: ALTER ROLE {role} BYPASSRLS"
         )
-    files = [(part["oid"], part["file"]) for part in found["parts"]]
+    form = msgspec.json.encode([columns, found["publication"]])
+    files = [(int(part["oid"]), int(part["file"]), part["attached"]) for part in found["parts"]]
     return Definition(
         oid,
         name,
@@ -117,9 +123,21 @@ def describe(
         {column["name"]: column["type"] for column in columns},
         table["operators"],
         _is_published(found["publication"], table),
-        hashlib.sha256(msgspec.json.encode([columns, files, found["publication"]])).hexdigest()[
-            :32
-        ],
+        form,
+        frozenset(files),
+        hashlib.sha256(form + msgspec.json.encode(files)).hexdigest()[:32],
+    )
+
+
+def has_only_grown(db: Connection, old: Definition, new: Definition) -> bool:
+    """By partitions that have never had a row, such as those that are made ahead of time."""
+    if old.form != new.form or not old.files < new.files:
+        return False
+    added = ", ".join(str(oid) for oid, _, _ in new.files - old.files)
+    # A file keeps the number of its table until that is truncated or rewritten.
+    return not db.run(
+        f"SELECT 1 FROM pg_class WHERE oid IN ({added}) "
+        "AND (relfilenode NOT IN (0, oid) OR pg_relation_size(oid) > 0)"
     )
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import gazette
 from gazette.connectors import PostgresSource
-from gazette.connectors.postgres import follower
+from gazette.connectors.postgres import follower, mirror
 from tests.connectors.postgres.conftest import replay
 from tests.support.waiting import wait_until
 
@@ -92,6 +92,17 @@ def test_a_large_transaction_goes_in_pieces_and_resumes_in_its_middle(items, mon
     assert len(followed.catch_up()) == 3 + 1000 + 1003
 
 
+def test_short_changes_to_long_rows_go_in_pieces_too(items, monkeypatch):
+    monkeypatch.setattr(mirror, "MOST_BYTES", 4000)
+    followed = items.follow()
+    followed.wait_for(3)
+    items.sql("UPDATE t SET n = 1")
+    assert followed.pause_when(lambda cursor: cursor.place.done).place.done == 2
+    followed.restart()
+    followed.resume()
+    assert len(followed.catch_up()) == 6
+
+
 def test_the_slot_waits_for_our_commit_and_advances_while_the_table_is_idle(items):
     def slot_is_past(lsn):
         return items.value(
@@ -128,12 +139,34 @@ def test_a_partitioned_table_with_partitions_that_come_and_go(db):
         ("UPDATE t SET id = 12 WHERE id = 1", 5),
         ("ALTER TABLE t ATTACH PARTITION high FOR VALUES FROM (20) TO (30)", 6),
         ("UPDATE high SET n = 6", 7),
-        ("TRUNCATE low", 8),
-        ("DROP TABLE mid", 10),
-        ("TRUNCATE t", 11),
+        (
+            "ALTER TABLE t DETACH PARTITION high; UPDATE high SET n = 7;"
+            "ALTER TABLE t ATTACH PARTITION high FOR VALUES FROM (20) TO (30)",
+            8,
+        ),
+        ("TRUNCATE low", 9),
+        ("DROP TABLE mid", 11),
+        ("TRUNCATE t", 12),
     ]:
         db.sql(statement)
         assert len(followed.catch_up()) == count, statement
+
+
+def test_an_empty_partition_costs_no_snapshot(db):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id)")
+    followed = db.follow()
+    before = followed.pause_when(lambda cursor: cursor.layout and cursor.scan is None)
+    db.sql("CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10)")
+    after = followed.pause_when(lambda cursor: cursor.layout != before.layout)
+    assert (after.generation, after.scan) == (before.generation, None)
+    followed.resume()
+    db.sql("INSERT INTO t VALUES (1)")
+    assert followed.wait_for(1)[0]["_op"] == "insert"
+    db.sql(
+        "CREATE TABLE brief PARTITION OF t FOR VALUES FROM (10) TO (20);"
+        "INSERT INTO t VALUES (11); DROP TABLE brief"
+    )
+    assert [c["_op"] for c in followed.wait_for(3) if c["id"] == 11] == ["insert", "delete"]
 
 
 def test_columns_that_are_added_rewritten_renamed_and_dropped(items):

@@ -15,6 +15,7 @@ from gazette.errors import InvalidInput
 from gazette.ingest.rows import BadRow, Rows, folded
 from gazette.ingest.streams import count_braced
 from gazette.message.frames import MAX_FRAME_BYTES
+from gazette.message.framing.avro_frames import AvroFrames
 from gazette.message.framing.base import TOO_LONG, Framing
 from gazette.message.framing.csv_rows import CsvRows
 from gazette.message.framing.json_lines import JsonLines
@@ -30,7 +31,7 @@ from gazette.message.record.validation import (
     struct_of,
 )
 from gazette.message.topic import Topic
-from gazette.protocol.labels import CSV, JSON_LINES
+from gazette.protocol.labels import AVRO, CSV, JSON_LINES
 
 _MAX_LINE_BYTES = MAX_FRAME_BYTES - 128  # Leaves room for the UUID.
 _MAX_UNKNOWN_NAMES = 20
@@ -74,6 +75,10 @@ class Placer:
         self._exact = self._row = None
         self._needs_fields = bool(required_of(schema))
         self.framing: Framing = JsonLines(dict, record.uuid_field)
+        self._avro = None
+        if content_type == AVRO:
+            self.framing = self._avro = AvroFrames(dict, schema=self.schema)
+            self._uuid_names.clear()  # Its UUID is in no field.
         if schema and len(choices(schema)) == 1:
             self._exact = msgspec.json.Decoder(struct_of(schema, forbid_unknown=True))
             required = required_of(schema)
@@ -91,7 +96,7 @@ class Placer:
             lines = _EMPTY_OBJECT.sub(b"{}\n", lines)
         count = len(rows.places)
         # No value spans two lines in braces. So with as many objects as lines, each is just one.
-        if len(lines) <= _MAX_LINE_BYTES and count_braced(lines) == count:
+        if not self._avro and len(lines) <= _MAX_LINE_BYTES and count_braced(lines) == count:
             with contextlib.suppress(*INVALID, InvalidInput, KeyError):
                 records = self._decode_all(lines, unknown)
                 if len(records) == count and not self._row:
@@ -144,7 +149,12 @@ class Placer:
         except InvalidInput as error:
             field = ",".join(self.key)
             raise _Refusal(f"field {field!r}: {error}", field) from None
-        return (self._as_row(record) if self._row else line), key
+        try:
+            if self._avro:
+                return self._avro.from_json(line), key
+            return (self._as_row(record) if self._row else line), key
+        except InvalidInput as error:
+            raise _Refusal(str(error)) from None
 
     def _check_names(self, names: Iterable[str], present: Iterable[str], unknown: set[str]) -> None:
         for name in sorted(set(names) - self._fields.keys()):
@@ -165,10 +175,7 @@ class Placer:
     def _as_row(self, record: Any) -> bytes:
         """An empty cell would not be read as the default."""
         defaults = {name: f["default"] for name, f in self._fields.items() if "default" in f}
-        try:
-            return self.framing.encode(defaults | msgspec.to_builtins(record))
-        except InvalidInput as error:
-            raise _Refusal(str(error)) from None
+        return self.framing.encode(defaults | msgspec.to_builtins(record))
 
     def _spread(self, frames: bytes | list[bytes], keys: list[Any], count: int) -> dict[str, bytes]:
         journals = self.journals
@@ -208,7 +215,7 @@ def _checked_record(
 ) -> TopicRecord:
     cannot = f"cannot place records in topic {name!r}"
     schema = record.schema if record else None
-    if content_type not in (JSON_LINES, CSV):
+    if content_type not in (JSON_LINES, CSV, AVRO):
         raise InvalidInput(f"{cannot}: it holds {content_type}; publish from Python")
     if content_type == CSV and not (schema and "properties" in schema):
         raise InvalidInput(f"{cannot}: its columns are not on record; use it once from Python")

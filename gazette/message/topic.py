@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, get_args
 
 from gazette.errors import InvalidInput
+from gazette.message.framing.avro_frames import AvroFrames
 from gazette.message.framing.base import Framing
 from gazette.message.framing.csv_rows import CsvRows
 from gazette.message.framing.fixed_frames import FixedFrames
@@ -14,7 +15,7 @@ from gazette.message.keys import AnyKey
 from gazette.message.mappings import MappingName
 from gazette.message.types import M
 from gazette.protocol import broker_pb2 as pb
-from gazette.protocol.labels import CSV, FIXED_PROTOBUF, JSON_LINES
+from gazette.protocol.labels import AVRO, CSV, FIXED_PROTOBUF, JSON_LINES
 from gazette.protocol.selectors import format_selector, parse_selector
 from gazette.protocol.validation import validate_journal_name
 
@@ -25,6 +26,7 @@ FRAMINGS: dict[str, Callable[[Any, str], Framing]] = {
     JSON_LINES: JsonLines,
     CSV: CsvRows,
     FIXED_PROTOBUF: FixedFrames,
+    AVRO: AvroFrames,
 }
 
 

@@ -17,6 +17,7 @@ DELETING = "gazette-streams/deleting-v1"
 JSON_LINES = "application/x-ndjson"
 CSV = "text/csv"
 FIXED_PROTOBUF = "application/x-protobuf-fixed"
+AVRO = "application/x-avro-fixed"
 RECOVERY_LOG = "application/x-gazette-recoverylog"
 
 

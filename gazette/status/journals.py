@@ -14,7 +14,7 @@ from gazette.protocol import labels
 ANSWER_SECONDS = 3.0
 _SHOWN_BYTES = 16 << 10
 _LATEST = 20
-_BINARY = (labels.FIXED_PROTOBUF, labels.RECOVERY_LOG)
+_BINARY = (labels.FIXED_PROTOBUF, labels.AVRO, labels.RECOVERY_LOG)
 
 
 class Journal(msgspec.Struct):

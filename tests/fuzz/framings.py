@@ -1,13 +1,21 @@
-"""The three framings. An input is a byte of choices, three of piece sizes, and a journal."""
+"""The framings. An input is a byte of choices, three of piece sizes, and a journal."""
 
+import zlib
 from contextlib import ExitStack
 from functools import partial
 
 import msgspec
 
 from gazette.message.frames import FEW, SIZE, Frames
+from gazette.message.framing import (
+    avro_codec,
+    avro_frames,
+    csv_splitter,
+    fixed_splitter,
+    json_splitter,
+)
 from gazette.message.framing import base as framing
-from gazette.message.framing import csv_splitter, fixed_splitter, json_splitter
+from gazette.message.framing.avro_frames import AvroFrames
 from gazette.message.framing.base import Batch
 from gazette.message.framing.csv_rows import CsvRows
 from gazette.message.framing.fixed_frames import FixedFrames
@@ -118,6 +126,30 @@ def target(name, framings, messages, oddities, vocabulary):
     return Target(name, partial(check, framings), made, vocabulary, max_length=700)
 
 
+def check_avro_schema(data):
+    """A schema's text, a zero byte and a record. Mutations seldom get through the compression."""
+    text, _, record = data.partition(b"\0")
+    compressor = zlib.compressobj(wbits=-zlib.MAX_WBITS)
+    packed = compressor.compress(text) + compressor.flush()
+    try:
+        document = avro_codec.read(b"\1" + len(packed).to_bytes(2, "little") + packed + record)
+    except (ValueError, msgspec.DecodeError):
+        return False
+    assert (
+        b"\n" not in document
+        and msgspec.json.decode(document, type=dict[str, msgspec.Raw]) is not None
+    )
+    return True
+
+
+def avro_schema_seeds():
+    for message in VISITS:
+        content = AvroFrames(Visit).encode(message)[25:]
+        size = int.from_bytes(content[:2], "little")
+        text = zlib.decompressobj(-zlib.MAX_WBITS, avro_codec.DICTIONARY).decompress(content[2:])
+        yield text + b"\0" + content[2 + size :]
+
+
 UUID, BOM, LONG = "00000001-0000-1000-8000-010203040506", b"\xef\xbb\xbf", b"x" * 200
 TARGETS = [
     target(
@@ -140,5 +172,19 @@ TARGETS = [
         LABELS,
         [b"\n", LONG, fixed_splitter.HEADER.pack(fixed_splitter.MAGIC, 200) + LONG],
         (fixed_splitter.MAGIC, fixed_splitter.uuid_opening(4)),
+    ),
+    target(
+        "avro-frames",
+        (AvroFrames(Visit), AvroFrames(dict)),
+        VISITS,
+        [b"\n", LONG, fixed_splitter.HEADER.pack(avro_frames.MAGIC, 200) + LONG],
+        (avro_frames.MAGIC,),
+    ),
+    Target(
+        "avro-schemas",
+        check_avro_schema,
+        avro_schema_seeds,
+        words('"null" "bytes" "Visit" "record" "map" "values": "logicalType": "json" "date" [] {}'),
+        max_length=700,
     ),
 ]

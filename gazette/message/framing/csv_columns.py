@@ -1,5 +1,6 @@
 """Which CSV columns a message type has, and how each spells its values."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +14,11 @@ from gazette.message.framing.shapes import Shape
 _INTEGER = re.compile(r"([+-]?[0-9]{1,40})(?:\.0*)?")
 _DECIMAL = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?")
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+_NOT_FINITE = {
+    sign + text: value if sign != "-" or text == "nan" else -value
+    for sign in ("", "+", "-")
+    for text, value in (("nan", math.nan), ("inf", math.inf), ("infinity", math.inf))
+}
 
 ABSENT = msgspec.UNSET
 
@@ -25,6 +31,7 @@ class Column:
     is_text: bool
     is_boolean: bool
     is_integer: bool
+    is_float: bool
     if_empty: Any  # None, "" or ABSENT, which leaves the field to its default.
     default: Any
 
@@ -46,6 +53,8 @@ class Column:
         try:
             return msgspec.json.decode(cell)
         except (msgspec.DecodeError, RecursionError):
+            if self.is_float and cell.lower() in _NOT_FINITE:
+                return _NOT_FINITE[cell.lower()]
             return float(cell) if _DECIMAL.fullmatch(cell) else cell
 
 
@@ -61,19 +70,22 @@ def columns_of(shape: Shape, message_type: Any, schema: dict[str, Any]) -> list[
     fields = kinds[0]["properties"]
     names = get_type_hints(message_type) if shape.classes == (dict,) else fields
     return [
-        _column(name, fields[name], definitions) for name in names if name in shape.encoded_names
+        column_of(name, fields[name], definitions) for name in names if name in shape.encoded_names
     ]
 
 
-def _column(name: str, field: dict[str, Any], definitions: dict[str, Any]) -> Column:
+def column_of(name: str, field: dict[str, Any], definitions: dict[str, Any]) -> Column:
     kinds = list(_alternatives(field, definitions))
     types = {_type_of(kind) for kind in kinds}
     is_text, is_boolean, is_integer = (
         types - {"null"} == {t} for t in ("string", "boolean", "integer")
     )
-    is_free_text = is_text and not {"enum", "const", "format"} & kinds[0].keys()
+    is_float = types - {"null", "integer"} == {"number"}
+    is_free_text = is_text and (
+        kinds[0].get("format") == "byte" or not {"enum", "const", "format"} & kinds[0].keys()
+    )
     if_empty = None if types & {"null", "any"} else "" if is_free_text else ABSENT
-    return Column(name, is_text, is_boolean, is_integer, if_empty, field.get("default"))
+    return Column(name, is_text, is_boolean, is_integer, is_float, if_empty, field.get("default"))
 
 
 def _type_of(kind: dict[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """The CSV framing: a row for each message, with its UUID in the first column."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -30,7 +31,9 @@ class CsvRows:
         self._shape = Shape.of(message_type)
         self._codec = json_codec(message_type, self._shape)
         self._columns = columns_of(self._shape, message_type, self._codec.schema())
-        self._header = [uuid_field, *(column.name for column in self._columns)]
+        self.names = [column.name for column in self._columns]
+        self._header = [uuid_field, *self.names]
+        self._floats = [column.name for column in self._columns if column.is_float]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CsvRows, self._arguments
@@ -92,4 +95,7 @@ class CsvRows:
             raise ValueError(f"it has {len(cells) + 1} columns, not {len(self._header)}")
         values = {c.name: c.parse(cell) for c, cell in zip(self._columns, cells, strict=False)}
         present = {name: value for name, value in values.items() if value is not ABSENT}
+        for name in self._floats:
+            if isinstance(value := present.get(name), float) and not math.isfinite(value):
+                return self._codec.convert(present)
         return self._codec.decode(msgspec.json.encode(present))

@@ -44,7 +44,7 @@ class FixedFrames:
                 'leave it empty, or move the UUID with Topic(..., uuid_field="_uuid")'
             )
         try:
-            payload: bytes = message.SerializeToString()
+            payload: bytes = message.SerializeToString(deterministic=True)
         except EncodeError as error:
             raise InvalidInput(f"this is not a valid {self._name}: {error}") from None
         check_size(HEADER.size + self._uuid_size + len(payload))

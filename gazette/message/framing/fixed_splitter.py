@@ -24,6 +24,8 @@ def uuid_opening(field_number: int) -> bytes:
 class FixedSplitter:
     """Junk up to the next magic becomes a frame of its own, which no decoder accepts."""
 
+    magic = MAGIC
+
     def __init__(self, field_numbers: Sequence[int], journal: str, offset: int) -> None:
         self.offset = offset
         self.unfinished = 0
@@ -55,8 +57,8 @@ class FixedSplitter:
     def _end_of_frame(self, start: int) -> int | None:
         held = self._held
         header = self._head[: HEADER.size] or held[start : start + HEADER.size]
-        if not header.startswith(MAGIC):
-            stop = held.find(MAGIC, start)
+        if not header.startswith(self.magic):
+            stop = held.find(self.magic, start)
             return stop if stop >= 0 else None
         if len(header) < HEADER.size:
             return None
@@ -64,18 +66,18 @@ class FixedSplitter:
         return stop if stop <= len(held) else None
 
     def _bound_memory(self) -> None:
-        is_junk = not (self._head or self._held).startswith(MAGIC)
-        limit = OVERSIZED_HEAD + len(MAGIC) if is_junk or self._head else MAX_FRAME_BYTES
+        is_junk = not (self._head or self._held).startswith(self.magic)
+        limit = OVERSIZED_HEAD + len(self.magic) if is_junk or self._head else MAX_FRAME_BYTES
         if len(self._held) > limit:
             self._head = self._head or bytes(self._held[:OVERSIZED_HEAD])
-            kept = len(MAGIC) - 1  # They may be the start of the next magic.
+            kept = len(self.magic) - 1  # They may be the start of the next magic.
             self._dropped += len(self._held) - kept
             del self._held[:-kept]
 
     def _cut(self, start: int, stop: int) -> list[tuple[bytes, Row]]:
         size = stop - start + self._dropped
         frame = self._head or bytes(self._held[start:stop])
-        if size > MAX_FRAME_BYTES or not frame.startswith(MAGIC):
+        if size > MAX_FRAME_BYTES or not frame.startswith(self.magic):
             frame = frame[:OVERSIZED_HEAD]
         begin = self.offset
         self.offset += size
@@ -86,7 +88,7 @@ class FixedSplitter:
         return [(frame, (begin, begin + size, len(frame), *self._stamp_of(frame)))]
 
     def _stamp_of(self, frame: bytes) -> Stamp:
-        if not frame.startswith(MAGIC):
+        if not frame.startswith(self.magic):
             return UNSTAMPED
         for opening in self._openings:
             if frame.startswith(opening, HEADER.size):

@@ -1,5 +1,6 @@
 """Messages to and from JSON, by whichever library their type belongs to."""
 
+import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ class JsonCodec(NamedTuple):
     decode: Callable[[bytes], Any]
     decode_lines: Callable[[bytes], list[Any]]
     schema: Callable[[], dict[str, Any]]
+    convert: Callable[[Any], Any]
+    """As decode, from plain values, among which may be NaN and infinity."""
 
 
 def json_codec(message_type: Any, shape: Shape, uuid_names: Sequence[str] = ()) -> JsonCodec:
@@ -35,6 +38,7 @@ def json_codec(message_type: Any, shape: Shape, uuid_names: Sequence[str] = ()) 
         decoder.decode,
         decoder.decode_lines,
         lambda: msgspec.json.schema(message_type),
+        lambda plain: msgspec.convert(plain, message_type, str_keys=True, dec_hook=typed_scalar),
     )
 
 
@@ -66,6 +70,7 @@ class _Pydantic:
             self._decode,
             lambda lines: [self._decode(line) for line in lines.removesuffix(b"\n").split(b"\n")],
             lambda: self._adapter.json_schema(mode="serialization"),
+            lambda plain: self._validate(json.dumps(plain).encode()),
         )
 
     def _encode(self, message: Any) -> bytes:
@@ -85,6 +90,9 @@ class _Pydantic:
             line = msgspec.json.encode(
                 {n: v for n, v in fields.items() if n not in self._uuid_names}
             )
+        return self._validate(line)
+
+    def _validate(self, line: bytes) -> Any:
         try:
             return self._adapter.validate_json(line, by_alias=True, by_name=True)
         except self._invalid as error:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gazette.errors import InvalidInput
+from gazette.message.framing.avro_frames import AvroFrames
 from gazette.message.framing.base import Framing
 from gazette.message.framing.json_lines import JsonLines
 from gazette.message.keys import key_bytes
@@ -17,6 +18,7 @@ from gazette.message.record.schemas import fields_of, written_names
 from gazette.message.record.validation import INVALID, Validator, key_getter
 from gazette.message.topic import Topic
 from gazette.message.types import M
+from gazette.protocol.labels import AVRO
 
 _log = logging.getLogger(__name__)
 
@@ -35,7 +37,7 @@ def bind_writer(topic: Topic[M], journals: Sequence[str], record: TopicRecord) -
 def checked_framing(topic: Topic[Any], record: TopicRecord) -> Framing:
     """A type with fields has been compared as a whole. Plain dicts are checked one by one."""
     if topic.shape.attributes is None and record.schema and not record.tentative_schema:
-        return CheckedLines(topic, record)
+        return (CheckedAvro if topic.framing.content_type == AVRO else CheckedLines)(topic, record)
     return topic.framing
 
 
@@ -85,15 +87,38 @@ def _compared(
     return key_of
 
 
-class CheckedLines(JsonLines):
-    """The framing for dicts, or Spark's rows, on a topic whose type another program declared."""
+class RecordCheck:
+    """Holds dicts, or Spark's rows, to the type that another program declared."""
 
-    def __init__(self, topic: Topic[Any], record: TopicRecord) -> None:
-        super().__init__(topic.type, topic.uuid_field)
-        self._topic, self._record = topic, record
+    def __init__(self, topic: str, record: TopicRecord) -> None:
+        self._topic = topic
         self._validator = Validator(record.schema or {})
         self._only_warns = record.may_be_mixed and not record.has_reader
         self._has_warned = False
+
+    def checked(self, lines: bytes) -> bytes:
+        try:
+            if not self._has_warned:
+                self._validator.decode_lines(lines)
+        except INVALID as error:
+            # Its place in our batch says nothing.
+            cause = re.sub(r"`\$\[[0-9]+\]", "`$", str(error))
+            text = (
+                f"topic {self._topic!r} holds {self._validator.title} messages, "
+                f"whose readers would fail on this one: {cause}"
+            )
+            if not self._only_warns:
+                raise InvalidInput(text) from None
+            self._has_warned = True
+            _log.warning("%s", text)
+        return lines
+
+
+class CheckedLines(JsonLines):
+    def __init__(self, topic: Topic[Any], record: TopicRecord) -> None:
+        super().__init__(topic.type, topic.uuid_field)
+        self._topic, self._record = topic, record
+        self._checked = RecordCheck(topic.name, record).checked
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CheckedLines, (self._topic, self._record)
@@ -107,20 +132,15 @@ class CheckedLines(JsonLines):
     def adopt(self, frames: bytes) -> bytes:
         return self._checked(super().adopt(frames))
 
-    def _checked(self, lines: bytes) -> bytes:
-        try:
-            if not self._has_warned:
-                self._validator.decode_lines(lines)
-        except INVALID as error:
-            cause = re.sub(
-                r"`\$\[[0-9]+\]", "`$", str(error)
-            )  # Its place in our batch says nothing.
-            text = (
-                f"topic {self._topic.name!r} holds {self._validator.title} messages, "
-                f"whose readers would fail on this one: {cause}"
-            )
-            if not self._only_warns:
-                raise InvalidInput(text) from None
-            self._has_warned = True
-            _log.warning("%s", text)
-        return lines
+
+class CheckedAvro(AvroFrames):
+    def __init__(self, topic: Topic[Any], record: TopicRecord) -> None:
+        super().__init__(topic.type, topic.uuid_field, record.schema)
+        self._topic, self._record = topic, record
+        self._checked = RecordCheck(topic.name, record).checked
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CheckedAvro, (self._topic, self._record)
+
+    def from_json(self, document: bytes) -> bytes:
+        return super().from_json(self._checked(document))

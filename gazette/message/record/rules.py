@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gazette.errors import InvalidInput
+from gazette.message.framing.csv_rows import CsvRows
 from gazette.message.record.comparing import Harm, merged, problem_reading
 from gazette.message.record.document import Schema, TopicRecord, Version, within_limits
 from gazette.message.record.schemas import (
@@ -47,6 +48,11 @@ def declared_by(topic: Topic[Any]) -> TopicRecord:
         else:
             record = replace(record, key_function=f"that gets {topic.key!r}")
     schema = None if is_protobuf else schema_of(topic.type)
+    if schema and isinstance(topic.framing, CsvRows):
+        # Other programs find a cell by its place here, and msgspec sorts a TypedDict's fields.
+        columns = {name: schema["properties"][name] for name in topic.framing.names}
+        required = [name for name in schema["required"] if name in columns]
+        schema |= {"properties": columns, "required": required}
     return record if schema is None else with_schema(record, schema)
 
 

@@ -5,7 +5,8 @@ text. What cannot be described, such as a type within itself, is `{}`, which tak
 """
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
 from types import UnionType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
@@ -56,16 +57,17 @@ _MAX_CLASSES = 500
 class _Within(NamedTuple):
     classes: tuple[type, ...]
     described: Iterator[int]  # Counts them, across the whole schema.
+    calls_factories: bool
 
     def enter(self, kind: type) -> "_Within | None":
         if kind in self.classes or next(self.described) >= _MAX_CLASSES:
             return None
-        return _Within((*self.classes, kind), self.described)
+        return self._replace(classes=(*self.classes, kind))
 
 
-def schema_of(message_type: Any) -> Schema | None:
-    """None for a type that names no fields."""
-    schema = _of_annotation(message_type, _Within((), itertools.count()))
+def schema_of(message_type: Any, *, call_factories: bool = False) -> Schema | None:
+    """None for a type that names no fields. `call_factories` finds such defaults as `[]` too."""
+    schema = _of_annotation(message_type, _Within((), itertools.count(), call_factories))
     return schema if all("properties" in each for each in choices(schema)) else None
 
 
@@ -182,6 +184,8 @@ def _of_class(
         properties[info.tag_field] = _of_values([info.tag]) | {"default": info.tag}
     for field in info.fields:
         default = {} if field.default is msgspec.NODEFAULT else _default(field.default)
+        if field.default_factory is not msgspec.NODEFAULT and within.calls_factories:
+            default = _made_default(field.default_factory)
         properties[field.encode_name] = _of_info(field.type, within) | default
     required = [field.encode_name for field in info.fields if field.required]
     title = getattr(info.cls, "__name__", "message")
@@ -203,18 +207,24 @@ def _of_model(model: Any, within: _Within) -> Schema:
     )
     validators = [hook for hook in hooks.field_validators.values() if hook.info.mode != "after"]
     hooked = {n for h in (*validators, *hooks.field_serializers.values()) for n in h.info.fields}
+    config = getattr(model, "model_config", {})
     properties, required = {}, []
     for attribute, field in model.__pydantic_fields__.items():
         name = field.serialization_alias or attribute
         has_hook = reshaped or hooked & {attribute, "*"}
         schema = {} if has_hook else _of_field(field.annotation, field.metadata, inner)
-        if not field.is_required():
-            schema |= {} if field.default_factory else _default(field.default)
+        if field.default_factory and within.calls_factories:
+            schema |= _made_default(field.default_factory)
+        elif not field.is_required():
+            default = field.default
+            if isinstance(default, bytes) and config.get("ser_json_bytes") != "base64":
+                default = default.decode(errors="replace")
+            schema |= {} if field.default_factory else _default(default)
         elif not reshaped:
             required.append(name)
         properties[name] = schema
     described = {"title": model.__name__, "properties": properties, "required": required}
-    is_closed = not reshaped and getattr(model, "model_config", {}).get("extra") == "forbid"
+    is_closed = not reshaped and config.get("extra") == "forbid"
     return {"type": "object", **described, LAX: True} | ({CLOSED: True} if is_closed else {})
 
 
@@ -251,6 +261,21 @@ def _limits(source: object) -> Schema:
 
 def _default(value: Any) -> Schema:
     try:
-        return {"default": msgspec.json.decode(msgspec.json.encode(value))}
+        return {"default": msgspec.json.decode(msgspec.json.encode(value, enc_hook=_dumped))}
     except (TypeError, ValueError):
         return {}
+
+
+def _dumped(model: Any) -> Any:
+    if not hasattr(model, "model_dump"):
+        raise TypeError(f"objects of type {type(model).__name__} are not supported")
+    return model.model_dump(mode="json", by_alias=True)
+
+
+def _made_default(factory: Callable[..., Any]) -> Schema:
+    """None if each call gives another, as `uuid4` does."""
+    try:
+        first, second = factory(), factory()
+    except TypeError:  # Pydantic's may ask for the other fields.
+        return {}
+    return _default(first) if first == second and not isinstance(first, datetime) else {}

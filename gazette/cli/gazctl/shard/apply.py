@@ -109,7 +109,7 @@ def _check_journals(
     from gazette.protocol import labels
     from gazette.protocol.validation import strip_meta
 
-    framed = (labels.JSON_LINES, labels.CSV, labels.FIXED_PROTOBUF)
+    framed = (labels.JSON_LINES, labels.CSV, labels.FIXED_PROTOBUF, labels.AVRO)
     needs: list[tuple[str, str, str, Sequence[str]]] = []
     for spec in (change.upsert for change in changes):
         needs += [(spec.id, "sources", strip_meta(each.journal), framed) for each in spec.sources]

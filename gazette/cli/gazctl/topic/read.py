@@ -1,6 +1,7 @@
 """gazctl topics read"""
 
 import itertools
+import json
 import re
 import sys
 from collections.abc import Callable
@@ -42,20 +43,25 @@ def read_topic(
 ) -> None:
     """Print a topic's committed messages, once each, and in order within each partition.
 
+    Avro is printed as JSON lines.
+
     \b
     gazctl topics read clicks | head
     gazctl topics read totals --tail --block
     """
     from gazette.cli.gazctl.journal.destinations import JournalOutput, ReadSettings
     from gazette.message.record.document import record_in
-    from gazette.protocol.labels import CONTENT_TYPE, is_being_deleted, value_of
+    from gazette.protocol.labels import AVRO, CONTENT_TYPE, is_being_deleted, value_of
 
     specs = select_topic(broker, topic)
     if any(map(is_being_deleted, specs)):
         raise Conflict(f"topic {topic!r} is being deleted")
     uuid_field = uuid_field or (record.uuid_field if (record := record_in(specs)) else "uuid")
     settings = ReadSettings(tail, 0, True, uuid_field, allow_gaps)
-    render = None if uuids else _unstamping(value_of(specs[0].labels, CONTENT_TYPE), uuid_field)
+    if (content_type := value_of(specs[0].labels, CONTENT_TYPE)) == AVRO:
+        render: Callable[[Frames], bytes] | None = _as_json(uuid_field if uuids else None)
+    else:
+        render = None if uuids else _unstamping(content_type, uuid_field)
     selector = f"name in ({','.join(spec.name for spec in specs)})"
 
     async def copy(stop: "asyncio.Event") -> None:
@@ -66,6 +72,25 @@ def read_topic(
             await copier.run(selector, specs, stop, block=block)
 
     run_until_signal(copy)
+
+
+def _as_json(uuid_field: str | None) -> "Callable[[Frames], bytes]":
+    from gazette.message.framing.avro_frames import as_json
+    from gazette.message.framing.base import Invalid, decode_each
+
+    def render(frames: "Frames") -> bytes:
+        lines = []
+        for decoded in decode_each(frames, as_json, "the frame is not Avro"):
+            if isinstance(decoded, Invalid):
+                raise decoded.error
+            for index, line in enumerate(decoded.messages):
+                if uuid_field and (uuid := decoded.frames.uuid_at(index)):
+                    stamp = json.dumps({uuid_field: str(uuid)}, separators=(",", ":")).encode()
+                    line = stamp if line == b"{}" else b"%s,%s" % (stamp[:-1], line[1:])
+                lines.append(line + b"\n")
+        return b"".join(lines)
+
+    return render
 
 
 def _unstamping(content_type: str, uuid_field: str) -> "Callable[[Frames], bytes] | None":

@@ -10,27 +10,33 @@ from gazette.spark.columns.rows import bad_row, check_sizes, smaller_pieces
 from gazette.spark.read.options import ReadOptions
 
 
-def infer_json_schema(pieces: Iterable[Frames], options: ReadOptions) -> pa.Schema:
+def infer_json_schema(
+    pieces: Iterable[Frames], options: ReadOptions, *, has_uuid: bool = True
+) -> pa.Schema:
     """The fields in the order first seen, without the UUID. Integers widen to doubles."""
     schema = pa.schema([])
     for frames in pieces:
-        schema = _widen(schema, frames, options)
+        schema = widen(schema, frames, options, has_uuid=has_uuid)
     return _as_strings(schema, pa.types.is_null)
 
 
-def _widen(schema: pa.Schema, frames: Frames, options: ReadOptions) -> pa.Schema:
+def widen(
+    schema: pa.Schema, frames: Frames, options: ReadOptions, *, has_uuid: bool = True
+) -> pa.Schema:
+    """With the fields of these lines too. One that is null in all of them has the null type."""
     uuid = options.uuid_field
+    hidden = (uuid, uuid.lower(), uuid.upper()) if has_uuid else ()
     try:
         check_sizes(frames)
         fields = parse_at_once(frames, None).schema
-        seen = pa.schema([f for f in fields if f.name not in (uuid, uuid.lower(), uuid.upper())])
+        seen = pa.schema([f for f in fields if f.name not in hidden])
         # pyarrow takes some strings for timestamps, though the next message's may be any text.
         seen = _as_strings(seen, pa.types.is_timestamp)
         return pa.unify_schemas([schema, seen], promote_options="permissive")
     except BAD_VALUE as error:
         if len(frames) > 1:
             for piece in smaller_pieces(frames):
-                schema = _widen(schema, piece, options)
+                schema = widen(schema, piece, options, has_uuid=has_uuid)
         elif options.mode == "FAILFAST":
             raise bad_row(frames, error) from None
         return schema

@@ -11,9 +11,10 @@ from google.protobuf.message import DecodeError, Message
 from gazette.errors import InvalidInput
 from gazette.message.frames import Frames
 from gazette.message.framing.fixed_splitter import HEADER, MAGIC
-from gazette.spark.columns.json_decoding import each_of
+from gazette.spark.columns.json_decoding import Decoder, each_of
+from gazette.spark.columns.names import is_case_sensitive, respellings
 
-_TIMESTAMP = "google.protobuf.Timestamp"
+TIMESTAMP = "google.protobuf.Timestamp"
 _SCALARS = {
     Field.CPPTYPE_BOOL: pa.bool_(),
     Field.CPPTYPE_INT32: pa.int32(),
@@ -34,11 +35,15 @@ def is_protobuf(kind: Any) -> bool:
 
 
 def protobuf_schema(kind: Any, uuid_field: str) -> pa.Schema:
-    fields = [each for each in kind.DESCRIPTOR.fields if each.name.lower() != uuid_field.lower()]
+    def is_uuid(field: Any) -> bool:
+        is_bytes = field.type == Field.TYPE_BYTES and not field.is_repeated
+        return bool(is_bytes and field.name.lower() == uuid_field.lower())
+
+    fields = [each for each in kind.DESCRIPTOR.fields if not is_uuid(each)]
     return pa.schema({each.name: _column_type(each, (kind.DESCRIPTOR,)) for each in fields})
 
 
-class ProtobufDecoder:
+class ProtobufDecoder(Decoder):
     def __init__(self, schema: pa.Schema, kind: Any) -> None:
         self._schema = schema
         self._parse = kind.FromString
@@ -65,12 +70,20 @@ class ProtobufDecoder:
             raise ValueError(str(error)) from None
 
 
-def _is_map(field: Any) -> bool:
+def field_named(descriptor: Any, column: str) -> Any:
+    fields = descriptor.fields_by_name
+    spelt = {} if is_case_sensitive() else respellings([column], list(fields))
+    if (field := fields.get(spelt.get(column, column))) is None:
+        raise InvalidInput(f"column {column} is not a field of {descriptor.full_name}")
+    return field
+
+
+def is_map(field: Any) -> bool:
     return bool(field.message_type and field.message_type.GetOptions().map_entry)
 
 
 def _column_type(field: Any, within: tuple[Any, ...]) -> pa.DataType:
-    if _is_map(field):
+    if is_map(field):
         return pa.map_(*(_value_type(each, within) for each in field.message_type.fields))
     kind = _value_type(field, within)
     return pa.list_(kind) if field.is_repeated else kind
@@ -80,7 +93,7 @@ def _value_type(field: Any, within: tuple[Any, ...]) -> pa.DataType:
     """A message within itself, or without fields, stays as its bytes."""
     if (message := field.message_type) is None:
         return pa.binary() if field.type == Field.TYPE_BYTES else _SCALARS[field.cpp_type]
-    if message.full_name == _TIMESTAMP:
+    if message.full_name == TIMESTAMP:
         return pa.timestamp("us", "UTC")
     if message in within or not message.fields:
         return pa.binary()
@@ -89,14 +102,13 @@ def _value_type(field: Any, within: tuple[Any, ...]) -> pa.DataType:
 
 def _getter(descriptor: Any, column: pa.Field) -> Convert:
     """From a message to the column's value. An unset field that can tell so is null."""
-    name, kind = column.name, column.type
-    if (field := descriptor.fields_by_name.get(name)) is None:
-        raise InvalidInput(f"column {name} is not a field of {descriptor.full_name}")
-    if _is_map(field) and pa.types.is_map(kind):
+    field = field_named(descriptor, column.name)
+    name, kind = field.name, column.type
+    if is_map(field) and pa.types.is_map(kind):
         item = _converter(field.message_type.fields_by_name["value"], kind.item_type)
         return lambda message: [(k, item(v)) for k, v in sorted(getattr(message, name).items())]
     if field.is_repeated:
-        if _is_map(field) or not pa.types.is_list(kind):
+        if is_map(field) or not pa.types.is_list(kind):
             raise _misfit(field, kind)
         item = _converter(field, kind.value_type)
         return lambda message: list(map(item, getattr(message, name)))
@@ -111,10 +123,10 @@ def _converter(field: Any, kind: pa.DataType) -> Convert:
         names = {value.number: value.name for value in field.enum_type.values}
         return lambda number: names.get(number, str(number))
     if field.message_type is None:
-        if not _holds(kind, pa.int32() if field.enum_type else _value_type(field, ())):
+        if not holds(kind, field):
             raise _misfit(field, kind)
         return lambda value: value
-    if field.message_type.full_name == _TIMESTAMP and pa.types.is_timestamp(kind):
+    if field.message_type.full_name == TIMESTAMP and pa.types.is_timestamp(kind):
         return lambda time: time.ToDatetime(datetime.UTC)
     if pa.types.is_binary(kind):
         return lambda message: message.SerializeToString()
@@ -124,8 +136,9 @@ def _converter(field: Any, kind: pa.DataType) -> Convert:
     return lambda message: tuple(get(message) for get in getters)
 
 
-def _holds(column: pa.DataType, value: pa.DataType) -> bool:
-    """A whole number that is too large for its column makes a bad row."""
+def holds(column: pa.DataType, field: Any) -> bool:
+    """Of a scalar field. A whole number that is too large for its column makes a bad row."""
+    value = pa.int32() if field.enum_type else _value_type(field, ())
     if pa.types.is_integer(value) or pa.types.is_decimal(value):
         return bool(pa.types.is_integer(column) or pa.types.is_decimal(column))
     return bool(pa.types.is_floating(column) if pa.types.is_floating(value) else column == value)

@@ -94,7 +94,7 @@ class RowBuilder:
         self._options = options
 
     def batches(self, frames: Frames) -> list[pa.RecordBatch]:
-        tables = list(self._tables(within_times(frames, self._options)))
+        tables = list(self._tables(within_times(self._decoder.messages(frames), self._options)))
         batches: list[pa.RecordBatch] = []
         if tables:
             batches = pa.concat_tables(tables).combine_chunks().to_batches()

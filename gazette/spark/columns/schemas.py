@@ -38,6 +38,10 @@ def _arrow_type(info: inspect.Type, within: tuple[type, ...]) -> pa.DataType:
         return _arrow_type(info.type, within)
     if isinstance(info, inspect.DateTimeType):
         return pa.timestamp("us", None if info.tz is False else "UTC")
+    if isinstance(info, inspect.BytesType | inspect.ByteArrayType) and within:
+        config = next((c.model_config for c in within[::-1] if hasattr(c, "model_config")), None)
+        if config is not None and config.get("ser_json_bytes") != "base64":
+            return pa.string()  # Pydantic writes them as text.
     if isinstance(info, inspect.EnumType):
         return _of_values([member.value for member in info.cls])
     if isinstance(info, inspect.LiteralType):

@@ -10,6 +10,8 @@ from pyspark.sql.types import StructType
 
 from gazette.errors import InvalidInput
 from gazette.message.record.validation import type_of
+from gazette.protocol.labels import CSV
+from gazette.spark.columns.declared import with_declarations
 from gazette.spark.columns.formats import declared_schema, decoder_for, infer_schema
 from gazette.spark.columns.rows import METADATA, RowBuilder, data_columns, within_times
 from gazette.spark.columns.schemas import type_schema
@@ -64,9 +66,12 @@ class TaskReader:
             self._builder(content_type)
 
     def _builder(self, content_type: str) -> RowBuilder:
-        schema = arrow_schema(self._schema)
-        decoder = decoder_for(content_type, data_columns(schema, self._options), self._options)
-        return RowBuilder(schema, decoder, self._options)
+        schema, options, record = arrow_schema(self._schema), self._options, None
+        if content_type == CSV:
+            with connect(options) as connection:
+                record = record_of(connection, options.location)
+        decoder = decoder_for(content_type, data_columns(schema, options), options, record)
+        return RowBuilder(schema, decoder, options)
 
 
 class BatchReader(TaskReader, DataSourceReader):
@@ -97,7 +102,7 @@ def _found_schema(options: ReadOptions) -> pa.Schema:
         record = connection.bucket and record_of(connection, options.location)
         # Any other record may lack fields that the messages have.
         if record and record.schema and record.has_writer and not record.may_be_mixed:
-            return type_schema(type_of(record.schema))
+            return with_declarations(type_schema(type_of(record.schema)), record.schema)
         return _inferred_schema(connection, options)
 
 

@@ -27,8 +27,9 @@ class Tally:
     checksum: int = 0
 
     @classmethod
-    def of(cls, lines: bytes) -> "Tally":
-        rows = lines.splitlines()
+    def of(cls, encoded: bytes | list[bytes]) -> "Tally":
+        """Of JSON lines, or of a list of frames."""
+        rows = encoded.splitlines() if isinstance(encoded, bytes) else encoded
         return cls(len(rows), sum(map(zlib.crc32, rows)) % 2**32)
 
     def __add__(self, other: "Tally") -> "Tally":

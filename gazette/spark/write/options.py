@@ -7,18 +7,27 @@ from typing import Any
 
 from gazette.errors import InvalidInput
 from gazette.message.record.document import TopicRecord
-from gazette.message.topic import Topic
+from gazette.message.topic import FRAMINGS, Topic
 from gazette.protocol.selectors import format_selector, parse_selector
 from gazette.spark.options import (
     COMMON_OPTIONS,
     Location,
     check_names,
+    parse_choice,
     parse_count,
     parse_flag,
     parse_location,
 )
 
-STREAM_OPTIONS = (*COMMON_OPTIONS, "key", "partitions", "mapping", "retireProducers")
+STREAM_OPTIONS = (
+    *COMMON_OPTIONS,
+    "key",
+    "partitions",
+    "mapping",
+    "contentType",
+    "messageType",
+    "retireProducers",
+)
 BATCH_OPTIONS = (*STREAM_OPTIONS, "transactionId")
 
 _LONGEST_ID = 1024
@@ -34,17 +43,26 @@ class WriteOptions:
     uuid_field: str
     retire: bool
     transaction: str | None
+    content_type: str | None = None
+    message_type: str | None = None
 
-    def topic(self, partitions: int = 1, key: Any = None) -> Topic[Any]:
+    def topic(
+        self,
+        partitions: int = 1,
+        key: Any = None,
+        kind: Any = dict,
+        content_type: str | None = None,
+    ) -> Topic[Any]:
         """The topic that Client.publish would use for the same rows."""
         rules: dict[str, Any] = {
             "key": key or self.key,
             "mapping": self.mapping,
             "uuid_field": self.uuid_field,
+            "content_type": content_type,
         }
         if self.location.topic is None:
-            return Topic.from_selector(self.location.selector, dict, **rules)
-        return Topic(self.location.topic, dict, partitions=partitions, **rules)
+            return Topic.from_selector(self.location.selector, kind, **rules)
+        return Topic(self.location.topic, kind, partitions=partitions, **rules)
 
     def completed_by(self, record: TopicRecord, columns: Sequence[str]) -> "WriteOptions":
         """What the write leaves unsaid is as the topic has it."""
@@ -77,6 +95,9 @@ def parse_write_options(given: Mapping[str, str], *, streaming: bool) -> WriteOp
         uuid_field=given.get("uuidfield", "uuid"),
         retire=parse_flag(given, "retireProducers", True),
         transaction=given.get("transactionid"),
+        content_type=given.get("contenttype")
+        and parse_choice(given, "contentType", {name: name for name in FRAMINGS}, ""),
+        message_type=given.get("messagetype"),
     )
     if len(options.transaction or "") > _LONGEST_ID:
         raise InvalidInput(f"the option 'transactionId' may have {_LONGEST_ID} characters at most")

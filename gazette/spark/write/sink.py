@@ -1,20 +1,13 @@
 """A write's traffic with the brokers: the tasks' rows, then the driver's commit."""
 
 import logging
-import operator
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any
 
 import pyarrow as pa
 
 from gazette.errors import GazetteError, Unavailable
-from gazette.journal.client import JournalClient
-from gazette.message.catalog import list_partitions, record_of_whole, resolve_record
-from gazette.message.partitions import Partitions
 from gazette.message.publisher import Publisher
-from gazette.message.record.binding import checked_framing
-from gazette.message.record.document import TopicRecord
 from gazette.spark.connection import Connection, for_each
 from gazette.spark.write.attempts import (
     Attempt,
@@ -24,8 +17,9 @@ from gazette.spark.write.attempts import (
     rollback_intents,
 )
 from gazette.spark.write.commits import CommitJournal, Record
-from gazette.spark.write.encoding import JsonEncoder, check_columns, key_columns
+from gazette.spark.write.encoding import Encoder
 from gazette.spark.write.options import WriteOptions
+from gazette.spark.write.target import resolve_target
 
 _log = logging.getLogger(__name__)
 
@@ -38,18 +32,15 @@ class Sink:
     """Spark ships it between processes, so it connects anew for each call."""
 
     def __init__(self, options: WriteOptions, schema: pa.Schema) -> None:
-        # Resolved once, so that every task maps a key to the same journal.
         with Connection(options.location) as connection:
-            resolving = _resolve(connection.client, options, schema)
-            self._options, self.journals, self._record = connection.call(resolving)
+            self._target = connection.call(resolve_target(connection.client, options, schema))
+        self._options, self.journals = self._target.options, self._target.journals
 
     def append_rows(
         self, batches: Iterable[pa.RecordBatch], query: str = "", *, only_tally: bool = False
     ) -> Attempt:
         """Append them as pending messages of a new producer, which nothing here acknowledges."""
-        topic = self._options.topic()
-        partitions = Partitions(topic, self.journals)
-        framing = checked_framing(topic, self._record) if self._record else topic.framing
+        encoder = Encoder(self._target)
         publisher, began_at, retried = Publisher(transactional=True), time.time(), False
         with self._connect() as connection:
             # A client without patience tells us of every append that went unanswered.
@@ -63,15 +54,18 @@ class Sink:
                     retried = True
                     await patient.append(journal, content)
 
-            encoder, tally = None, Tally()
+            tally = Tally()
             for batch in batches:
-                encoder = encoder or JsonEncoder(batch.schema.names, partitions, self._options.key)
                 publisher.update_clock(time.time_ns())
-                for journal, lines in encoder.encode(batch):
+                for journal, encoded in encoder.encode(batch):
                     if query or self._options.transaction is not None:
-                        tally += Tally.of(lines)
-                    if not only_tally:
-                        publisher.add_encoded(journal, framing, lines)
+                        tally += Tally.of(encoded)
+                    if only_tally:
+                        continue
+                    if isinstance(encoded, bytes):
+                        publisher.add_encoded(journal, encoder.framing, encoded)
+                    else:
+                        publisher.add_frames(journal, encoder.framing, b"".join(encoded))
                 if publisher.pending_bytes >= FLUSH_BYTES:
                     connection.call(_append_each(append, publisher.take()))
             connection.call(_append_each(append, publisher.take()))
@@ -86,7 +80,7 @@ class Sink:
     ) -> None:
         """Make the attempts' rows visible, unless those of an earlier run of `write` count."""
         check_age(attempts, time.time())
-        framing, retire = self._options.topic().framing, self._options.retire
+        framing, retire = self._target.framing(), self._options.retire
         intents = commit_intents(attempts, framing, retire=retire)
         winners = [attempt.producer for attempt in attempts if attempt.acks]
         with self._connect() as connection:
@@ -112,7 +106,7 @@ class Sink:
 
     def discard(self, attempts: Sequence[Attempt]) -> None:
         """Spare readers the rows of attempts that no record names, nor ever will."""
-        intents = rollback_intents(attempts, self._options.topic().framing)
+        intents = rollback_intents(attempts, self._target.framing())
         if intents and self._options.retire:
             with self._connect() as connection:
                 connection.call(_append_each(connection.client.append, intents))
@@ -138,26 +132,6 @@ def _warn_of_other_rows(options: WriteOptions, write: str | int, first: Tally, n
         "though they differ. %s",
         *(what, first.rows, options.location.title, now.rows, advice),
     )
-
-
-async def _resolve(
-    client: JournalClient, options: WriteOptions, schema: pa.Schema
-) -> tuple[WriteOptions, list[str], TopicRecord | None]:
-    if options.location.topic is None:
-        found = [journal.spec for journal in await client.list(options.location.selector)]
-    else:
-        found = await list_partitions(client, options.location.topic)
-    if known := record_of_whole(found):
-        options = options.completed_by(known, schema.names)
-    check_columns(schema, options.key, options.uuid_field)
-    key: Any = None
-    if options.key and len(names := key_columns(options.key, schema.names)) > 1:
-        key = tuple(names)
-    elif options.key and known and len(known.key) > 1 and schema.field(names[0]).type.num_fields:
-        key = operator.itemgetter(names[0])  # A struct or an array may stand for those fields.
-    count = options.partitions or (len(found) if options.location.topic else 1)
-    journals, record = await resolve_record(client, options.topic(count or 1, key), use="write")
-    return options, journals, record
 
 
 async def _append_each(

@@ -17,7 +17,6 @@ from gazette.errors import InvariantError
 from gazette.spark.versions import DataSourceStreamArrowWriter, arrow_schema
 from gazette.spark.worker_errors import plain_errors
 from gazette.spark.write.attempts import Attempt
-from gazette.spark.write.encoding import check_columns
 from gazette.spark.write.options import WriteOptions
 from gazette.spark.write.sink import Sink
 
@@ -76,7 +75,6 @@ class StreamWriter(DataSourceStreamArrowWriter):
 
 def _open_sink(options: WriteOptions, schema: StructType) -> Sink:
     columns = arrow_schema(schema)
-    check_columns(columns, options.key, options.uuid_field)
     return Sink(options, columns)
 
 

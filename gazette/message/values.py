@@ -21,6 +21,7 @@ from msgspec.msgpack import Ext
 
 from gazette.errors import DataError, InvalidInput
 from gazette.message.keys import key_bytes
+from gazette.message.names import with_all_names
 from gazette.message.scalars import plain_scalar, typed_scalar
 
 UNFIT = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
@@ -201,7 +202,7 @@ def _typed(value: object) -> tuple[bytes, Any] | None:
 
 @functools.lru_cache(maxsize=256)
 def _decoder(kind: Any) -> "msgspec.json.Decoder[Any]":
-    return msgspec.json.Decoder(kind, dec_hook=from_builtin)
+    return msgspec.json.Decoder(with_all_names(kind), dec_hook=from_builtin)
 
 
 def _from_extension(code: int, data: memoryview) -> Any:

@@ -8,6 +8,7 @@ import msgspec
 
 from gazette.errors import DataError, InvalidInput
 from gazette.message.keys import key_bytes
+from gazette.message.names import with_all_names
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.store.checks import check_holes, check_kind
 from gazette.store.contract import Store, StoreShard, Table
@@ -43,7 +44,9 @@ class JSONFileStore(Store, Keyed):
         self._where = f"the JSON store of shard {shard.id!r}"
         self._recorder = shard.recorder
         initial = {} if initial is None else initial
-        self._decode = msgspec.json.Decoder(type or initial.__class__, dec_hook=from_plain).decode
+        self._decode = msgspec.json.Decoder(
+            with_all_names(type or initial.__class__), dec_hook=from_plain
+        ).decode
         self._undo = UndoLog()
         self._tables = MemoryTables(self._undo, (sizes or Sizes()).rebase_bytes)
         self._checkpoint = cpb.Checkpoint()

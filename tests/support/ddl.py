@@ -11,7 +11,7 @@ from gazette.protocol.labels import CSV, JSON_LINES
 from tests.cli.gazctl.harness import Gazctl
 from tests.support.waiting import wait_until
 
-ODD = "a'b`d; -- e.f/~é"
+ODD = "a'b`d; -- e/~é"
 NOON = datetime.datetime(2030, 1, 2, 12, tzinfo=datetime.UTC)
 
 

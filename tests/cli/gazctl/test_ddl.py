@@ -37,11 +37,13 @@ def test_duckdb_reads_the_messages_without_their_acks(cluster, sales, framing):
 
 
 def test_a_topic_without_a_type_needs_its_fields_named(cluster, gazctl):
-    name = 'a"; drop \\ b'
+    name = 'a"; drop \\ b.c'
     with gazette.Client(cluster.broker) as client:
         client.publish(gazette.Topic("untyped", dict), [{name: 1}])
     ddl.store(cluster.broker, "untyped")
 
+    for_hive = "topics ddl untyped --engine hive --parquet /t --column"
+    assert "cannot have a column named" in gazctl(for_hive, name, status=1)
     assert "--column" in gazctl("topics ddl untyped --engine duckdb", status=1)
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
         db.execute(gazctl("topics ddl untyped --engine duckdb --column", name))

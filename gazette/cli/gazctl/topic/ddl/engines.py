@@ -98,6 +98,8 @@ class Hive(Engine):
         return f"SELECT {cells} FROM {table}\n  {fields}\n  WHERE line LIKE '%{{%'"
 
     def parquet_table(self, table: str, files: Files) -> list[str]:
+        for name in (each.name for each in files.columns if {*each.name} & {*".:"}):
+            raise InvalidInput(f"a table of this engine cannot have a column named {name!r}")
         stored, folders = _stored_and_folders(files)
         made = f"CREATE EXTERNAL TABLE {table} {self.declared(stored)}\n"
         made += f"PARTITIONED BY {self.declared(folders)}\n" if folders else ""

@@ -50,6 +50,14 @@ TOOLS = {
             self_contained=False,
             home_variable="JAVA_HOME",
         ),
+        Tool(
+            "mvn",
+            "Maven",
+            "maven",
+            ("maven",),
+            self_contained=False,
+            otherwise="Kafka's jars are not fetched, and its tests are skipped",
+        ),
         Tool("etcd", "etcd 3.4 or later", "etcd", ("etcd-server",), least_version=(3, 4)),
         Tool(
             "postgres",

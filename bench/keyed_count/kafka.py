@@ -5,7 +5,7 @@ import shutil
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bench import environments, harness
@@ -35,28 +35,49 @@ def quix_python() -> Path:
     return environments.python(f"quixstreams=={QUIX_VERSION}")
 
 
+class Server:
+    """It keeps its data and its port through a restart. A later setting overrides an earlier."""
+
+    def __init__(self, folder: Path, settings: str = "", java_flags: Sequence[str] = ()) -> None:
+        if not shutil.which("java"):
+            raise harness.Absent("Kafka needs java on PATH")
+        jars = environments.installed(f"kafka-{KAFKA_VERSION}", _fetch_jars)
+        self._java = ["java", "-Xmx1g", *java_flags, "-cp", f"{jars}/*"]
+        self._port, self._file = free_port(), folder / "kafka.properties"
+        self.folder, self.address = folder, f"127.0.0.1:{self._port}"
+        self.process: subprocess.Popen[bytes] | None = None
+        places = {"port": self._port, "controller": free_port(), "folder": folder}
+        self._file.write_text((_SETTINGS + settings).format(**places))
+        options = ["--cluster-id", "Z2F6ZXR0ZS1iZW5jaG1yaw", "--config", str(self._file)]
+        command = [*self._java, "kafka.tools.StorageTool", "format", *options]
+        subprocess.run(command, capture_output=True, check=True)
+
+    def start(self) -> None:
+        log = self.folder / "kafka.log"
+        with log.open("ab") as output:
+            command = [*self._java, "kafka.Kafka", str(self._file)]
+            self.process = subprocess.Popen(command, stdout=output, stderr=output)
+        deadline = time.monotonic() + 180
+        while not _listens(self._port):
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"Kafka did not start: {log.read_text()}")
+            time.sleep(0.2)
+
+    def kill(self) -> None:
+        if self.process is not None:
+            self.process.kill()
+            self.process.wait()
+
+
 @contextlib.contextmanager
 def broker(folder: Path) -> Iterator[str]:
     """Yields its address."""
-    if not shutil.which("java"):
-        raise harness.Absent("Kafka needs java on PATH")
-    jars = environments.installed(f"kafka-{KAFKA_VERSION}", _fetch_jars)
-    java = ["java", "-Xmx1g", "-cp", f"{jars}/*"]
-    port, settings, log = free_port(), folder / "kafka.properties", folder / "kafka.log"
-    settings.write_text(_SETTINGS.format(port=port, controller=free_port(), folder=folder))
-    formatting = ["format", "--cluster-id", "Z2F6ZXR0ZS1iZW5jaG1yaw", "--config", str(settings)]
-    subprocess.run([*java, "kafka.tools.StorageTool", *formatting], capture_output=True, check=True)
-    command = [*java, "kafka.Kafka", str(settings)]
-    with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as kafka:
-        try:
-            deadline = time.monotonic() + 180
-            while not _listens(port):
-                if kafka.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(f"Kafka did not start: {log.read_text()}")
-                time.sleep(0.2)
-            yield f"127.0.0.1:{port}"
-        finally:
-            kafka.kill()
+    server = Server(folder)
+    try:
+        server.start()
+        yield server.address
+    finally:
+        server.kill()
 
 
 def _fetch_jars(folder: Path) -> None:

@@ -2,6 +2,7 @@
 # make cluster                                              run etcd, S3, brokers and an example
 # make test                                                 lint, check types and run the tests
 # make chaos [SEED=1] [MINUTES=5]                           inject faults, and check the promises
+# make chaos-connectors [SEED=1] [FAULTS=100]               the same for Kafka and PostgreSQL
 # make soak [MINUTES=30]                                    check that resource use stays flat
 # make fuzz [MINUTES=5]                                     fuzz the parsers
 # make bench                                                run the benchmarks
@@ -23,7 +24,7 @@ export DEMO_PREFIX := $(if $(filter command line,$(origin PREFIX)),$(value PREFI
 # Without bytecode, each of the many servers that tests start would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo cluster test lint chaos soak fuzz bench oldest protos
+.PHONY: demo cluster test lint chaos chaos-connectors soak fuzz bench oldest protos
 .NOTPARALLEL:
 
 demo: .venv/installed
@@ -38,7 +39,8 @@ cluster: .venv/installed
 # Three workers, as many tests mostly wait. The runs under faults go last and alone: beside other
 # work, their short leases could run out.
 test: lint
-	$(WITH_TOOLS) java etcd postgres weed azurite-blob docker-compose kubectl chromium chromedriver -- \
+	$(WITH_TOOLS) java mvn etcd postgres weed azurite-blob docker-compose kubectl chromium \
+		chromedriver -- \
 		$(BIN)/python -m pytest -p tests.support.grouping -n 3 --dist loadgroup \
 		--ignore tests/chaos/test_runs.py
 	$(WITH_TOOLS) etcd weed -- $(BIN)/python -m pytest tests/chaos/test_runs.py
@@ -54,6 +56,10 @@ chaos: .venv/installed-dev
 	@exec $(WITH_TOOLS) etcd weed -- $(BIN)/python -m tests.chaos \
 		$${SEED:+"--seed=$$SEED"} $${MINUTES:+"--minutes=$$MINUTES"}
 
+chaos-connectors: .venv/installed-dev
+	@exec $(WITH_TOOLS) java mvn etcd postgres -- $(BIN)/python -m tests.connectors.chaos \
+		$${SEED:+"--seed=$$SEED"} $${FAULTS:+"--faults=$$FAULTS"}
+
 soak: .venv/installed-dev
 	@exec $(WITH_TOOLS) etcd weed -- $(BIN)/python -m tests.soak $${MINUTES:+"--minutes=$$MINUTES"}
 
@@ -61,7 +67,7 @@ fuzz: .venv/installed-dev .venv/installed-fuzz
 	@exec $(BIN)/python -m tests.fuzz $${MINUTES:+"--minutes=$$MINUTES"}
 
 bench: .venv/installed-bench
-	@exec $(WITH_TOOLS) java etcd -- $(BIN)/python -m bench
+	@exec $(WITH_TOOLS) java mvn etcd -- $(BIN)/python -m bench
 
 oldest: .venv/installed
 	@exec $(WITH_TOOLS) java etcd postgres weed azurite-blob -- $(BIN)/python scripts/oldest.py

@@ -1,7 +1,6 @@
 """Quix Streams and one Kafka broker: installed under .tools on first use, and run on loopback."""
 
 import contextlib
-import shutil
 import socket
 import subprocess
 import time
@@ -9,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bench import environments, harness
+from tests.support import jars
 from tests.support.ports import free_port
 
 KAFKA_VERSION = "4.1.0"
@@ -39,10 +39,11 @@ class Server:
     """It keeps its data and its port through a restart. A later setting overrides an earlier."""
 
     def __init__(self, folder: Path, settings: str = "", java_flags: Sequence[str] = ()) -> None:
-        if not shutil.which("java"):
-            raise harness.Absent("Kafka needs java on PATH")
-        jars = environments.installed(f"kafka-{KAFKA_VERSION}", _fetch_jars)
-        self._java = ["java", "-Xmx1g", *java_flags, "-cp", f"{jars}/*"]
+        if not jars.can_run_jars():
+            raise harness.Absent("Kafka needs java and Maven's mvn on PATH")
+        artifact = f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}"
+        class_path = jars.class_path(f"kafka-{KAFKA_VERSION}", artifact)
+        self._java = ["java", "-Xmx1g", *java_flags, "-cp", class_path]
         self._port, self._file = free_port(), folder / "kafka.properties"
         self.folder, self.address = folder, f"127.0.0.1:{self._port}"
         self.process: subprocess.Popen[bytes] | None = None
@@ -78,16 +79,6 @@ def broker(folder: Path) -> Iterator[str]:
         yield server.address
     finally:
         server.kill()
-
-
-def _fetch_jars(folder: Path) -> None:
-    if not shutil.which("mvn"):
-        raise harness.Absent("fetching Kafka needs Maven's mvn on PATH")
-    options = [f"-Dkafka.version={KAFKA_VERSION}", f"-DoutputDirectory={folder}"]
-    project = Path(__file__).with_suffix(".xml")
-    environments.must(
-        "mvn", "--batch-mode", "--file", project, *options, "dependency:copy-dependencies"
-    )
 
 
 def _listens(port: int) -> bool:

@@ -28,6 +28,11 @@ _SETTINGS = {
 }
 
 
+def transactional_id(shard_id: str) -> str:
+    """The same for every primary of the shard, so that Kafka lets only the latest commit."""
+    return f"gazette.{shard_id}"
+
+
 class Writer:
     def __init__(
         self, cluster: Cluster, topic: str, checkpoint_topic: str, shard_id: str, limit: int | None
@@ -47,7 +52,7 @@ class Writer:
         batch = min(limit, allowed, int(cluster.setting(checkpoint_topic, "max.message.bytes")))
         self._part_bytes = batch // 2
         sizes = {"message.max.bytes": limit, "batch.size": batch - _OVERHEAD}
-        fence = {"transactional.id": f"gazette.{shard_id}"}
+        fence = {"transactional.id": transactional_id(shard_id)}
         self._producer = cluster.client(Producer, _SETTINGS | sizes | fence)
         self._in_transaction = False
 

@@ -148,7 +148,9 @@ class Reader:
             # A log that was cut short may have grown again. Its last record tells.
             if rereads := place.last >= earliest[number]:
                 self._rereading.add(number)
-            starts.append(TopicPartition(self._topic, number, place.last if rereads else place.offset))
+            starts.append(
+                TopicPartition(self._topic, number, place.last if rereads else place.offset)
+            )
         with self._cluster.trying_to(f"read topic {self._topic!r}"):
             self._consumer.list_topics(self._topic, REQUEST_SECONDS)  # It must know new partitions.
             self._consumer.incremental_assign(starts)

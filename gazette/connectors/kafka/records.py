@@ -80,7 +80,11 @@ class Decoder:
                     "say what that stands for, or leave it out"
                 )
             return value
-        at = None if record.milliseconds < 0 else _EPOCH + timedelta(milliseconds=record.milliseconds)
+        at = (
+            None
+            if record.milliseconds < 0
+            else _EPOCH + timedelta(milliseconds=record.milliseconds)
+        )
         whole = KafkaRecord(record.key, value, record.headers, at, record.partition, record.offset)
         return self._convert(whole)
 

@@ -1,0 +1,1 @@
+"""Kafka into a topic beside a bare consumer, and Kafka to Kafka beside Quix Streams."""

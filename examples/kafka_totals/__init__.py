@@ -1,0 +1,1 @@
+"""Running totals, from Kafka and back to it."""

@@ -1,0 +1,3 @@
+from tests.support.kafka import kafka
+
+__all__ = ["kafka"]

@@ -84,7 +84,8 @@ def ours_in(trial: Trial) -> float:
         heads.take_until(bool)
         began = trial.release()
         heads.take_until(_still_for(_QUIET_SECONDS))
-        ended = heads.reached(heads.take_until(is_mirrored))
+        heads.take_until(is_mirrored)
+        ended = heads.reached(heads.take_until(bool))
         with gazette.Client(address) as client:
             if list(client.read(gazette_app.topic)) != trial.events:
                 raise harness.WrongResult("the topic does not hold Kafka's records, in their order")
@@ -138,7 +139,7 @@ def _gazette(trial: Trial, *applications: str) -> Iterator[str]:
 @contextlib.contextmanager
 def _heads(address: str) -> Iterator[Callable[[str], int]]:
     with asyncio.Runner() as runner:
-        client = runner.run(JournalClient(address, patience=60).__aenter__())
+        client = JournalClient(address, patience=60)
         try:
             yield lambda journal: runner.run(client.head(journal))
         finally:

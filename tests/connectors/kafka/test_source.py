@@ -1,6 +1,7 @@
 """KafkaSource on a real Kafka."""
 
 import logging
+import re
 from datetime import UTC, datetime, timedelta
 
 import msgspec
@@ -230,7 +231,9 @@ def test_avro(kafka, gazette_cluster):
         registry.is_down = False
         wait_until(lambda: len(list(client.read(paid))) == 2)
         assert list(client.read(paid)) == [Paid("zoë", 0), Paid("ann", 1, at)]
-        said(gazette_cluster, "notes", "3 dead letters")
+        metrics = f"{gazette_cluster.consumer}/debug/metrics"
+        waiting = re.compile(rf'dead_letters\S*{avro.name}-000"}} 3\.0')
+        wait_until(lambda: waiting.search(http_get(metrics)[1]), "three dead letters")
 
 
 def test_offsets_that_were_removed_fail_until_the_loss_is_accepted(kafka):

@@ -42,11 +42,15 @@ def main(repeats: int) -> None:
             return system(Trial(address, events))
 
         on(counted, bare)  # Warms the JVM.
-        readers = {OURS: ours_in, BARE: partial(bare, flag="decode"), UNDECODED: bare}
+        readers = {
+            OURS: partial(on, events, ours_in),
+            BARE: partial(on, events, partial(bare, flag="decode")),
+            UNDECODED: partial(on, events, bare),
+        }
         report.record(
             "Kafka in",
             "messages/s",
-            report.in_turn(repeats, {name: partial(on, events, f) for name, f in readers.items()}),
+            report.in_turn(repeats, readers),
             at_least(0.5, of=BARE),
             ratio(of=UNDECODED),
             note=f"{len(events):,} records",

@@ -3,14 +3,17 @@
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import msgspec
 from confluent_kafka import Consumer, IsolationLevel, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
 
 from bench import harness
 from bench.keyed_count.gazette_app import Total
 from bench.keyed_count.workload import Event
+from gazette.connectors.kafka.cluster import LATEST
 from gazette.connectors.kafka.reader import CONSUMER_SETTINGS
 
 _SAMPLE_SECONDS = 0.02
@@ -24,7 +27,7 @@ class Trial:
         self.kafka, self.events = kafka, events
         self.topic = f"events-{secrets.token_hex(4)}"
         self.totals = f"{self.topic}-totals"
-        self._settings = {"bootstrap.servers": kafka, "enable.metrics.push": False}
+        self._settings: dict[str, Any] = {"bootstrap.servers": kafka, "enable.metrics.push": False}
         self.admin = AdminClient(self._settings)
         wanted = [NewTopic(name, 1, 1) for name in (self.topic, self.totals)]
         for created in self.admin.create_topics(wanted).values():
@@ -46,7 +49,7 @@ class Trial:
         return (len(self.events) - 1) / (ended - began)
 
     def end_of_totals(self, level: IsolationLevel = IsolationLevel.READ_COMMITTED) -> int:
-        asked = {TopicPartition(self.totals, 0): OffsetSpec.latest()}
+        asked = {TopicPartition(self.totals, 0): LATEST}
         [answer] = self.admin.list_offsets(asked, isolation_level=level).values()
         return int(answer.result().offset)
 

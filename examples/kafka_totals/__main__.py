@@ -4,7 +4,8 @@ import json
 import sys
 
 from confluent_kafka import Consumer, Producer
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
 
 from examples.kafka_totals.app import KAFKA
 

@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gazette.connectors.batch import Batch, Rejected
     from gazette.connectors.bucket import BucketSource
+    from gazette.connectors.kafka.records import KafkaRecord
+    from gazette.connectors.kafka.sink import KafkaSink
+    from gazette.connectors.kafka.source import KafkaSource
     from gazette.connectors.postgres.source import PostgresSource
     from gazette.connectors.sink import Sink
     from gazette.connectors.source import Source
@@ -16,6 +19,9 @@ if TYPE_CHECKING:
 __all__ = [
     "Batch",
     "BucketSource",
+    "KafkaRecord",
+    "KafkaSink",
+    "KafkaSource",
     "PostgresSource",
     "Rejected",
     "Sink",
@@ -27,6 +33,9 @@ _MODULES = {
     "Batch": "batch",
     "BucketSource": "bucket",
     "PostgresSource": "postgres.source",
+    "KafkaRecord": "kafka.records",
+    "KafkaSink": "kafka.sink",
+    "KafkaSource": "kafka.source",
     "Rejected": "batch",
     "Sink": "sink",
     "Source": "source",

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import msgspec
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
-from confluent_kafka.admin import NewTopic
+from confluent_kafka.cimpl import NewTopic
 
 from gazette.connectors.kafka.cluster import REQUEST_SECONDS, Cluster
 from gazette.connectors.kafka.reader import CONSUMER_SETTINGS

@@ -14,13 +14,21 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, TopicDescription
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    ConfigResource,
+    OffsetSpec,
+    TopicDescription,
+)
 
 from gazette.errors import Fenced, InvalidInput, Unavailable
 
 _log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+EARLIEST = OffsetSpec.earliest()  # type: ignore[no-untyped-call]
+LATEST = OffsetSpec.latest()  # type: ignore[no-untyped-call]
 
 REQUEST_SECONDS = 10.0
 _DEFAULTS = {

@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
-from confluent_kafka.admin import OffsetSpec
+from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
 from gazette.connectors.kafka import places
-from gazette.connectors.kafka.cluster import REQUEST_SECONDS, Cluster
+from gazette.connectors.kafka.cluster import EARLIEST, LATEST, REQUEST_SECONDS, Cluster
 from gazette.connectors.kafka.group import Group
 from gazette.connectors.kafka.places import Cursor, Place
 from gazette.errors import DataError, InvalidInput, Unavailable
@@ -114,17 +114,17 @@ class Reader:
     def _starts(self) -> dict[int, int]:
         start, own = self._plan.start, self._own()
         if start == "earliest":
-            return self._offsets(own, OffsetSpec.earliest())
+            return self._offsets(own, EARLIEST)
         if start == "group":
             if not (held := self.group.read(range(self._count))):
                 raise InvalidInput(
                     f'start is "group", but group {self._plan.group!r} has no offsets in Kafka '
                     f"topic {self._topic!r}; name the group that has, or give another start"
                 )
-            earliest = self._offsets(own, OffsetSpec.earliest())
+            earliest = self._offsets(own, EARLIEST)
             return {number: held.get(number, at) for number, at in earliest.items()}
         # Before the search by time, so that a record which comes between the two is not passed.
-        ends = self._cluster.offsets(self._topic, own, OffsetSpec.latest(), committed=True)
+        ends = self._cluster.offsets(self._topic, own, LATEST, committed=True)
         if isinstance(start, str):
             return ends
         if start > datetime.now(UTC):
@@ -133,8 +133,8 @@ class Reader:
         return {number: ends[number] if at < 0 else at for number, at in found.items()}
 
     def _assign(self, wanted: Mapping[int, Place]) -> None:
-        earliest = self._offsets(wanted, OffsetSpec.earliest())
-        ends = self._offsets(wanted, OffsetSpec.latest())
+        earliest = self._offsets(wanted, EARLIEST)
+        ends = self._offsets(wanted, LATEST)
         starts = []
         for number, place in wanted.items():
             if self._plan.accept_loss.get(number) == place.offset:
@@ -203,7 +203,7 @@ class Reader:
     def _follow_added(self) -> None:
         """A key that has moved to a new partition may still have records unread in an older one."""
         if new := [n for n in self._own() if n not in self._places and n not in self._added]:
-            ends = self._offsets(range(max(new)), OffsetSpec.latest())
+            ends = self._offsets(range(max(new)), LATEST)
             self._added |= {number: {n: ends[n] for n in range(number)} for number in new}
         if not self._added:
             return

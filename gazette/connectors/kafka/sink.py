@@ -130,7 +130,7 @@ class KafkaSink(Sink):
     def _encode_message(self) -> Callable[[Any], bytes]:
         kind, shape = self.source.type, self.source.shape
         is_protobuf = shape.library == "protobuf"
-        return kind.SerializeToString if is_protobuf else json_codec(kind, shape).encode  # type: ignore[no-any-return]
+        return kind.SerializeToString if is_protobuf else json_codec(kind, shape).encode
 
     def _check_sizes(self, txn: Transaction[Any], records: list[Record], largest: int) -> None:
         for index, (key, value, headers) in enumerate(records):

@@ -51,6 +51,8 @@ class _Listener:
             self.trouble = error
 
     def log(self, level: int, form: str, facility: str, *rest: object) -> None:
+        if facility == "TXNERR":
+            self.trouble = KafkaError(KafkaError._STATE, str(rest[-1]))
         # Every client gets all of the user's settings, and would warn of those meant for another.
         if facility != "CONFWARN":
             _log.log(level, "%s", self._scrub(form % (facility, *rest)))
@@ -73,7 +75,8 @@ class Cluster:
         raise InvalidInput(f"the config for {self.where} is refused: {reason}")
 
     def close(self) -> None:
-        del self.admin
+        """Ends its own connections. The clients that it has made work on."""
+        vars(self).pop("admin", None)
 
     @contextlib.contextmanager
     def trying_to(self, action: str) -> Iterator[None]:
@@ -84,8 +87,8 @@ class Cluster:
         except KafkaException as raised:
             error: KafkaError = raised.args[0]
         cause = error.str()
-        if error.code() < 0 and self._listener.trouble not in (None, error):
-            cause += f"; before that: {self._listener.trouble.str()}"
+        if error.code() < 0 and (trouble := self._listener.trouble) and trouble.str() != cause:
+            cause += f"; before that: {trouble.str()}"
         kind = Fenced if error.name() in _FENCED else Unavailable
         raise kind(self._scrub(f"cannot {action} in {self.where}: {cause}"))
 

@@ -83,6 +83,7 @@ class KafkaSink(Sink):
         self._writer = writer = Writer(
             self._cluster, self._topic, self._checkpoint_topic, self.shard.id, limit
         )
+        self._cluster.close()
         stored = writer.take_over()
         self._claim = Claim(self.shard, self._checkpoint_topic, stored)
         if stored is None:

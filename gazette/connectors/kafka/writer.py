@@ -136,8 +136,6 @@ class Writer:
         with self._cluster.trying_to(action):
             try:
                 yield
-            except KafkaException as raised:
-                error = raised.args[0]
-                if error.code() == KafkaError._STATE and self._in_transaction:
-                    self._producer.commit_transaction(_ABORT_SECONDS)  # Raises the first cause.
+            except KafkaException:
+                self._producer.poll(0)  # Its log may have the first cause.
                 raise

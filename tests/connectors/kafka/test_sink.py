@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 import gazette
 from gazette.connectors import KafkaSink
@@ -123,6 +124,25 @@ def test_a_zombie_that_starts_late_repeats_nothing(kafka, writers):
         current.commit(b"after 1 again")
     assert writers().take_over() == b"after 1"
     assert numbers_in(kafka, writers.topic) == [0, 1]
+
+
+def test_a_record_that_the_broker_refuses_spoils_the_whole_transaction(kafka, writers):
+    writer = writers()
+    writer.take_over()
+    write(writer, 0)
+    writer.write([(None, b"x" * writer.largest, None)])  # Just what the topic allows.
+    writer.commit(b"first")
+    policy = ConfigEntry("cleanup.policy", "compact", incremental_operation=AlterConfigOpType.SET)
+    resource = ConfigResource("topic", writers.topic, incremental_configs=[policy])
+    kafka.admin.incremental_alter_configs([resource])[resource].result()
+    last = b"first"
+
+    with pytest.raises(gazette.Unavailable, match="failed to validate record"):
+        for attempt in range(10_000):  # The broker applies the setting a moment later.
+            write(writer, 1)
+            writer.commit(checkpoint := b"%d" % attempt)
+            last = checkpoint
+    assert writers().take_over() == last
 
 
 def test_a_large_checkpoint_is_found_behind_those_of_busier_shards(kafka, writers):

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import signal
 from datetime import UTC, datetime, timedelta
 
 import msgspec
@@ -11,7 +12,7 @@ from confluent_kafka.admin import NewPartitions
 
 import gazette
 from gazette.connectors import KafkaRecord, KafkaSource
-from gazette.connectors.kafka import reader
+from gazette.connectors.kafka import cluster, reader
 from gazette.connectors.kafka.places import Place
 from tests.connectors.kafka import registry as registries
 from tests.connectors.kafka.helpers import (
@@ -286,6 +287,22 @@ def test_a_log_that_was_truncated_is_refused_even_if_it_has_grown_again(kafka):
     with pytest.raises(gazette.DataError, match=r"truncated.* 2 is now another record"):
         taken(source(kafka, topic), 1, cursor)
     assert taken(source(kafka, topic, accept_loss={0: 3}), 1, cursor).messages == [13]
+
+
+def test_a_kafka_that_stops_answering_is_waited_for(kafka, gazette_cluster, monkeypatch):
+    kafka.send(topic := kafka.create(), [order(0)])
+    client = gazette_cluster.run(source(kafka, topic))
+    wait_until(lambda: list(client.read(orders)))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cluster, "REQUEST_SECONDS", 0.3)
+        kafka.process.send_signal(signal.SIGSTOP)
+        try:
+            said(gazette_cluster, "notes", f"in Kafka at {kafka.address}")
+        finally:
+            kafka.process.send_signal(signal.SIGCONT)
+    kafka.send(topic, [order(1)])
+    wait_until(lambda: numbers(client.read(orders)) == [0, 1])
 
 
 def test_sasl_over_tls(kafka, gazette_harness):

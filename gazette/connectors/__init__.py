@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gazette.connectors.batch import Batch, Rejected
     from gazette.connectors.bucket import BucketSource
+    from gazette.connectors.files.source import FileSource
     from gazette.connectors.kafka.records import KafkaRecord
     from gazette.connectors.kafka.sink import KafkaSink
     from gazette.connectors.kafka.source import KafkaSource
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Batch",
     "BucketSource",
+    "FileSource",
     "KafkaRecord",
     "KafkaSink",
     "KafkaSource",
@@ -32,10 +34,11 @@ __all__ = [
 _MODULES = {
     "Batch": "batch",
     "BucketSource": "bucket",
-    "PostgresSource": "postgres.source",
+    "FileSource": "files.source",
     "KafkaRecord": "kafka.records",
     "KafkaSink": "kafka.sink",
     "KafkaSource": "kafka.source",
+    "PostgresSource": "postgres.source",
     "Rejected": "batch",
     "Sink": "sink",
     "Source": "source",

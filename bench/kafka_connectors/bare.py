@@ -3,6 +3,7 @@
 It prints a line once it has the first record, and the time once it has them all.
 """
 
+import gc
 import sys
 import time
 from typing import Any
@@ -18,6 +19,8 @@ def main(kafka: str, topic: str, messages: int, decodes: bool) -> None:
     consumer = Consumer(CONSUMER_SETTINGS | {"bootstrap.servers": kafka, "group.id": topic})
     consumer.assign([TopicPartition(topic, 0, 0)])
     decode = msgspec.json.Decoder(Event).decode
+    gc.freeze()  # As `gazette run` does.
+    gc.set_threshold(50_000)
     consumer.poll()
     print(flush=True)
     while messages:

@@ -7,6 +7,7 @@
 # make fuzz [MINUTES=5]                                     fuzz the parsers
 # make bench                                                run the benchmarks
 # make oldest                                               smoke-test the oldest libraries allowed
+# make grammars                                             put the SQL of topics ddl to its engines' parsers
 # make protos                                               regenerate code from the .proto files
 # Add PYTHON=path to choose the interpreter that .venv is created from.
 
@@ -24,7 +25,7 @@ export DEMO_PREFIX := $(if $(filter command line,$(origin PREFIX)),$(value PREFI
 # Without bytecode, each of the many servers that tests start would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo cluster test lint chaos chaos-connectors soak fuzz bench oldest protos
+.PHONY: demo cluster test lint chaos chaos-connectors soak fuzz bench oldest grammars protos
 .NOTPARALLEL:
 
 demo: .venv/installed
@@ -71,6 +72,9 @@ bench: .venv/installed-bench
 
 oldest: .venv/installed
 	@exec $(WITH_TOOLS) java etcd postgres weed azurite-blob -- $(BIN)/python scripts/oldest.py
+
+grammars: .venv/installed-grammars
+	@exec $(WITH_TOOLS) java -- $(BIN)/python -m pytest tests/cli/gazctl/test_ddl_grammars.py
 
 protos: .venv/installed-dev
 	$(BIN)/python scripts/generate_protos.py

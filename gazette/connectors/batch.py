@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from gazette.errors import InvalidInput
 from gazette.message.framing.base import UNENCODABLE
@@ -88,19 +89,28 @@ class Encoder:
 
 
 def _lines(values: Sequence[bytes]) -> bytes:
-    lines = b"\n".join(values)
-    count = len(values) - 1
-    is_tight = lines[:1] + lines[-1:] == b"{}" and lines.count(b"}\n{") == count
-    if not (is_tight and lines.count(b"\n") == count and b"\r" not in lines) or _may_be_padded(
-        lines
-    ):
-        lines = b"\n".join([msgspec.json.format(value, indent=-1) for value in values])
+    lines = b"\n".join([*values, b""])
+    if not _is_tight(lines, len(values)):
+        lines = b"".join([msgspec.json.format(value, indent=-1) + b"\n" for value in values])
     if not lines.isascii():  # msgspec does not look into the strings that it skips.
         try:
             lines.decode()
         except UnicodeDecodeError as error:
             raise InvalidInput(f"it is not UTF-8 (byte {error.start})") from None
-    return lines + b"\n"
+    return lines
+
+
+def _is_tight(lines: bytes, count: int) -> bool:
+    """Whether each value is one line, with no white space around it or before its last brace.
+
+    Stamping tells an empty object by its second byte.
+    """
+    octets = np.frombuffer(lines, np.uint8)
+    ends = np.flatnonzero(octets == ord("\n"))
+    if len(ends) != count or b"\r" in lines:
+        return False
+    opens = octets[np.concatenate(([0], ends[:-1] + 1))] == ord("{")
+    return bool((opens & (octets[ends - 1] == ord("}")) & (octets[ends - 2] > ord(" "))).all())
 
 
 def _to_json(item: object) -> bytes:
@@ -114,8 +124,3 @@ def _raw_of(item: object) -> bytes:
         return item if isinstance(item, bytes) else _to_json(item)
     except UNENCODABLE:
         return repr(item).encode(errors="backslashreplace")
-
-
-def _may_be_padded(lines: bytes) -> bool:
-    """Stamping must be able to tell an empty object by its second byte."""
-    return b" }" in lines or b"\t}" in lines

@@ -131,9 +131,10 @@ class Site:
 
     def _is_settled(self, group, item):
         view, ids = self._views[group], {member.id for member in self.groups[group]}
-        held = sorted(view.assignments_of(item), key=lambda each: each.slot)
+        held = view.assignments_of(item)
         if len(held) != _REPLICAS or not all(each.suffix in ids for each in held):
             return False
         if group == BROKERS:
             return view.scheme.is_consistent(held[0], held)
-        return [each.value.code for each in held] == [ReplicaStatus.PRIMARY, ReplicaStatus.STANDBY]
+        codes = [each.value.code for each in sorted(held, key=lambda each: each.slot)]
+        return codes == [ReplicaStatus.PRIMARY, ReplicaStatus.STANDBY]

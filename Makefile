@@ -8,6 +8,7 @@
 # make bench                                                run the benchmarks
 # make oldest                                               smoke-test the oldest libraries allowed
 # make grammars                                             put the SQL of topics ddl to its engines' parsers
+# make sparks [SPARK="4.0 4.1 newest none"]                 run the Spark tests on each Spark
 # make protos                                               regenerate code from the .proto files
 # Add PYTHON=path to choose the interpreter that .venv is created from.
 
@@ -25,7 +26,7 @@ export DEMO_PREFIX := $(if $(filter command line,$(origin PREFIX)),$(value PREFI
 # Without bytecode, each of the many servers that tests start would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo cluster test lint chaos chaos-connectors soak fuzz bench oldest grammars protos
+.PHONY: demo cluster test lint chaos chaos-connectors soak fuzz bench oldest sparks grammars protos
 .NOTPARALLEL:
 
 demo: .venv/installed
@@ -75,6 +76,9 @@ oldest: .venv/installed
 
 grammars: .venv/installed-grammars
 	@exec $(WITH_TOOLS) java -- $(BIN)/python -m pytest tests/cli/gazctl/test_ddl_grammars.py
+
+sparks: .venv/installed-dev
+	@exec $(WITH_TOOLS) java etcd weed -- $(BIN)/python scripts/sparks.py $$SPARK
 
 protos: .venv/installed-dev
 	$(BIN)/python scripts/generate_protos.py

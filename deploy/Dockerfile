@@ -12,7 +12,12 @@ FROM python:3.11-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY gazette gazette
-RUN python -m venv /venv && /venv/bin/pip install --no-cache-dir -c constraints.txt .
+COPY scripts/without_spark.py scripts/
+# The image has no Java, so pyspark would only make it larger.
+RUN python -m venv /venv \
+    && python scripts/without_spark.py > requirements.txt \
+    && /venv/bin/pip install --no-cache-dir -c constraints.txt -r requirements.txt \
+    && /venv/bin/pip install --no-cache-dir --no-deps .
 
 FROM python:3.11-slim AS gazette
 RUN useradd --uid 10001 --user-group --create-home gazette \

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import pyspark
@@ -10,8 +11,10 @@ from pyspark.sql import SparkSession
 import gazette.spark
 
 
-def start_spark(folder: Path, master: str = "local[2]") -> SparkSession:
-    """Spark keeps its files in `folder`."""
+def start_spark(
+    folder: Path, master: str = "local[2]", more: Mapping[str, str] | None = None
+) -> SparkSession:
+    """Spark keeps its files in `folder`. `more` are further settings."""
     # Another Spark or Python that the environment names would not match this one.
     os.environ.pop("PYSPARK_PYTHON", None)
     os.environ.update(
@@ -35,6 +38,7 @@ def start_spark(folder: Path, master: str = "local[2]") -> SparkSession:
         "spark.sql.warehouse.dir": str(folder / "warehouse"),
         "spark.ui.enabled": False,
         "spark.ui.showConsoleProgress": False,
+        **(more or {}),
     }
     spark = SparkSession.builder.master(master).config(map=settings).getOrCreate()
     gazette.spark.register(spark)

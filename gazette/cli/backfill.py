@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import signal
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ import click
 
 from gazette.cli.common import flag, log_options
 from gazette.cli.security_flags import client_security, etcd_security
+from gazette.errors import InvalidInput
 
 if TYPE_CHECKING:
     from gazette.rpc.security import Security
@@ -54,6 +56,9 @@ def backfill(
 
     Afterwards, `gazette run` carries on from where this ended.
     """
+    if importlib.util.find_spec("pyspark") is None:
+        raise InvalidInput("a backfill needs pyspark, which is not installed; pip install pyspark")
+
     import gazette.spark
     from gazette.consumer.backfill.run import BackfillConfig, check_ready
     from gazette.consumer.loading import load_application

@@ -1,7 +1,7 @@
 """Gazette as a Spark data source and sink.
 
 Start with `source.py`, the class that Spark knows, which leads to `read/` and `write/`.
-`backfilling.py` runs an application over history, and `lake.py` keeps a Parquet table.
+`backfilling.py` runs an application over history, and `lake/` keeps tables up to date.
 """
 
 from __future__ import annotations
@@ -11,7 +11,8 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from gazette.spark.lake import sync_parquet
+from gazette.spark.lake.parquet import sync_parquet
+from gazette.spark.lake.table import sync_table
 from gazette.spark.registration import register, schema_of
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from gazette.consumer.backfill.run import BackfillProgress
     from gazette.rpc.security import Security
 
-__all__ = ["BackfillProgress", "backfill", "register", "schema_of", "sync_parquet"]
+__all__ = ["BackfillProgress", "backfill", "register", "schema_of", "sync_parquet", "sync_table"]
 
 if not TYPE_CHECKING:
 

@@ -7,12 +7,14 @@ from urllib.parse import urlsplit
 import duckdb
 import duckdb_extension_httpfs
 import pytest
+from pyspark.errors import StreamingQueryException
 
 import gazette
 import gazette.spark
 from gazette.journal.client import JournalClient
 from gazette.protocol import broker_pb2 as pb
-from gazette.spark.lake import with_day
+from gazette.spark.lake.parquet import with_day
+from gazette.spark.versions import HAS_READ_LIMITS
 from tests.message.helpers import FRAMING
 from tests.spark.read.test_ranges import row
 from tests.spark.read.test_reader import pending
@@ -122,6 +124,34 @@ def test_one_call_brings_a_parquet_table_up_to_date(spark, topic, tmp_path):
     first, second = sorted(table(), key=lambda each: each._offset)
     assert (first.name, second.name) == ("open", "plain")
     assert first.published_on in {began, this_hour()[0]}
+
+
+def test_the_manuals_read_of_a_parquet_table_has_an_added_field(spark, topic, tmp_path):
+    path = str(tmp_path / "table")
+    topic.create()
+    for content, schema in ((b'{"n":1}\n', "n long"), (b'{"n":2,"to":"x"}\n', "n long, to string")):
+        topic.append(content)
+        gazette.spark.sync_parquet(spark, topic.name, path, broker=topic.broker, schema=schema)
+
+    table = spark.read.option("mergeSchema", True).parquet(path)
+    assert sorted((each.n, each.to) for each in table.collect()) == [(1, None), (2, "x")]
+
+
+@pytest.mark.skipif(HAS_READ_LIMITS, reason="this Spark goes on by itself; see make sparks")
+def test_a_call_catches_up_after_one_that_left_a_batch_undone(spark, topic, tmp_path):
+    path = str(tmp_path / "table")
+
+    def sync(schema):
+        gazette.spark.sync_parquet(spark, topic.name, path, broker=topic.broker, schema=schema)
+
+    topic.create()
+    topic.append(b'{"n":"a"}\n')
+    with pytest.raises(StreamingQueryException, match="offset 0"):
+        sync("n long")
+    topic.append(b'{"n":"b"}\n')
+    sync("n string")
+
+    assert sorted(each.n for each in spark.read.parquet(path).collect()) == ["a", "b"]
 
 
 def test_an_inferred_schema_cannot_spoil_the_table_in_silence(spark, topic, tmp_path):

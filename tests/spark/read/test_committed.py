@@ -19,7 +19,13 @@ from gazette.message.uuids import ACK, CONTINUE, OUTSIDE, RETIRED, clock_at
 from gazette.spark.read.pending import Holding
 from gazette.spark.read.planning import MIN_TASK_BYTES, Timeline, plan_tasks
 from gazette.spark.read.slices import Slice, committed_frames, uncommitted_frames
-from gazette.spark.read.stream_offsets import Progress, batch_slices, from_json, to_json
+from gazette.spark.read.stream_offsets import (
+    Progress,
+    batch_slices,
+    from_json,
+    in_commit_order,
+    to_json,
+)
 from tests.message.helpers import FRAMING, JOURNAL, Reader, numbered
 from tests.message.test_producers import hourly as one_an_hour
 from tests.message.test_producers import skewed_histories
@@ -191,15 +197,24 @@ def test_a_raw_slice_has_every_message_but_no_ack():
     assert [clock for frames in pieces for clock in frames.clocks.tolist()] == [5, 5, 7]
 
 
-def stream(journal, room):
+def stream(journal, room, arrange=list):
     """The offsets delivered, and the last progress."""
     found, start = [], Progress("", 0, 0)
     while start.offset < journal.whole.end:
         end = start.after(journal.read(start.offset, journal.whole.end), room, True)
         end = from_json(json.loads(json.dumps(to_json({JOURNAL: end}))))[JOURNAL]
-        found += journal.committed(batch_slices(JOURNAL, start, end))
+        found += journal.committed(arrange(batch_slices(JOURNAL, start, end)))
         start = end
     return found, start
+
+
+@given(histories, st.integers(1, 2000), chunks)
+def test_batches_in_commit_order_are_in_the_sequencers(events, room, chunk):
+    journal = Journal(events, chunk)
+
+    found, _ = stream(journal, room, in_commit_order)
+
+    assert found == Reader(journal.content).run().begins
 
 
 def test_a_streams_offset_forgets_idle_producers_but_no_open_transaction():

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
+
+from gazette.spark.lake.feed import Stores, names_of, open_feed
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -21,7 +22,8 @@ def sync_parquet(
     topic: Topic[Any] | str,
     path: str | os.PathLike[str],
     *,
-    broker: str,
+    broker: str | None = None,
+    store: Stores | None = None,
     schema: StructType | str | None = None,
     every: str | None = None,
     partition_by: Sequence[str] = ("published_on",),
@@ -31,37 +33,14 @@ def sync_parquet(
 
     This returns once the table has caught up. With `every`, such as "5 minutes", it returns a query
     that keeps it so. The table also has _journal, _offset, _published_at and its UTC day,
-    published_on, unless the messages have a field of that name. The other options are those of
-    a read.
+    published_on, unless the messages have a field of that name. With `store` in place of `broker`,
+    it reads the topic's fragments there. The other options are those of a read.
     """
-    from pyspark.sql.pandas.types import from_arrow_schema
-    from pyspark.sql.types import StructType
-
-    from gazette.errors import InvalidInput
-    from gazette.spark.columns.rows import METADATA
-    from gazette.spark.registration import register, schema_of
-
-    register(spark)
-    path = os.fspath(path)
-    if isinstance(topic, str):
-        options["topic"] = topic
-    else:
-        options = _options_of(topic) | options
-        if schema is None and topic.shape.attributes is not None:
-            schema = schema_of(topic)
-    stream = spark.readStream.format("gazette").options(broker=broker, **options)
-    if schema is None:
-        stream = stream.option("includeMetadata", True)
-    else:
-        given = StructType.fromDDL(schema) if isinstance(schema, str) else schema
-        if not isinstance(given, StructType):
-            raise InvalidInput(f"the schema {schema!r} names no columns")
-        added = [field for field in from_arrow_schema(METADATA) if field.name not in given.names]
-        stream = stream.schema(StructType([*given, *added]))
-
-    rows = with_day(stream.load())
-    folders = [partition_by] if isinstance(partition_by, str) else partition_by
-    if schema is None and "messagetype" not in map(str.lower, options):
+    feed, path = open_feed(spark, topic, broker, store, schema, options), os.fspath(path)
+    stream = spark.readStream.format("gazette").options(**feed.options)
+    rows = with_day((stream if feed.schema is None else stream.schema(feed.schema)).load())
+    folders = names_of(partition_by)
+    if feed.schema is None and "messagetype" not in feed.options:
         _check_types(spark, path, rows.drop(*folders).schema)
         if every is not None:
             warnings.warn(
@@ -77,9 +56,19 @@ def sync_parquet(
     )
     if every is not None:
         return writer.trigger(processingTime=every).start(path)
-    query = writer.trigger(availableNow=True).start(path)
-    query.awaitTermination()
-    return query
+    while True:
+        query = writer.trigger(availableNow=True).start(path)
+        query.awaitTermination()
+        if not _ended_with_a_rerun(query):
+            return query
+
+
+def _ended_with_a_rerun(query: StreamingQuery) -> bool:
+    """Spark 4.0 and 4.1 run one batch, which may be the one that an earlier call left undone."""
+    from gazette.spark.versions import HAS_READ_LIMITS
+
+    steps = {step for progress in query.recentProgress for step in progress.durationMs}
+    return not HAS_READ_LIMITS and "addBatch" in steps and "walCommit" not in steps
 
 
 def with_day(rows: DataFrame) -> DataFrame:
@@ -122,24 +111,3 @@ def _types_within(kind: DataType, *name: str) -> Iterator[tuple[tuple[str, ...],
     elif isinstance(kind, StructType):
         for field in kind:
             yield from _types_within(field.dataType, *name, field.name)
-
-
-def _options_of(topic: Topic[Any]) -> dict[str, str]:
-    from gazette.spark.columns.protobuf_decoding import is_protobuf
-
-    options = {"selector" if topic.selector else "topic": topic.name, "uuidField": topic.uuid_field}
-    if is_protobuf(topic.type):
-        # A generated class may not know the package that its module is in.
-        module = next(
-            (
-                name
-                for name, module in list(sys.modules.items())
-                if name.endswith("_pb2")
-                and vars(module).get("DESCRIPTOR") is topic.type.DESCRIPTOR.file
-            ),
-            topic.type.__module__,
-        )
-        descriptor = topic.type.DESCRIPTOR
-        name = descriptor.full_name.removeprefix(f"{descriptor.file.package}.")
-        options["messageType"] = f"{module}:{name}"
-    return options

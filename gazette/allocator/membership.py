@@ -92,6 +92,10 @@ class Membership(Generic[S, V]):
         """Have run() hand over whatever other members can take, and then return."""
         self._exiting.set()
 
+    @property
+    def id(self) -> tuple[str, str]:
+        return self._id
+
     def local_assignments(self) -> Mapping[str, Assignment[V]]:
         """Ours, by item id. Empty from the moment that the lease is known or presumed lost."""
         lease = self._lease

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
 
@@ -106,6 +106,7 @@ class ClusterState(Generic[S, V]):
         self.member_changes = 0
         self._by_item: dict[str, tuple[Assignment[V], ...]] = {}
         self._by_member: dict[MemberId, dict[str, Assignment[V]]] = {}
+        self._by_kind: dict[str, dict[str, None]] = {}
 
     def item_key(self, item_id: str) -> str:
         return f"{self.root}/items/{item_id}"
@@ -123,6 +124,10 @@ class ClusterState(Generic[S, V]):
     def assigned_to(self, zone: str, suffix: str) -> Mapping[str, Assignment[V]]:
         """By item id. The mapping changes with the state: copy it to keep it across an await."""
         return self._by_member.get((zone, suffix), {})
+
+    def names_of(self, kind: str) -> Collection[str]:
+        """Of the keys in a folder of the root that is not the allocator's."""
+        return self._by_kind.get(kind, {}).keys()
 
     def item_ids(self) -> set[str]:
         """Every item, and every deleted one that still has assignments."""
@@ -159,6 +164,10 @@ class ClusterState(Generic[S, V]):
                 elif kind == "assign":
                     touched.add(name.partition("#")[0])
                     self._apply_assignment(key, name, kv)
+                elif kv is None:
+                    self._by_kind.get(kind, {}).pop(name, None)
+                else:
+                    self._by_kind.setdefault(kind, {})[name] = None
             except (InvalidInput, DecodeError) as error:
                 log.error("ignoring the value of etcd key %r: %s", key, error)
         self.changes_applied += 1

@@ -22,6 +22,8 @@ S = TypeVar("S", bound=Store)
 
 # No slash: one application's etcd root must not lie inside another's.
 _NAME = re.compile(r"\w[\w.+-]{0,99}")
+# One transaction in etcd makes them all.
+_MOST_DECLARED = 64
 
 
 class Application(Generic[M, S]):
@@ -33,6 +35,8 @@ class Application(Generic[M, S]):
     Any hook may be `async def`. A subclass may then set `concurrency`, the most calls of `consume`
     or `on_timer` to have in flight, and `handler_timeout`. It may also define `on_start(shard)` and
     `on_stop(shard)`. These four are not defined here, where they would hide a mixin's attributes.
+
+    Nor is `shards_per_partition`, with which a new application begins as if it had been split.
     """
 
     name: ClassVar[str]
@@ -87,6 +91,16 @@ class Application(Generic[M, S]):
         raise error
 
 
+def shards_per_partition(application: type[Application[Any, Any]]) -> int:
+    count = getattr(application, "shards_per_partition", 1)
+    if type(count) is not int or not 1 <= count <= _MOST_DECLARED:
+        raise InvalidInput(
+            f"{application.__name__}.shards_per_partition must be a whole number from 1 to "
+            f"{_MOST_DECLARED}, not {count!r}"
+        )
+    return count
+
+
 def check_application(application: type[Application[Any, Any]]) -> None:
     """Refuse a class that could not run, before anything is created in its name."""
     if not (isinstance(application, type) and issubclass(application, Application)):
@@ -105,6 +119,7 @@ def check_application(application: type[Application[Any, Any]]) -> None:
         raise InvalidInput(f"{title}.sources is empty; list the topics that it reads")
     if not isinstance(application.standbys, int) or application.standbys < 0:
         raise InvalidInput(f"{title}.standbys must be 0 or more, not {application.standbys!r}")
+    shards_per_partition(application)
     if not isinstance(application.dead_letters, bool):
         raise InvalidInput(
             f"{title}.dead_letters must be True or False, not {application.dead_letters!r}"

@@ -134,8 +134,11 @@ class ConsumerSpec(_message.Message):
     PROCESS_SPEC_FIELD_NUMBER: _builtins.int
     SHARD_LIMIT_FIELD_NUMBER: _builtins.int
     EXITING_FIELD_NUMBER: _builtins.int
+    KNOWS_KEY_RANGES_FIELD_NUMBER: _builtins.int
     shard_limit: _builtins.int
     exiting: _builtins.bool
+    knows_key_ranges: _builtins.bool
+    """Ours. Field 100 is the member's standing."""
     @_builtins.property
     def process_spec(self) -> _broker_pb2.ProcessSpec: ...
     def __init__(
@@ -144,10 +147,11 @@ class ConsumerSpec(_message.Message):
         process_spec: _broker_pb2.ProcessSpec | None = ...,
         shard_limit: _builtins.int = ...,
         exiting: _builtins.bool = ...,
+        knows_key_ranges: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["process_spec", b"process_spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exiting", b"exiting", "process_spec", b"process_spec", "shard_limit", b"shard_limit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exiting", b"exiting", "knows_key_ranges", b"knows_key_ranges", "process_spec", b"process_spec", "shard_limit", b"shard_limit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

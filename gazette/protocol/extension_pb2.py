@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n gazette/protocol/extension.proto\x12\x0cgazettepy.v1\"\x11\n\x0f\x44\x65\x66\x61ultsRequest\"`\n\x10\x44\x65\x66\x61ultsResponse\x12\x0e\n\x06stores\x18\x01 \x03(\t\x12\x13\n\x0breplication\x18\x02 \x01(\x05\x12\x10\n\x08\x64\x65v_etcd\x18\x03 \x01(\t\x12\x15\n\rdev_file_root\x18\x04 \x01(\t\"3\n\x11\x41\x63\x63\x65ptLossRequest\x12\r\n\x05shard\x18\x01 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\"#\n\x12\x41\x63\x63\x65ptLossResponse\x12\r\n\x05\x63osts\x18\x01 \x03(\t2\\\n\x0f\x42rokerExtension\x12I\n\x08\x44\x65\x66\x61ults\x12\x1d.gazettepy.v1.DefaultsRequest\x1a\x1e.gazettepy.v1.DefaultsResponse2a\n\x0eShardExtension\x12O\n\nAcceptLoss\x12\x1f.gazettepy.v1.AcceptLossRequest\x1a .gazettepy.v1.AcceptLossResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n gazette/protocol/extension.proto\x12\x0cgazettepy.v1\"\x11\n\x0f\x44\x65\x66\x61ultsRequest\"`\n\x10\x44\x65\x66\x61ultsResponse\x12\x0e\n\x06stores\x18\x01 \x03(\t\x12\x13\n\x0breplication\x18\x02 \x01(\x05\x12\x10\n\x08\x64\x65v_etcd\x18\x03 \x01(\t\x12\x15\n\rdev_file_root\x18\x04 \x01(\t\"3\n\x11\x41\x63\x63\x65ptLossRequest\x12\r\n\x05shard\x18\x01 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\"#\n\x12\x41\x63\x63\x65ptLossResponse\x12\r\n\x05\x63osts\x18\x01 \x03(\t\"\xc1\x01\n\x0cSplitRequest\x12\r\n\x05shard\x18\x01 \x01(\t\x12\x11\n\tkey_range\x18\x02 \x01(\t\x12\x31\n\x06\x61\x63tion\x18\x03 \x01(\x0e\x32!.gazettepy.v1.SplitRequest.Action\x12\x10\n\x08revision\x18\x04 \x01(\x03\x12\x14\n\x0cis_forwarded\x18\x05 \x01(\x08\"4\n\x06\x41\x63tion\x12\x08\n\x04LOOK\x10\x00\x12\t\n\x05\x43HECK\x10\x01\x12\t\n\x05START\x10\x02\x12\n\n\x06\x43\x41NCEL\x10\x03\"\xab\x02\n\rSplitResponse\x12\x30\n\x05state\x18\x01 \x01(\x0e\x32!.gazettepy.v1.SplitResponse.State\x12\x30\n\x06halves\x18\x02 \x03(\x0b\x32 .gazettepy.v1.SplitResponse.Half\x12\r\n\x05stage\x18\x03 \x01(\t\x12\x10\n\x08unplayed\x18\x04 \x01(\x03\x12\r\n\x05\x65rror\x18\x05 \x01(\t\x12\x10\n\x08revision\x18\x06 \x01(\x03\x1a:\n\x04Half\x12\r\n\x05shard\x18\x01 \x01(\t\x12\x11\n\tkey_range\x18\x02 \x01(\t\x12\x10\n\x08\x63onsumer\x18\x03 \x01(\t\"8\n\x05State\x12\t\n\x05WHOLE\x10\x00\x12\x0b\n\x07PENDING\x10\x01\x12\x0c\n\x08STARTING\x10\x02\x12\t\n\x05SPLIT\x10\x03\x32\\\n\x0f\x42rokerExtension\x12I\n\x08\x44\x65\x66\x61ults\x12\x1d.gazettepy.v1.DefaultsRequest\x1a\x1e.gazettepy.v1.DefaultsResponse2\xa3\x01\n\x0eShardExtension\x12O\n\nAcceptLoss\x12\x1f.gazettepy.v1.AcceptLossRequest\x1a .gazettepy.v1.AcceptLossResponse\x12@\n\x05Split\x12\x1a.gazettepy.v1.SplitRequest\x1a\x1b.gazettepy.v1.SplitResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -30,8 +30,18 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ACCEPTLOSSREQUEST']._serialized_end=218
   _globals['_ACCEPTLOSSRESPONSE']._serialized_start=220
   _globals['_ACCEPTLOSSRESPONSE']._serialized_end=255
-  _globals['_BROKEREXTENSION']._serialized_start=257
-  _globals['_BROKEREXTENSION']._serialized_end=349
-  _globals['_SHARDEXTENSION']._serialized_start=351
-  _globals['_SHARDEXTENSION']._serialized_end=448
+  _globals['_SPLITREQUEST']._serialized_start=258
+  _globals['_SPLITREQUEST']._serialized_end=451
+  _globals['_SPLITREQUEST_ACTION']._serialized_start=399
+  _globals['_SPLITREQUEST_ACTION']._serialized_end=451
+  _globals['_SPLITRESPONSE']._serialized_start=454
+  _globals['_SPLITRESPONSE']._serialized_end=753
+  _globals['_SPLITRESPONSE_HALF']._serialized_start=637
+  _globals['_SPLITRESPONSE_HALF']._serialized_end=695
+  _globals['_SPLITRESPONSE_STATE']._serialized_start=697
+  _globals['_SPLITRESPONSE_STATE']._serialized_end=753
+  _globals['_BROKEREXTENSION']._serialized_start=755
+  _globals['_BROKEREXTENSION']._serialized_end=847
+  _globals['_SHARDEXTENSION']._serialized_start=850
+  _globals['_SHARDEXTENSION']._serialized_end=1013
 # @@protoc_insertion_point(module_scope)

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -108,3 +109,134 @@ class AcceptLossResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AcceptLossResponse: _TypeAlias = AcceptLossResponse  # noqa: Y015
+
+@_typing.final
+class SplitRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Action:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _ActionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[SplitRequest._Action.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        LOOK: SplitRequest._Action.ValueType  # 0
+        CHECK: SplitRequest._Action.ValueType  # 1
+        """Fails as START would."""
+        START: SplitRequest._Action.ValueType  # 2
+        CANCEL: SplitRequest._Action.ValueType  # 3
+
+    class Action(_Action, metaclass=_ActionEnumTypeWrapper): ...
+    LOOK: SplitRequest.Action.ValueType  # 0
+    CHECK: SplitRequest.Action.ValueType  # 1
+    """Fails as START would."""
+    START: SplitRequest.Action.ValueType  # 2
+    CANCEL: SplitRequest.Action.ValueType  # 3
+
+    SHARD_FIELD_NUMBER: _builtins.int
+    KEY_RANGE_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    IS_FORWARDED_FIELD_NUMBER: _builtins.int
+    shard: _builtins.str
+    key_range: _builtins.str
+    """The one to divide, so that a repeat does not divide a half again."""
+    action: Global___SplitRequest.Action.ValueType
+    revision: _builtins.int
+    """Of etcd. The answer is no older."""
+    is_forwarded: _builtins.bool
+    def __init__(
+        self,
+        *,
+        shard: _builtins.str = ...,
+        key_range: _builtins.str = ...,
+        action: Global___SplitRequest.Action.ValueType = ...,
+        revision: _builtins.int = ...,
+        is_forwarded: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "is_forwarded", b"is_forwarded", "key_range", b"key_range", "revision", b"revision", "shard", b"shard"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SplitRequest: _TypeAlias = SplitRequest  # noqa: Y015
+
+@_typing.final
+class SplitResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _State:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _StateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[SplitResponse._State.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        WHOLE: SplitResponse._State.ValueType  # 0
+        PENDING: SplitResponse._State.ValueType  # 1
+        STARTING: SplitResponse._State.ValueType  # 2
+        """It has split, and a half has yet to run."""
+        SPLIT: SplitResponse._State.ValueType  # 3
+
+    class State(_State, metaclass=_StateEnumTypeWrapper): ...
+    WHOLE: SplitResponse.State.ValueType  # 0
+    PENDING: SplitResponse.State.ValueType  # 1
+    STARTING: SplitResponse.State.ValueType  # 2
+    """It has split, and a half has yet to run."""
+    SPLIT: SplitResponse.State.ValueType  # 3
+
+    @_typing.final
+    class Half(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        SHARD_FIELD_NUMBER: _builtins.int
+        KEY_RANGE_FIELD_NUMBER: _builtins.int
+        CONSUMER_FIELD_NUMBER: _builtins.int
+        shard: _builtins.str
+        key_range: _builtins.str
+        consumer: _builtins.str
+        def __init__(
+            self,
+            *,
+            shard: _builtins.str = ...,
+            key_range: _builtins.str = ...,
+            consumer: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["consumer", b"consumer", "key_range", b"key_range", "shard", b"shard"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    STATE_FIELD_NUMBER: _builtins.int
+    HALVES_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
+    UNPLAYED_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    state: Global___SplitResponse.State.ValueType
+    stage: _builtins.str
+    unplayed: _builtins.int
+    """Bytes of the recovery log that the new half has yet to play."""
+    error: _builtins.str
+    """Why it goes no further."""
+    revision: _builtins.int
+    @_builtins.property
+    def halves(self) -> _containers.RepeatedCompositeFieldContainer[Global___SplitResponse.Half]: ...
+    def __init__(
+        self,
+        *,
+        state: Global___SplitResponse.State.ValueType = ...,
+        halves: _abc.Iterable[Global___SplitResponse.Half] | None = ...,
+        stage: _builtins.str = ...,
+        unplayed: _builtins.int = ...,
+        error: _builtins.str = ...,
+        revision: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "halves", b"halves", "revision", b"revision", "stage", b"stage", "state", b"state", "unplayed", b"unplayed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SplitResponse: _TypeAlias = SplitResponse  # noqa: Y015

@@ -92,12 +92,23 @@ class ShardExtensionStub:
                 request_serializer=gazette_dot_protocol_dot_extension__pb2.AcceptLossRequest.SerializeToString,
                 response_deserializer=gazette_dot_protocol_dot_extension__pb2.AcceptLossResponse.FromString,
                 _registered_method=True)
+        self.Split = channel.unary_unary(
+                '/gazettepy.v1.ShardExtension/Split',
+                request_serializer=gazette_dot_protocol_dot_extension__pb2.SplitRequest.SerializeToString,
+                response_deserializer=gazette_dot_protocol_dot_extension__pb2.SplitResponse.FromString,
+                _registered_method=True)
 
 
 class ShardExtensionServicer:
     """Missing associated documentation comment in .proto file."""
 
     def AcceptLoss(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Split(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -110,6 +121,11 @@ def add_ShardExtensionServicer_to_server(servicer, server):
                     servicer.AcceptLoss,
                     request_deserializer=gazette_dot_protocol_dot_extension__pb2.AcceptLossRequest.FromString,
                     response_serializer=gazette_dot_protocol_dot_extension__pb2.AcceptLossResponse.SerializeToString,
+            ),
+            'Split': grpc.unary_unary_rpc_method_handler(
+                    servicer.Split,
+                    request_deserializer=gazette_dot_protocol_dot_extension__pb2.SplitRequest.FromString,
+                    response_serializer=gazette_dot_protocol_dot_extension__pb2.SplitResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -139,6 +155,33 @@ class ShardExtension:
             '/gazettepy.v1.ShardExtension/AcceptLoss',
             gazette_dot_protocol_dot_extension__pb2.AcceptLossRequest.SerializeToString,
             gazette_dot_protocol_dot_extension__pb2.AcceptLossResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Split(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gazettepy.v1.ShardExtension/Split',
+            gazette_dot_protocol_dot_extension__pb2.SplitRequest.SerializeToString,
+            gazette_dot_protocol_dot_extension__pb2.SplitResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -54,11 +54,13 @@ class ShardExtensionStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ShardExtensionAsyncStub: ...
     AcceptLoss: _grpc.UnaryUnaryMultiCallable[_extension_pb2.AcceptLossRequest, _extension_pb2.AcceptLossResponse]
+    Split: _grpc.UnaryUnaryMultiCallable[_extension_pb2.SplitRequest, _extension_pb2.SplitResponse]
 
 @_typing.type_check_only
 class ShardExtensionAsyncStub(ShardExtensionStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     AcceptLoss: _aio.UnaryUnaryMultiCallable[_extension_pb2.AcceptLossRequest, _extension_pb2.AcceptLossResponse]  # type: ignore[assignment]
+    Split: _aio.UnaryUnaryMultiCallable[_extension_pb2.SplitRequest, _extension_pb2.SplitResponse]  # type: ignore[assignment]
 
 class ShardExtensionServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -67,5 +69,12 @@ class ShardExtensionServicer(metaclass=_abc_1.ABCMeta):
         request: _extension_pb2.AcceptLossRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_extension_pb2.AcceptLossResponse, _abc.Awaitable[_extension_pb2.AcceptLossResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def Split(
+        self,
+        request: _extension_pb2.SplitRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_extension_pb2.SplitResponse, _abc.Awaitable[_extension_pb2.SplitResponse]]: ...
 
 def add_ShardExtensionServicer_to_server(servicer: ShardExtensionServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -79,6 +79,13 @@ class Playback:
         """The logs that are still to be read."""
         return {self.fsm.log, *(segment.log for segment in self.fsm.unread_segments)}
 
+    def turn_to(self, log: str, offset: int) -> None:
+        """Having stopped at a mark, go on in the log that was forked from there."""
+        self.log = self.fsm.log = log
+        self._abandoned = ()
+        self._reader = OperationReader(offset)
+        self.stop_at_author, self.stopped = None, False
+
     def check_heads(self, heads: Mapping[str, int]) -> None:
         """Fail before reading anything if hints point past the end of a log."""
         for segment in self.fsm.unread_segments:

@@ -16,9 +16,20 @@ from gazette.recoverylog.handoff import HandOff, Recovered
 from gazette.recoverylog.playback import Playback
 from gazette.recoverylog.staging import StagedFiles
 
-__all__ = ["Player", "Recovered"]
+__all__ = ["Branch", "Player", "Recovered"]
 
 logger = logging.getLogger(__name__)
+
+
+class Branch:
+    """Has a player stop at a mark, and wait there for the log that is forked from it."""
+
+    def __init__(self, mark: int) -> None:
+        self.mark = mark
+        self.place: asyncio.Future[tuple[str, int]] = asyncio.get_running_loop().create_future()
+
+    def turn_to(self, log: str, offset: int) -> None:
+        self.place.set_result((log, offset))
 
 
 class Player:
@@ -30,6 +41,7 @@ class Player:
         hints: rpb.FSMHints,
         directory: Path,
         abandoned: Sequence[Gap] = (),
+        branch: Branch | None = None,
     ) -> None:
         self.tailing = asyncio.Event()
         """Set once playback has caught up with the head that it found at the start."""
@@ -38,6 +50,7 @@ class Player:
         self._client = client
         self._hints = hints
         self._abandoned = abandoned
+        self._branch = branch
         self._files = StagedFiles(directory)
         self._promoted = asyncio.Event()
         self._disk_work: asyncio.Future[None] | None = None
@@ -50,7 +63,11 @@ class Player:
         """Replay, tail until `hand_off`, and take over. Any failure removes the directory."""
         async with self._discarding_on_failure():
             playback = Playback(self._hints, self._abandoned)
+            playback.stop_at_author = self._branch.mark if self._branch else None
             await self._backfill(playback)
+            if self._branch is not None:
+                await self._tail(playback)
+                playback.turn_to(*await asyncio.shield(self._branch.place))
             await self._tail_until_promoted(playback)
             recovered = await self._take_over(playback)
             await self._on_disk(partial(self._files.lay_out, recovered.fsm))
@@ -109,11 +126,13 @@ class Player:
             await asyncio.shield(self._disk_work)
 
     async def _tail(self, playback: Playback) -> None:
-        while True:
+        while not playback.stopped:
             chunks = self._client.read(playback.log, playback.offset, block=True)
             async with aclosing(chunks):
                 async for chunk in chunks:
                     await self._apply(playback, chunk.offset, chunk.data, chunk.write_head)
+                    if playback.stopped:
+                        return
                     if playback.offset == chunk.write_head:
                         playback.reach_head(chunk.write_head)
 

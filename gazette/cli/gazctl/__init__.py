@@ -16,6 +16,7 @@ from gazette.cli.gazctl.shard.accept_loss import accept_loss
 from gazette.cli.gazctl.shard.apply import apply_shards, edit_shards
 from gazette.cli.gazctl.shard.listing import list_shards
 from gazette.cli.gazctl.shard.logs import prune_shards, recover_shard
+from gazette.cli.gazctl.shard.split import split_shards
 from gazette.cli.gazctl.shard.state import get_entry, run_sql, scan_entries
 from gazette.cli.gazctl.shard.unassign import unassign_shards
 from gazette.cli.gazctl.tokens import mint_token
@@ -75,6 +76,7 @@ def journals() -> None:
         recover_shard,
         run_sql,
         scan_entries,
+        split_shards,
         unassign_shards,
     ]
 )

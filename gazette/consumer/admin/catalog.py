@@ -3,6 +3,7 @@
 from gazette.consumer.deaths.record import record_keys
 from gazette.consumer.replica.hints import StoredHints
 from gazette.consumer.setup.dealing import refuse_second_readers
+from gazette.consumer.setup.ranges import check_keeps_range, range_key
 from gazette.consumer.setup.scheme import ShardView, recovery_log_of
 from gazette.errors import InvalidInput, NotFound, Unauthorized
 from gazette.etcd.operations import MAX_TXN_OPS, Check, Delete, ModRevisionIs, Op, Put
@@ -10,7 +11,6 @@ from gazette.protocol import consumer_pb2 as cpb
 from gazette.protocol import labels, selectors
 from gazette.protocol.broker_pb2 import Header, LabelSet, ProcessSpec, Route
 from gazette.protocol.routes import empty_route
-from gazette.recoverylog.hints import hints_to_json
 from gazette.rpc.tokens import Claims
 
 
@@ -53,12 +53,17 @@ class ShardCatalog:
                 raise InvalidInput(f"shard {spec.id} is changed twice in one request")
             if change.expect_mod_revision != -1:
                 checks.append(ModRevisionIs(key, change.expect_mod_revision))
+            else:  # It may replace any spec, but not undo a split that we have yet to see.
+                record = self.view.get(held := range_key(self.view, spec.id))
+                checks.append(ModRevisionIs(held, record.mod_revision if record else 0))
+            if not change.delete:
+                check_keeps_range(self.view, spec)
             writes[key] = Delete(key) if change.delete else Put(key, spec.SerializeToString())
             if change.HasField("primary_hints"):
                 if change.primary_hints.log != recovery_log_of(spec):
                     raise InvalidInput(f"the hints given for shard {spec.id} name another log")
-                key = StoredHints(self.view.etcd, spec).primary_key
-                writes[key] = Put(key, hints_to_json(change.primary_hints))
+                put = StoredHints(self.view.etcd, spec).storing(change.primary_hints)
+                writes[put.key] = put
 
         refuse_second_readers(self.view, request.changes)
         result = await self.view.etcd.txn(checks, list(writes.values()))

@@ -100,6 +100,18 @@ class ShardClient:
                 raise GazetteError(f"{what}: it is Go's, or of an older release") from None
             raise from_rpc_error(error, what) from None
 
+    async def split(self, request: extension_pb2.SplitRequest) -> extension_pb2.SplitResponse:
+        what = f"cannot split through the consumer at {self.address}"
+        call = ShardExtensionStub(self._channel).Split(
+            request, metadata=self._security.metadata(Capability.APPLY), timeout=self._timeout
+        )
+        try:
+            return await call
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+                raise GazetteError(f"{what}: it is Go's, or of an older release") from None
+            raise from_rpc_error(error, what) from None
+
     async def _call(
         self,
         action: str,

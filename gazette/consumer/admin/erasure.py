@@ -15,13 +15,23 @@ from typing import Any
 from gazette.consumer.admin.inventory import Installed, readers_of
 from gazette.consumer.dead_letters.records import DeadLetter, Redrive
 from gazette.consumer.setup import keys
+from gazette.consumer.setup.ranges import range_of
 from gazette.consumer.setup.scheme import recovery_log_of
-from gazette.consumer.setup.specs import is_unedited
+from gazette.consumer.setup.specs import is_unedited, with_range
 from gazette.errors import Conflict, GazetteError, InvalidInput
-from gazette.etcd.operations import MAX_TXN_OPS, Delete, KeyValue, ModRevisionIs, NoPutAfter, Put
+from gazette.etcd.operations import (
+    MAX_TXN_OPS,
+    Delete,
+    KeyValue,
+    ModRevisionIs,
+    NoPutAfter,
+    Op,
+    Put,
+)
 from gazette.journal.client import JournalClient
 from gazette.journal.deletion import Deleter, Doomed
 from gazette.message.lifecycle import journals_to_delete
+from gazette.message.ranges import WHOLE
 from gazette.protocol.recoverylog_pb2 import RecordedOp
 from gazette.store.sql.schema import forget_shards
 from gazette.store.sql.session import Session
@@ -51,8 +61,10 @@ class Erasure:
 
     @property
     def kept_shards(self) -> list[str]:
+        """Splits go with the state, so of a shard's halves only the first is kept, made whole."""
         items = self.application.view.items if self.is_reset else {}
-        return [id for id in sorted(items) if not is_unedited(items[id].spec)]
+        specs = (items[id].spec for id in sorted(items))
+        return [spec.id for spec in specs if not (is_unedited(spec) or range_of(spec).begin)]
 
     async def prepare(self, applications: Sequence[Installed]) -> None:
         application, name = self.application, self.application.name
@@ -87,9 +99,14 @@ class Erasure:
             await asyncio.to_thread(self._clear_database, self.connect, commit=True)
         kept_logs = [recovery_log_of(view.items[id].spec) or "" for id in self.kept_shards]
         await self.deleter.delete(self.journals, advance, made_anew=kept_logs)
-        deletes = [Delete(each.key) for each in await self._find_keys()] + [Delete(marker)]
-        for start in range(0, len(deletes), MAX_TXN_OPS):
-            batch = deletes[start : start + MAX_TXN_OPS]
+        writes: list[Op] = [Delete(each.key) for each in await self._find_keys()]
+        for item in (view.items[id] for id in self.kept_shards):
+            if not range_of(item.spec).is_whole:
+                whole = with_range(name, item.spec, item.id, WHOLE)
+                writes.append(Put(item.key, whole.SerializeToString()))
+        writes.append(Delete(marker))
+        for start in range(0, len(writes), MAX_TXN_OPS):
+            batch = writes[start : start + MAX_TXN_OPS]
             if not (await view.etcd.txn([ModRevisionIs(marker, begun.revision)], batch)).succeeded:
                 raise Conflict(f"another command has taken over the reset of {name}")
 

@@ -14,10 +14,17 @@ from gazette.consumer.losses.acceptance import accept_loss
 from gazette.consumer.replica.replicas import Replicas
 from gazette.consumer.runtime import Runtime
 from gazette.consumer.setup.scheme import primary_of
+from gazette.consumer.splitting import admission
 from gazette.errors import GazetteError, InvalidInput, NotFound, Unavailable
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.protocol.consumer_pb2_grpc import ShardStub
-from gazette.protocol.extension_pb2 import AcceptLossRequest, AcceptLossResponse
+from gazette.protocol.extension_pb2 import (
+    AcceptLossRequest,
+    AcceptLossResponse,
+    SplitRequest,
+    SplitResponse,
+)
+from gazette.protocol.extension_pb2_grpc import ShardExtensionStub
 from gazette.protocol.validation import validate
 from gazette.rpc.channels import ChannelPool, code_of, from_rpc_error
 from gazette.rpc.http_statuses import http_status_of
@@ -26,6 +33,7 @@ from gazette.rpc.server import Server
 from gazette.rpc.tokens import Capability, Claims
 
 _STARTING_POLL_SECONDS = 0.02
+_SPLIT_SECONDS = 20.0  # A frozen primary never answers, but it does get replaced.
 
 
 class _Method(NamedTuple):
@@ -60,7 +68,8 @@ class ShardService:
         }
         handlers = {name: self._over_grpc(method) for name, method in methods.items()}
         accepting = _Method(AcceptLossRequest, Capability.APPLY, self._accept_loss)
-        ours = {"AcceptLoss": self._over_grpc(accepting)}
+        splitting = _Method(SplitRequest, Capability.APPLY, self._split)
+        ours = {"AcceptLoss": self._over_grpc(accepting), "Split": self._over_grpc(splitting)}
         server.grpc.add_generic_rpc_handlers(
             [
                 grpc.method_handlers_generic_handler("consumer.Shard", handlers),
@@ -78,6 +87,39 @@ class ShardService:
             raise NotFound(f"there is no shard {request.shard}")
         costs = await accept_loss(self._runtime, spec, dry_run=request.dry_run)
         return AcceptLossResponse(costs=costs)
+
+    async def _split(self, request: SplitRequest, claims: Claims) -> SplitResponse:
+        def spec() -> cpb.ShardSpec:
+            if (found := self._catalog.visible(request.shard, claims)) is None:
+                raise NotFound(f"there is no shard {request.shard}")
+            return found
+
+        view = self._view
+        await view.wait_for(request.revision)
+        if admission.needs_primary(view, spec(), request):
+            replica = self._replicas.get(request.shard)
+            if replica is None or replica.primary is None:
+                return await self._split_at_primary(request)
+            await admission.admit(view, spec(), request, replica.primary.split_refusal)
+        elif request.action == SplitRequest.CANCEL:
+            await admission.withdraw(view, request.shard)
+        return admission.describe(view, spec(), request)
+
+    async def _split_at_primary(self, request: SplitRequest) -> SplitResponse:
+        primary = primary_of(self._view, request.shard)
+        member = self._view.members.get(primary.member_id) if primary else None
+        if member is None or request.is_forwarded:
+            raise Unavailable(f"shard {request.shard} has no running primary")
+        request.is_forwarded = True
+        call = ShardExtensionStub(self._peers.get(member.endpoint)).Split(
+            request, metadata=self._security.metadata(Capability.APPLY), timeout=_SPLIT_SECONDS
+        )
+        try:
+            return await call
+        except grpc.RpcError as error:
+            raise from_rpc_error(error, f"its primary, {member.suffix}") from None
+        finally:
+            call.cancel()
 
     async def stat(self, request: cpb.StatRequest, claims: Claims) -> cpb.StatResponse:
         catalog, proxied = self._catalog, request.HasField("header")
@@ -142,7 +184,8 @@ class ShardService:
         async def handle(request: Message, context: Any) -> bytes:
             try:
                 claims = self._security.verify_call(context, method.capability)
-                if not isinstance(request, AcceptLossRequest):  # Any name of a shard is looked up.
+                # In our own requests, any name of a shard is looked up.
+                if not isinstance(request, AcceptLossRequest | SplitRequest):
                     validate(request)
                 return (await method.serve(request, claims)).SerializeToString()
             except GazetteError as error:

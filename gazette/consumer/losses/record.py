@@ -22,10 +22,14 @@ class Accepted:
     gaps: dict[str, list[Gap]] = field(default_factory=dict)
     """A source that the shard has begun to read is here even if it has none."""
 
+    @staticmethod
+    def key_of(view: ShardView, shard_id: str) -> str:
+        """It outlives its shard, as the log and the hints do."""
+        return f"{losses_stem(name_in(view.root))}/{shard_id}"
+
     @classmethod
     async def load(cls, view: ShardView, shard_id: str) -> "Accepted":
-        # It outlives its shard, as the log and the hints do.
-        key = f"{losses_stem(name_in(view.root))}/{shard_id}"
+        key = cls.key_of(view, shard_id)
         if (stored := await view.etcd.get(key)) is None:
             return cls(key)
         try:

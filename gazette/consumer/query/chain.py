@@ -90,7 +90,11 @@ class Chain:
             left.remove(stage)
             if is_optional and self._is_stopped(stage):
                 continue
-            await _all(self._await_shard(stage, id, position, waits) for id in stage.view.items)
+            awaited: set[str] = set()
+            # A shard that has split meanwhile has answered for only half of its keys.
+            while ids := [id for id in stage.view.items if id not in awaited]:
+                await _all(self._await_shard(stage, id, position, waits) for id in ids)
+                awaited.update(ids)
             needed = set(wanted).union(*(later.sources for later in left))
             journals = sorted(stage.outputs & needed)
             heads = await _all(self._head(journal) for journal in journals)
@@ -141,6 +145,7 @@ class Chain:
                 else:
                     if response.status == cpb.OK:
                         await _refuse_lost(view, shard_id, offsets, response.read_through)
+                        await view.wait_for(response.header.etcd.revision)
                         break
             else:
                 waits[shard_id] = (

@@ -16,6 +16,7 @@ from gazette.errors import (
     Unavailable,
 )
 from gazette.message.position import Position
+from gazette.message.ranges import KeyRange
 from gazette.rpc.http_statuses import ERROR_OF_STATUS
 from gazette.rpc.security import Security
 from gazette.rpc.tokens import Capability
@@ -26,6 +27,8 @@ APPLICATION_HEADER = "Gazette-Application"
 """`<name>/<class>` of the query's application. With the name alone, no other may stand for it."""
 CONSUMERS_HEADER = "Gazette-Consumers"
 """In a refusal with the status 421, where that application runs."""
+RANGE_HEADER = "Gazette-Key-Range"
+"""Between consumers, the keys for which the asker takes the shard to answer."""
 
 _CONNECT_SECONDS = 5.0
 
@@ -91,9 +94,15 @@ class QueryClient:
         raise failure
 
     async def ask_shard(
-        self, address: str, shard_id: str, query: Query, texts: Mapping[str, str], after: Position
+        self,
+        address: str,
+        shard_id: str,
+        query: Query,
+        texts: Mapping[str, str],
+        after: Position,
+        keys: KeyRange | None = None,
     ) -> bytes:
-        return await self._get(query, {**texts, "_shard": shard_id}, after, None, address, "")
+        return await self._get(query, {**texts, "_shard": shard_id}, after, None, address, "", keys)
 
     async def browse(self, shard_id: str, query: Query, **arguments: object) -> Any:
         """Ask one of the queries of `browsing.py`, through any consumer."""
@@ -131,6 +140,7 @@ class QueryClient:
         seconds: float | None,
         address: str,
         application: str,
+        keys: KeyRange | None = None,
     ) -> bytes:
         if after:
             texts["_after"] = str(after)
@@ -138,6 +148,8 @@ class QueryClient:
         headers = {**self._security.headers(query.capability)}
         if application:
             headers[APPLICATION_HEADER] = application
+        if keys is not None:
+            headers[RANGE_HEADER] = str(keys)
         timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS)
         try:
             async with self._http().get(

@@ -13,7 +13,12 @@ from aiohttp import web
 from gazette.consumer.admin.catalog import ShardCatalog
 from gazette.consumer.query.browsing import ENTRIES, SQL
 from gazette.consumer.query.chain import sources_of
-from gazette.consumer.query.client import APPLICATION_HEADER, CONSUMERS_HEADER, DEFAULT_TIMEOUT
+from gazette.consumer.query.client import (
+    APPLICATION_HEADER,
+    CONSUMERS_HEADER,
+    DEFAULT_TIMEOUT,
+    RANGE_HEADER,
+)
 from gazette.consumer.query.definition import Query, queries_of
 from gazette.consumer.query.neighbours import Neighbours
 from gazette.consumer.query.router import QueryRouter, Question
@@ -21,6 +26,7 @@ from gazette.consumer.runtime import Runtime
 from gazette.consumer.setup.scheme import primary_of
 from gazette.errors import GazetteError, InvalidInput, NotFound, Unavailable
 from gazette.message.position import Position
+from gazette.message.ranges import KeyRange
 from gazette.protocol.consumer_pb2 import ReplicaStatus
 from gazette.rpc.http_statuses import http_status_of
 from gazette.rpc.tokens import Capability, Claims
@@ -63,7 +69,9 @@ class ConsumerRoutes:
                 return await self._refer(other, request)
             question = self._parse(request, claims)
             if shard_id := request.query.get("_shard"):
-                body = await self._router.answer_here(shard_id, question)
+                text = request.headers.get(RANGE_HEADER)
+                keys = KeyRange.parse(text) if text else None
+                body = await self._router.answer_here(shard_id, question, keys)
             else:
                 body = await self._router.answer(question)
         except GazetteError as error:

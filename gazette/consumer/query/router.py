@@ -14,10 +14,12 @@ from gazette.consumer.query.client import QueryClient
 from gazette.consumer.query.definition import Query
 from gazette.consumer.replica.replicas import Replicas
 from gazette.consumer.runtime import Runtime
+from gazette.consumer.setup.ranges import range_of
 from gazette.consumer.setup.scheme import ShardAssignment, primary_of
 from gazette.consumer.setup.selectors import Selectors
 from gazette.errors import InvalidInput, NotFound, QueryFailed, Unauthorized, Unavailable
 from gazette.message.position import Position
+from gazette.message.ranges import KeyRange
 from gazette.protocol.consumer_pb2 import ReplicaStatus
 from gazette.protocol.validation import strip_meta
 from gazette.rpc.tokens import Claims
@@ -37,6 +39,10 @@ class Question:
     after: Position
     timeout: float
     claims: Claims
+
+
+class _HasSplit(Exception):
+    """A shard no longer has the keys for which it was chosen."""
 
 
 class QueryRouter:
@@ -68,18 +74,26 @@ class QueryRouter:
             async with _waiting(question, self._why_no_chain):
                 stages = await self._chain.stages_before(self._sources(self._view.items))
             await self._check_position(question, {j for stage in stages for j in stage.sources})
-        key = question.query.key
-        shard_ids = (
-            sorted(self._view.items) if key is None else [self._shard_for(question.arguments[key])]
-        )
+        if any(not stage.sources.isdisjoint(question.after) for stage in stages):
+            question = await self._follow(question, stages, [*self._choose(question)])
+        while True:
+            with contextlib.suppress(_HasSplit):
+                return await self._ask_chosen(question)
+
+    def _choose(self, question: Question) -> dict[str, KeyRange]:
+        """Each answers only while it has just that range, so no key counts twice or not at all."""
+        key, items = question.query.key, self._view.items
+        shard_ids = sorted(items) if key is None else [self._shard_for(question.arguments[key])]
         # A list that silently lacked some shards would give wrong totals.
         for shard_id in shard_ids:
             self._check_visible(shard_id, question)
-        if any(not stage.sources.isdisjoint(question.after) for stage in stages):
-            question = await self._follow(question, stages, shard_ids)
-        if key is not None:
-            return await self._ask_shard(shard_ids[0], question)
-        asks = [asyncio.create_task(self._ask_shard(id, question)) for id in shard_ids]
+        return {id: range_of(items[id].spec) for id in shard_ids}
+
+    async def _ask_chosen(self, question: Question) -> bytes:
+        calls = [self._ask_shard(id, question, keys) for id, keys in self._choose(question).items()]
+        if question.query.key is not None:
+            return await calls[0]
+        asks = [asyncio.create_task(call) for call in calls]
         try:
             return b"[" + b",".join(await asyncio.gather(*asks)) + b"]"
         finally:
@@ -92,13 +106,16 @@ class QueryRouter:
             raise NotFound(f"there is no shard {shard_id!r}")
         return await self._ask_shard(shard_id, question)
 
-    async def answer_here(self, shard_id: str, question: Question) -> bytes:
+    async def answer_here(
+        self, shard_id: str, question: Question, keys: KeyRange | None = None
+    ) -> bytes:
         """Never forwards, so a query makes one hop at most."""
         self._check_visible(shard_id, question)
         await self._list_lookups(question)
         replica = self._replicas.get(shard_id)
-        if replica is None or replica.transactions is None:
+        if replica is None or replica.primary is None or replica.transactions is None:
             raise Unavailable(f"shard {shard_id} has not yet started on {self._me[1]}")
+        _check_keys(shard_id, replica.primary.key_range, question, keys)
         aliases = {j for j in aliases_of(self._lookups) if strip_meta(j) in question.after}
         if unread := aliases - replica.transactions.progress.read_through.keys():
             raise Unavailable(f"shard {shard_id} does not read {min(unread)} yet")
@@ -179,43 +196,49 @@ class QueryRouter:
 
     def _shard_for(self, key: object) -> str:
         journal = self._selectors.journal_for_key(key)
-        readers = [
-            id
+        readers = {
+            id: range_of(item.spec)
             for id, item in self._view.items.items()
             if any(strip_meta(source.journal) == journal for source in item.spec.sources)
-        ]
+        }
         if not readers:
             raise NotFound(f"no shard reads {journal}, the journal of the key {key!r}")
-        return min(readers)
+        if not (owners := [id for id, keys in readers.items() if keys.is_whole or keys.owns(key)]):
+            raise NotFound(f"no shard of {journal} has the key {key!r} in its range")
+        return min(owners)
 
-    async def _ask_shard(self, shard_id: str, question: Question) -> bytes:
+    async def _ask_shard(
+        self, shard_id: str, question: Question, keys: KeyRange | None = None
+    ) -> bytes:
         """Rides out a fail-over: a query changes nothing, so it may be asked again."""
         try:
             async with asyncio.timeout(question.timeout):
                 while True:
                     with contextlib.suppress(Unavailable):
-                        return await self._ask_primary(shard_id, question)
+                        return await self._ask_primary(shard_id, question, keys)
                     await asyncio.sleep(_RETRY_SECONDS)
         except TimeoutError:
             raise self._late(shard_id, question) from None
 
-    async def _ask_primary(self, shard_id: str, question: Question) -> bytes:
+    async def _ask_primary(self, shard_id: str, question: Question, keys: KeyRange | None) -> bytes:
         if (item := self._view.items.get(shard_id)) and item.spec.disable:
             raise QueryFailed(f"shard {shard_id} is disabled; enable it in its spec")
+        if item and keys is not None and range_of(item.spec) != keys:
+            raise _HasSplit
         primary = primary_of(self._view, shard_id)
         if primary is None or (primary.zone, primary.suffix) not in self._view.members:
             raise Unavailable(f"shard {shard_id} has no primary")
         if primary.value.code == ReplicaStatus.FAILED:
             raise QueryFailed(f"shard {shard_id} has failed: {'; '.join(primary.value.errors)}")
         if (primary.zone, primary.suffix) == self._me:
-            return await self.answer_here(shard_id, question)
+            return await self.answer_here(shard_id, question, keys)
 
         endpoint = self._view.members[primary.zone, primary.suffix].endpoint
         # Only its own journals, as the heads of a wide topic would not fit in a URL.
         own = self._sources([shard_id])
         after = Position({j: offset for j, offset in question.after.items() if j in own})
         asking = asyncio.create_task(
-            self._peers.ask_shard(endpoint, shard_id, question.query, question.texts, after)
+            self._peers.ask_shard(endpoint, shard_id, question.query, question.texts, after, keys)
         )
         # A frozen primary never answers, but it does get replaced.
         replaced = asyncio.create_task(self._until_replaced(primary))
@@ -248,6 +271,17 @@ class QueryRouter:
             return f"it is still recovering on {primary.suffix}"
         behind = f" or has not consumed up to {question.after}" if question.after else ""
         return f"its primary {primary.suffix} is busy, out of reach{behind}"
+
+
+def _check_keys(shard_id: str, held: KeyRange, question: Question, keys: KeyRange | None) -> None:
+    if keys is not None and keys != held:
+        raise Unavailable(f"shard {shard_id} has the keys {held}, not {keys}: it has just split")
+    name = question.query.key
+    if not (name is None or held.is_whole or held.owns(question.arguments[name])):
+        raise InvalidInput(
+            f"shard {shard_id} has been split, and the key {question.arguments[name]!r} is "
+            "another's; ask a consumer of this release, and leave out _shard"
+        )
 
 
 @contextlib.asynccontextmanager

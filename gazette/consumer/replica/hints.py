@@ -1,5 +1,6 @@
 """A shard's recovery hints in etcd: the primary's latest, and backups that trail them."""
 
+from gazette.consumer.setup.ranges import range_of
 from gazette.consumer.setup.scheme import ShardAssignment, recovery_log_of
 from gazette.errors import DataError, Fenced
 from gazette.etcd.client import EtcdClient
@@ -8,10 +9,17 @@ from gazette.protocol.consumer_pb2 import ShardSpec
 from gazette.protocol.recoverylog_pb2 import FSMHints
 from gazette.recoverylog.hints import hints_from_bytes, hints_to_json
 
+# Follows the log's name in the primary hints of a shard with a key range. A release that knows no
+# ranges would give the shard every key. It takes these for another log's, and fails with this text.
+_HAS_RANGE = " (key-range-v1: the shard is split, so upgrade Gazette on this consumer)"
+
 
 class StoredHints:
-    def __init__(self, etcd: EtcdClient, spec: ShardSpec) -> None:
+    def __init__(self, etcd: EtcdClient, spec: ShardSpec, range_key: str = "") -> None:
+        """With the key of its range's record, a whole shard's hints never replace a half's."""
         self._etcd = etcd
+        self._is_whole = range_of(spec).is_whole
+        self._while_whole = [CreateRevisionIs(range_key, 0)] if range_key and self._is_whole else []
         self.log = recovery_log_of(spec) or ""
         stem = f"{spec.hint_prefix}/{spec.id}"
         self.primary_key = f"{stem}.primary"
@@ -24,7 +32,12 @@ class StoredHints:
         return [None if entry is None else self._decode(entry) for entry in found]
 
     async def best(self) -> FSMHints:
-        found = filter(None, await self._get([self.primary_key, *self._backup_keys]))
+        found = [*filter(None, await self._get([self.primary_key, *self._backup_keys]))]
+        if not (found or self._is_whole):  # Its history may begin in another log.
+            raise DataError(
+                f"the hints at etcd key {self.primary_key} are missing, and a shard with a key "
+                "range cannot be recovered without them; restore that key"
+            )
         return next(map(self._decode, found), FSMHints(log=self.log))
 
     async def in_store(self) -> FSMHints | None:
@@ -34,20 +47,28 @@ class StoredHints:
 
     def starting_over(self, hints: FSMHints) -> list[Op]:
         """The writes after which recovery begins with these hints, and knows of no others."""
-        kept = [self.primary_key, self._in_store_key]
-        if not hints.live_nodes:
-            return [Delete(key) for key in (*kept, *self._backup_keys)]
-        return [*(Put(key, hints_to_json(hints)) for key in kept), *map(Delete, self._backup_keys)]
+        backups = [Delete(key) for key in self._backup_keys]
+        if hints.live_nodes:
+            return [self.storing(hints), Put(self._in_store_key, hints_to_json(hints)), *backups]
+        primary = Delete(self.primary_key) if self._is_whole else self.storing(hints)
+        return [primary, Delete(self._in_store_key), *backups]
+
+    def storing(self, hints: FSMHints) -> Put:
+        """The write that makes them the primary hints."""
+        if not self._is_whole:
+            named = hints.log + _HAS_RANGE
+            hints = FSMHints(log=named, live_nodes=hints.live_nodes, properties=hints.properties)
+        return Put(self.primary_key, hints_to_json(hints))
 
     async def write_primary(self, hints: FSMHints, owner: ShardAssignment) -> None:
-        await self._write(self.primary_key, hints, owner)
+        await self._write(self.storing(hints), owner)
 
     async def write_in_store(self, hints: FSMHints, owner: ShardAssignment) -> None:
-        await self._write(self._in_store_key, hints, owner)
+        await self._write(Put(self._in_store_key, hints_to_json(hints)), owner)
 
-    async def _write(self, key: str, hints: FSMHints, owner: ShardAssignment) -> None:
+    async def _write(self, put: Put, owner: ShardAssignment) -> None:
         result = await self._etcd.txn(
-            [CreateRevisionIs(owner.key, owner.create_revision)], [Put(key, hints_to_json(hints))]
+            [CreateRevisionIs(owner.key, owner.create_revision), *self._while_whole], [put]
         )
         if not result.succeeded:
             raise _deposed(owner)
@@ -81,6 +102,7 @@ class StoredHints:
 
     def _decode(self, entry: KeyValue) -> FSMHints:
         hints = hints_from_bytes(entry.value)
+        hints.log = hints.log.removesuffix(_HAS_RANGE)
         if hints.log != self.log:
             raise DataError(
                 f"the hints at etcd key {entry.key} are for the log {hints.log!r}, but the shard's "

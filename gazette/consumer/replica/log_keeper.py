@@ -9,8 +9,10 @@ from collections.abc import Awaitable, Callable, Iterator
 
 from gazette.consumer.replica.hints import StoredHints
 from gazette.consumer.runtime import Runtime
-from gazette.consumer.setup.scheme import ShardAssignment
+from gazette.consumer.setup.ranges import later_relatives, range_key
+from gazette.consumer.setup.scheme import ShardAssignment, ShardView
 from gazette.errors import GazetteError, InvalidInput, Unavailable
+from gazette.protocol.consumer_pb2 import ShardSpec
 from gazette.protocol.recoverylog_pb2 import FSMHints
 from gazette.recoverylog.pruning import prune_log
 
@@ -24,13 +26,14 @@ class LogKeeper:
     def __init__(
         self,
         runtime: Runtime,
-        stored: StoredHints,
+        spec: ShardSpec,
         owner: ShardAssignment,
         snapshot: Callable[[], Awaitable[FSMHints]],
         barrier: Callable[[], Awaitable[int]],
     ) -> None:
         self._runtime = runtime
-        self._stored = stored
+        self._spec = spec
+        self._stored = StoredHints(runtime.view.etcd, spec, range_key(runtime.view, spec.id))
         self._owner = owner
         self._snapshot = snapshot
         self._barrier = barrier
@@ -107,6 +110,7 @@ class LogKeeper:
                 if not all(one is not None and one.live_nodes for one in hints):
                     continue  # The shard is new, or keeps no files.
                 hints += filter(None, [await self._stored.in_store(), *pending])
+                hints += await hints_of_heirs(self._runtime.view, self._spec)
                 obstacle = (await prune_log(client, stores, log, hints)).skipped
             except GazetteError as error:
                 obstacle = str(error)
@@ -115,3 +119,22 @@ class LogKeeper:
                 _log.warning("cannot prune %s: %s", log, obstacle)
                 told = obstacle
             before = obstacle
+
+
+async def hints_of_heirs(view: ShardView, spec: ShardSpec) -> list[FSMHints]:
+    """Of the shards that may need its log. Call it once the shard's own hints have been read.
+
+    One that is split off later needs no more than its parent's hints did when they were read.
+    """
+    found: list[FSMHints] = []
+    done: set[str] = set()
+    while heirs := [id for id in await later_relatives(view, spec) if id not in done]:
+        for id in heirs:
+            heir = ShardSpec()
+            heir.CopyFrom(view.items[id].spec if id in view.items else spec)
+            heir.id = id
+            stored = StoredHints(view.etcd, heir)
+            every = [*await stored.all(), await stored.in_store()]
+            found += [hints for hints in every if hints is not None and hints.live_nodes]
+        done.update(heirs)
+    return found

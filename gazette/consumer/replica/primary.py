@@ -1,17 +1,22 @@
 """One term as a shard's primary: from recovered files to the end of its transactions."""
 
+import asyncio
 import dataclasses
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from gazette.consumer.deaths.guard import Guard
 from gazette.consumer.deaths.record import DeathRecord
 from gazette.consumer.lookups import Lookups, aliases_of, watch_selectors, with_selectors_now
+from gazette.consumer.query.definition import Query
 from gazette.consumer.query.fence_check import FenceCheck
-from gazette.consumer.replica.hints import StoredHints
 from gazette.consumer.replica.log_keeper import LogKeeper
 from gazette.consumer.runtime import Runtime
+from gazette.consumer.setup.ranges import range_of
 from gazette.consumer.setup.scheme import ShardAssignment, recovery_log_of
 from gazette.consumer.shard import Shard
 from gazette.consumer.tasks import running, uninterrupted
@@ -19,7 +24,7 @@ from gazette.consumer.txn.committer import Committer, repeat_acks
 from gazette.consumer.txn.loop import TransactionLoop
 from gazette.consumer.txn.processor import Processor
 from gazette.consumer.txn.threads import ShardThread
-from gazette.errors import InvalidInput
+from gazette.errors import Fenced, InvalidInput, Unavailable
 from gazette.journal.appender import Appender
 from gazette.protocol.consumer_pb2 import ShardSpec
 from gazette.recoverylog.player import Recovered
@@ -29,6 +34,19 @@ from gazette.recoverylog.writer import LogWriter
 _LONG_WAIT_SECONDS = 5.0
 # Application code that is stuck must not keep its process from exiting.
 _CLOSE_SECONDS = 10.0
+
+
+class _SplitRefusal(Query):
+    """As a query, it is asked on the shard's thread and between transactions."""
+
+    def __init__(self, processor: Processor) -> None:
+        def split_refusal(application: object, store: object) -> str | None:
+            return processor.split_refusal()
+
+        super().__init__(split_refusal, None)
+
+    def bound_to(self, application: object) -> Callable[..., Any]:
+        return lambda store: self.method(application, store)
 
 
 class Primary:
@@ -57,7 +75,7 @@ class Primary:
             recorder = self._recorder = Recorder(recovered.fsm, recovered.author, self._log)
             self.log_keeper = LogKeeper(
                 runtime,
-                StoredHints(runtime.view.etcd, spec()),
+                spec(),
                 assignment,
                 lambda: self._thread.run(recorder.hints),
                 self._log.barrier,
@@ -65,7 +83,11 @@ class Primary:
         self._committer = Committer(self._thread, self._appender, self._log)
         self._min_offsets = {source.journal: source.min_offset for source in spec().sources}
         fqn = runtime.view.item_key(spec().id)
-        self._shard = Shard(spec().id, fqn, tuple(self._min_offsets), directory, self._recorder)
+        self.key_range = range_of(spec())
+        self._shard = Shard(
+            spec().id, fqn, tuple(self._min_offsets), directory, self._recorder, self.key_range
+        )
+        self._has_started = asyncio.Event()
         # A backfill has no keeper, and Spark bounds its attempts.
         self._deaths = DeathRecord(runtime, assignment) if until is None else None
         self._lookups: Lookups = {}
@@ -75,12 +97,25 @@ class Primary:
         """How far its commits have come in each source, also after its end."""
 
     async def run(self, on_started: Callable[[], None]) -> None:
-        """Ends with the store closed; without `until`, only by failure or cancellation."""
+        """Ends with the store closed; without `until` or `stop`, only by an exception."""
         try:
             await self._serve(on_started)
         finally:
             self.transactions = None
             await uninterrupted(self._close(), _CLOSE_SECONDS)
+
+    def stop(self) -> None:
+        """End the term with its next commit."""
+        if self.transactions is not None:
+            self.transactions.stop()
+
+    async def split_refusal(self) -> str:
+        """Why the application's state cannot be divided, if it cannot."""
+        await self._has_started.wait()
+        if self.transactions is None or self._processor is None:
+            raise Unavailable(f"the primary of shard {self._shard.id} stopped")
+        answer = await self.transactions.queries.ask(_SplitRefusal(self._processor), {}, {})
+        return msgspec.json.decode(answer, type=str | None) or ""
 
     @property
     def journals(self) -> list[str]:
@@ -153,6 +188,7 @@ class Primary:
         self._lookups = await with_selectors_now(client, self._runtime.wiring.lookups)
         guard = await self._deaths.open(self._thread.ident) if self._deaths else None
         processor = await self._thread.run(lambda: self._open_store(guard))
+        await self._confirm_assignment()
         resets, outputs = self._runtime.resets, self._runtime.output_journals
         self.read_through = processor.read_through()
         accepted = await resets.begin_term(
@@ -177,6 +213,7 @@ class Primary:
             accepted.gaps,
         )
         self.transactions, self.read_through = loop, loop.progress.read_through
+        self._has_started.set()
         on_started()
         chores = [self._deaths.drop_the_passed(lambda: loop.last_commit)] if self._deaths else []
         chores.append(resets.watch(outputs, accepted))
@@ -189,8 +226,15 @@ class Primary:
             chores.append(self.log_keeper.run(handed_over))
         async with running(*chores):
             await loop.run()
-        if self.log_keeper is not None:
+        if self.log_keeper is not None and not loop.is_stopping:
             await self.log_keeper.write_hints()
+
+    async def _confirm_assignment(self) -> None:
+        """Once we hold the fences. Had a successor split the shard, our range would be wrong."""
+        ours = self._assignment
+        held = await self._runtime.view.etcd.get(ours.key)
+        if held is None or held.create_revision != ours.create_revision:
+            raise Fenced(f"its assignment to {ours.suffix} has ended")
 
     def _selected(self) -> list[str]:
         wiring, lookups = self._runtime.wiring, self._lookups

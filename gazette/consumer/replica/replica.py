@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import shutil
 import tempfile
 import time
 from collections.abc import Mapping
@@ -20,7 +19,10 @@ from gazette.consumer.replica.standby import Standby
 from gazette.consumer.replica.status import StatusReporter
 from gazette.consumer.runtime import Runtime
 from gazette.consumer.setup.scheme import ShardAssignment, recovery_log_of
-from gazette.consumer.tasks import first_cause, uninterrupted
+from gazette.consumer.splitting.parent import Splitter
+from gazette.consumer.splitting.requests import end_attempt
+from gazette.consumer.splitting.warming import WarmCopy, Warming, remove
+from gazette.consumer.tasks import first_cause, running
 from gazette.consumer.txn.inbox import LostInput
 from gazette.consumer.txn.loop import TransactionLoop
 from gazette.errors import Fenced, Unavailable
@@ -35,12 +37,15 @@ _log = logging.getLogger(__name__)
 _LONGEST_BACKOFF_SECONDS = 5.0
 # After a failure that may pass. Each attempt plays the log again, and fills a full disk again.
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 1.0, 30.0
-_REMOVAL_SECONDS = 10.0
 
 
 class Replica:
-    def __init__(self, runtime: Runtime, spec: ShardSpec, assignment: ShardAssignment) -> None:
+    def __init__(
+        self, runtime: Runtime, spec: ShardSpec, assignment: ShardAssignment, warming: Warming
+    ) -> None:
         self._runtime = runtime
+        self._warming = warming
+        self._copy = warming.adopt(spec)  # The files that a split has warmed for the next term.
         self._spec = spec
         self._assignment = assignment
         self._promoted = asyncio.Event()
@@ -77,6 +82,11 @@ class Replica:
     def transactions(self) -> TransactionLoop | None:
         """Present while this replica is a running primary."""
         return self._role.transactions if isinstance(self._role, Primary) else None
+
+    @property
+    def primary(self) -> Primary | None:
+        """Present while it is running."""
+        return self._role if isinstance(self._role, Primary) and self._role.transactions else None
 
     @property
     def health(self) -> Health | None:
@@ -123,23 +133,60 @@ class Replica:
         self._monitor.setback = f"recovering again after: {error}"
 
     async def _live(self) -> None:
-        # Never reused: after any failure, local files may be ahead of the log.
+        """One term as the primary follows another only at a split."""
         self._read_through = {}
-        directory = Path(tempfile.mkdtemp(dir=self._runtime.directory))
-        try:
-            await Claims(self._runtime.view).revoke(self._spec.id)
-            recovered = await self._stand_by(directory)
-            primary = self._role = Primary(
-                self._runtime, lambda: self._spec, self._assignment, directory, recovered
+        splitter: Splitter | None = None
+        while True:
+            copy, self._copy = self._copy, None
+            # Never reused: after any failure, local files may be ahead of the log.
+            directory = (
+                copy.directory if copy else Path(tempfile.mkdtemp(dir=self._runtime.directory))
             )
-            await primary.run(lambda: self._reach(ReplicaStatus.PRIMARY))
+            try:
+                recovered = await self._recover(directory, copy, splitter)
+                splitter = Splitter(self._runtime, self._warming, lambda: self._spec)
+                await self._serve(directory, recovered, splitter)
+            except BaseException:
+                if copy is not None:
+                    copy.discard()
+                if splitter is not None:
+                    splitter.discard()
+                await remove(directory)
+                raise
+            self._copy = splitter.copy
+            self._warming.remove_later(directory)
+
+    async def _recover(
+        self, directory: Path, copy: WarmCopy | None, splitter: Splitter | None
+    ) -> Recovered | None:
+        try:
+            if copy is None:
+                await Claims(self._runtime.view).revoke(self._spec.id)
+                recovered = await self._stand_by(directory)
+            else:
+                await self._confirmed_promotion()
+                recovered = await copy.take_over()
         finally:
-            if isinstance(self._role, Primary):
-                self._read_through = self._role.read_through
-                self._monitor.note_end(self._role)
             self._role = None
-            removal = asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
-            await uninterrupted(removal, _REMOVAL_SECONDS)
+        if splitter is not None:
+            recovered = await splitter.finish(recovered, self._assignment)
+        await end_attempt(self._runtime.view, self._spec.id)
+        return recovered
+
+    async def _serve(
+        self, directory: Path, recovered: Recovered | None, splitter: Splitter
+    ) -> None:
+        """Returns only if the shard is ready to split."""
+        primary = self._role = Primary(
+            self._runtime, lambda: self._spec, self._assignment, directory, recovered
+        )
+        try:
+            async with running(splitter.prepare(primary)):
+                await primary.run(lambda: self._reach(ReplicaStatus.PRIMARY))
+        finally:
+            self._read_through = primary.read_through
+            self._monitor.note_end(primary)
+            self._role = None
 
     async def _stand_by(self, directory: Path) -> Recovered | None:
         """Returns once promoted."""

@@ -6,6 +6,7 @@ from gazette.allocator.membership import Membership
 from gazette.consumer.replica.health import Health
 from gazette.consumer.replica.replica import Replica
 from gazette.consumer.runtime import Runtime
+from gazette.consumer.splitting.warming import Warming
 from gazette.protocol.consumer_pb2 import ReplicaStatus, ShardSpec
 
 
@@ -15,6 +16,7 @@ class Replicas:
         self._membership = membership
         self._running: dict[str, tuple[Replica, asyncio.Task[None]]] = {}
         self._tasks: asyncio.TaskGroup | None = None
+        self._warming = Warming(runtime, membership.id)
         membership.observe(self._reconcile)
 
     def get(self, shard_id: str) -> Replica | None:
@@ -30,6 +32,7 @@ class Replicas:
         """Until cancelled; by then every store is closed."""
         async with asyncio.TaskGroup() as tasks:
             self._tasks = tasks
+            tasks.create_task(self._warming.run())
             try:
                 self._reconcile(set(self._membership.local_assignments()))
                 await asyncio.Future()
@@ -54,6 +57,6 @@ class Replicas:
                 task.cancel()
                 del self._running[shard_id]
             if item and assignment:
-                replica = Replica(self._runtime, item.spec, assignment)
+                replica = Replica(self._runtime, item.spec, assignment, self._warming)
                 task = self._tasks.create_task(replica.run(), name=f"shard {shard_id}")
                 self._running[shard_id] = (replica, task)

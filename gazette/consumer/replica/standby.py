@@ -10,15 +10,21 @@ from gazette.errors import DataError, Unavailable
 from gazette.fragment.resets import Gap
 from gazette.journal.client import JournalClient
 from gazette.protocol.recoverylog_pb2 import FSMHints
-from gazette.recoverylog.player import Player, Recovered
+from gazette.recoverylog.player import Branch, Player, Recovered
 
 _CHECK_SECONDS = 1.0
 
 
 class Standby:
     def __init__(
-        self, client: JournalClient, stored: StoredHints, directory: Path, abandoned: Sequence[Gap]
+        self,
+        client: JournalClient,
+        stored: StoredHints,
+        directory: Path,
+        abandoned: Sequence[Gap],
+        branch: Branch | None = None,
     ) -> None:
+        self._branch = branch
         self._abandoned = abandoned
         self._client = client
         self._stored = stored
@@ -30,7 +36,9 @@ class Standby:
         self, on_caught_up: Callable[[], None], promotion: Callable[[], Awaitable[None]]
     ) -> Recovered:
         hints = await self._stored.best()
-        player = self.player = Player(self._client, hints, self._directory, self._abandoned)
+        player = self.player = Player(
+            self._client, hints, self._directory, self._abandoned, self._branch
+        )
 
         async def hand_off() -> None:
             await player.tailing.wait()

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from gazette.consumer.setup.partitioning import Partitioning
+from gazette.consumer.setup.ranges import root_of
 from gazette.consumer.setup.scheme import ShardView
 from gazette.consumer.setup.wiring import unlike_sources
 from gazette.errors import DataError, InvalidInput
@@ -77,7 +78,7 @@ def refuse_second_readers(view: ShardView, changes: Sequence[ApplyRequest.Change
     for spec in (change.upsert for change in changes):
         for journal in (strip_meta(source.journal) for source in spec.sources):
             place = places.get(journal)
-            if place is None or not place.joined or place.shard in changed:
+            if place is None or not place.joined or place.shard in (*changed, root_of(spec)):
                 continue
             if reads(place.shard, journal) and not reads(spec.id, journal):
                 raise InvalidInput(

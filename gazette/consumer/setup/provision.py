@@ -18,9 +18,11 @@ from gazette.consumer.setup.dealing import (
     record_key,
     record_of,
 )
+from gazette.consumer.setup.declared import declare_ranges, warn_if_declared_late
 from gazette.consumer.setup.keys import ERASING, LOOKUPS, SHARD_COUNT, name_in
 from gazette.consumer.setup.keys import etcd_root as etcd_root
 from gazette.consumer.setup.partitioning import moved_keys, partitioning_of
+from gazette.consumer.setup.ranges import range_key
 from gazette.consumer.setup.scheme import ShardView, recovery_log_of
 from gazette.consumer.setup.specs import as_coded, reading_of, warn_of_oddities, with_joined
 from gazette.consumer.setup.starting_point import StartingPoint, offsets_at
@@ -37,7 +39,7 @@ from gazette.rpc.backoff import Backoff
 
 _log = logging.getLogger(__name__)
 
-_CHANGES_PER_TXN = 100
+_CHANGES_PER_TXN = 60  # Each needs two checks.
 # Pruning removes whole fragments, and a recovery reads them whole.
 _LOG_FRAGMENT_BYTES = 8 << 20
 
@@ -53,7 +55,7 @@ async def provision(
             f"{wiring.application.name} reads no topic, so it cannot be told where in one to start"
         )
     offsets: Mapping[str, int] = {}
-    if start is not None and len(view.items) >= wiring.shard_count:
+    if start is not None and len(reading_of(view)) >= wiring.shard_count:
         _log.warning(
             "%s has run before, so it carries on; only a new name starts from %s",
             *(wiring.application.name, start),
@@ -66,7 +68,8 @@ async def provision(
     await _record_lookups(wiring, view)
     matches = wiring.matches
     await _converge(wiring, view, client, matches, lambda p: as_coded(wiring, view, p, offsets))
-    await _ensure_logs(client, wiring, [item.spec for item in view.items.values()])
+    await ensure_logs(client, wiring, [item.spec for item in view.items.values()])
+    warn_if_declared_late(wiring, view)
     warn_of_oddities(wiring, view, matches)
 
 
@@ -187,6 +190,9 @@ async def _converge(
         # The record goes first and alone, so that rivals agree before any journal is read.
         puts, specs = {key: msgspec.json.encode(wanted)}, []
         if wanted == record:
+            roots = {places[journal].shard for journals in matches.values() for journal in journals}
+            if await declare_ranges(wiring, view, client, roots) or view.revision != seen:
+                continue
             changed = (
                 spec
                 for spec in specs_for(places)
@@ -195,14 +201,14 @@ async def _converge(
             if not (specs := list(itertools.islice(changed, _CHANGES_PER_TXN))):
                 return
             puts = {view.item_key(spec.id): spec.SerializeToString() for spec in specs}
-        checks = _unchanged(view, {key, *puts})
+        checks = _unchanged(view, {key, *puts, *(range_key(view, spec.id) for spec in specs)})
         # Logs first: a shard may be assigned the moment that its spec exists.
-        await _ensure_logs(client, wiring, specs)
+        await ensure_logs(client, wiring, specs)
         result = await view.etcd.txn(checks, [Put(*put) for put in puts.items()])
         await view.wait_for(result.revision if result.succeeded else seen + 1)
 
 
-async def _ensure_logs(client: JournalClient, wiring: Wiring, specs: list[ShardSpec]) -> None:
+async def ensure_logs(client: JournalClient, wiring: Wiring, specs: list[ShardSpec]) -> None:
     if not (logs := sorted(filter(None, map(recovery_log_of, specs)))):
         return
     stores, replication = None, None

@@ -5,9 +5,11 @@ from typing import TypeVar
 
 from google.protobuf.message import DecodeError
 
-from gazette.allocator.state import Assignment
+from gazette.allocator.state import Assignment, Member
 from gazette.allocator.view import ClusterView
 from gazette.errors import InvalidInput
+from gazette.message.ranges import LABEL, KeyRange
+from gazette.protocol import labels
 from gazette.protocol.broker_pb2 import ProcessSpec
 from gazette.protocol.consumer_pb2 import ConsumerSpec, ReplicaStatus, ShardSpec
 from gazette.protocol.validation import validate
@@ -25,6 +27,8 @@ class ShardScheme:
         spec = _decode(ShardSpec, raw)
         if spec.id != id:
             raise InvalidInput(f"the spec of shard {id!r} calls itself {spec.id!r}")
+        for text in labels.values_of(spec.labels, LABEL):
+            KeyRange.parse(text)
         return spec
 
     def decode_assignment(self, raw: bytes) -> ReplicaStatus:
@@ -36,6 +40,7 @@ class ShardScheme:
 
     def encode_member(self, process: ProcessSpec, limit: int, exiting: bool) -> bytes:
         spec = ConsumerSpec(process_spec=process, shard_limit=limit, exiting=exiting)
+        spec.knows_key_ranges = True
         return spec.SerializeToString()
 
     def replication(self, spec: ShardSpec) -> int:
@@ -52,6 +57,14 @@ class ShardScheme:
 
 def primary_of(view: ShardView, shard_id: str) -> ShardAssignment | None:
     return next((a for a in view.assignments_of(shard_id) if a.slot == 0), None)
+
+
+def knows_ranges(view: ShardView, member: Member) -> bool:
+    found = view.get(member.key)
+    try:
+        return found is not None and ConsumerSpec.FromString(found.value).knows_key_ranges
+    except DecodeError:
+        return False
 
 
 def recovery_log_of(spec: ShardSpec) -> str | None:

@@ -70,6 +70,12 @@ class TransactionLoop:
         self.unfinished_input = ""
         """Describes a last line that has been without its end for a while, if there is one."""
         self._input_at = time.monotonic()
+        self.is_stopping = False
+
+    def stop(self) -> None:
+        """Commit what has been consumed, and have `run` return."""
+        self.is_stopping = True
+        self._wake.set()
 
     def head_of(self, source: str) -> int:
         return self._inbox.heads.get(source) or self._updates.heads.get(source, 0)
@@ -81,27 +87,34 @@ class TransactionLoop:
         )
 
     async def run(self) -> None:
-        """Returns only with `until`, once all input before those offsets is committed."""
+        """Returns only after `stop`, or with `until` once all input before those offsets is committed."""
         lookups = self._processor.lookups
         try:
             async with asyncio.TaskGroup() as tasks:
-                await self._follow(tasks, self._inbox, self._processor.sequencer)
-                await self._follow(tasks, self._updates, lookups.sequencer)
+                readers = await self._follow(tasks, self._inbox, self._processor.sequencer)
+                readers += await self._follow(tasks, self._updates, lookups.sequencer)
                 lookups.await_heads(self._until or self._updates.heads, self._accepted)
                 while not self._finished:
                     await self._step()
+                for reader in readers:
+                    reader.cancel()
             await asyncio.shield(self.last_commit.complete)
-            await self._maintain(_LAST_MAINTENANCE_SECONDS)
+            if not self.is_stopping:
+                await self._maintain(_LAST_MAINTENANCE_SECONDS)
         finally:
             self.queries.close()
             self.progress.close()
             await self._replayer.aclose()
 
-    async def _follow(self, tasks: asyncio.TaskGroup, inbox: Inbox, sequencer: Sequencer) -> None:
+    async def _follow(
+        self, tasks: asyncio.TaskGroup, inbox: Inbox, sequencer: Sequencer
+    ) -> list[asyncio.Task[None]]:
+        readers = []
         for journal in sequencer.read_through():
             saved = self._processor.restored.sources.get(journal)
             await inbox.check_reaches(journal, saved.read_through if saved else 0)
-            tasks.create_task(inbox.follow(journal, sequencer.read_offset(journal)))
+            readers.append(tasks.create_task(inbox.follow(journal, sequencer.read_offset(journal))))
+        return readers
 
     async def _step(self) -> None:
         self._wake.clear()
@@ -177,7 +190,7 @@ class TransactionLoop:
         commit.complete.add_done_callback(lambda _: self._wake.set())
         commit.complete.add_done_callback(lambda _: self._note_complete(commit))
         # A busy shard is never idle, so upkeep gets a share of its time.
-        if self._until_maintenance(_BUSY_MAINTENANCE_SECONDS) <= 0:
+        if self._until_maintenance(_BUSY_MAINTENANCE_SECONDS) <= 0 and not self.is_stopping:
             await self._maintain(age / 2)
 
     async def _let_handlers_end(self) -> None:
@@ -221,6 +234,8 @@ class TransactionLoop:
     @property
     def _finished(self) -> bool:
         processor = self._processor
+        if self.is_stopping:
+            return processor.began_at is None
         is_idle = not (self._input_ready or processor.holds_input) and processor.began_at is None
         return self._inbox.ended and self._updates.ended and is_idle
 
@@ -247,8 +262,8 @@ class TransactionLoop:
         overlapping = overlap is not None and (overlap.is_worth_waiting_for or self._has_input)
         return OpenTransaction(
             age=time.monotonic() - began_at,
-            min_duration=to_seconds(spec.min_txn_duration),
-            max_duration=to_seconds(spec.max_txn_duration),
+            min_duration=0 if self.is_stopping else to_seconds(spec.min_txn_duration),
+            max_duration=0 if self.is_stopping else to_seconds(spec.max_txn_duration),
             previous_complete=self.last_commit.complete.done(),
             input_ready=self._input_ready,
             input_coming=overlapping

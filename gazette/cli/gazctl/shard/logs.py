@@ -77,8 +77,16 @@ async def _hints_by_log(client: "ShardClient") -> dict[str, _Hints]:
     """Of every shard, selected or not: one that was forked from another still reads its log."""
     from gazette.cli.gazctl.selection import for_each
 
-    specs = [shard.spec for shard in (await client.list()).shards if _log_of(shard.spec)]
-    found = await for_each("Reading hints", specs, lambda spec: _hints_of(client, spec.id))
+    specs: list[cpb.ShardSpec] = []
+    found: list[_Hints | GazetteError] = []
+    # Listed again, as a parent's hints may be from after a split that the first list lacked.
+    while True:
+        known = {spec.id for spec in specs}
+        listed = [shard.spec for shard in (await client.list()).shards if _log_of(shard.spec)]
+        if not (new := [spec for spec in listed if spec.id not in known]):
+            break
+        specs += new
+        found += await for_each("Reading hints", new, lambda spec: _hints_of(client, spec.id))
     by_log: dict[str, _Hints] = {}
     for spec, hints in zip(specs, found, strict=True):
         if isinstance(hints, GazetteError):

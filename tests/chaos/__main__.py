@@ -17,7 +17,7 @@ import uvloop
 
 from tests.chaos.cluster import LEASE, services
 from tests.chaos.run import run
-from tests.chaos.schedule import plan, replication_of
+from tests.chaos.schedule import KINDS, plan, replication_of
 
 _SHOWN_ANOMALIES = 10
 
@@ -99,6 +99,10 @@ async def campaign(arguments):
             else:
                 shutil.rmtree(directory)
             print(f"seed {seed}: {summary([outcome])}\n")
+    apart = set(KINDS).difference(*(outcome.verdict.overlaps for outcome in outcomes))
+    print(
+        "splits overlapped every kind of fault", *(["but", ", ".join(sorted(apart))] * bool(apart))
+    )
     kinds = sum((outcome.faults for outcome in outcomes), Counter())
     print("faults:", ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items())))
     if waits := [wait for outcome in outcomes for wait in outcome.verdict.recoveries]:

@@ -85,6 +85,13 @@ class _QueriedStage(_Stage):
     def state(self, store, key: str) -> tuple[int, list[str]]:
         return self.read(store, key, TRAIL)
 
+    @gazette.query
+    def held(self, store) -> list[str]:
+        return self.keys(store)
+
+    def owner_key(self, key):
+        return key.partition("/")[0]
+
 
 class Tally(_QueriedStage):
     name = "tally"
@@ -102,6 +109,9 @@ class Tally(_QueriedStage):
 
     def write(self, store, key, count, digest):
         store[key], store[f"{key}/{count % TRAIL}"] = count, digest
+
+    def keys(self, store):
+        return [key for key, _ in store.scan(prefix="") if "/" not in key]
 
 
 class TallyWithTaps(Tally):
@@ -145,6 +155,14 @@ class Ledger(_QueriedStage):
     def write(self, store, key, count, digest):
         store.db.execute("INSERT INTO trail VALUES (?, ?, ?)", (key, count, digest))
         store.db.execute("DELETE FROM trail WHERE key = ? AND count <= ?", (key, count - TRAIL))
+
+    def keys(self, store):
+        return [key for (key,) in store.db.execute("SELECT DISTINCT key FROM trail").fetchall()]
+
+    def on_split(self, txn, owns):
+        for key in self.keys(txn.store):
+            if not owns(key):
+                txn.store.db.execute("DELETE FROM trail WHERE key = ?", (key,))
 
 
 class Gather(_Stage):

@@ -13,7 +13,7 @@ from gazette.broker.spool import files as spool_files
 from gazette.consumer.handlers.dispatcher import Dispatcher
 from gazette.consumer.lookups import is_alias
 from gazette.consumer.query import desk as query_desk
-from gazette.consumer.replica import primary
+from gazette.consumer.replica import log_keeper, primary
 from gazette.consumer.replica.replicas import Replicas
 from gazette.consumer.txn.inbox import Inbox
 from gazette.consumer.txn.lookup_feed import LookupFeed
@@ -57,6 +57,9 @@ SCHEDULES = {
     "a shard recovers from the store": (
         Episode((Fault("kill", _LOG_BROKER, start=4),)),
         Episode(tuple(Fault("kill", (f"tally-000#{slot}",), start=5) for slot in range(2))),
+    ),
+    "a new half recovers from the store": _episode(
+        Fault("split-and-rest", ("tally",), ("ann",), start=3, seconds=25)
     ),
 }
 
@@ -182,6 +185,11 @@ def standby_not_promoted():
 def prune_live_segment():
     _replace(pruning, "is_needed")(lambda *_: False)
     _replace(pruning, "_check_all_persisted")(lambda *_: asyncio.sleep(0))
+
+
+@_bug("a new half recovers from the store", "no-progress")
+def parents_log_pruned():
+    _replace(log_keeper, "hints_of_heirs")(lambda *_: asyncio.sleep(0, []))
 
 
 @_bug("a broker is cut off, and dies", "lost-append")

@@ -192,7 +192,7 @@ class Cluster:
         await eventually(lambda: not self.unsettled(), f"the cluster in {self.directory}", 120)
 
     def _spec(self, journal):
-        content_type = labels.RECOVERY_LOG if journal in LOGS else labels.JSON_LINES
+        content_type = labels.RECOVERY_LOG if journal.startswith("recovery/") else labels.JSON_LINES
         fragment = pb.JournalSpec.Fragment(
             length=256 << 10 if journal.startswith("recovery/ledger") else 8 << 10,  # Seconds.
             compression_codec=pb.NONE if journal in EXPOSED else pb.GZIP,

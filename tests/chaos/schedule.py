@@ -12,6 +12,8 @@ from tests.chaos.cluster import BROKERS, CONSUMERS, ETCD_NODES, EXPOSED, JOURNAL
 
 EPISODES_PER_MINUTE = 6
 FAULTS_PER_EPISODE = 8
+# Each of the first episodes has a split as well. Shards are never joined, so more would pile up.
+MOST_SPLITS = 12
 _ENDS_A_MEMBER = (
     *("kill", "crash-before-ack", "lose-machine", "lose-zone"),
     *("freeze", "depose", "refuse", "restart"),
@@ -40,7 +42,7 @@ class Fault:
 
     kind: str
     names: tuple = ()
-    others: tuple = ()  # The far end of a link, or the zone that is lost after a stall.
+    others: tuple = ()  # A link's far end, the zone lost after a stall, or a key to split at.
     start: float = 0.0
     seconds: float = 1.0
     amount: float = 0.0
@@ -65,7 +67,7 @@ def replication_of(seed):
 def plan(seed, minutes, lease):
     """A longer plan begins with the shorter one."""
     chance, deck, kinds = random.Random(seed), [], KINDS
-    episodes = []
+    episodes, splits = [], random.Random(f"splits {seed}")
     for number in range(max(1, round(minutes * EPISODES_PER_MINUTE))):
         draft = _Draft(chance, lease, replication_of(seed), outlasted=number % 3 == 1)
         while len(draft.faults) < FAULTS_PER_EPISODE:
@@ -75,6 +77,10 @@ def plan(seed, minutes, lease):
             else:
                 deck += chance.sample(kinds, len(kinds))
                 kinds = [kind for kind in kinds if kind != "add-source"]  # There is only one.
+        if number < MOST_SPLITS:
+            stage, keys = splits.choice(list(STAGES.items()))
+            start = round(splits.uniform(0, 1.2), 1)
+            draft.faults.append(Fault("split", (stage.name,), (splits.choice(keys),), start, 0))
         episodes.append(
             Episode(tuple(sorted(draft.faults, key=lambda f: f.start)), draft.outlasted)
         )

@@ -366,3 +366,12 @@ def test_a_lookup_shows_committed_rates_in_order_and_on_time(story, shown, opene
     story.add("rated", key="eur", version=3, clock=8)
     story.add("looked up", key="k", count=2, after=["eur", 2], **rates(answered))
     assert story.rules == rules
+
+
+@pytest.mark.parametrize(
+    ("keys", "began", "rules"),
+    [(["k"], 5.5, []), ([], 4, []), ([], 5.5, ["not-shown"]), (["k", "k"], 4, ["shown-twice"])],
+)
+def test_a_query_of_all_shards_shows_each_key_once(story, keys, began, rules):
+    story.add("held", stage="count", via="c", keys=keys, began=began)
+    assert story.rules == rules

@@ -42,7 +42,7 @@ def test_a_minute_of_every_fault_breaks_no_promise():
     # This seed has every kind of fault in three episodes, which with the start take a minute.
     *_, kinds, _, pruned, last = output_of("--seed=56", "--minutes=0.5", "--lease=4").splitlines()
     # That one counts as a kill if its consumer happens to be no primary.
-    assert {*re.findall(r"[1-9]\d* ([a-z-]+)", kinds), "crash-before-ack"} == set(KINDS)
+    assert {*re.findall(r"[1-9]\d* ([a-z-]+)", kinds), "crash-before-ack"} == {*KINDS, "split"}
     assert int(pruned.split()[0]) > 0
     counts = re.fullmatch(r"(\d+) faults injected, (\d+) operations checked, 0 anomalies", last)
     assert int(counts[1]) >= 21

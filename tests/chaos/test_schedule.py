@@ -24,7 +24,9 @@ def test_a_seed_gives_one_schedule_however_long_it_runs():
 
 def test_a_minute_holds_every_kind_of_fault():
     for seed in SEEDS:
-        assert {f.kind for episode in plan(seed, 1, 3) for f in episode.faults} == set(KINDS), seed
+        kinds = [{fault.kind for fault in episode.faults} for episode in plan(seed, 1, 3)]
+        assert set.union(*kinds) == {*KINDS, "split"}, seed
+        assert all("split" in each for each in kinds)
 
 
 def test_no_episode_can_take_every_replica_of_a_journal():

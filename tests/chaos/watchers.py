@@ -47,7 +47,7 @@ class StoreWatcher:
         for view in self._cluster.shard_views.values():
             for item in list(view.items.values()):
                 stored = StoredHints(view.etcd, item.spec)
-                segments = hinted_segments(await stored.best())
+                segments = [s for s in hinted_segments(await stored.best()) if s.log == stored.log]
                 offsets[stored.log] = segments[0].first_offset if segments else 0
         return offsets
 

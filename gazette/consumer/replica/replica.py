@@ -115,6 +115,11 @@ class Replica:
                 else:
                     return self._fail(error)
 
+    def on_end(self, _: object) -> None:
+        """Also if its task was cancelled before it began."""
+        if self._copy is not None:
+            self._copy.discard()
+
     async def _pause_after_setback(self, error: BaseException, lasted: float) -> None:
         self._monitor.setback = f"recovering again after: {error}"
         self.status.report(ReplicaStatus.BACKFILL)

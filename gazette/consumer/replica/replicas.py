@@ -59,4 +59,5 @@ class Replicas:
             if item and assignment:
                 replica = Replica(self._runtime, item.spec, assignment, self._warming)
                 task = self._tasks.create_task(replica.run(), name=f"shard {shard_id}")
+                task.add_done_callback(replica.on_end)
                 self._running[shard_id] = (replica, task)

@@ -87,7 +87,7 @@ class TransactionLoop:
         )
 
     async def run(self) -> None:
-        """Returns only after `stop`, or with `until` once all input before those offsets is committed."""
+        """Returns only after `stop`, or once all input before `until` is committed."""
         lookups = self._processor.lookups
         try:
             async with asyncio.TaskGroup() as tasks:

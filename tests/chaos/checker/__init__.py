@@ -19,6 +19,9 @@ A history is JSON lines, each with a `type` and a time `at`. Bytes are Latin-1 t
     cured      stage
     fault      kind, names, others
     answer     stage, key, count, trail, after, final       a query's answer
+    held       stage, keys, began, via                      of all its shards, by a keyless query
+    splitting  shard, child                                 an operator wants it
+    split      shard, child                                 and etcd shows it
     rated      key, version, clock                          a lookup's update is acknowledged
     looked up  key, count, rates, after                     a query that waited for one
     delivered  id, digest                                   from a committed read of the last output
@@ -40,6 +43,7 @@ from .journals import assemble
 from .lookups import check_lookups
 from .progress import check_progress
 from .reads import check_reads
+from .splits import check_splits
 
 
 @dataclass
@@ -47,6 +51,7 @@ class Verdict:
     anomalies: list = field(default_factory=list)  # Of (rule, what happened).
     operations: int = 0
     recoveries: list = field(default_factory=list)  # Seconds until every stream made progress.
+    overlaps: set = field(default_factory=set)  # The kinds of fault that a split went through.
 
     def flag(self, rule, text):
         self.anomalies.append((rule, text))
@@ -63,7 +68,7 @@ def check(history):
     verdict = Verdict()
     (setup,), (end,) = events["setup"], events["end"]
     operations = ("append", "publish", "read", "sampled", "scanned", "answer", "delivered")
-    operations += ("rated", "looked up")
+    operations += ("rated", "looked up", "held")
     verdict.operations = sum(len(events[kind]) for kind in operations)
     journals = assemble(events, verdict)
     check_appends(events, journals, verdict)
@@ -71,6 +76,7 @@ def check(history):
     check_crashes(events, journals, verdict)
     check_chain(events, setup, end["complete"], journals, verdict)
     check_lookups(events, setup, journals, verdict)
+    check_splits(events, verdict)
     check_progress(events, setup, end, verdict)
     return verdict
 

@@ -9,6 +9,7 @@ from tests.chaos.adaptations import CRASH_AFTER_COMMIT
 from tests.chaos.apps import Tally, TallyWithTaps
 from tests.chaos.cluster import BROKERS, CONSUMERS, ETCD_NODES
 from tests.chaos.faults.contents import flipped_bits, poisoned
+from tests.chaos.faults.splits import split_off_and_disabled, splitting
 from tests.chaos.network import CLIENT, Spoiler
 from tests.support.waiting import eventually
 
@@ -179,6 +180,12 @@ class Injector:
 
     def _add_journal(self, names, *_):
         return self._workload.additions.new_feed(names[0])
+
+    def _split(self, names, keys, *_):
+        return splitting(self._cluster, names[0], keys[0])
+
+    def _split_and_rest(self, names, keys, *_):
+        return split_off_and_disabled(self._cluster, names[0], keys[0])
 
     def _add_source(self, names, *_):
         """By a rolling upgrade."""

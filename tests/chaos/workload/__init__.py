@@ -83,6 +83,7 @@ class Workload:
             if with_extras:
                 self._writers.append(self._spawn(self.additions.publish(typed[1], self._rest)))
                 self._spawn(self.additions.read(typed[1]))
+                self._spawn(self._every(0.5, self._ask_every_shard))
                 for url in brokers:
                     self._spawn(self._sampler.run(url, self._rest))
             yield self
@@ -262,6 +263,16 @@ class Workload:
     async def _query_anyone(self, stage):
         members = [m for m in self._cluster.consumers if CONSUMERS[m.name] is stage]
         await self.query(self._random.choice(members), self._random.choice(STAGES[stage]))
+
+    async def _ask_every_shard(self):
+        members = [m for m in self._cluster.consumers if CONSUMERS[m.name] in STAGES]
+        member, began = self._random.choice(members), self._history.now()
+        with contextlib.suppress(*_HTTP_FAILURES):
+            async with self._http.get(f"{member.door.url}/query/held") as reply:
+                if reply.status == 200:
+                    keys = [key for answer in await reply.json() for key in answer]
+                    fields = {"stage": member.role, "via": member.name, "began": began}
+                    self._history.record("held", keys=keys, **fields)
 
 
 def _key_of(event_id):

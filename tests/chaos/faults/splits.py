@@ -1,0 +1,70 @@
+"""Splits, by an operator whose command keeps being killed."""
+
+import asyncio
+import contextlib
+import random
+import signal
+
+from gazette.consumer.setup.ranges import range_of, root_of
+from gazette.consumer.setup.scheme import recovery_log_of
+from gazette.errors import GazetteError
+from gazette.etcd.operations import ModRevisionIs, Put
+from gazette.message.partitions import Partitions
+from gazette.protocol.consumer_pb2 import ShardSpec
+from tests.chaos.apps import STAGES
+
+_COMMAND_SECONDS = (0.3, 4)
+_CREATION_SECONDS = 0.5
+
+
+@contextlib.asynccontextmanager
+async def splitting(cluster, stage_name, key):
+    """Of whichever shard has the key. It goes on beside the block, whose end waits for it."""
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(_split(cluster, stage_name, key))
+        yield
+
+
+@contextlib.asynccontextmanager
+async def split_off_and_disabled(cluster, stage_name, key):
+    """The new half rests, so it goes on needing the log of the other."""
+
+    async def set_disabled(disable):
+        while (item := view.items[child]).spec.disable != disable:
+            spec = ShardSpec.FromString(item.spec.SerializeToString())
+            spec.disable = disable
+            put = Put(item.key, spec.SerializeToString())
+            result = await view.etcd.txn([ModRevisionIs(item.key, item.mod_revision)], [put])
+            await view.wait_for(result.revision)
+
+    view, child = await _split(cluster, stage_name, key)
+    await set_disabled(True)
+    yield
+    await set_disabled(False)
+
+
+async def _split(cluster, stage_name, key):
+    stage = next(stage for stage in STAGES if stage.name == stage_name)
+    view, topic = cluster.shard_views[stage], stage.sources[0]
+    root = f"{stage.name}-{Partitions(topic, topic.journal_names()).index_for_key(key):03}"
+    specs = (item.spec for item in view.items.values())
+    spec = next(spec for spec in specs if root_of(spec) == root and range_of(spec).owns(key))
+    child = range_of(spec).parts(2)[1].shard_id(root)
+    # With small fragments, so that it is pruned too. Failing that, the consumer creates it.
+    with contextlib.suppress(GazetteError, TimeoutError):
+        async with asyncio.timeout(_CREATION_SECONDS):
+            await cluster.create(recovery_log_of(spec).removesuffix(spec.id) + child)
+    cluster.history.record("splitting", shard=spec.id, child=child)
+    while child not in view.items:
+        members = [m for m in cluster.consumers if m.role == stage.name]
+        member = random.choice([m for m in members if m.registration] or members)
+        command = ["gazctl", "shards", "split", f"-lid={spec.id}"]
+        command.append(f"--consumer.address=http://127.0.0.1:{member.port}")
+        process = await cluster.processes.start(command, cluster.directory / "gazctl.log")
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(random.uniform(*_COMMAND_SECONDS)):
+                while child not in view.items:
+                    await asyncio.sleep(0.02)
+        process.signal(signal.SIGKILL)
+    cluster.history.record("split", shard=spec.id, child=child)
+    return view, child

@@ -38,7 +38,7 @@ class StoreWatcher:
             )
             return {found["Key"] for page in pages for found in page.get("Contents", ())}
 
-        self._present = await asyncio.to_thread(keys)
+        self._present = {key for key in await asyncio.to_thread(keys) if "/." not in key}
         self._ever_seen |= self._present
 
     async def needed_from(self):

@@ -100,9 +100,10 @@ function shardRows(shard) {
   const about = `about ${shard.id}`;
   return [
     row(shard.id,
-      cell("", "", name(shard.id)),
+      cell("", "", name(shard.id), ...(shard.keys ? [element("div", "", shard.keys)] : [])),
       cell("Primary", "", shard.primary ? replica(shard.primary) : none()),
       cell("Standbys", "", ...shard.standbys.map(replica)),
+      cell("Busy", doubt(shard.busy), shard.busy === null ? UNKNOWN : `${count(100 * shard.busy)}%`),
       cell("Lag", doubt(shard.lag), size(shard.lag)),
       cell("Wait", doubt(shard.lag_seconds), duration(shard.lag_seconds))),
     ...(shard.place ? [remark(`place of ${shard.id}`, "", link("Show the message", shard.place))] : []),

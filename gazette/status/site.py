@@ -44,6 +44,9 @@ class ShardRow(msgspec.Struct):
     remedy: str = ""
     place: Place | None = None
     """Of the message that it failed on."""
+    keys: str = ""
+    """Its range and share, unless it has all the keys of its partition."""
+    busy: float | None = None
 
 
 class Series(msgspec.Struct):

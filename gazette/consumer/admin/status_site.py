@@ -15,7 +15,10 @@ from gazette.consumer.dead_letters.records import DeadLetter
 from gazette.consumer.query.neighbours import Neighbours
 from gazette.consumer.replica.health import Health
 from gazette.consumer.runtime import Runtime
+from gazette.consumer.setup.ranges import range_of
 from gazette.consumer.setup.scheme import ShardView, primary_of, recovery_log_of
+from gazette.consumer.splitting.admission import progress_of
+from gazette.consumer.splitting.requests import request_of
 from gazette.errors import GazetteError
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.protocol.validation import strip_meta
@@ -89,7 +92,17 @@ class ConsumerSite:
                 shard.standbys.append(replica)
             shard.errors += status.errors
             shard.notes += [status.note] if status.note else []
-        if shard.errors and (item := self.view.items.get(shard_id)):
+        shard.busy, item = health.busy if health else None, self.view.items.get(shard_id)
+        if item and not (keys := range_of(item.spec)).is_whole:
+            shard.keys = f"keys {keys} ({100 * keys.share:.3g}%)"
+        if request := request_of(self.view, shard_id):
+            error = request.wish.error
+            shard.notes.append(
+                f"its split was given up: {error}"
+                if error
+                else f"it is to split, and {progress_of(request)}"
+            )
+        if shard.errors and item:
             selector = shlex.quote(f"id={shard_id}")
             shard.remedy = (
                 f"Once the cause is mended: gazctl shards unassign -l {selector} --failed"

@@ -19,6 +19,8 @@ class Health(msgspec.Struct):
     """Messages a second."""
     dead_letters: int | None
     """Those that wait, counted only up to a bound."""
+    busy: float = 0.0
+    """The share of the last few seconds that went to its input."""
 
 
 class LagClock:

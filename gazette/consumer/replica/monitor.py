@@ -86,6 +86,7 @@ class Monitor:
             self._observe(now, role)
             stalls = map(self._runtime.client.stalls.of, role.read_through)
             is_reading = not (role.absence or any(stalls))
+        self._health.busy = role.busy if isinstance(role, Primary) else 0.0
         self._lag.set_reading(now, is_reading)
         self._health.lag_seconds = self._lag.seconds(now)
         return self._health

@@ -125,8 +125,14 @@ class Primary:
 
     @property
     def remarks(self) -> str:
-        """Of its layers, such as how many messages they have left out."""
-        return self._processor.remarks if self._processor else ""
+        """Whether it is saturated, and what its layers say, such as what they have left out."""
+        if (processor := self._processor) is None:
+            return ""
+        return "; ".join(filter(None, [processor.load.remark, processor.remarks]))
+
+    @property
+    def busy(self) -> float:
+        return self._processor.load.busy if self._processor else 0.0
 
     @property
     def absence(self) -> str:

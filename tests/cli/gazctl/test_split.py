@@ -131,7 +131,7 @@ def test_a_shard_is_split_again_and_again_and_stays_so(cluster, tmp_path):
     with stopping(cluster, application) as gazctl:
         assert ranges(gazctl) == quarters
         traffic.check(gazctl, 4)
-    gazctl("apps reset twice --yes --file-root", cluster.file_root)
+    gazctl("apps reset twice --file-root", cluster.file_root)
     with consumers(cluster, application) as gazctl, traffic.client(gazctl) as client:
         assert len(traffic.round(client)) == 1
 
@@ -240,7 +240,7 @@ def test_a_position_is_followed_through_a_stage_that_splits(cluster):
     first = splittable("upstream")
 
     class Second(gazette.Application):
-        name, sources = "downstream", (first.totals,)
+        name, sources, open_store = "downstream", (first.totals,), first.open_store
 
         def consume(self, txn, total):
             txn.store["seen"] = txn.store.get("seen", 0) + 1
@@ -281,6 +281,9 @@ def test_a_journal_that_joins_a_selector_gets_the_declared_shards(cluster):
     class Seen(gazette.Application):
         name, shards_per_partition = "selected", 2
         sources = (gazette.Topic.from_selector("prefix=feeds/", Click, key="user"),)
+
+        def open_store(self, shard):
+            return RocksDBStore(shard)
 
         def owner_key(self, key):
             return key

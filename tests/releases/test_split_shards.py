@@ -44,11 +44,11 @@ def test_its_state_is_split_once_it_has_left_and_it_cannot_come_back(release, tm
         assert process.process.wait(DEADLINE) == 0
 
     (tmp_path / "app.py").write_text(APPLICATION)
-    with DevProcess(tmp_path / "dev") as dev, consumer("old", release) as old:
+    with DevProcess(tmp_path / "dev") as dev, consumer("first", release) as old:
         count(old.wait_ready(), 1)
         assert "of an older release" in split(old).stderr
-        with consumer("new") as new:
-            assert "the release on old cannot run split" in split(new.wait_ready()).stderr
+        with consumer("newer") as new:
+            assert "the release on first cannot run split" in split(new.wait_ready()).stderr
             stop(old)
             assert split(new).returncode == 0
             assert count(new, 2) == 2

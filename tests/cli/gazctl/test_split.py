@@ -206,7 +206,8 @@ def test_a_parents_log_is_kept_while_its_child_needs_it_and_no_longer(cluster, m
         return lower, upper
 
     def open_store(self, shard):
-        return RocksDBStore(shard, tuning=Tuning(wal_bytes=8 << 10, rebase_bytes=8 << 10))
+        sizes = dict.fromkeys(["wal_bytes", "rebase_bytes", "slice_bytes"], 4096)
+        return RocksDBStore(shard, tuning=Tuning(**sizes))
 
     def stored():
         return set((cluster.file_root / "recovery/pruned/pruned-000").glob("*.gz"))

@@ -19,8 +19,8 @@ _MAX_WAITING = 1024
 
 @dataclass(frozen=True, eq=False)
 class _Request:
-    query: Query
-    arguments: Mapping[str, object]
+    what: str
+    call: Callable[[Processor], bytes]
     after: Mapping[str, int]
     answer: asyncio.Future[bytes]
 
@@ -38,6 +38,14 @@ class QueryDesk:
     async def ask(
         self, query: Query, arguments: Mapping[str, object], after: Mapping[str, int]
     ) -> bytes:
+        return await self.call(
+            f"query {query.name}", lambda processor: processor.answer(query, arguments), after
+        )
+
+    async def call(
+        self, what: str, call: Callable[[Processor], bytes], after: Mapping[str, int]
+    ) -> bytes:
+        """For anything else that must run between transactions, and changes nothing."""
         self._refuse_lost(after)
         if self.fence is not None and not self._closed:
             await self.fence.confirm()
@@ -45,7 +53,7 @@ class QueryDesk:
             raise self._stopped()
         if len(self._unanswered) >= _MAX_WAITING:
             raise Unavailable(f"shard {self._shard_id} has {_MAX_WAITING} queries waiting")
-        request = _Request(query, arguments, after, asyncio.get_running_loop().create_future())
+        request = _Request(what, call, after, asyncio.get_running_loop().create_future())
         self._waiting.append(request)
         self._unanswered.add(request)
         self._on_request()
@@ -97,13 +105,13 @@ class QueryDesk:
 
 def _run(processor: Processor, request: _Request) -> bytes | GazetteError:
     try:
-        return processor.answer(request.query, request.arguments)
+        return request.call(processor)
     except Refused as error:
         return error
     except (Unavailable, Fenced) as error:
         return Unavailable(str(error))
     except Exception as error:
-        failure = QueryFailed(f"query {request.query.name} raised {type(error).__name__}: {error}")
+        failure = QueryFailed(f"{request.what} raised {type(error).__name__}: {error}")
         failure.__cause__ = error
         return failure
 

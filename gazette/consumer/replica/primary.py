@@ -5,14 +5,10 @@ import dataclasses
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from gazette.consumer.deaths.guard import Guard
 from gazette.consumer.deaths.record import DeathRecord
 from gazette.consumer.lookups import Lookups, aliases_of, watch_selectors, with_selectors_now
-from gazette.consumer.query.definition import Query
 from gazette.consumer.query.fence_check import FenceCheck
 from gazette.consumer.replica.log_keeper import LogKeeper
 from gazette.consumer.runtime import Runtime
@@ -26,6 +22,7 @@ from gazette.consumer.txn.processor import Processor
 from gazette.consumer.txn.threads import ShardThread
 from gazette.errors import Fenced, InvalidInput, Unavailable
 from gazette.journal.appender import Appender
+from gazette.message.values import text_bytes
 from gazette.protocol.consumer_pb2 import ShardSpec
 from gazette.recoverylog.player import Recovered
 from gazette.recoverylog.recorder import Recorder
@@ -34,19 +31,6 @@ from gazette.recoverylog.writer import LogWriter
 _LONG_WAIT_SECONDS = 5.0
 # Application code that is stuck must not keep its process from exiting.
 _CLOSE_SECONDS = 10.0
-
-
-class _SplitRefusal(Query):
-    """As a query, it is asked on the shard's thread and between transactions."""
-
-    def __init__(self, processor: Processor) -> None:
-        def split_refusal(application: object, store: object) -> str | None:
-            return processor.split_refusal()
-
-        super().__init__(split_refusal, None)
-
-    def bound_to(self, application: object) -> Callable[..., Any]:
-        return lambda store: self.method(application, store)
 
 
 class Primary:
@@ -112,10 +96,12 @@ class Primary:
     async def split_refusal(self) -> str:
         """Why the application's state cannot be divided, if it cannot."""
         await self._has_started.wait()
-        if self.transactions is None or self._processor is None:
+        if self.transactions is None:
             raise Unavailable(f"the primary of shard {self._shard.id} stopped")
-        answer = await self.transactions.queries.ask(_SplitRefusal(self._processor), {}, {})
-        return msgspec.json.decode(answer, type=str | None) or ""
+        answer = await self.transactions.queries.call(
+            "the check of its split", lambda each: text_bytes(each.split_refusal() or ""), {}
+        )
+        return answer.decode(errors="replace")
 
     @property
     def journals(self) -> list[str]:

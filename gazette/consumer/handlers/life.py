@@ -61,11 +61,16 @@ def why_not_a_hook(application: type, name: str) -> str:
     parameters = [each.strip("_") for each in inspect.signature(method).parameters]
     if parameters[1:] not in (["shard"], [""]):
         return "its parameters are not (self, shard)"
+    return f"{other} calls it" if (other := caller_of(application, name)) else ""
+
+
+def caller_of(application: type, name: str) -> str | None:
+    """Another method that uses this one."""
     for base in application.__mro__:
         for other, value in vars(base).items():
             if other != name and inspect.isfunction(value) and _mentions(value, name):
-                return f"{other} calls it"
-    return ""
+                return other
+    return None
 
 
 def _mentions(function: object, name: str) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from gazette.consumer.callbacks import Misuse
+from gazette.consumer.handlers.life import caller_of
 from gazette.errors import InvalidInput
 from gazette.message.ranges import key_hash
 from gazette.message.values import text_bytes
@@ -55,7 +56,12 @@ class Consent:
         self._pause = _AUDIT_SECONDS if paced else 0.0
         self._audit_at = 0.0
         self._finding = ""
-        self.audits = self._keys.owner_key is not None and not self._keyless
+        # One that the class calls itself may have another purpose, so it is not called unasked.
+        self.audits = not (
+            self._keys.owner_key is None
+            or self._keyless
+            or caller_of(type(division.application), "owner_key")
+        )
 
     def refusal(self) -> str | None:
         """Between transactions."""
@@ -98,6 +104,9 @@ class Consent:
             lines += _ON_SPLIT_SQL + "".join(map(_DELETE.format, tables)) if tables else _ON_SPLIT
         if not lacks:
             return ""
+        for name in ("owner_key", "on_split"):
+            if f"def {name}" in lines and hasattr(type(self._division.application), name):
+                lacks[-1] += f" (the {name} that it has does not have these parameters)"
         return f"it does not say {', or '.join(lacks)}. Add to the class:\n{lines}".rstrip()
 
     @property
@@ -138,4 +147,8 @@ class Consent:
             return str(error)
         if len(owners) > 1 and not any(owners.values()):
             return f"{self._keys.title}.owner_key returns None for every key that was tried"
+        own = self._keys.range
+        for key, owner in () if self._division.is_sweeping else owners.items():
+            if not own.holds(owner):
+                return f"{self._keys.describe(key)}, which this shard has never had"
         return ""

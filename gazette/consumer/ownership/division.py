@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from gazette.consumer.callbacks import check_callable, run_hook
-from gazette.consumer.ownership.keys import Keys, Owners, hook_of
+from gazette.consumer.ownership.keys import Keys, Owners, hook_of, spelt
 from gazette.consumer.ownership.tables import KeyOfRow, OwnedTable
 from gazette.consumer.tables import VersionedTable
 from gazette.errors import DataError, InvalidInput
+from gazette.message.keys import key_bytes
 from gazette.message.ranges import WHOLE, KeyRange
 from gazette.store.owners import Keyed
 
@@ -44,7 +45,7 @@ class Division:
     """For a shard that has all keys, it does nothing but check that its state has them too."""
 
     def __init__(self, application: object, shard: Shard, topics: Collection[Topic[Any]]) -> None:
-        self._application = application
+        self.application = application
         self.keys = keys = Keys(application, shard.id, shard.key_range)
         self.topics = topics
         self.is_split = not shard.key_range.is_whole
@@ -71,7 +72,7 @@ class Division:
                 f"shard {keys.shard_id} has been split and has state only for the keys {held}, but "
                 f"its spec gives it {keys.range}; put the spec's key range back"
             )
-        self.is_new = held != keys.range
+        self._held, self.is_new = held, held != keys.range
         self.inherits = self.is_new and any(s.read_through for s in restored.sources.values())
         if not self.is_new:
             self._record = record
@@ -99,8 +100,15 @@ class Division:
     def begin(self, txn: Transaction[Any]) -> None:
         """In the first transaction with a new range."""
 
+        own, held, strays = self.keys.range, self._held, set()
+
         def owns(key: object) -> bool:
-            return self.keys.range.holds(b"") if key is None else self.keys.range.owns(key)
+            encoded = b"" if key is None else key_bytes(key)
+            if key is None or held.holds(encoded):
+                return own.holds(encoded)
+            # Neither half owns it, so both would delete its rows.
+            strays.add(encoded)
+            return own.begin == held.begin
 
         if self.on_split is None:
             return
@@ -111,7 +119,13 @@ class Division:
             )
             return
         check_callable(self.on_split, f"{self.keys.title}.on_split")
-        run_hook(self._application, "on_split", txn, owns)
+        run_hook(self.application, "on_split", txn, owns)
+        if strays and own.begin == held.begin:
+            _log.warning(
+                "shard %s has rows of %d keys that were never its own, such as %r, and keeps them; "
+                "its handlers write for other keys than their messages', or on_split asks wrongly",
+                *(self.keys.shard_id, len(strays), spelt(min(strays))),
+            )
 
     def finish(self, go_on: Callable[[], bool]) -> None:
         """Last in each transaction."""

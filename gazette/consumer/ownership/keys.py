@@ -1,6 +1,7 @@
 """Whose a key of a store, a timer or a layer is. No I/O."""
 
 import inspect
+import re
 import reprlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,7 +15,11 @@ from gazette.message.ranges import KeyRange, key_hash
 NO_KEY = 0
 """The hash of what has no key. The first of a partition's shards takes all of that."""
 
-_PARAMETERS = {"owner_key": 1, "on_split": 2}
+# How many parameters each hook has, and what the name of its last may be.
+_SIGNATURES = {
+    "owner_key": (1, re.compile(r".*key.*|name|\w")),
+    "on_split": (2, re.compile(r".*(own|keep|mine).*|\w")),
+}
 
 
 def hook_of(application: object, name: str) -> Callable[..., Any] | None:
@@ -23,14 +28,13 @@ def hook_of(application: object, name: str) -> Callable[..., Any] | None:
     if not inspect.isfunction(getattr(found, "__func__", found)):
         return None
     hook: Callable[..., Any] = getattr(application, name)
-    signature = inspect.signature(hook)
+    signature, (count, last_name) = inspect.signature(hook), _SIGNATURES[name]
     try:
-        signature.bind(*[None] * _PARAMETERS[name])
+        signature.bind(*[None] * count)
     except TypeError:
         return None
     # Any method might have one parameter, or two. So the names must fit as well.
-    last = [*signature.parameters][-1].strip("_")
-    return hook if last in ("", "key" if name == "owner_key" else "owns") else None
+    return hook if last_name.fullmatch([*signature.parameters][-1]) else None
 
 
 def spelt(encoded: bytes) -> Any:

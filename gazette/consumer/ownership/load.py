@@ -55,7 +55,7 @@ class LoadMeter:
     ) -> None:
         self._topics = topics
         self._clock = clock
-        self._state = 0.0, clock(), False  # The average, as of when, and whether busy since then.
+        self._state = 0.0, clock(), 0.0  # The average, as of when, and how long busy from then.
         self._keys: deque[bytes] = deque(maxlen=_MOST_KEYS)
         self._hot: tuple[str | None, float] = None, 0.0
         self._sample_at = 0.0
@@ -65,10 +65,10 @@ class LoadMeter:
         busy = self._average(self._clock())
         return Load(busy, *self._hot) if busy >= _BUSY else Load(busy)
 
-    def set_busy(self, is_busy: bool) -> None:
-        if is_busy != self._state[2]:
-            now = self._clock()
-            self._state = self._average(now), now, is_busy
+    def set_busy(self, seconds: float) -> None:
+        """For so long from now, unless this is called again."""
+        now = self._clock()
+        self._state = self._average(now), now, seconds
 
     def sample(self, frames: Frames) -> None:
         """Of the shard's own messages, as they are read."""
@@ -91,5 +91,7 @@ class LoadMeter:
             self._hot = reprlib.repr(spelt(key)) if share >= _HOT_SHARE else None, share
 
     def _average(self, now: float) -> float:
-        average, at, is_busy = self._state
-        return is_busy + (average - is_busy) * math.exp(min(0.0, at - now) / _MEMORY_SECONDS)
+        average, at, seconds = self._state
+        busy = min(passed := max(0.0, now - at), seconds)
+        average = 1 - (1 - average) * math.exp(-busy / _MEMORY_SECONDS)
+        return average * math.exp((busy - passed) / _MEMORY_SECONDS)

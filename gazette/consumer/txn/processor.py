@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
@@ -30,6 +31,8 @@ from gazette.store.contract import Store
 _SLICE_SECONDS = 0.02
 # What a batch sets off gets longer, so that a query which waited for the batch sees it too.
 _AFTERMATH_SECONDS = 0.5
+# Input that waits longer than this between calls waits for the brokers, not for the application.
+_COMMIT_SECONDS = 0.5
 _UNPACED_STEPS = 10_000
 
 
@@ -204,7 +207,7 @@ class Processor:
             self._update_lookups()
             if self.lookups.awaited:
                 return
-            delivery.meter.set_busy(True)
+            delivery.meter.set_busy(math.inf)
             if self._division.is_sweeping:
                 self._quiet_transaction()
             self._work(_SLICE_SECONDS)
@@ -214,7 +217,8 @@ class Processor:
             if self.feed is not None:
                 self.delivered += self.feed.deliver(self._quiet_transaction, go_on)
         self.outputs.flush()
-        delivery.meter.set_busy(not (self.starved or self.replay) or delivery.is_behind)
+        waiting = 0.0 if self.starved or self.replay else _COMMIT_SECONDS
+        delivery.meter.set_busy(math.inf if delivery.is_behind else waiting)
 
     def prepare(self, retried: Iterable[str] = ()) -> Checkpoint:
         """End the transaction: send its last outputs, and return what the store must commit.

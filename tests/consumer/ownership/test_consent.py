@@ -67,7 +67,7 @@ def refusal(kind):
         (variant(Stateless, w=gazette.Windows("w", key="n", **MINUTES)), ["Windows('w')"]),
         (variant(Tables, owner_key=lambda self, key: key), ["def on_split", 'FROM "visits"']),
         (Listed, ["how to divide its JSONFileStore", "def on_split(self, txn, owns):"]),
-        (variant(Rows, owner_key="a field of its own"), ["def owner_key"]),
+        (variant(Rows, owner_key="a field of its own"), ["def owner_key", "that it has does"]),
         (variant(Rows, owner_key=lambda self, key: key), ["gives 'count/user-0' to the topic's"]),
         (variant(Rows, owner_key=lambda self, key: None), ["to no key, but it was written"]),
         (variant(Rows, owner_key=lambda self, key: key // 2), ["fails for the key", "as text"]),
@@ -156,3 +156,28 @@ def test_attributes_with_another_purpose_are_no_hooks():
 def test_owner_key_is_given_text_that_is_the_same_key(key, given):
     assert spelt(key_bytes(key)) == given
     assert key_bytes(given) == key_bytes(key)
+
+
+def test_an_owner_key_that_the_class_calls_itself_is_not_called_before_a_split():
+    calls = []
+
+    class Released(Rows):
+        def consume(self, txn, click):
+            txn.store[self.owner_key(click.user)] = 1
+
+        def owner_key(self, key):
+            calls.append(key)
+            return f"owner/{key}"
+
+    with Harness(Released) as harness:
+        harness.feed(CLICKS, clicks())
+    assert calls == USERS
+
+
+def test_a_shard_declared_from_the_start_is_not_split_by_an_owner_key_that_disowns_its_rows():
+    declared = variant(Rows, shards_per_partition=2)
+    with Harness(declared) as harness:
+        harness.feed(CLICKS, clicks())
+        harness.restart(variant(declared, owner_key=lambda self, key: key))
+        with pytest.raises(InvalidInput, match="which this shard has never had"):
+            harness.split()

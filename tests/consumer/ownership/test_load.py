@@ -10,10 +10,10 @@ def run(users, busy_share):
     data = CLICKS.framing.encode_all([Click(user) for user in users])
     frames = CLICKS.framing.splitter("j", 0).push(data)
     for _ in range(100):
-        meter.set_busy(True)
+        meter.set_busy(1)
         meter.sample(frames)
         now[0] += 0.2 * busy_share
-        meter.set_busy(False)
+        meter.set_busy(0)
         now[0] += 0.2 * (1 - busy_share)
     return meter, now
 
@@ -33,5 +33,6 @@ def test_a_split_is_advised_where_many_keys_saturate_it():
 def test_a_hot_key_is_named_until_the_load_has_gone():
     meter, now = run(["ann", "ann", "bob", "ann"] * 8, 1)
     assert "the key 'ann' has 75% of its messages" in meter.load.remark
+    meter.set_busy(0.5)  # Then its commit is held up.
     now[0] += 10
     assert (meter.load.saturated, meter.load.hot_key) == (False, None)

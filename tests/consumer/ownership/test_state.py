@@ -296,6 +296,19 @@ def test_on_split_divides_a_json_state_of_any_shape():
         assert harness.store(HIGH).state == {"total": 0, "users": [HIGH]}
 
 
+def test_sql_rows_under_a_key_of_neither_half_are_kept_and_reported(caplog):
+    class Straying(InSQLite):
+        def consume(self, txn, click):
+            self.add_one(txn.store, HIGH)
+
+    with Harness(Straying) as harness:
+        harness.split()
+        harness.feed(CLICKS, Click(LOW))
+        harness.split()
+        assert [counts for counts, _ in harness.query(Straying.everything)] == [1, 0, 0, 0]
+    assert f"never its own, such as '{HIGH}'" in caplog.text
+
+
 def test_a_range_cannot_be_widened_again():
     with Harness(InJSON) as harness:
         harness.split()

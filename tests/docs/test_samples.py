@@ -21,7 +21,7 @@ __all__ = ["postgres"]
 
 WITH_THEIR_OWN_TESTS = [
     block
-    for page in ("recipes", "windows", "testing", "async", "chains", "web", "state")
+    for page in ("recipes", "windows", "testing", "async", "chains", "web", "state", "splitting")
     for block in blocks(f"docs/{page}.md", "python")
 ]
 STORES = {name: getattr(gazette.store, name) for name in gazette.store.__all__}

@@ -56,6 +56,7 @@ class Division:
         self.keyed_store: Keyed | None = None
         """The store, if it is for `owner_key` to divide."""
         self._sweeps: dict[str, tuple[Callable[[bytes, int], bytes | None], Owners]] = {}
+        self._has_shrunk = False  # It takes one more commit to cut a write-ahead log back.
         self._record = _Record(str(keys.range))
         self.is_new = False
         """Whether the state is that of a wider range, until the first commit."""
@@ -95,7 +96,7 @@ class Division:
 
     @property
     def is_sweeping(self) -> bool:
-        return bool(self._sweeps)
+        return bool(self._sweeps) or self._has_shrunk
 
     def begin(self, txn: Transaction[Any]) -> None:
         """In the first transaction with a new range."""
@@ -129,7 +130,7 @@ class Division:
 
     def finish(self, go_on: Callable[[], bool]) -> None:
         """Last in each transaction."""
-        self.keys.in_transaction = False
+        self.keys.in_transaction = self._has_shrunk = False
         if self.keys.failure is not None:
             raise self.keys.failure
         if not (self.is_new or self._sweeps):
@@ -146,6 +147,7 @@ class Division:
                 break
         if not self._sweeps:
             self._store._shrink()
+            self._has_shrunk = True
         self._table.stamp()
         self._table.rows.put(_ROW, msgspec.msgpack.encode(self._record))
         self.is_new = self.inherits = False

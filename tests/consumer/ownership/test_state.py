@@ -11,7 +11,7 @@ import pytest
 import gazette
 from gazette.errors import DataError, Fenced, InvalidInput
 from gazette.message.ranges import WHOLE
-from gazette.store import JSONFileStore, RocksDBStore, SQLiteStore, SQLStore
+from gazette.store import JSONFileStore, RocksDBStore, Sizes, SQLiteStore, SQLStore
 from gazette.testing import Harness
 from tests.consumer.ownership.helpers import (
     CLICKS,
@@ -323,7 +323,8 @@ async def test_the_disk_shrinks_to_the_halfs_share(store):
         blobs = gazette.State("blobs", bytes)
 
         def open_store(self, shard):
-            return store(shard)
+            small = {"sizes": Sizes(wal_bytes=64 << 10)} if store is SQLiteStore else {}
+            return store(shard, **small)
 
         def consume(self, txn, click):
             self.blobs.set(txn, click.user, random.randbytes(1000))
@@ -333,12 +334,13 @@ async def test_the_disk_shrinks_to_the_halfs_share(store):
 
     def size(processor):
         if store is SQLiteStore:
-            return processor.store.db.execute("PRAGMA page_count").fetchone()[0]
+            return sum(file.stat().st_size for file in processor._shard.directory.iterdir())
         return processor.store._db.property_int_value("rocksdb.live-sst-files-size")
 
     with Harness(Bulky) as harness:
         harness.feed(CLICKS, [Click(str(n)) for n in range(3000)])
         harness.restart()
+        harness.feed(CLICKS, Click(LOW))
         [whole] = map(size, processors(harness))
         harness.split()
 

@@ -74,7 +74,7 @@ def run_backfill(
         )
     loaded = load_application(application)[0] if isinstance(application, str) else application
     check_application(loaded)
-    job = Job(*_locate(application), config, factory)
+    job = Job(*locate(application), config, factory)
     use_driver_python(spark)
     tag = f"gazette-backfill-{uuid.uuid4()}"
 
@@ -126,7 +126,7 @@ def _run_tasks(context: SparkContext, tag: str, job: Job, tasks: list[ShardTask]
         raise
 
 
-def _locate(application: type[AnyApplication] | str) -> tuple[str, str]:
+def locate(application: type[AnyApplication] | str) -> tuple[str, str]:
     """Its `module:Class`, and the folder from which that imports."""
     if isinstance(application, str):
         return application, os.getcwd()
@@ -136,7 +136,7 @@ def _locate(application: type[AnyApplication] | str) -> tuple[str, str]:
     if spec is None or spec.origin is None or not names:
         raise InvalidInput(
             f"executors must import {application.__name__}, so define it at the top level of a "
-            "module, other than the script or notebook that calls backfill"
+            "module, other than the script or notebook that starts the job"
         )
     depth = spec.name.count(".") + (spec.submodule_search_locations is not None)
     return f"{spec.name}:{names[0]}", str(Path(spec.origin).absolute().parents[depth])

@@ -17,7 +17,9 @@ from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.labels import AVRO, CSV, FIXED_PROTOBUF, JSON_LINES
 from gazette.spark import schema_of
 from tests.spark.journals import read, struct
+from tests.spark.read.test_from_bucket import Stored
 from tests.spark.test_formats import LONG, TEXT, declare
+from tests.support.dev import in_process_dev
 
 NAMED = [JSON_LINES, CSV, AVRO]
 
@@ -215,3 +217,16 @@ def test_avro_has_an_inferred_schema_and_bad_rows(topic):
         (None, 2.5, None),
         (None, None, "junk"),
     ]
+
+
+@pytest.mark.parametrize("content_type", [CSV, AVRO])
+async def test_the_bucket_alone_has_all_that_a_read_needs(tmp_path, content_type):
+    payments = gazette.Topic("payments", Payment, content_type=content_type)
+    async with in_process_dev(tmp_path) as dev, gazette.AsyncClient(dev.broker_endpoint) as writer:
+        await writer.publish(payments, Payment("ann", "bob"))
+    stored = Stored(dev.folder.fragments, "payments")
+
+    assert values(stored, struct(payee=TEXT)) == [("bob",)]
+    assert read(stored, None) == [{"payer": "ann", "payee": "bob"}]
+    async with gazette.AsyncClient(path=stored.root) as reader:
+        assert [each async for each in reader.read(payments)] == [Payment("ann", "bob")]

@@ -9,12 +9,11 @@ from pyspark.sql.datasource import DataSourceReader, InputPartition
 from pyspark.sql.types import StructType
 
 from gazette.errors import InvalidInput
-from gazette.message.record.validation import type_of
 from gazette.protocol.labels import CSV
 from gazette.spark.columns.declared import with_declarations
 from gazette.spark.columns.formats import declared_schema, decoder_for, infer_schema
+from gazette.spark.columns.recorded import recorded_schema
 from gazette.spark.columns.rows import METADATA, RowBuilder, data_columns, within_times
-from gazette.spark.columns.schemas import type_schema
 from gazette.spark.connection import Connection
 from gazette.spark.read.options import ReadOptions, parse_read_options
 from gazette.spark.read.planning import Timeline, plan_tasks
@@ -102,7 +101,7 @@ def _found_schema(options: ReadOptions) -> pa.Schema:
         record = connection.bucket and record_of(connection, options.location)
         # Any other record may lack fields that the messages have.
         if record and record.schema and record.has_writer and not record.may_be_mixed:
-            return with_declarations(type_schema(type_of(record.schema)), record.schema)
+            return with_declarations(recorded_schema(record.schema), record.schema)
         return _inferred_schema(connection, options)
 
 

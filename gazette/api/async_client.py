@@ -7,13 +7,13 @@ from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, M
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, Self
 
+from gazette.api.connecting import connector
 from gazette.api.connection import (
     DEFAULT_BROKER,
     DEFAULT_PATIENCE,
     QUERY_SECONDS,
     Connection,
     OnInvalid,
-    connector,
     handler_of,
 )
 from gazette.api.publication import Fields, Table

@@ -24,7 +24,6 @@ from gazette.message.types import M
 from gazette.rpc.security import Security
 
 if TYPE_CHECKING:
-    from gazette.bucket.stores import Paths
     from gazette.consumer.query.client import QueryClient
 
 _log = logging.getLogger(__name__)
@@ -49,24 +48,6 @@ def handler_of(on_invalid: OnInvalid) -> Callable[[Invalid], object]:
         _log.warning("skipping a message: %s", line.error)
 
     return handle
-
-
-def connector(
-    journals: Callable[[], JournalClient],
-    broker: str,
-    path: "Paths | None",
-    patience: float | None,
-    consumer: str | None,
-    security: Security,
-) -> Callable[[], "Connection"]:
-    """What makes a client's connection, and a new one after a fork."""
-    if path is None:
-        return lambda: Connection(journals(), consumer, security)
-    if broker != DEFAULT_BROKER:
-        raise InvalidInput("give the client either a broker or a path")
-    from gazette.api.bucket import BucketConnection  # Loads the codecs.
-
-    return lambda: BucketConnection(path, patience, consumer, security)
 
 
 class Connection:

@@ -1,1 +1,1 @@
-"""A read-committed scan beside the native JSON reader of Spark, on the same files."""
+"""A read-committed scan of the bucket beside the native JSON reader of Spark, on the same files."""

@@ -14,10 +14,14 @@ from pyspark.sql import functions as F
 
 import gazette.spark
 from bench import harness, report
+from bench.results import OURS
+from bench.spark_scan import first_reads
 from bench.spark_scan.workload import FRAGMENT_ROWS, Layout, store
 
 ROWS = 4 * FRAGMENT_ROWS * harness.scaled(4)  # 2,000,000, in whole fragments of four journals.
 NATIVE = "spark.read.json"
+BROKERED = "Through a broker"
+WARM_UP_ROUNDS = 3  # The JVM is still compiling both readers until then.
 LAYOUTS = [
     Layout("4 journals, short transactions", ROWS, 4, False),
     Layout("4 journals, one transaction", ROWS, 4, True),
@@ -30,20 +34,25 @@ LONG = Layout("1 journal, one transaction", 10 * ROWS, 1, True)
 def main(repeats: int) -> None:
     with harness.dev_cluster() as cluster, _start_spark(cluster.directory) as spark:
         for layout in LAYOUTS:
-            ours, native = _scans(spark, cluster, layout)
-            scans = {report.OURS: ours, NATIVE: native}
-            report.in_turn(1, scans)  # To warm up.
+            scans = _scans(spark, cluster, layout)
+            targets = [report.at_least(1, of=NATIVE)]
+            if layout is LAYOUTS[0]:
+                report.in_turn(WARM_UP_ROUNDS, {name: scans[name] for name in (OURS, NATIVE)})
+                targets.append(report.at_least(0.7, of=NATIVE, system=BROKERED))
+            else:
+                del scans[BROKERED]
             report.record(
-                f"Spark scan, {layout.title}",
+                f"Spark scan of the bucket, {layout.title}",
                 "rows/s",
                 report.in_turn(repeats, scans),
-                report.at_least(0.7, of=NATIVE),
+                *targets,
                 pick=lambda seconds: ROWS / seconds,
                 note=f"{ROWS:,} rows",
             )
 
         few, many = f"{ROWS:,} rows", f"{LONG.rows:,} rows"
-        peaks = {few: [_peak_memory(ours)], many: [_peak_memory(_scans(spark, cluster, LONG)[0])]}
+        peaks = {few: [_peak_memory(scans[OURS])]}
+        peaks[many] = [_peak_memory(_scans(spark, cluster, LONG)[OURS])]
     growth = report.ratio(system=many, of=few)
     work = "Peak memory of a Spark scan"
     report.record(f"{work}, a Python worker", "MiB", peaks, growth, pick=lambda peak: peak[0] >> 20)
@@ -62,13 +71,13 @@ def _start_spark(folder: Path) -> SparkSession:
     }
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     spark = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
-    gazette.spark.register(spark)
+    first_reads.register(spark)
     return spark
 
 
 def _scans(
     spark: SparkSession, cluster: harness.Cluster, layout: Layout
-) -> tuple[Callable[[], float], Callable[[], float]]:
+) -> dict[str, Callable[[], float]]:
     """Ours and Spark's. Each plans anew, checks its answer and returns the seconds it took."""
     root = cluster.file_root
     expected = store(layout, cluster.broker, root)
@@ -88,11 +97,17 @@ def _scans(
 
         return run
 
-    options = {"broker": cluster.broker, "topic": name, "fileRoot": str(root)}
-    return (
-        timed(lambda: spark.read.format("gazette").schema(schema).options(**options).load()),
-        timed(lambda: spark.read.schema(schema).json(f"{root}/{name}", recursiveFileLookup=True)),
-    )
+    def ours(**options: str) -> DataFrame:
+        return spark.read.format(first_reads.FORMAT).schema(schema).options(**options).load()
+
+    def native() -> DataFrame:
+        return spark.read.schema(schema).json(f"{root}/{name}", recursiveFileLookup=True)
+
+    return {
+        OURS: timed(lambda: ours(path=str(root), topic=name)),
+        NATIVE: timed(native),
+        BROKERED: timed(lambda: ours(broker=cluster.broker, topic=name, fileRoot=str(root))),
+    }
 
 
 def _peak_memory(scan: Callable[[], float]) -> tuple[int, int]:

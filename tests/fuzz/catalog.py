@@ -1,6 +1,7 @@
 """Every target, by name."""
 
 from tests.fuzz import (
+    columns,
     connectors,
     door,
     fragments,
@@ -13,5 +14,17 @@ from tests.fuzz import (
     texts,
 )
 
-MODULES = (framings, texts, specs, logs, fragments, stores, door, postgres, connectors, kafka)
+MODULES = (
+    framings,
+    columns,
+    texts,
+    specs,
+    logs,
+    fragments,
+    stores,
+    door,
+    postgres,
+    connectors,
+    kafka,
+)
 TARGETS = {target.name: target for module in MODULES for target in module.TARGETS}

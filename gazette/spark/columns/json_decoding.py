@@ -1,7 +1,7 @@
 """JSON lines to Arrow.
 
-pyarrow.json parses a whole piece at once. It knows fewer types than Spark, so
-whatever it cannot read goes line by line through msgspec, which decides.
+pyarrow.json parses a whole piece at once, unless `json_flat.py` can cut it. It knows fewer types
+than Spark, so whatever it cannot read goes line by line through msgspec, which decides.
 """
 
 import contextlib
@@ -21,6 +21,7 @@ import pyarrow.json
 from gazette.errors import InvalidInput
 from gazette.message.frames import SIZE, Frames
 from gazette.message.names import with_all_names
+from gazette.spark.columns.json_flat import Cutter
 
 _log = logging.getLogger(__name__)
 
@@ -61,8 +62,11 @@ class JsonDecoder(Decoder):
         self._schema = schema
         self._lines = msgspec.json.Decoder(_record_type(list(schema), "", _Text), dec_hook=_as_text)
         self._at_once = all(_arrow_can_parse(field) for field in schema)
+        self._cutter = Cutter(schema)
 
     def decode(self, frames: Frames) -> pa.Table:
+        if (table := self._cutter.cut(frames)) is not None:
+            return table
         if self._at_once:
             with contextlib.suppress(*BAD_VALUE):
                 return parse_at_once(frames, self._schema)

@@ -94,5 +94,7 @@ class CommitFilter:
 
     def _own(self, frames: Frames, indexes: Indexes) -> Indexes:
         picks = np.asarray(indexes, np.intp)
+        if self._begin <= frames.begins[0] and frames.begins[-1] < self._end:
+            return picks
         begins = frames.begins[picks]
         return picks[(begins >= self._begin) & (begins < self._end)]

@@ -21,7 +21,17 @@ __all__ = ["postgres"]
 
 WITH_THEIR_OWN_TESTS = [
     block
-    for page in ("recipes", "windows", "testing", "async", "chains", "web", "state", "splitting")
+    for page in (
+        "recipes",
+        "windows",
+        "testing",
+        "async",
+        "chains",
+        "web",
+        "state",
+        "splitting",
+        "erasure",
+    )
     for block in blocks(f"docs/{page}.md", "python")
 ]
 STORES = {name: getattr(gazette.store, name) for name in gazette.store.__all__}

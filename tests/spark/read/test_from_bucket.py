@@ -154,9 +154,7 @@ def test_on_spark_a_batch_and_a_restarted_stream(spark, stored, tmp_path):
 
     def sync():
         table = tmp_path / "table"
-        rows = spark.readStream.format("gazette").schema(N).load(**stored.options)
-        writer = rows.writeStream.option("checkpointLocation", str(tmp_path / "checkpoint"))
-        writer.trigger(availableNow=True).start(str(table)).awaitTermination()
+        gazette.spark.sync_parquet(spark, stored.name, table, store=stored.root, schema=N)
         return sorted(each.n for each in spark.read.parquet(str(table)).collect())
 
     assert sync() == [1, 2, 20]

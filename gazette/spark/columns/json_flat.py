@@ -124,7 +124,7 @@ def _cut(data: bytes, begins: Places, ends: Places) -> pa.Array:
     edges[::2], edges[1::2] = begins, ends
     buffers = [None, pa.py_buffer(edges), pa.py_buffer(data)]
     both = pa.Array.from_buffers(pa.string(), len(edges) - 1, buffers)
-    return pc.take(both, np.arange(0, len(edges), 2, np.int32), boundscheck=False)
+    return pc.take(both, np.arange(0, len(edges), 2, dtype=np.int32), boundscheck=False)
 
 
 def _converted(values: pa.Array, kind: pa.DataType | None) -> pa.Array:

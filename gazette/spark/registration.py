@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 def register(spark: SparkSession) -> None:
     """Make `format("gazette")` available in this session, for batches and streams.
 
-    Options: `broker`, and `topic` or `selector`. A write also takes `key`, the column that picks
-    the partition, and `partitions`, which defaults to the topic's count, or 1 for a new topic.
+    Options: `broker`, and `topic` or `selector`. A read may have the store's `path` in place of
+    `broker`. A write also takes `key`, the column that picks the partition, and `partitions`, which
+    defaults to the topic's count, or 1 for a new topic.
 
     A write needs `mode("append")`, and shows no row until every task has succeeded. A read sees
     committed messages only. Without a schema it first reads them all once to infer one.

@@ -87,6 +87,8 @@ def ours_in(trial: Trial) -> float:
         heads = Samples(partial(head_of, journal))
         heads.take_until(bool)
         began = trial.release()
+        # Seldom at first, as each look costs the broker time.
+        heads.take_until(lambda head: head > trial.size * 1.4, pause=0.15)
         heads.take_until(_still_for(_QUIET_SECONDS))
         heads.take_until(is_mirrored)
         ended = heads.reached(heads.take_until(bool))

@@ -16,7 +16,6 @@ from bench.keyed_count.workload import Event
 from gazette.connectors.kafka.cluster import LATEST
 from gazette.connectors.kafka.reader import CONSUMER_SETTINGS
 
-_SAMPLE_SECONDS = 0.02
 _PATIENCE_SECONDS = 600
 
 
@@ -35,6 +34,8 @@ class Trial:
         holding = {"transactional.id": self.topic, "transaction.timeout.ms": 600_000}
         self._producer = Producer(self._settings | holding | {"queue.buffering.max.messages": 0})
         self._producer.init_transactions(60)
+        self.size = 0
+        """Of all the values, in bytes."""
         self._write(events[:1])
         self._producer.commit_transaction(60)
         self._write(events[1:])
@@ -69,7 +70,8 @@ class Trial:
         self._producer.begin_transaction()
         produce, encode = self._producer.produce, msgspec.json.encode
         for event in events:
-            produce(self.topic, encode(event), event.key)
+            produce(self.topic, value := encode(event), event.key)
+            self.size += len(value)
         self._producer.flush(600)
 
 
@@ -80,13 +82,13 @@ class Samples:
         self._offset = offset
         self._seen: dict[int, float] = {}
 
-    def take_until(self, is_over: Callable[[int], bool]) -> int:
+    def take_until(self, is_over: Callable[[int], bool], pause: float = 0.02) -> int:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while time.monotonic() < deadline:
             self._seen.setdefault(offset := self._offset(), time.time())
             if is_over(offset):
                 return offset
-            time.sleep(_SAMPLE_SECONDS)
+            time.sleep(pause)
         raise harness.WrongResult("the run did not end")
 
     def reached(self, offset: int) -> float:

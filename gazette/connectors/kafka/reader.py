@@ -175,7 +175,8 @@ class Reader:
         return False
 
     def _advance(self, records: list[Any], ends: Mapping[int, int]) -> None:
-        lasts: dict[Any, Any] = dict(zip(map(Message.partition, records), records, strict=True))
+        tail = records[-1:] if len(self._places) == 1 else records
+        lasts: dict[Any, Any] = dict(zip(map(Message.partition, tail), tail, strict=True))
         for number, last in lasts.items():
             if last.offset() < self._places[number].offset:
                 raise DataError(f"Kafka went back to offset {last.offset()} of partition {number}")

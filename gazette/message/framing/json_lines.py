@@ -97,7 +97,9 @@ class JsonLines:
         return lines if sound else b"".join([self.encode(message) for message in messages])
 
     def _may_hold_uuid(self, lines: bytes) -> bool:
-        return any(b'"%s"' % name.encode() in lines for name in self._names)
+        # The search for one byte is many times as fast, and often settles it.
+        names = map(str.encode, self._names)
+        return any(name[:1] in lines and b'"%s"' % name in lines for name in names)
 
     def adopt(self, frames: bytes) -> bytes:
         if not frames:

@@ -11,6 +11,7 @@ from gazette.connectors.kafka import writer
 from gazette.connectors.kafka.cluster import Cluster
 from gazette.connectors.kafka.group import Group
 from gazette.connectors.kafka.places import Place
+from gazette.store import RocksDBStore
 from tests.connectors.chaos.pausing import pause_if_asked
 from tests.connectors.chaos.scenario import BUG
 
@@ -34,6 +35,9 @@ class Count(gazette.Application):
     name = "count"
     sources = (events,)
     outputs = (counts,)
+
+    def open_store(self, shard):
+        return RocksDBStore(shard)
 
     def consume(self, txn, event):
         count = txn.store[event.key] = txn.store.get(event.key, 0) + 1

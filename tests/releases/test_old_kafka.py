@@ -15,8 +15,9 @@ CURSOR = (
     b"\xa6places\x81\x02\x93\x0c\n\xce\xb4\x115\x06"
 )
 CHECKPOINT = {
-    b"out-000/0": b"\x94\x01\x02\xce\xcd\xdd}}\xc4\x08\x00\x01\x02\x03\x04\x05\x06\x07",
-    b"out-000/1": b"\x94\x01\x02\xce\xcd\xdd}}\xc4\x06\x01saved",
+    b"out-000/0": b"\x94\x01\x02\xce\xcfXG\x15\xc4\x0c"
+    b"\x00\x01\x02\x03\x04\x05\x06\x07\x00\x00\x00\x00",
+    b"out-000/1": b"\x94\x01\x02\xce\xcfXG\x15\xc4\n\x00\x00\x00\x05\x01saved",
 }
 LETTER = (
     b'{"format":"kafka-record 1","key":"aw==","value":"Nw==","headers":[["a",null]],'
@@ -35,7 +36,9 @@ def test_a_sources_cursor():
 def test_a_sinks_checkpoint():
     shard = gazette.Shard("out-000", "/out-000", (), Path(), None)
     stored = checkpoints.assemble(shard.id, CHECKPOINT)
-    assert Claim(shard, "topic", stored).checkpoint == b"saved"
+    claim = Claim(shard, "topic", stored, None)
+    assert claim.checkpoint == b"saved"
+    assert claim.wrap(b"next") == bytes(range(8)) + (6).to_bytes(8) + b"\0next"
     later = {key: b"\x94\x02" + value[2:] for key, value in CHECKPOINT.items()}
     with pytest.raises(gazette.DataError, match="upgrade"):
         checkpoints.assemble(shard.id, later)

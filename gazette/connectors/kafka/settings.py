@@ -58,6 +58,14 @@ def check_topic(who: str, argument: str, name: object) -> None:
         )
 
 
+def accepted_losses(who: str, given: Mapping[int, int] | None) -> dict[int, int]:
+    if given is not None and not (
+        isinstance(given, Mapping) and all(type(n) is int for pair in given.items() for n in pair)
+    ):
+        raise InvalidInput(f"{who}: accept_loss must be as an error gave it, such as {{0: 120}}")
+    return dict(given or {})
+
+
 def secrets_in(settings: Mapping[str, Any]) -> Iterator[str]:
     for name, value in settings.items():
         if not (value and isinstance(value, str)):

@@ -10,7 +10,12 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from gazette.connectors.kafka.claim import Claim
-from gazette.connectors.kafka.settings import check_topic, client_settings, secrets_in
+from gazette.connectors.kafka.settings import (
+    accepted_losses,
+    check_topic,
+    client_settings,
+    secrets_in,
+)
 from gazette.connectors.libraries import require
 from gazette.connectors.sink import Sink
 from gazette.consumer.callbacks import check_plain
@@ -49,6 +54,7 @@ class KafkaSink(Sink):
         headers: Callable[[Any], Any] | None = None,
         config: Mapping[str, Any] | None = None,
         checkpoint_topic: str | None = None,
+        accept_loss: Mapping[int, int] | None = None,
         standbys: int = 1,
         dead_letters: bool = False,
     ) -> None:
@@ -57,6 +63,7 @@ class KafkaSink(Sink):
         require("confluent_kafka", "kafka", who)
         self._settings = client_settings(who, brokers, config)
         self.hide(*secrets_in(self._settings))
+        self._accept_loss = accepted_losses(who, accept_loss)
         self._topic = topic
         self._checkpoint_topic = checkpoint_topic or f"gazette.{name}.checkpoints"
         check_topic(who, "topic", topic)
@@ -85,10 +92,11 @@ class KafkaSink(Sink):
         )
         self._cluster.close()
         stored = writer.take_over()
-        self._claim = Claim(self.shard, self._checkpoint_topic, stored)
+        accepted = self._accept_loss.get(self.shard_index)
+        self._claim = Claim(self.shard, self._checkpoint_topic, stored, accepted)
         if stored is None:
             writer.commit(self._claim.wrap(b""))
-        self._claim.record()
+        self._claim.note()
         return self._claim.checkpoint
 
     def write(self, records: list[Record]) -> None:
@@ -98,6 +106,7 @@ class KafkaSink(Sink):
     def commit(self, checkpoint: bytes) -> None:
         assert self._writer is not None
         self._writer.commit(self._claim.wrap(checkpoint))
+        self._claim.note()
 
     def close(self) -> None:
         if self._writer is not None:

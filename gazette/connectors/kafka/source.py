@@ -11,7 +11,12 @@ from typing import TYPE_CHECKING, Any, Literal
 from gazette.connectors.batch import Batch
 from gazette.connectors.kafka.places import Cursor
 from gazette.connectors.kafka.records import Decoder, KafkaRecord, Undecoded
-from gazette.connectors.kafka.settings import check_topic, client_settings, secrets_in
+from gazette.connectors.kafka.settings import (
+    accepted_losses,
+    check_topic,
+    client_settings,
+    secrets_in,
+)
 from gazette.connectors.libraries import require
 from gazette.connectors.source import Source
 from gazette.consumer.callbacks import check_plain
@@ -64,12 +69,14 @@ class KafkaSource(Source):
         from gazette.connectors.kafka.reader import Plan
 
         check_topic(who, "topic", topic)
-        _check_start(who, start, group, accept_loss)
+        _check_start(who, start, group)
         self._settings = client_settings(who, brokers, config)
         self._registry = {"url": registry} if isinstance(registry, str) else registry
         _check_decoding(who, format, self._registry, convert)
         self.hide(*secrets_in(self._settings), *secrets_in(self._registry or {}))
-        self._plan = Plan(topic, group or f"gazette.{name}", start, accept_loss or {}, shards)
+        self._plan = Plan(
+            topic, group or f"gazette.{name}", start, accepted_losses(who, accept_loss), shards
+        )
         self._format = format
         self._convert = convert
         self._cluster: Cluster | None = None
@@ -139,7 +146,7 @@ class KafkaSource(Source):
         return [r.partition() if (key := r.key()) is None else zlib.crc32(key) for r in records]
 
 
-def _check_start(who: str, start: object, group: object, accept_loss: object) -> None:
+def _check_start(who: str, start: object, group: object) -> None:
     if isinstance(start, datetime):
         if start.utcoffset() is None or start.timestamp() < 0:
             raise InvalidInput(f"{who}: start needs a time zone, and must not be before 1970")
@@ -149,11 +156,6 @@ def _check_start(who: str, start: object, group: object, accept_loss: object) ->
         )
     if not isinstance(group, str | None) or (start == "group" and not group):
         raise InvalidInput(f"{who}: group must be the name of a consumer group, not {group!r}")
-    if accept_loss is not None and not (
-        isinstance(accept_loss, Mapping)
-        and all(type(number) is int for pair in accept_loss.items() for number in pair)
-    ):
-        raise InvalidInput(f"{who}: accept_loss must map partitions to offsets, as in {{0: 120}}")
 
 
 def _check_decoding(who: str, format: object, registry: object, convert: object) -> None:

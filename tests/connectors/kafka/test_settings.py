@@ -31,7 +31,7 @@ async def later(record):
         ({"format": "avro"}, "go together"),
         ({"format": "raw"}, "needs convert="),
         ({"convert": later}, "async def"),
-        ({"accept_loss": True}, "must map partitions"),
+        ({"accept_loss": True}, "as an error gave it"),
         ({"config": {"isolation.level": "read_uncommitted"}}, "cannot set 'isolation.level'"),
         ({"config": {"topic.auto.offset.reset": "latest"}}, "start="),
         ({"config": {"group.id": "mine"}}, "group="),

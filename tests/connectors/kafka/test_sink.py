@@ -207,6 +207,22 @@ def test_a_checkpoint_that_is_lost_or_anothers_is_refused(kafka, gazette_harness
     assert numbers_in(kafka, topic) == [0]
 
 
+def test_commits_that_kafka_has_lost_are_sent_again_only_if_accepted(kafka, gazette_harness):
+    topic, name = kafka.create(), new_name()
+    connector, kept = sink(kafka, topic, name), f"gazette.{name}.checkpoints"
+    harness = gazette_harness(connector)
+    harness.feed(orders, Order("ann", 0))
+    earlier = kafka.read(kept)[-1]
+    harness.feed(orders, Order("ann", 1))
+    kafka.send(kept, [{"key": earlier.key(), "value": earlier.value()}])
+
+    with pytest.raises(gazette.DataError, match=r"has lost commits.* accept_loss=\{0: 1\}"):
+        harness.restart()
+    connector._accept_loss = {0: 1}
+    harness.restart()
+    assert numbers_in(kafka, topic) == [0, 1, 1]
+
+
 def test_what_kafka_would_refuse_is_named(kafka, gazette_harness):
     topic = kafka.create(max_message_bytes=5000, cleanup_policy="compact")
     large = [Order("a" * 2000, number) for number in range(20)]

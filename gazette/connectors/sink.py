@@ -33,6 +33,8 @@ _log = logging.getLogger(__name__)
 # A sink's checkpoint is this, and then a `_Saved` as compressed MessagePack.
 _FORMAT = b"\1"
 _Saved = tuple[bytes, dict[str, dict[bytes, bytes]]]
+# An empty file in the recovery log, from the first commit on. It shows that a checkpoint is lost.
+_MARKER = "/sink-has-committed"
 
 
 class Sink(Connector):
@@ -90,12 +92,19 @@ class _SinkStore(Store):
 
     def __init__(self, sink: Sink) -> None:
         self.sink = sink
+        self._recorder = sink.shard.recorder
         self._undo = UndoLog()
         self._tables: dict[str, MemoryTable] = defaultdict(lambda: MemoryTable(self._undo))
 
     def restore(self) -> Checkpoint:
         sink = self.sink
         if (found := sink._call(sink.open)) is None:
+            if self._recorder and self._recorder.size(_MARKER) is not None:
+                raise DataError(
+                    f"shard {sink.shard.id} has committed before, but the open of {sink!r} "
+                    "returned no checkpoint, so it would write everything again. If that is "
+                    "meant, reset the application, or give it a new name"
+                )
             return Checkpoint()
         if not isinstance(found, bytes | bytearray | memoryview):
             raise InvalidInput(
@@ -120,6 +129,8 @@ class _SinkStore(Store):
             table.changed.clear()
         saved = msgspec.msgpack.encode((checkpoint.SerializeToString(), tables))
         self.sink._call(self.sink.commit, _FORMAT + zlib.compress(saved, 1))
+        if self._recorder and self._recorder.size(_MARKER) is None:
+            self._recorder.create(_MARKER)
 
     def table(self, name: str) -> Table:
         return self._tables[name]

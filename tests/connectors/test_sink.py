@@ -87,3 +87,11 @@ def test_a_damaged_checkpoint_is_refused(gazette_harness, damage):
     database.checkpoints = {shard: damage(c) for shard, c in database.checkpoints.items()}
     with pytest.raises(gazette.DataError, match="cannot read the checkpoint of shard"):
         harness.restart()
+
+
+def test_a_checkpoint_that_is_lost_is_not_taken_for_a_first_start(gazette_harness):
+    harness = gazette_harness(ToDatabase(database := Database(), orders))
+    harness.feed(orders, ORDERS)
+    database.checkpoints.clear()
+    with pytest.raises(gazette.DataError, match="it would write everything again"):
+        harness.restart()

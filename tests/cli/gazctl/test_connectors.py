@@ -35,6 +35,6 @@ def test_a_source_is_explained_redriven_and_reset(cluster):
             why = "waiting for the source of pages: TimeoutError: no answer"
             wait_until(lambda: why in gazctl("shards list --why --lag"))
             feed.error = None
-        gazctl("apps reset pages --yes")
+        gazctl("apps reset pages")
         with operating(cluster, source):
             wait_for([0, 0, 1, 1])

@@ -5,7 +5,7 @@ from datetime import timedelta
 from decimal import Decimal
 
 import gazette
-from gazette.connectors.files.source import FileSource
+from gazette.connectors import FileSource
 from gazette.store import JSONFileStore
 
 

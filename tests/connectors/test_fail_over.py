@@ -19,7 +19,7 @@ RECORDS = 20_000
 APP = """
 import time
 from datetime import timedelta
-from gazette.connectors.files.source import FileSource
+from gazette.connectors import FileSource
 from gazette.ingest import streams
 from tests.connectors.fakes import orders_topic
 
@@ -52,12 +52,14 @@ def test_each_record_comes_once_and_in_order(tmp_path, monkeypatch):
             seen[:] = client.read(orders_topic())
             return len(seen) >= count
 
+        def standby_and_primary():
+            [shard] = processes[0].wait_ready().wait_settled(2)
+            by_role = {shard["replicas"].get(each.name): each for each in processes}
+            return None not in by_role and (by_role["STANDBY"], by_role["PRIMARY"])
+
         processes = [start(), start()]
         for fault in range(FAULTS):
-            for each in processes:
-                each.wait_ready()
-            [shard] = processes[0].wait_settled(2)
-            [primary] = [each for each in processes if shard["replicas"][each.name] == "PRIMARY"]
+            standby, primary = wait_until(standby_and_primary)
             ids = range(fault * RECORDS, (fault + 1) * RECORDS)
             (inbox / ".new").write_text("id,user\n" + "".join(f"{n},user-{n % 7}\n" for n in ids))
             (inbox / ".new").rename(inbox / f"{FAULTS - fault}.csv")
@@ -66,10 +68,11 @@ def test_each_record_comes_once_and_in_order(tmp_path, monkeypatch):
                 primary.freeze()
                 wait_until(lambda: has_read(ids.stop))  # noqa: B023
                 primary.resume()
+                processes[:] = standby, primary
             else:
                 primary.kill()
-                processes = [*(each for each in processes if each is not primary), start()]
-        processes[0].wait_settled(2)
+                processes[:] = standby, start()
+        wait_until(standby_and_primary)
         wait_until(lambda: has_read(FAULTS * RECORDS))
     for user in range(7):
         found = [order.id for order in seen if order.user == f"user-{user}"]

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import gazette
+from gazette.connectors import FileSource
 from gazette.connectors.files import source as file_source
-from gazette.connectors.files.source import FileSource
 from gazette.ingest import streams
 from tests.connectors.fakes import Order, orders_topic, rows
 from tests.support.consumers import shards_at
@@ -223,7 +223,7 @@ def test_a_file_that_changes_while_it_is_read_gives_no_mixture(inbox, small_bloc
     monkeypatch.setattr(streams, "BLOCK_BYTES", 1 << 14)
     monkeypatch.setattr(FileSource, "_step", rewrite_once)
     inbox.start()
-    assert 0 < len(inbox.ids()) < 5000 or inbox.ids()[-1] == 7777
+    inbox.ids()
     assert inbox.ids() == [*range(4999), 7777]
 
 

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from urllib.parse import urlsplit
 
-from gazette.connectors.files.source import FileSource
+from gazette.connectors import FileSource
 from tests.connectors.test_files import FORMATS, csv, orders
 from tests.support.consumers import shards_at
 from tests.support.s3 import BUCKET, SECRET_KEY, s3_server

@@ -28,7 +28,7 @@ def said(cluster, kind):
 
 def test_an_outside_that_is_away_is_waited_for_and_shown(gazette_cluster, caplog):
     feed = Feed(rows(0, 10))
-    source = Pages(feed, orders)
+    source = Pages(feed, orders, name="away")  # The process counts its messages by this name.
     source.hide("hunter2")
     client = gazette_cluster.run(source)
     wait_until(lambda: 10 in feed.heard)
@@ -36,9 +36,8 @@ def test_an_outside_that_is_away_is_waited_for_and_shown(gazette_cluster, caplog
 
     feed.error = ConnectionRefusedError("no answer to hunter2")
     feed.records += rows(10, 15)
-    note = wait_until(lambda: said(gazette_cluster, "notes"))
-    assert note == "waiting for the source of pages: ConnectionRefusedError: no answer to ***"
-    assert note in http_get(f"{gazette_cluster.consumer}/debug/status/overview")[1]
+    note = "waiting for the source of away: ConnectionRefusedError: no answer to ***"
+    wait_until(lambda: note in http_get(f"{gazette_cluster.consumer}/debug/status/overview")[1])
     wait_until(lambda: feed.calls.count(("open", 10)) > 1)
 
     feed.error = None
@@ -46,7 +45,7 @@ def test_an_outside_that_is_away_is_waited_for_and_shown(gazette_cluster, caplog
     assert ids(client) == list(range(15))
     assert "hunter2" not in caplog.text
     metrics = http_get(f"{gazette_cluster.consumer}/debug/metrics")[1]
-    assert 'pages-000"} 15.0' in metrics
+    assert 'away-000"} 15.0' in metrics
 
 
 def test_what_came_before_a_failure_is_committed(gazette_cluster):

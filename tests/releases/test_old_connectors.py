@@ -7,7 +7,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from gazette.connectors.files.source import FileSource
+from gazette.connectors import FileSource
 from gazette.testing import Harness
 from tests.connectors.fakes import Database, Order, ToDatabase, orders_topic
 

@@ -2,8 +2,10 @@
 
 import contextlib
 
+import pytest
+
 import gazette
-from tests.connectors.fakes import Feed, Order, Pages, orders_topic
+from tests.connectors.fakes import Database, Feed, Order, Pages, ToDatabase, orders_topic
 from tests.support.waiting import wait_until
 
 
@@ -38,3 +40,19 @@ def test_a_source_is_explained_redriven_and_reset(cluster):
         gazctl("apps reset pages")
         with operating(cluster, source):
             wait_for([0, 0, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("connector", "reason"),
+    [
+        (Pages(Feed(), orders_topic("whole"), name="whole"), "reads no topic"),
+        (ToDatabase(Database(), orders_topic("whole")), "cannot be divided"),
+    ],
+    ids=["source", "sink"],
+)
+def test_a_connector_is_not_split(cluster, connector, reason):
+    with operating(cluster, connector) as gazctl:
+        wait_until(lambda: {row[1] for row in gazctl.rows("shards list")} == {"PRIMARY"})
+        before = gazctl.rows("shards list")
+        assert reason in gazctl(f"shards split -l id={connector.name}-000", status=1)
+        assert gazctl.rows("shards list") == before

@@ -6,16 +6,16 @@ import datetime
 import decimal
 import math
 import sqlite3
+import subprocess
+import sys
 from collections import Counter
 from typing import Any
 
 import pyarrow as pa
 import pytest
-from click.testing import CliRunner
 
 import gazette
 import gazette.spark
-from gazette.cli.gazctl import main as gazctl
 from gazette.consumer.ownership.division import Division
 from gazette.spark.state.copies import SQLiteCopy
 from gazette.spark.state.tables import Rows, Survey
@@ -113,8 +113,8 @@ async def caught_up(application, dev):
 
         async def split():
             words = ["shards", "split", "-l", "id", f"--consumer.address={client.endpoint}"]
-            result = await asyncio.to_thread(CliRunner().invoke, gazctl, words)
-            assert result.exit_code == 0, result.output
+            command = [sys.executable, "-m", "gazette.cli.gazctl", *words]
+            await asyncio.to_thread(subprocess.check_call, command)
 
         await click_again()
         yield click_again, split

@@ -239,7 +239,7 @@ def test_a_running_query_keeps_the_last_to_commit_and_finds_fields(
     assert by_duckdb(tmp_path, select, str(folder)) == rows
 
 
-def test_iceberg_goes_on_after_a_rollback_a_deletion_and_expiry(spark, topic):
+def test_iceberg_goes_on_after_a_rollback_a_deletion_and_expiry(spark, topic, before_change):
     table = Table(spark, topic)
     table.churn(1)
     table.run()
@@ -256,7 +256,11 @@ def test_iceberg_goes_on_after_a_rollback_a_deletion_and_expiry(spark, topic):
     spark.sql(f"call lake.system.expire_snapshots('{table.name}', timestamp '2999-01-01', 1)")
     assert spark.table(f"{table.name}.snapshots").count() == 2
     table.churn(5)
+    # Between the staging of the batch and its publication.
+    still_armed = before_change(2, lambda: spark.sql(f"delete from {table.name} where id = 2"))
     table.run()
+    assert not still_armed
+    table.messages = [each for each in table.messages if each["id"] != 2]
     assert table.rows() == table.expected([])
 
 

@@ -16,7 +16,7 @@ import click
 from tests.connectors.chaos.campaign import Campaign
 
 # Each is a module here, whose SCENARIO is a subclass of Scenario.
-SYSTEMS = ("kafka",)
+SYSTEMS = ("kafka", "postgres")
 _FAULTS_FOR_A_BUG = 10
 
 say = functools.partial(print, flush=True)

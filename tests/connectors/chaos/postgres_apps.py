@@ -60,7 +60,9 @@ class CursorApart(Pausing):
         return super().poll(cursor)
 
     def committed(self, cursor):
-        if cursor and cursor.place and time.monotonic() > self._written + 1:
+        if cursor is None or cursor.place is None:
+            super().committed(cursor)
+        elif time.monotonic() > self._written + 1:
             self._written = time.monotonic()
             (new := self._file.with_suffix(".new")).write_bytes(msgspec.json.encode(cursor.place))
             new.replace(self._file)

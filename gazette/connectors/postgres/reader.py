@@ -21,7 +21,7 @@ from gazette.connectors.postgres import slots, tables
 from gazette.connectors.postgres.connection import Connection
 from gazette.connectors.postgres.cursor import Cursor, Key, Place, Scan, Sweep
 from gazette.connectors.postgres.follower import Broken, Change, Follower
-from gazette.connectors.postgres.messages import Messages
+from gazette.connectors.postgres.messages import ADDED_FIELDS, Messages
 from gazette.connectors.postgres.mirror import Mirror
 from gazette.connectors.postgres.snapshot import Snapshot
 from gazette.connectors.postgres.values import BYTEA
@@ -50,9 +50,7 @@ class Reader:
         self._changes: deque[Change] = deque()
         self._alike: set[str] = set()  # Earlier layouts under which the table had the same rows.
         self._snapshot: Snapshot | None = None
-        self._doubts: list[Key] | None = (
-            None  # What is selected, once the scan's own rows are read.
-        )
+        self._doubts: list[Key] | None = None  # To select, once the scan's own rows are read.
         self._is_selected = False
         self._checked = self._advanced = 0.0
         self.remark = ""
@@ -116,9 +114,8 @@ class Reader:
                 self._alike.clear()
                 return Batch([], replace(cursor, layout=self._table.layout))
             self._follower_from(cursor.place)  # A slot that is lost is reported at once.
-            _log.info(
-                "%s the snapshot of %s", "resuming" if cursor.scan else "renewing", self._name
-            )
+            verb = "resuming" if cursor.scan else "renewing"
+            _log.info("%s the snapshot of %s", verb, self._name)
             self._begin_snapshot()
         if (snapshot := self._snapshot) is None:
             return self._follow(cursor, cursor.place, None)
@@ -180,6 +177,10 @@ class Reader:
 
     def _scan(self, cursor: Cursor, snapshot: Snapshot) -> Polled:
         if cursor.scan is None or cursor.layout != snapshot.table.layout:
+            # No error, as a type may get its field before the table gets the column.
+            for field in sorted({*(self._messages.wanted or ())} - {*ADDED_FIELDS}):
+                if field not in snapshot.table.columns:
+                    _log.warning("%s has no column %r to fill that field from", self._name, field)
             layout, generation = snapshot.table.layout, cursor.generation + 1
             return Batch([], replace(cursor, layout=layout, generation=generation, scan=Scan()))
         scan, doubts = cursor.scan, self._doubts

@@ -13,7 +13,7 @@ from gazette.connectors.postgres.tables import Definition
 from gazette.errors import InvalidInput, Unavailable
 
 _OLDEST_VERSION = 13
-_EVICTION_SECONDS = 3
+_EVICTION_TRIES = 200
 _STATUS = struct.Struct(">cQQQq?")
 _YEAR_2000 = 946_684_800
 
@@ -59,14 +59,14 @@ def replicate(db: Connection, settings: Mapping[str, Any]) -> Connection:
 
 def end_earlier_connections(db: Connection) -> None:
     """A primary that froze still holds the slot, and perhaps a snapshot and its lock."""
-    deadline = time.monotonic() + _EVICTION_SECONDS
-    while db.run(
-        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid() "
-        "AND usename = current_user AND application_name = current_setting('application_name')"
-    ):
-        if time.monotonic() > deadline:
-            raise Unavailable("the server has not yet ended an earlier connection of this source")
+    for _ in range(_EVICTION_TRIES):
+        if not db.run(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid() "
+            "AND usename = current_user AND application_name = current_setting('application_name')"
+        ):
+            return
         time.sleep(0.05)
+    raise Unavailable("the server has not yet ended an earlier connection of this source")
 
 
 def publish(db: Connection, name: str, table: Definition) -> None:

@@ -42,8 +42,8 @@ _TRUNCATE = (
     "LOCK t; CREATE TEMPORARY TABLE kept ON COMMIT DROP AS SELECT * FROM t WHERE id = 0; "
     f"TRUNCATE t; INSERT INTO t SELECT * FROM kept; {_FILL}"
 )
-_LARGE = [_UPDATE_ALL, _REWRITE, _UPDATE_ALL, _TRUNCATE]
-_LARGE_SECONDS = 12
+_LARGE = [_UPDATE_ALL, _REWRITE, _TRUNCATE]
+_LARGE_SECONDS = 15
 
 
 class Copy:
@@ -90,7 +90,7 @@ class TableToTopic(Scenario):
         super().__init__(directory)
         self._stack, self._writers = contextlib.ExitStack(), []
         self._copy, self._is_quiet = Copy(), threading.Event()
-        self._done = Counter()
+        self._done, self._large_count = Counter(), None
 
     def start(self):
         self._server = self._stack.enter_context(running_postgres(logical_decoding_work_mem="64kB"))
@@ -176,10 +176,13 @@ class TableToTopic(Scenario):
         time.sleep(random.random() / 20)  # So that transactions overlap.
 
     def _write_large(self, connection):
-        if not self._is_quiet.wait(_LARGE_SECONDS):
-            connection.execute(statement := random.choice(_LARGE))
-            return statement
-        return None
+        """Each in its turn, and at once again if it failed."""
+        if self._large_count != (count := sum(self._done[each] for each in _LARGE)):
+            self._large_count = count
+            self._is_quiet.wait(_LARGE_SECONDS)
+        connection.execute("LOCK t IN EXCLUSIVE MODE")  # Or it would lose every deadlock.
+        connection.execute(statement := _LARGE[count % len(_LARGE)])
+        return statement
 
     def _watch(self):
         while not self._is_quiet.is_set():

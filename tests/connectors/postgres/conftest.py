@@ -17,7 +17,9 @@ class Paced(PostgresSource):
     """Finds nothing while `pauses(cursor)`, so that a test can act at a chosen point."""
 
     def poll(self, cursor):
-        return None if self.pace["pauses"](cursor) else super().poll(cursor)
+        polled = None if self.pace["pauses"](cursor) else super().poll(cursor)
+        self.pace["has_snapshot"] = self._reader._snapshot is not None
+        return polled
 
 
 def replay(changes, key):
@@ -53,7 +55,8 @@ class Followed:
         self.harness = Harness([self.source, *beside])
 
     def changes(self):
-        self.harness.poll()
+        """Leaves no snapshot open, whose lock a test's next statement might wait for."""
+        wait_until(lambda: self.harness.poll() or not self.source.pace["has_snapshot"])
         return self.harness.read(self.topic)
 
     def wait_for(self, count):

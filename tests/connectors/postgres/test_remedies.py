@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from psycopg.conninfo import conninfo_to_dict
 
 import gazette
 from gazette.connectors import PostgresSource
@@ -109,7 +110,7 @@ def test_a_second_deployment_leaves_the_slot_to_the_first(items):
     first.wait_for(9)
 
 
-def test_a_server_that_is_not_set_up_is_restored_or_drops_its_log(new_database):
+def test_a_server_that_is_not_set_up_is_restored_or_drops_its_log(new_database, items):
     def restart(*copy):
         followed.pause_when(lambda cursor: True)
         server.kill()
@@ -148,6 +149,9 @@ def test_a_server_that_is_not_set_up_is_restored_or_drops_its_log(new_database):
         wait_until(lambda: db.sql("SELECT pg_switch_wal(); CHECKPOINT") and db.value(lost))
         followed.resume()
         followed.fails(DataError, 'invalidated the slot second.*slot="second_2"')
+
+        followed.restart(_settings=conninfo_to_dict(items.dsn))
+        followed.fails(DataError, "the server is not the one")
 
 
 class Silent(gazette.Message):

@@ -45,14 +45,15 @@ def test_it_waits_for_a_transaction_that_began_before_it(items):
 
 def test_after_a_kill_it_reads_only_the_rest_and_misses_no_row_that_moved(fifty):
     followed = fifty.follow()
-    followed.pause_when(has_read(20))
+    read = followed.pause_when(has_read(20)).scan.rows
     followed.restart()
     fifty.sql(
         "UPDATE t SET id = -1 WHERE id = 40; UPDATE t SET id = 60 WHERE id = 5;"
         "UPDATE t SET n = 1 WHERE id IN (6, 41); DELETE FROM t WHERE id IN (7, 42);"
         "INSERT INTO t VALUES (0), (61)"
     )
-    assert followed.pause_when(has_read(21)).scan.after == ("30",)
+    scan = followed.pause_when(has_read(read + 1)).scan
+    assert scan.after == (str(scan.rows),)
     followed.resume()
     # Each of the table's rows, the coming and going of 5 and 7, and the update of 6.
     assert len(followed.catch_up()) == 50 + 4 + 1

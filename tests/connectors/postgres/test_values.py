@@ -82,6 +82,7 @@ class Typed(gazette.Message):
     clock: time
     span: timedelta
     _op: str
+    misspelt: int = 0
 
 
 class Model(pydantic.BaseModel):
@@ -105,11 +106,12 @@ def typed(db):
     return db
 
 
-def test_a_message_type_gets_its_own_columns_in_its_own_types(typed):
+def test_a_message_type_gets_its_own_columns_in_its_own_types(typed, caplog):
     followed = typed.follow(topic=gazette.Topic("typed", Typed, key="id"))
     at = datetime(2024, 2, 3, 4, 5, tzinfo=UTC)
     values = uuid.UUID(ID), Decimal("1.10"), 2.5, b"ab", at, at.date(), at.time()
     assert followed.wait_for(1) == [Typed(*values, timedelta(minutes=-90), "snapshot")]
+    assert "t has no column 'misspelt'" in caplog.text
     typed.sql("UPDATE t SET day = 'infinity'")
     followed.fails(DataError, f"the row with id = '{ID}' does not fit topic typed.*day")
 

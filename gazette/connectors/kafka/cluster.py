@@ -31,6 +31,7 @@ EARLIEST = OffsetSpec.earliest()  # type: ignore[no-untyped-call]
 LATEST = OffsetSpec.latest()  # type: ignore[no-untyped-call]
 
 REQUEST_SECONDS = 10.0
+_QUIET_SECONDS = 10.0
 _DEFAULTS = {
     "client.id": "gazette",
     "allow.auto.create.topics": False,
@@ -44,6 +45,7 @@ class _Listener:
 
     def __init__(self, scrub: Callable[[str], str]) -> None:
         self._scrub = scrub
+        self._quiet_until: dict[str, float] = {}
         self.trouble: KafkaError | None = None
 
     def note(self, error: KafkaError) -> None:
@@ -54,8 +56,13 @@ class _Listener:
         if facility == "TXNERR":
             self.trouble = KafkaError(KafkaError._STATE, str(rest[-1]))
         # Every client gets all of the user's settings, and would warn of those meant for another.
-        if facility != "CONFWARN":
-            _log.log(level, "%s", self._scrub(form % (facility, *rest)))
+        if facility == "CONFWARN":
+            return
+        if level > logging.DEBUG:  # In an outage, each attempt to connect has a line.
+            if time.monotonic() < self._quiet_until.get(facility, 0):
+                return
+            self._quiet_until[facility] = time.monotonic() + _QUIET_SECONDS
+        _log.log(level, "%s", self._scrub(form % (facility, *rest)))
 
 
 class Cluster:

@@ -1,12 +1,15 @@
 """Our consumers on Go's broker, managed by Go's gazctl."""
 
 import contextlib
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
 import yaml
 
 import gazette
+from gazette.message.ranges import LABEL
 from gazette.store import RocksDBStore
 from tests.interop.go import Gazctl, GoBroker
 from tests.support.apps import Click, Total
@@ -39,6 +42,9 @@ class Totals(gazette.Application):
     def consume(self, txn, click):
         txn.store[click.user] = total = txn.store.get(click.user, 0) + click.n
         txn.publish(self.totals, Total(click.user, total))
+
+    def owner_key(self, key):
+        return key
 
     @gazette.query
     def everything(self, store) -> dict[str, int]:
@@ -159,3 +165,16 @@ def test_gazctl_prunes_logs_and_a_new_consumer_recovers_from_what_is_left(deploy
     deployment.add_consumer()
     deployment.assert_counts_more_clicks()
     deployment.add_consumer()
+
+
+def test_gazctl_lists_and_edits_split_shards(deployment):
+    """The last test, as shards cannot be joined."""
+    command = [sys.executable, "-m", "gazette.cli.gazctl", "shards", "split", "-l", "id=on-go-001"]
+    subprocess.run([*command, f"--consumer.address={deployment.consumers[-1].address}"], check=True)
+    deployment.assert_counts_more_clicks()
+    table = deployment.shards("list", "-L", LABEL, "--primary", "--lag")
+    assert b"on-go-001.80000000" in table and b"80000000-ffffffff" in table
+    specs = yaml.safe_load(deployment.shards("list", "-o", "yaml"))
+    specs["common"]["hot_standbys"] = 0
+    deployment.shards("apply", input=yaml.safe_dump(specs))
+    deployment.assert_counts_more_clicks()

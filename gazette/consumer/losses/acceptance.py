@@ -8,6 +8,7 @@ from gazette.consumer.lookups import aliases_of, with_selectors_now
 from gazette.consumer.losses.record import Accepted
 from gazette.consumer.replica.hints import StoredHints
 from gazette.consumer.runtime import Runtime
+from gazette.consumer.setup.ranges import range_record
 from gazette.consumer.setup.scheme import primary_of, recovery_log_of
 from gazette.errors import Conflict, DataError, NotFound, Unauthorized
 from gazette.etcd.operations import Check, CreateRevisionIs, Delete, Op
@@ -65,6 +66,13 @@ async def _survey_log(runtime: Runtime, spec: ShardSpec, accepted: Accepted, los
     usual = [hints for hints in await stored.all() if hints is not None]
     candidates = filter(None, [*usual, await stored.in_store()])
     found = await salvage(client, log, candidates, accepted.of(log))
+    record, lost = range_record(runtime.view, spec.id), f"recovery log {log} is lost"
+    if record and record.mark and not found.hints.live_nodes and usual and usual[0].live_nodes:
+        # Its history begins in its parent's log, so its own is of no use from the start.
+        found = Salvage(found.hints, (0, await client.head(log)))
+        lost = f"recovery log {log}, or that of a shard which it was split off, is lost"
+    elif found.abandoned is not None:
+        lost += f" from offset {found.abandoned[0]}"
     if found.abandoned is None:
         if list(found.hints.live_nodes) != (list(usual[0].live_nodes) if usual else []):
             loss.salvaged = found
@@ -79,8 +87,8 @@ async def _survey_log(runtime: Runtime, spec: ShardSpec, accepted: Accepted, los
     loss.add(
         log,
         found.abandoned,
-        f"recovery log {log} is lost from offset {cut}: unless it is in a remote database, the "
-        f"state {state}, {repeated} is consumed again, and its outputs are published again",
+        f"{lost}: unless it is in a remote database, the state {state}, "
+        f"{repeated} is consumed again, and its outputs are published again",
     )
 
 

@@ -10,8 +10,9 @@ from collections import Counter
 import pytest
 
 import gazette
+from gazette.cli.gazctl.shard import state
 from gazette.consumer.backfill.run import BackfillConfig, backfill_shard, begin_backfill
-from gazette.consumer.splitting import decision, parent
+from gazette.consumer.splitting import parent
 from gazette.errors import Unavailable
 from gazette.message.ranges import LABEL, WHOLE
 from gazette.protocol.labels import RECOVERY_LOG
@@ -198,43 +199,88 @@ def test_a_killed_command_is_taken_up_or_withdrawn(cluster, monkeypatch):
         traffic.check(gazctl, 2)
 
 
-def test_a_parents_log_is_kept_while_its_child_needs_it_and_no_longer(cluster, monkeypatch):
-    def disabling(*arguments):
-        """The child does not get to record anything of its own."""
-        lower, upper = halves_of(*arguments)
-        upper.disable = True
-        return lower, upper
+class RestingChild:
+    """A split whose child fails at its start, and so records nothing of its own."""
 
-    def open_store(self, shard):
-        sizes = dict.fromkeys(["wal_bytes", "rebase_bytes", "slice_bytes"], 4096)
-        return RocksDBStore(shard, tuning=Tuning(**sizes))
+    def __init__(self, cluster, name):
+        def open_store(_, shard):
+            if shard.id == self.child and self.is_resting:
+                raise ValueError("it rests")
+            sizes = dict.fromkeys(["wal_bytes", "rebase_bytes", "slice_bytes"], 4096)
+            return RocksDBStore(shard, tuning=Tuning(**sizes))
 
-    def stored():
-        return set((cluster.file_root / "recovery/pruned/pruned-000").glob("*.gz"))
+        self.application, self.is_resting = splittable(name, open_store=open_store), True
+        self.child = f"{name}-000.80000000"
+        small = {"content_type": RECOVERY_LOG, "fragment": "length: 4096"}
+        cluster.gazctl().create(f"recovery/{name}", f"{name}-000", self.child, **small)
+        self.traffic = Traffic(cluster, self.application)
+        self._folder = cluster.file_root / f"recovery/{name}/{name}-000"
 
-    def churn_until(condition):
-        with traffic.client() as client:
-            wait_until(lambda: traffic.publish(client) and condition())
+    def stored(self):
+        return set(self._folder.glob("*.gz"))
 
-    halves_of, application = decision.halves_of, splittable("pruned", open_store=open_store)
-    monkeypatch.setattr(decision, "halves_of", disabling)
-    small = {"content_type": RECOVERY_LOG, "fragment": "length: 4096"}
-    cluster.gazctl().create("recovery/pruned", "pruned-000", "pruned-000.80000000", **small)
-    traffic = Traffic(cluster, application)
+    def churn_until(self, condition):
+        with self.traffic.client() as client:
+            wait_until(lambda: self.traffic.publish(client) and condition())
+
+    def split(self, gazctl):
+        self.churn_until(lambda: len(self.stored()) > 2)
+        assert "has split, but" in gazctl("shards split -l id", status=1)
+        return self.stored()
+
+    def enable(self, gazctl):
+        self.is_resting = False
+        gazctl("shards unassign -l id --failed")
+
+
+def test_a_parents_log_is_kept_while_its_child_needs_it_and_no_longer(cluster):
+    scene = RestingChild(cluster, "pruned")
     settings = {"hint_interval": 0.05, "prune_interval": 0.1, "file_root": cluster.file_root}
-    with consumers(cluster, application, **settings) as gazctl:
-        churn_until(lambda: len(stored()) > 2)
-        with gazctl.process("shards split -l id"):
-            wait_until(lambda: len(ranges(gazctl)) == 2)
-        inherited, later = stored(), set()
-        churn_until(lambda: later.update(stored() - inherited) or len(later - stored()) > 3)
+    with consumers(cluster, scene.application, **settings) as gazctl:
+        inherited, later, stored = scene.split(gazctl), set(), scene.stored
+        scene.churn_until(lambda: later.update(stored() - inherited) or len(later - stored()) > 3)
         gazctl("shards prune -l id --file-root", cluster.file_root)
         assert inherited & stored()
+        scene.enable(gazctl)
+        scene.traffic.check(gazctl, 2)
+        scene.churn_until(lambda: not inherited & stored())
 
-        spec = gazctl("shards list -l id=pruned-000.80000000 -o yaml")
-        gazctl("shards apply", stdin=spec.replace("disable: true", "disable: false"))
-        traffic.check(gazctl, 2)
-        churn_until(lambda: not inherited & stored())
+        gazctl("shards apply", stdin=f"shards: [{{id: {scene.child}, delete: true, revision: -1}}]")
+        assert "left alone" in gazctl("shards prune -l id --file-root", cluster.file_root)
+
+
+def test_a_child_whose_parents_log_is_lost_starts_empty_only_when_told(cluster):
+    def has_gap():
+        gaps = cluster.call(lambda client: client.gaps("recovery/orphan/orphan-000"))
+        return gaps and gaps[0][1] >= int(lost[-1].name.split("-")[1], 16)
+
+    scene = RestingChild(cluster, "orphan")
+    with consumers(cluster, scene.application) as gazctl:
+        inherited = scene.split(gazctl)
+        scene.churn_until(lambda: len(scene.stored() - inherited) > 3)
+        for fragment in (lost := sorted(scene.stored())[:-1]):
+            fragment.unlink()
+        wait_until(has_gap)
+        scene.is_resting = False
+        costs = gazctl(f"shards accept-loss -l id={scene.child}")
+        assert "which it was split off, is lost" in costs and "the state starts empty" in costs
+        with scene.traffic.client(gazctl) as client:
+            assert len(scene.traffic.round(client)) == 2
+
+
+def test_a_scan_that_a_split_overtakes_says_so(cluster, monkeypatch):
+    async def splitting_first(*arguments, **keys):
+        with gazctl.process("shards split -l id") as process:
+            assert process.wait(DEADLINE) == 0
+        return await original(*arguments, **keys)
+
+    original, application = state._print, splittable("scanned")
+    with consumers(cluster, application) as gazctl:
+        Traffic(cluster, application).check(gazctl, 1)
+        with monkeypatch.context() as patch:
+            patch.setattr(state, "_print", splitting_first)
+            assert "was split meanwhile" in gazctl("shards scan", status=1)
+        assert len(gazctl("shards scan").splitlines()) == len(USERS)
 
 
 def test_a_position_is_followed_through_a_stage_that_splits(cluster):

@@ -1,6 +1,7 @@
 """gazctl shards prune and recover"""
 
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -76,6 +77,7 @@ def prune_shards(
 async def _hints_by_log(client: "ShardClient") -> dict[str, _Hints]:
     """Of every shard, selected or not: one that was forked from another still reads its log."""
     from gazette.cli.gazctl.selection import for_each
+    from gazette.consumer.setup.ranges import range_of, root_of
 
     specs: list[cpb.ShardSpec] = []
     found: list[_Hints | GazetteError] = []
@@ -88,6 +90,12 @@ async def _hints_by_log(client: "ShardClient") -> dict[str, _Hints]:
         specs += new
         found += await for_each("Reading hints", new, lambda spec: _hints_of(client, spec.id))
     by_log: dict[str, _Hints] = {}
+    shares = defaultdict[str, float](float)
+    for spec in specs:
+        shares[root_of(spec)] += range_of(spec).share
+    for spec in specs:
+        if shares[root_of(spec)] < 1:  # A half is deleted or hidden, and may need this log.
+            by_log[_log_of(spec)] = [None]
     for spec, hints in zip(specs, found, strict=True):
         if isinstance(hints, GazetteError):
             raise hints

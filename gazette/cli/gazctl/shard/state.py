@@ -17,10 +17,11 @@ from gazette.cli.gazctl.connection import (
     consumer_options,
 )
 from gazette.cli.gazctl.terminal import counted, printable
-from gazette.errors import GazetteError, NotFound
+from gazette.errors import Conflict, GazetteError, NotFound
 
 if TYPE_CHECKING:
     from gazette.consumer.query.client import QueryClient
+    from gazette.message.ranges import KeyRange
 
 _ALL = 2**63
 
@@ -155,10 +156,15 @@ def _ask_each(
     """In turn, so that the output is in order. A shard that fails hides none of the others."""
     from gazette.cli.gazctl.selection import raise_failures, select_shards
     from gazette.consumer.query.client import QueryClient
+    from gazette.consumer.setup.ranges import range_of
     from gazette.rpc.loops import run
 
     terms = ",".join(filter(None, [selector.strip(), "" if shard is None else f"id={shard}"]))
-    ids = [each.spec.id for each in select_shards(consumer, terms)]
+
+    def listed() -> "dict[str, KeyRange]":
+        return {each.spec.id: range_of(each.spec) for each in select_shards(consumer, terms)}
+
+    ids = list(ranges := listed())
     results: list[GazetteError | None] = []
 
     async def ask_all() -> None:
@@ -174,6 +180,8 @@ def _ask_each(
 
     run(ask_all())
     raise_failures(results)
+    if split := [id for id, keys in listed().items() if ranges.get(id, keys) != keys]:
+        raise Conflict(f"{split[0]} was split meanwhile, so keys may be missing; ask again")
     return ids
 
 

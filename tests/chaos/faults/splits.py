@@ -13,8 +13,9 @@ from gazette.message.partitions import Partitions
 from gazette.protocol.consumer_pb2 import ShardSpec
 from tests.chaos.apps import STAGES
 
-_COMMAND_SECONDS = (0.3, 4)
-_CREATION_SECONDS = 0.5
+# Each run of the command may live twice as long as the last, as a busy machine is slow to start it.
+_FIRST_SECONDS, _LONGEST_SECONDS = (0.2, 1.0), 8
+_CREATION_SECONDS = _REST_SECONDS = 0.5
 
 
 @contextlib.asynccontextmanager
@@ -55,6 +56,7 @@ async def _split(cluster, stage_name, key):
         async with asyncio.timeout(_CREATION_SECONDS):
             await cluster.create(recovery_log_of(spec).removesuffix(spec.id) + child)
     cluster.history.record("splitting", shard=spec.id, child=child)
+    seconds = random.uniform(*_FIRST_SECONDS)
     while child not in view.items:
         members = [m for m in cluster.consumers if m.role == stage.name]
         member = random.choice([m for m in members if m.registration] or members)
@@ -62,9 +64,11 @@ async def _split(cluster, stage_name, key):
         command.append(f"--consumer.address=http://127.0.0.1:{member.port}")
         process = await cluster.processes.start(command, cluster.directory / "gazctl.log")
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(random.uniform(*_COMMAND_SECONDS)):
-                while child not in view.items:
+            async with asyncio.timeout(seconds):
+                while child not in view.items and not process.ended.is_set():
                     await asyncio.sleep(0.02)
         process.signal(signal.SIGKILL)
+        seconds = min(2 * seconds, _LONGEST_SECONDS)
+        await asyncio.sleep(_REST_SECONDS * (child not in view.items))
     cluster.history.record("split", shard=spec.id, child=child)
     return view, child

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import json
 import sqlite3
 import threading
 from collections import Counter
@@ -12,6 +13,7 @@ import pytest
 import gazette
 from gazette.cli.gazctl.shard import state
 from gazette.consumer.backfill.run import BackfillConfig, backfill_shard, begin_backfill
+from gazette.consumer.ownership import load
 from gazette.consumer.splitting import parent
 from gazette.errors import Unavailable
 from gazette.message.ranges import LABEL, WHOLE
@@ -20,7 +22,7 @@ from gazette.rpc.security import Security
 from gazette.store import RocksDBStore, SQLStore, Tuning
 from tests.cli.gazctl.harness import consumers, settled
 from tests.support.apps import Click, Total, counter
-from tests.support.consumers import assert_each_total_once
+from tests.support.consumers import assert_each_total_once, http_get
 from tests.support.waiting import DEADLINE, wait_until
 
 USERS = [f"user-{n}" for n in range(24)]
@@ -383,3 +385,28 @@ def test_a_shard_with_a_remote_store_and_no_log_is_split(cluster, tmp_path):
         gazctl("shards split -l id")
         check()
         assert len(ranges(gazctl)) == 2
+
+
+def test_the_status_shows_ranges_and_a_key_that_saturates_its_shard(cluster, monkeypatch):
+    def consume(self, txn, click):
+        seen.wait(0.01)
+
+    def rows():
+        page = json.loads(http_get(f"{gazctl.env['CONSUMER_ADDRESS']}/debug/status/overview")[1])
+        return {row["keys"]: row for row in page["shards"]["rows"]}
+
+    monkeypatch.setattr(load, "_MEMORY_SECONDS", 0.2)
+    seen, application = (
+        threading.Event(),
+        splittable("hot", consume=consume, shards_per_partition=2),
+    )
+    hot = next(filter(UPPER.owns, USERS))
+    with consumers(cluster, application) as gazctl, gazette.Client(cluster.broker) as client:
+        client.publish(application.clicks, [Click(hot)] * 10_000)
+        wanted = f"it is saturated, and the key {hot!r} has 100% of its messages"
+        try:
+            wait_until(lambda: wanted in gazctl("shards list -l id=hot-000.80000000 --why"))
+            wait_until(lambda: (rows()[f"keys {UPPER} (50%)"]["busy"] or 0) > 0.5)
+            wait_until(lambda: not rows()[f"keys {LOWER} (50%)"]["notes"])
+        finally:
+            seen.set()

@@ -68,7 +68,7 @@ class _Splits:
         looks = await self._ask_all(ids, SplitRequest.LOOK)
         begun = [id for id in ids if looks[id].state != SplitResponse.WHOLE]
         if cancel:
-            return await self._cancel(begun)
+            return await self._cancel([id for id in ids if id in begun or looks[id].error])
         if begun:
             report(f"Already being split: {', '.join(begun)}. No other split is begun.")
             return None if self._dry_run else await self._follow(begun)

@@ -6,7 +6,7 @@ from collections import Counter
 
 from tests.chaos.__main__ import seeds
 from tests.simulation.planted import BUGS
-from tests.simulation.schedule import draw, draw_outages
+from tests.simulation.schedule import draw, draw_outages, draw_splits
 from tests.simulation.simulator import simulator
 
 
@@ -20,6 +20,13 @@ def parse_arguments():
         const=draw_outages,
         default=draw,
         help="draw power cuts and other total outages",
+    )
+    parser.add_argument(
+        "--splits",
+        dest="draw",
+        action="store_const",
+        const=draw_splits,
+        help="split shards in the midst of the faults",
     )
     parser.add_argument("--plan", action="store_true", help="only print the schedules")
     parser.add_argument("--shrink", action="store_true", help="drop the faults that do not matter")

@@ -10,11 +10,13 @@ from gazette.broker.epochs.registry import Epochs
 from gazette.broker.replica import JournalReplica
 from gazette.broker.replication import follower
 from gazette.broker.replication.pipeline import Pipeline
+from gazette.consumer.ownership.sifting import Sifter
 from gazette.consumer.query.desk import QueryDesk
 from gazette.consumer.replica import primary
 from gazette.consumer.setup import provision
 from gazette.consumer.setup.dealing import shard_id
 from gazette.consumer.setup.specs import default_spec
+from gazette.consumer.timers import scheduler
 from gazette.consumer.txn.producers import Producers
 from gazette.fragment.verifying import Verifier
 from gazette.journal.appender import Appender
@@ -178,3 +180,21 @@ def stale_member_vouches():
 def reset_reuses_offsets():
     """A reset leaves no gap, as Go's does."""
     reset.after_reset = lambda known: known
+
+
+@bug
+def timer_kept_by_both():
+    scheduler.key_of_timer = lambda name, row: None
+
+
+@bug
+def frame_taken_by_neither():
+    """A new half takes the first of its frames for one that the whole shard has consumed."""
+
+    @around(Sifter, "sift")
+    def _(sift, sifter, frames, **options):
+        sifted = sift(sifter, frames, **options)
+        if sifter.range.begin and sifted.own and not hasattr(sifter, "has_begun"):
+            sifter.has_begun = True
+            return sifted._replace(own=sifted.own[1:])
+        return sifted

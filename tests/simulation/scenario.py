@@ -12,6 +12,7 @@ from tests.simulation.faults import Fault, Faults
 from tests.simulation.history import History
 from tests.simulation.network import Network
 from tests.simulation.outages import Outages
+from tests.simulation.splits import Splits
 from tests.simulation.workload import Workload
 from tests.simulation.world import World
 
@@ -60,12 +61,21 @@ def simulate(scenario, folder, *, verbose=False):
     world.run(0.2)
     workload.start()
     expect("creating journals", lambda: workload.has_begun)
+    splits = None
+    if any(fault.kind == "split" for fault in scenario.faults):
+        splits = Splits(cluster, history, workload)
     if scenario.has_consumers:
         for host in CONSUMERS:
             cluster.boot(host)
         expect("starting", lambda: any(topic == "seconds" for topic, _ in history.outputs))
 
     faults = Faults(cluster, blob_store, history, workload)
+    if splits:
+        splits.faults, faults.split, faults.strike_in_split = (
+            faults,
+            splits.split,
+            splits.strike_in_split,
+        )
     if scenario.has_outages:
         outages = Outages(cluster, history, workload, disks, faults, expect)
         outages.run(scenario.faults)
@@ -80,6 +90,8 @@ def simulate(scenario, folder, *, verbose=False):
     if not scenario.has_outages and not world.run(12, lambda: workload.is_drained):
         workload.reset_heads()  # Every old spool is stored by now.
     expect("healing", lambda: workload.is_drained)
+    if splits:
+        expect("firing timers", lambda: splits.have_all_timers_fired)
 
     if not world.anomalies:
         first_reading = workload.read_again()

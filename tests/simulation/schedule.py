@@ -11,6 +11,7 @@ from tests.simulation.faults import KINDS, Fault
 from tests.simulation.outages import FATES
 from tests.simulation.readers import RAW
 from tests.simulation.scenario import Scenario
+from tests.simulation.splits import STEPS
 from tests.simulation.workload import FENCED, LOGS
 
 # Kinds that show nothing alone. They are drawn more often, and bring one of their companions.
@@ -75,3 +76,31 @@ def draw_outages(seed):
         while has_disks and kind != "lose_journal" and chance.random() < 0.35:
             faults.append(fault("cut_in_recovery", everyone, 2000, 1000))
     return Scenario(seed, chance.choice([2, 3]), faults, "", True, has_disks, has_consumers)
+
+
+def draw_splits(seed):
+    """Another schedule, with splits just before its faults begin or end, and strikes in them."""
+    chance = random.Random(f"splits {seed}")
+
+    def split(start_ms):
+        return Fault("split", chance.choice(["first", "first", "second"]), max(0, start_ms), 4000)
+
+    if seed % 10 == 0:  # Outages follow one another, so each split comes just before one.
+        scenario, faults = draw_outages(seed), []
+        for fault in scenario.faults:
+            if fault.kind in ("power_cut", "stop_everything", "etcd_outage"):
+                faults += [split(0), fault._replace(start_ms=chance.randrange(0, 300, 10))]
+            else:
+                faults.append(fault)
+        return scenario._replace(faults=faults)
+    scenario = draw(seed)
+    kind = list(KINDS)[(seed - seed // 10) % len(KINDS)]  # So that a few seeds have them all.
+    faults = [*scenario.faults, Fault(kind, chance.choice(KINDS[kind]), 1000, 2000)]
+    moments = [at for each in faults for at in (each.start_ms, each.start_ms + each.length_ms)]
+    faults += [
+        split(at - chance.randrange(0, 300, 10)) for at in (1100, *chance.choices(moments, k=5))
+    ]
+    faults += [
+        Fault("strike_in_split", step, 0, 0) for step in chance.choices(list(STEPS), k=seed % 3)
+    ]
+    return scenario._replace(faults=sorted(faults, key=lambda fault: fault.start_ms))

@@ -16,6 +16,7 @@ from tests.simulation.planted import BUGS
 from tests.simulation.schedule import draw
 from tests.simulation.simulator import simulator
 from tests.simulation.test_outages import OUTAGE_EXPOSURES
+from tests.simulation.test_splits import SPLIT_EXPOSURES
 
 SEEDS_TO_TRY = 12  # Any change to the product changes what a given seed does.
 
@@ -119,7 +120,7 @@ DRAWN_EXPOSURES = {
 
 
 def test_every_planted_bug_has_a_test():
-    assert {*EXPOSURES, *DRAWN_EXPOSURES, *OUTAGE_EXPOSURES} == set(BUGS)
+    assert {*EXPOSURES, *DRAWN_EXPOSURES, *OUTAGE_EXPOSURES, *SPLIT_EXPOSURES} == set(BUGS)
 
 
 @pytest.mark.parametrize("bug", EXPOSURES)

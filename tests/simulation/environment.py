@@ -19,6 +19,7 @@ from gazette.broker import service as broker_service
 from gazette.consumer import service as consumer_service
 from gazette.consumer.deaths import record
 from gazette.consumer.txn import threads
+from gazette.consumer.txn.processor import Processor
 from gazette.errors import NotFound, Unavailable
 from gazette.fragment.blobs import Blob
 from gazette.fragment.stores import Stores
@@ -98,6 +99,7 @@ def _clocks(world):
     time.process_time = time.thread_time = lambda: 0.0
     time.time = lambda: EPOCH + world.now + (world.current.skew if world.current else 0)
     time.time_ns = lambda: int(time.time() * 1e9)
+    Processor.__init__.__kwdefaults__["clock"] = time.time  # It was bound to the real one.
 
 
 def _chance(world):

@@ -90,8 +90,8 @@ def simulate(scenario, folder, *, verbose=False):
     if not scenario.has_outages and not world.run(12, lambda: workload.is_drained):
         workload.reset_heads()  # Every old spool is stored by now.
     expect("healing", lambda: workload.is_drained)
-    if splits:
-        expect("firing timers", lambda: splits.have_all_timers_fired)
+    if splits and not world.anomalies and not world.run(HEALING_SECONDS, splits.have_timers_fired):
+        world.anomaly("timer lost", splits.unfired_timers[:5])
 
     if not world.anomalies:
         first_reading = workload.read_again()

@@ -52,10 +52,15 @@ class Splits:
         self._process.start(self._follow_echoes())
 
     @property
-    def have_all_timers_fired(self):
+    def unfired_timers(self):
         outputs = self._history.outputs.items()
         due = (step for (topic, _), steps in outputs if topic == firsts.name for step in steps)
-        return all(self._fired[step.key, step.number] for step in due)
+        return [(s.key, s.number) for s in due if not self._fired[s.key, s.number]]
+
+    def have_timers_fired(self):
+        outputs = self._history.outputs.items()
+        due = sum(len(steps) for (topic, _), steps in outputs if topic == firsts.name)
+        return len(self._fired) >= due and not self.unfired_timers
 
     def split(self, application):
         """As the command does. The operator may give up, and may then withdraw the request."""

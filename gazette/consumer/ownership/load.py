@@ -51,10 +51,10 @@ class LoadMeter:
     """Any thread may ask for `load`. The rest is for the shard's thread."""
 
     def __init__(
-        self, topics: Mapping[str, Topic[Any]], clock: Callable[[], float] = time.monotonic
+        self, topics: Mapping[str, Topic[Any]], clock: Callable[[], float] | None = None
     ) -> None:
         self._topics = topics
-        self._clock = clock
+        self._clock = clock = clock or time.monotonic
         self._state = 0.0, clock(), 0.0  # The average, as of when, and how long busy from then.
         self._keys: deque[bytes] = deque(maxlen=_MOST_KEYS)
         self._hot: tuple[str | None, float] = None, 0.0

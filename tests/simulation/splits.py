@@ -35,6 +35,7 @@ STEPS = {
 }
 _STRIKES = ("kill", "kill", "pause", "depose", "isolate", "deafen", "restart")
 _TIMER_SECONDS = 1.5
+_SPLITS_IN_A_ROW = 3
 
 
 class Splits:
@@ -130,15 +131,15 @@ class Splits:
         return calling if step == "narrow" else awaiting
 
     async def _operate(self, application):
-        request = None
+        request, left = None, _SPLITS_IN_A_ROW
         try:
-            while not self._workload.is_stopping:
+            while left and not self._workload.is_stopping:
                 # A refusal passes with its cause, such as a shard that has failed for a while.
                 with contextlib.suppress(GazetteError):
                     async with self._client(application) as client:
                         request = request or await self._choose(client)
                         if request and await self._has_split(client, request):
-                            return
+                            request, left = None, left - 1
                 await asyncio.sleep(0.2)
         except asyncio.CancelledError:
             if request and random.random() < 0.5:
@@ -152,7 +153,7 @@ class Splits:
         return ShardClient(address(f"{application}{random.randint(1, 2)}"), timeout=3)
 
     async def _choose(self, client):
-        """Mostly a shard that has a key in use."""
+        """One whose range has a key that is in use."""
         key, specs = random.choice(KEYS), [shard.spec for shard in (await client.list()).shards]
         if not (specs := [spec for spec in specs if range_of(spec).owns(key)]):
             return None

@@ -243,7 +243,7 @@ class _Values(Rows, Untimed):
         self.spares.clear()
 
     def changed_keys(self) -> Iterable[Key]:
-        return self.changed
+        return [name for name, cell in self.changed.items() if cell is not None]
 
     def entries(self, prefix: bytes, start: bytes) -> Iterator[tuple[bytes, bytes]]:
         return self.scan(prefix, start)

@@ -3,18 +3,27 @@
 `split-1.json` has the tables of an upper half that has yet to sweep them. Never remake it to pass.
 """
 
+import contextlib
 import json
+import tarfile
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 import gazette
+from gazette.consumer.admin.client import ShardClient
+from gazette.message.ranges import WHOLE
+from gazette.protocol.extension_pb2 import SplitRequest, SplitResponse
 from gazette.store import JSONFileStore
 from gazette.testing import Harness
 from tests.consumer.ownership.helpers import HIGH, LOW, never_swept, processors
 from tests.layers.helpers import CLOSED, LATE, LEFT, SECOND, Closed, Event, around, windows
+from tests.releases.apps import APPLICATIONS, COMMITTED, USERS, Click, clicks
+from tests.releases.test_old_folders import ARCHIVES, for_each_user, noted
 from tests.releases.test_old_layers import AFTER, LAYERS, RECORDED, feed, published
+from tests.support.dev import in_process_dev
+from tests.support.waiting import eventually
 
 SPLIT = Path(__file__).with_name("split-1.json")
 TABLES = ("key-range", "backlog", "dead-letters", "layer.windows", "timers")
@@ -44,6 +53,57 @@ def test_the_first_releases_layers_are_divided(name, is_stalled):
             harness.split("a")
         feed(harness, AFTER, 100)
         assert sorted(published(harness), key=repr) == sorted(recorded["results"], key=repr)
+
+
+@pytest.mark.parametrize("released", APPLICATIONS)
+async def test_the_first_releases_stores_are_split(released, tmp_path):
+    class Splittable(released):
+        def consume(self, txn, click):
+            self.note(txn, "count", click.user, self.add_one(txn.store, click.user))
+            self.minutes.add(txn, click)
+
+        def owner_key(self, key):
+            return key
+
+        def on_split(self, txn, owns):
+            if released.name == "in-sqlite":
+                txn.store.db.conn.create_function("owns", 1, owns)
+                txn.store.db.execute("DELETE FROM clicks WHERE NOT owns(user)")
+
+        @gazette.query
+        def counts(self, store) -> list[int]:
+            return [self.count(store, user) for user in USERS]
+
+    with tarfile.open(ARCHIVES[0]) as tar:
+        tar.extractall(tmp_path, filter="data")
+    async with (
+        in_process_dev(tmp_path) as dev,
+        gazette.serve(Splittable, broker=dev.broker_endpoint, etcd=dev.etcd_endpoint, port=0) as at,
+        gazette.AsyncClient(dev.broker_endpoint, consumer=at) as client,
+        ShardClient(at) as shards,
+    ):
+        await client.query(Splittable.counts)  # Both shards run.
+        for index in range(2):
+            shard = f"{released.name}-{index:03}"
+            request = SplitRequest(shard=shard, key_range=str(WHOLE), action=SplitRequest.START)
+
+            async def has_split(request=request):
+                with contextlib.suppress(gazette.Unavailable):
+                    return (await shards.split(request)).state == SplitResponse.SPLIT
+
+            await eventually(has_split, "the split")
+        # A click in the next minute closes the window that the folder holds.
+        position = await client.publish(clicks, [Click(user, 60) for user in USERS])
+        parts = await client.query(Splittable.counts, after=position)
+        assert len(parts) == 4
+        assert list(map(sum, zip(*parts, strict=True))) == [COMMITTED + 2] * len(USERS)
+
+        async def have_closed():
+            return all((await noted(client, released, "minute")).values())
+
+        await eventually(have_closed, "the windows")
+        assert await noted(client, released, "minute") == for_each_user([COMMITTED + 1])
+        assert await noted(client, released, "reminder") == for_each_user([0])
 
 
 class Gathering(around(windows(size=4 * SECOND), topics=(LEFT,))):

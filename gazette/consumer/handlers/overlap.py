@@ -145,6 +145,10 @@ class Overlap:
         self.stop()
         while not self._backlog.can_be_stored and self.step(lambda: txn):
             self._wait_for_rest()
+        return self.held()
+
+    def held(self) -> list[Run]:
+        """While no handler is running: what has been taken from the backlog, and not handled."""
         return [run for piece in self._dispatcher.pieces.values() if (run := piece.unfinished())]
 
     def close(self) -> None:

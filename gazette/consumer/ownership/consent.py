@@ -2,25 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
-import time
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from gazette.consumer.callbacks import Misuse
-from gazette.consumer.handlers.life import caller_of
 from gazette.errors import InvalidInput
-from gazette.message.ranges import key_hash
-from gazette.message.values import text_bytes
 from gazette.store.contract import Store
 
 if TYPE_CHECKING:
+    from gazette.consumer.ownership.audit import Audit
     from gazette.consumer.ownership.division import Division
-    from gazette.consumer.ownership.sifting import Sifter
     from gazette.consumer.timers.scheduler import Scheduler
-    from gazette.message.frames import Frames
-
-_AUDIT_SECONDS = 5.0
 
 _OWNER_KEY = """
     def owner_key(self, key):
@@ -38,34 +29,22 @@ _DELETE = """        txn.store.db.execute('DELETE FROM "{}" WHERE NOT owns(<its 
 
 
 class Consent:
-    """Any state must be divided by something. `audit` looks for proof that `owner_key` is wrong.
-
-    After the split a wrong one fails the shard, but by then the sweep has gone by it.
-    """
-
     def __init__(
-        self, division: Division, store: Store, scheduler: Scheduler, sifter: Sifter, *, paced: bool
+        self, division: Division, store: Store, scheduler: Scheduler, audit: Audit
     ) -> None:
         self._division = division
         self._keys = division.keys
         self._store = store
         self._scheduler = scheduler
-        self._sifter = sifter
+        self._audit = audit
         self._keyless = [topic.name for topic in division.topics if topic.key is None]
         self._keyed = division.keyed_store
-        self._pause = _AUDIT_SECONDS if paced else 0.0
-        self._audit_at = 0.0
-        self._finding = ""
-        # One that the class calls itself may have another purpose, so it is not called unasked.
-        self.audits = not (
-            self._keys.owner_key is None
-            or self._keyless
-            or caller_of(type(division.application), "owner_key")
-        )
 
     def refusal(self) -> str | None:
         """Between transactions."""
-        reason = self._obstacle() or self._omission() or self._finding or self._try_owner_key()
+        reason = (
+            self._obstacle() or self._omission() or self._audit.finding or self._try_owner_key()
+        )
         return f"{self._keys.title} cannot be split: {reason}" if reason else None
 
     def check_opening(self) -> None:
@@ -108,34 +87,6 @@ class Consent:
             if f"def {name}" in lines and hasattr(type(self._division.application), name):
                 lacks[-1] += f" (the {name} that it has does not have these parameters)"
         return f"it does not say {', or '.join(lacks)}. Add to the class:\n{lines}".rstrip()
-
-    @property
-    def is_audit_due(self) -> bool:
-        return time.monotonic() >= self._audit_at
-
-    @contextlib.contextmanager
-    def audit(self, frames: Frames) -> Iterator[None]:
-        """Around the handling of some messages, which may write only what their keys own."""
-        before = self._written()
-        yield
-        self._audit_at = time.monotonic() + self._pause
-        if written := self._written() - before:
-            hashes = self._sifter.hashes_of(frames)
-            try:
-                for key in sorted(map(text_bytes, written)):
-                    if key_hash(self._keys.owner_of(key)) not in hashes:
-                        raise Misuse(
-                            f"{self._keys.describe(key)}, but it was written for a message of "
-                            f"another key, in {frames.journal} between the offsets "
-                            f"{frames.begins.min()} and {frames.ends.max()}. What messages of "
-                            "several keys share cannot be split"
-                        )
-            except Exception as error:  # It does no harm until the shard is split.
-                self._finding, self.audits = str(error), False
-
-    def _written(self) -> set[str | bytes]:
-        own = () if self._keyed is None else self._keyed._changed_keys()
-        return {*own, *self._scheduler.changed_keys()}
 
     def _try_owner_key(self) -> str:
         if self._keys.owner_key is None or self._keyless:

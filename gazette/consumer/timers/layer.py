@@ -6,6 +6,7 @@ import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -95,8 +96,12 @@ class TimedWork(ABC):
         return None
 
     def changed_keys(self) -> Iterable[str | bytes]:
-        """Those that the open transaction has written, if `owner_key` says whose they are."""
+        """Those that the open transaction has set, if `owner_key` says whose they are."""
         return ()
+
+    def noting_keys(self, keys: list[object]) -> AbstractContextManager[None]:
+        """In place of `changed_keys`: a block in which it appends each key that it is given."""
+        return nullcontext()
 
     def pass_by(self, passing: Passing, now: int) -> None:  # noqa: B027 (optional)
         """In a split shard, as messages are read. Handlers may be running."""

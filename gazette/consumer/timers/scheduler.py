@@ -84,6 +84,9 @@ class Scheduler:
                     self._unowned[repr(layer)] = rows, layer._key_of_row
             self.works[layer] = layer._open(rows, own)
         self._all = [*self.works.values()]
+        self.unowned_works = [w for layer, w in self.works.items() if repr(layer) in self._unowned]
+        self.rounds = 0
+        """How often something has been due."""
         self.followers = [work for layer, work in self.works.items() if layer._ordered]
         """Those that have watermarks."""
         # Over history, a timer would fire before the message that cancels it had been read.
@@ -182,6 +185,7 @@ class Scheduler:
             self._turn = (self._turn + 1) % len(self._all)
             if work.is_due(now):
                 txn = begin()
+                self.rounds += 1
                 while work.step(txn, now, go_on):
                     if not go_on():
                         return

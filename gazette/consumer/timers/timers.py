@@ -131,7 +131,7 @@ class Timers(TimedWork):
             self._places, self._partial = {}, True
 
     def changed_keys(self) -> Iterable[str | bytes]:
-        return [text if text.isascii() else text_bytes(text) for text in self._unwritten]
+        return [text for text, (at, _) in self._unwritten.items() if at != _NEVER]
 
     def _write(self, text: str, at: int, key: Any) -> None:
         name, place = _name(text), self._places.get(text)

@@ -1,6 +1,5 @@
 """Takes committed frames to the application: at once, in gathered batches, or to async handlers."""
 
-import contextlib
 import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -43,7 +42,7 @@ class Delivery:
         lettering = self._lettering = parts.lettering
         guard = self._guard = parts.guard
         scheduler, sifter = parts.scheduler, parts.sifter
-        self._consent = parts.consent
+        self._audit = parts.audit
         self._transactions = transactions
         own_batches = type(application).consume_batch is not Application.consume_batch
         self._pace = Pace(may_cost_per_call=own_batches) if paced else None
@@ -102,6 +101,11 @@ class Delivery:
             return min((at for at in times if at is not None), default=None)
         return 0 if self._backlog.runs else timers
 
+    def begin(self) -> None:
+        """At the start of a transaction. Async calls overlap, so they are audited all together."""
+        if self.overlap is not None and self._audit.is_due and not self._guard.suspects:
+            self._audit.begin(run.frames for run in (*self.overlap.held(), *self._backlog.runs))
+
     def narrow(self, txn: Transaction[Any]) -> None:
         """Drop the other half's messages from a backlog that has been inherited."""
         if (intake := self._intake) is not None:
@@ -119,6 +123,7 @@ class Delivery:
         if is_source and (self.overlap or self._gatherer):
             if frames:
                 self._backlog.add(frames)
+                self._audit.include(frames)
         else:
             self._deliver(frames, 1, started, count)
         return len(frames)
@@ -153,6 +158,7 @@ class Delivery:
         backlog = self._backlog
         if self.overlap is not None:
             taken = self.overlap.unfinished(txn)
+            self._audit.end()
             self._transactions.aftermath()
             self._guard.clear_doubtful(read_through())
         while self._gatherer and backlog.runs and not backlog.can_be_stored:
@@ -177,14 +183,16 @@ class Delivery:
             txn = self._transactions.begin()
             self._stop()
             txn._context.attempt = attempt
-            consent, lettering = self._consent, self._lettering
-            is_audited = consent.audits and consent.is_audit_due and frames.journal in self._topics
-            is_audited = is_audited and not self._guard.suspects
-            with consent.audit(frames) if is_audited else contextlib.nullcontext():
-                if lettering is None:
-                    self._guard.deliver(txn, frames, self._deliver_or_fail, None)
-                else:
-                    self._guard.deliver(txn, frames, lettering.take, lettering.set_aside)
+            lettering, audit = self._lettering, self._audit
+            if self.overlap is not None:  # A redrive brings messages that the audit has not seen.
+                audit.abandon()
+            elif audit.is_due and frames.journal in self._topics and not self._guard.suspects:
+                audit.begin([frames])
+            if lettering is None:
+                self._guard.deliver(txn, frames, self._deliver_or_fail, None)
+            else:
+                self._guard.deliver(txn, frames, lettering.take, lettering.set_aside)
+            audit.end()
         self._transactions.aftermath()
         if self._pace is not None:
             self._pace.note(count, time.monotonic() - started)

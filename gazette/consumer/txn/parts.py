@@ -10,6 +10,7 @@ from gazette.consumer.deaths.guard import Guard
 from gazette.consumer.handlers.hooks import Hooks, Venue
 from gazette.consumer.handlers.life import Life
 from gazette.consumer.handlers.timers import TimerWaves
+from gazette.consumer.ownership.audit import Audit
 from gazette.consumer.ownership.consent import Consent
 from gazette.consumer.ownership.division import Division
 from gazette.consumer.ownership.sifting import Sifter
@@ -92,7 +93,8 @@ class Parts:
         self.scheduler = Scheduler(application, store, shard.id, sources, division, fire)
         self.lookups.attach(self.scheduler.works)
         self.assumptions = Assumptions(wiring, shard, store, restored, self.scheduler)
-        self.consent = Consent(division, store, self.scheduler, self.sifter, paced=paced)
+        self.audit = Audit(division, self.scheduler, self.sifter, paced=paced)
+        self.consent = Consent(division, store, self.scheduler, self.audit)
         self.consent.check_opening()
         self.backlog = Backlog(store, shard.id, topics, min_offsets)
 

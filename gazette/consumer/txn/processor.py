@@ -275,6 +275,7 @@ class Processor:
             self.outputs.begin(time.time_ns())
             self.store.begin()
             self._division.keys.in_transaction = True
+            self._delivery.begin()
             self._txn = Transaction(
                 self._shard, self.store, self.outputs, self._scheduler, self._now
             )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
@@ -51,6 +52,21 @@ class Engine(EventTimeWork):
                 )
         self._key_types[track.topic.name] = kind
         return key
+
+    @contextmanager
+    def noting_keys(self, keys: list[object]) -> Iterator[None]:
+        def noting(key_of: Callable[[Any], Any], message: Any) -> Any:
+            keys.append(key := key_of(message))
+            return key
+
+        plain = {track: track.key_of for track in self.tracks.values()}
+        for track, key_of in plain.items():
+            track.key_of = partial(noting, key_of)
+        try:
+            yield
+        finally:
+            for track, key_of in plain.items():
+                track.key_of = key_of
 
     @abstractmethod
     def current(self, key: Any) -> list[Window[Any]]:

@@ -184,7 +184,8 @@ class RocksDBStore(Family, Store, Keyed):
         return [key for each in (self, *self._families.values()) for key in sample_keys(each._db)]
 
     def _changed_keys(self) -> Collection[str | bytes]:
-        return [key for each in (self, *self._families.values()) for key in each._changed]
+        families = (self, *self._families.values())
+        return [key for each in families for key, cell in each._changed.items() if cell is not None]
 
     def _shrink(self) -> None:
         self._must_flush = True  # RocksDB then compacts by itself, in the background.

@@ -1,5 +1,6 @@
 """An application that has not said enough, or has said it wrong, is refused before any change."""
 
+import asyncio
 import textwrap
 from datetime import timedelta
 
@@ -77,6 +78,60 @@ def refusal(kind):
 def test_the_refusal_says_what_is_lacking(kind, words):
     text = refusal(kind)
     assert [word for word in words if word not in text] == []
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("is_right", [False, True])
+def test_windows_by_another_key_are_split_only_if_that_key_has_one_owner(is_async, is_right):
+    class Pages(Stateless):
+        w = gazette.Windows("w", key=lambda click: (click.user if is_right else "/", 1), **MINUTES)
+
+        def consume(self, txn, click):
+            self.w.add(txn, click)
+
+        def owner_key(self, key):
+            return key[0]
+
+    class AsyncPages(Pages):
+        async def consume(self, txn, click):
+            super().consume(txn, click)
+
+    kind = AsyncPages if is_async else Pages
+    if not is_right:
+        assert "gives ('/', '1') to the topic's key '/', but it was written" in refusal(kind)
+        return
+    with Harness(kind) as harness:
+        for n in range(3):
+            harness.feed(CLICKS, clicks(100 * n))
+            harness.split()
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_tidying_up_and_timers_are_not_taken_for_mistakes(is_async):
+    class Tidy(Rows):
+        def consume(self, txn, click):
+            txn.store.clear()
+            txn.store[click.user] = 1
+            txn.set_timer(click.user, txn.now + timedelta(minutes=1))
+
+        def on_timer(self, txn, user):
+            txn.store[user] = 2
+
+        def owner_key(self, key):
+            return key
+
+    class AsyncTidy(Tidy):
+        async def consume(self, txn, click):
+            await asyncio.sleep(90)
+            super().consume(txn, click)
+
+    with Harness(
+        variant(AsyncTidy if is_async else Tidy, handler_timeout=timedelta(hours=1))
+    ) as harness:
+        for user in USERS[:4]:
+            harness.feed(CLICKS, Click(user))
+        harness.split()
+        assert harness.store(LOW) is not harness.store(HIGH)
 
 
 def test_the_lines_that_it_suggests_work():

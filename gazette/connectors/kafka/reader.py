@@ -14,6 +14,7 @@ from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 from gazette.connectors.kafka import places
 from gazette.connectors.kafka.cluster import EARLIEST, LATEST, REQUEST_SECONDS, Cluster
 from gazette.connectors.kafka.group import Group
+from gazette.connectors.kafka.merging import Merge
 from gazette.connectors.kafka.places import Cursor, Place
 from gazette.errors import DataError, InvalidInput, Unavailable
 
@@ -22,6 +23,7 @@ _log = logging.getLogger(__name__)
 _BATCH = 5000
 _WAIT_SECONDS = 0.2
 _LOOK_SECONDS = 1.0
+_AHEAD_BYTES = 8 << 20  # How much of one partition may wait for the others.
 
 CONSUMER_SETTINGS = {
     "isolation.level": "read_committed",
@@ -55,7 +57,9 @@ class Reader:
         settings = CONSUMER_SETTINGS | _OWN_SETTINGS | {"group.id": plan.group}
         self._consumer = cluster.client(Consumer, settings)
         self._places: dict[int, Place] = {}
-        self._rereading: set[int] = set()  # Partitions that have yet to come back to their place.
+        self._rereading: dict[int, Place] = {}  # Partitions that have yet to come back to there.
+        self._merge = Merge()
+        self._resting: dict[int, Place] = {}  # Partitions that are too far ahead to be fetched.
         self._added: dict[int, dict[int, int]] = {}  # With the offsets that each one waits for.
         self._asked: Future[Any] | None = None
         self._looked_at = time.monotonic()
@@ -83,6 +87,8 @@ class Reader:
     def remark(self) -> str:
         behind = sum(max(end - self._places[n].offset, 0) for n, end in self._ends.items())
         remarks = [f"{behind:,} offsets behind Kafka"] if behind else []
+        if self._merge.awaited:
+            remarks.append(f"the others wait for partition {self._merge.awaited[0]}")
         if self._added:
             remarks.append(f"new partition {min(self._added)} waits for the older ones")
         return "; ".join(filter(None, [*remarks, self.group.complaint]))
@@ -91,6 +97,11 @@ class Reader:
         """The next records, for which it waits a moment. After an error, use a new Reader."""
         self.group.mirror()
         self._look_around()
+        records, ends = self._merged() if len(self._places) > 1 else self._fetch()
+        self._advance(records, ends)
+        return records
+
+    def _fetch(self) -> tuple[list[Message], dict[int, int]]:
         with self._cluster.trying_to(f"read topic {self._topic!r}"):
             # With a timeout, `consume` would wait for a whole batch.
             records = self._consumer.consume(_BATCH, 0)
@@ -102,8 +113,51 @@ class Reader:
                 records = [record for record in records if not record.error()]
         if self._rereading:
             records = [record for record in records if self._is_new(record)]
-        self._advance(records, ends)
-        return records
+            for number, end in ends.items():
+                if number in self._rereading and end >= self._rereading[number].offset:
+                    del self._rereading[number]
+        return records, ends
+
+    def _merged(self) -> tuple[list[Message], dict[int, int]]:
+        merge, deadline = self._merge, time.monotonic() + _LOOK_SECONDS
+        while not merge.is_ready:
+            records, ends = self._fetch()
+            merge.add(records, ends, round(time.time() * 1000))
+            # While the consumer has more in its queue, the news of an end may be out of date.
+            finished = merge.at_end if len(records) + len(ends) < _BATCH // 2 else ()
+            merge.release([n for n in self._places if self._is_behind(n, n in finished)])
+            self._pace()
+            if not (records or ends) or time.monotonic() > deadline:
+                break
+        return merge.take(_BATCH)
+
+    def _is_behind(self, number: int, is_finished: bool) -> bool:
+        if number in self._resting:
+            return True
+        reached = self._merge.reached.get(number, self._places[number].offset)
+        return not is_finished and reached < self._end_of(number)
+
+    def _end_of(self, number: int) -> int:
+        """As far as is known without asking."""
+        partition = TopicPartition(self._topic, number)
+        _, end = self._consumer.get_watermark_offsets(partition, cached=True)
+        self._ends[number] = max(end, self._ends[number])
+        return self._ends[number]
+
+    def _pace(self) -> None:
+        """It assigns anew rather than pause, so that a partition's end is announced again."""
+        with self._cluster.trying_to(f"read topic {self._topic!r}"):
+            for number in self._places:
+                size = self._merge.size(number)
+                if number not in self._resting and size > _AHEAD_BYTES:
+                    self._resting[number] = _place_after(self._merge.last(number))
+                    self._consumer.incremental_unassign([TopicPartition(self._topic, number)])
+                elif number in self._resting and size < _AHEAD_BYTES // 2:
+                    place = self._rereading[number] = self._resting.pop(number)
+                    self._ends |= self._offsets([number], LATEST)
+                    self._merge.at_end.discard(number)
+                    start = TopicPartition(self._topic, number, place.last)
+                    self._consumer.incremental_assign([start])
 
     def _own(self) -> range:
         return range(self._shard_index, self._count, self._plan.shards)
@@ -144,10 +198,10 @@ class Reader:
                 raise places.removed(self._topic, number, place, earliest[number])
             if place.offset > ends[number]:
                 raise places.truncated(self._topic, number, place, f"now ends at {ends[number]}")
-            self._places[number] = place
+            self._places[number], self._ends[number] = place, ends[number]
             # A log that was cut short may have grown again. Its last record tells.
             if rereads := place.last >= earliest[number]:
-                self._rereading.add(number)
+                self._rereading[number] = place
             starts.append(
                 TopicPartition(self._topic, number, place.last if rereads else place.offset)
             )
@@ -166,9 +220,10 @@ class Reader:
 
     def _is_new(self, record: Any) -> bool:
         number, offset = record.partition(), record.offset()
-        place = self._places[number]
+        if (place := self._rereading.get(number)) is None:
+            return True
         if offset >= place.offset:
-            self._rereading.discard(number)
+            del self._rereading[number]
             return True
         if offset != place.last or _mark_of(record) != place.mark:
             raise places.truncated(self._topic, number, place, f"{offset} is now another record")
@@ -180,11 +235,10 @@ class Reader:
         for number, last in lasts.items():
             if last.offset() < self._places[number].offset:
                 raise DataError(f"Kafka went back to offset {last.offset()} of partition {number}")
-            self._places[number] = Place(last.offset() + 1, last.offset(), _mark_of(last))
+            self._places[number] = _place_after(last)
         for number, end in ends.items():
             if end >= (place := self._places[number]).offset:
                 self._places[number] = Place(end, place.last, place.mark)
-                self._rereading.discard(number)
 
     def _look_around(self) -> None:
         """A consumer tells neither that Kafka is away, nor that its topic has changed."""
@@ -198,8 +252,7 @@ class Reader:
             self._count = max(self._count, len(found.partitions))
             self._follow_added()
             for number in self._places:
-                partition = TopicPartition(self._topic, number)
-                self._ends[number] = self._consumer.get_watermark_offsets(partition, cached=True)[1]
+                self._end_of(number)
 
     def _follow_added(self) -> None:
         """A key that has moved to a new partition may still have records unread in an older one."""
@@ -215,6 +268,10 @@ class Reader:
             if all(reached.get(older, 0) >= end for older, end in awaited.items()):
                 self._assign({number: Place(0)})
                 del self._added[number]
+
+
+def _place_after(record: Any) -> Place:
+    return Place(record.offset() + 1, record.offset(), _mark_of(record))
 
 
 def _mark_of(record: Any) -> int:

@@ -97,6 +97,33 @@ def test_each_record_comes_once_in_its_keys_order(kafka, gazette_harness, key):
         assert numbers(o for o in got if o.customer == f"customer-{n}") == list(range(n, 600, 7))
 
 
+def test_a_backlog_comes_in_order_of_time_however_uneven_the_partitions(kafka, monkeypatch):
+    monkeypatch.setattr(reader, "_BATCH", 100)
+    monkeypatch.setattr(reader, "_AHEAD_BYTES", 30_000)  # The partitions must take turns to rest.
+    topic, start = kafka.create(4), round(datetime.now(UTC).timestamp() - 60) * 1000
+    partitions = [0, 0, 0, 0, 0, 0, 1, 1, 1, 2]
+    sent = [order(n, partition=partitions[n % 10], timestamp=start + n) for n in range(2000)]
+    kafka.send(topic, sent)
+
+    first = taken(source(kafka, topic), 700)
+    rest = taken(source(kafka, topic), 2000 - len(first.messages), first.cursor)
+
+    assert first.messages + rest.messages == list(range(2000))
+
+
+def test_an_open_transaction_holds_up_no_other_partition(kafka):
+    topic, producer = kafka.create(2), Producer(kafka.settings(transactional_id=new_name()))
+    producer.init_transactions(DEADLINE)
+    producer.begin_transaction()
+    producer.produce(topic, **order(1, partition=0))
+    assert producer.flush(DEADLINE) == 0
+    kafka.send(topic, [order(2, partition=1)])
+    with Term(source(kafka, topic)) as term:
+        assert term.take(1) == [2]
+        producer.commit_transaction(DEADLINE)
+        assert term.take(2) == [2, 1]
+
+
 def test_only_committed_records_come_and_the_group_shows_no_lag(kafka, gazette_harness):
     topic, name = kafka.create(), new_name()
     producer = Producer(kafka.settings(transactional_id=name))

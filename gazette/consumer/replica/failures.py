@@ -13,6 +13,15 @@ from gazette.errors import GazetteError, Unavailable
 # RocksDB's errors have no types, only the system's words.
 _NO_ROOM = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "database or disk is full")
 _SQLITE_PASSING = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_BUSY")
+# Each driver of a database has classes of its own under the first two names. With the others,
+# aiohttp and httpx tell of a server that hung up, which is no OSError to them.
+_PASSING_NAMES = {
+    "OperationalError",
+    "InterfaceError",
+    "ServerDisconnectedError",
+    "ClientPayloadError",
+    "RemoteProtocolError",
+}
 
 
 def describe(error: BaseException) -> str:
@@ -33,11 +42,10 @@ def is_disk_full(error: BaseException) -> bool:
 def _is_environmental(error: BaseException) -> bool:
     if isinstance(error, sqlite3.Error):
         return getattr(error, "sqlite_errorname", "").startswith(_SQLITE_PASSING)
-    # Each driver of a database has classes of its own under these names.
     names = {kind.__name__ for kind in type(error).__mro__}
     return (
         isinstance(error, OSError | MemoryError | Unavailable)
-        or bool(names & {"OperationalError", "InterfaceError"})
+        or bool(names & _PASSING_NAMES)
         or str(error).startswith("IO error")
     )
 

@@ -1,9 +1,12 @@
 """A shard comes back by itself from a failure of the machine, and not from one of its code."""
 
+import asyncio
 import errno
 import os
 import sqlite3
 
+import aiohttp
+import httpx
 import pytest
 
 from gazette.consumer.replica.failures import is_disk_full, may_pass
@@ -37,6 +40,23 @@ def test_only_failures_of_the_machine_or_the_network_may_pass():
     assert may_pass(refused := caused_by(ConnectionRefusedError())) and not is_disk_full(refused)
     lasting = KeyError("user"), DataError("gone"), sqlite_error("select * from absent")
     assert not any(map(may_pass, lasting))
+
+
+@pytest.mark.parametrize("reply", [b"", b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf"])
+async def test_a_service_that_hangs_up_may_come_back(reply):
+    async def hang_up(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(reply)
+        writer.close()
+
+    async with await asyncio.start_server(hang_up, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        async with aiohttp.ClientSession() as session, httpx.AsyncClient(trust_env=False) as client:
+            with pytest.raises(aiohttp.ClientError) as first:
+                await (await session.post(url)).read()
+            with pytest.raises(httpx.TransportError) as second:
+                await client.post(url)
+    assert may_pass(first.value) and may_pass(second.value)
 
 
 def filling(name, is_full):

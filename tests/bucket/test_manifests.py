@@ -1,13 +1,16 @@
 """What real brokers leave in a store is enough to read it, with none of them running."""
 
+import asyncio
 import json
 import logging
 import tarfile
+import threading
 from pathlib import Path
 
 import pytest
 
 import gazette
+from gazette.broker.spool.describer import Describer
 from gazette.errors import DataError, NotFound
 from gazette.fragment import manifests
 from gazette.fragment.stores import Stores, list_fragments
@@ -18,7 +21,7 @@ from gazette.protocol import broker_pb2 as pb
 from tests.releases.apps import APPLICATIONS
 from tests.support.dev import in_process_dev
 from tests.support.s3 import s3_server
-from tests.support.waiting import eventually
+from tests.support.waiting import DEADLINE, eventually
 
 __all__ = ["s3_server"]
 
@@ -119,3 +122,24 @@ async def test_a_manifest_that_cannot_be_read_is_named(stored, document, problem
     next(stored.root.rglob(manifests.NAME)).write_bytes(document)
     with pytest.raises(DataError, match=f"part-000/manifest.json in store .* {problem}"):
         await read_all(stored.root, stored.topic)
+
+
+async def test_a_broker_that_stops_waits_for_a_manifest_that_it_is_writing(tmp_path, monkeypatch):
+    write, has_begun, may_land = manifests.write, threading.Event(), threading.Event()
+
+    def slow(*arguments):
+        has_begun.set()
+        may_land.wait(DEADLINE)
+        write(*arguments)
+
+    async def release_and_drain(describer):
+        asyncio.get_running_loop().call_later(0.2, may_land.set)
+        await drain(describer)
+
+    drain = Describer.drain
+    monkeypatch.setattr(manifests, "write", slow)
+    monkeypatch.setattr(Describer, "drain", release_and_drain)
+    async with in_process_dev(tmp_path) as dev, gazette.AsyncClient(dev.broker_endpoint) as client:
+        await client.publish(gazette.Topic("clicks", Click), [])
+        await eventually(has_begun.is_set)
+    assert recorded_fields(dev.folder.fragments, "clicks") == ["user"]

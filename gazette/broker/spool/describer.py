@@ -1,5 +1,6 @@
 """Keeps each journal's manifest in its stores, for readers that have no broker."""
 
+import asyncio
 import contextlib
 import logging
 import time
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 # A lifecycle rule may delete a manifest, and a deposed primary may put back an older one.
 RECHECK_SECONDS = 600.0
+_DRAIN_SECONDS = 10.0
 
 
 class Describer:
@@ -27,6 +29,7 @@ class Describer:
         self._storage = storage
         self._tasks = Tasks()
         self.close = self._tasks.close
+        self._is_draining = False
         self._busy: set[tuple[str, str]] = set()
         # By journal and store: a digest of the spec that it is known to have, and until when.
         self._checked: dict[str, dict[str, tuple[int, float]]] = {}
@@ -40,6 +43,13 @@ class Describer:
             if (spec.name, url) not in self._busy and self._is_due(spec, created, url):
                 self._busy.add((spec.name, url))
                 self._tasks.start(self._refresh(spec, created, url))
+
+    async def drain(self) -> None:
+        """Waits for the writes that have begun, so that none lands after the broker stops."""
+        self._is_draining = True
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                await self._tasks.drain()
 
     def describe(self, store: BlobStore, url: str, spec: pb.JournalSpec, created: int) -> None:
         """Blocks. A failure is only logged, as the journal's bytes matter more."""
@@ -65,8 +75,8 @@ class Describer:
 
     async def _refresh(self, spec: pb.JournalSpec, created: int, url: str) -> None:
         def work(store: BlobStore) -> None:
-            item = self._view.items.get(spec.name)
-            if item and item.spec is spec:  # It may have been deleted while this call waited.
+            item = self._view.items.get(spec.name)  # It may have been deleted while this waited.
+            if item and item.spec is spec and not self._is_draining:
                 self.describe(store, url, spec, created)
 
         try:

@@ -113,6 +113,7 @@ class Persister:
         """Persist everything now. Waits out a failing store unless the spools survive an exit."""
         self.begin_draining()
         await self._tasks.drain()
+        await self.describer.drain()
 
     def _note_deletions(self, journals: set[str]) -> None:
         """The mark says that a journal's fragments go too, and it is gone once they have."""

@@ -24,7 +24,7 @@ from gazette.journal.client import JournalClient
 
 BARE, UNDECODED, QUIX = "A bare consumer", "A bare consumer that decodes nothing", "Quix Streams"
 
-_COUNTED = 300_000
+_COUNTED = 150_000
 _APPS = f"{__package__}.apps"
 # No system leaves this long between two commits once it has written all but a few totals.
 _QUIET_SECONDS = 1.5

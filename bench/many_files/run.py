@@ -1,6 +1,7 @@
 """Runs a FileSource in the harness, on its real store and committer, with the log in memory."""
 
 import functools
+import hashlib
 import tempfile
 import time
 import uuid
@@ -11,6 +12,7 @@ import gazette
 from bench import harness, report
 from gazette.connectors import Batch
 from gazette.connectors.files import progress
+from gazette.connectors.files.contents import Content, Survey
 from gazette.connectors.files.places import Entry, Folder
 from gazette.connectors.files.records import Taken
 from gazette.connectors.files.source import FileSource
@@ -33,7 +35,9 @@ class _Experienced(FileSource):
     def poll(self, cursor: Any, /) -> Any:
         def seed(table: Table) -> Batch:
             for entry in self.seeds[-_SEEDED_TOGETHER:]:
-                progress.save(table, progress.Progress.of(entry, Taken(1, bytes(16)), True), None)
+                digest = hashlib.sha256(entry.name.encode()).digest()
+                seen = Survey(Content(entry.size, digest[:16]), [digest[-8:]], False)
+                progress.save(table, progress.Progress.of(entry, seen, Taken(1, bytes(16)), True))
             del self.seeds[-_SEEDED_TOGETHER:]
             self._cursor.pieces += 1
             return Batch([], self._cursor)

@@ -21,8 +21,6 @@ class Batch(NamedTuple):
     messages: Sequence[Any]
     """Each is of the topic's type, or a dict, or the bytes of a JSON object, or a `Rejected`."""
     cursor: Any
-    partial: bool = False
-    """More of one indivisible whole follows. Nothing commits until a batch that is not partial."""
     where: Callable[[int], str] | None = None
     """Names the place that the message with this index came from, for errors."""
     partitions: Sequence[int] | None = None
@@ -60,7 +58,7 @@ class Encoder:
         rejected = {}
         for index, item in enumerate(items):
             if isinstance(item, Rejected):
-                rejected[index] = item
+                rejected[index] = Rejected(_raw_of(item.raw), item.error)
                 continue
             try:
                 number = None if numbers is None else [numbers[index]]
@@ -82,7 +80,7 @@ class Encoder:
                 groups = self._partitions.spread(messages, items, numbers)
                 return {j: self.framing.adopt(_lines(group)) for j, group in groups.items()}
         elif kinds == {dict} and self._converts_dicts:
-            messages = [self._decode(_to_json(item)) for item in items]
+            messages = [self._decode(to_json(item)) for item in items]
         self._partitions.check_types(messages)
         groups = self._partitions.spread(messages, messages, numbers)
         return {journal: self.framing.encode_all(group) for journal, group in groups.items()}
@@ -113,14 +111,18 @@ def _is_tight(lines: bytes, count: int) -> bool:
     return bool((opens & (octets[ends - 1] == ord("}")) & (octets[ends - 2] > ord(" "))).all())
 
 
-def _to_json(item: object) -> bytes:
+def to_json(item: object) -> bytes:
     if b"null" in (encoded := msgspec.json.encode(item, enc_hook=plain_scalar)):
         check_finite(item)
     return encoded
 
 
 def _raw_of(item: object) -> bytes:
+    if isinstance(item, str):
+        return item.encode(errors="backslashreplace")
+    if isinstance(item, bytearray | memoryview):
+        return bytes(item)
     try:
-        return item if isinstance(item, bytes) else _to_json(item)
+        return item if isinstance(item, bytes) else to_json(item)
     except UNENCODABLE:
         return repr(item).encode(errors="backslashreplace")

@@ -3,9 +3,11 @@
 import asyncio
 import concurrent.futures
 import copy
+import inspect
+import logging
 import re
 import traceback
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import Any, ClassVar, Self
 from urllib.parse import quote, quote_plus
@@ -18,6 +20,8 @@ from gazette.consumer.replica.failures import may_pass
 from gazette.consumer.shard import Shard
 from gazette.errors import GazetteError, InvalidInput, Unavailable
 
+_log = logging.getLogger(__name__)
+
 _HIDDEN = "***"
 # What is secret by its place, whether or not it was given to `hide`.
 _CREDENTIALS = re.compile(
@@ -27,7 +31,10 @@ _CREDENTIALS = re.compile(
 
 
 class Connector(Packaged):
-    """An instance says what to run. Each primary shard works on a shallow copy of it."""
+    """An instance says what to run. Each primary shard works on a shallow copy of it.
+
+    Users' subclasses share its attributes, so private ones avoid such likely names as `_call`.
+    """
 
     shard: Shard
     """The shard that this copy serves."""
@@ -35,7 +42,7 @@ class Connector(Packaged):
     """Its number, from 0."""
 
     _hooks: ClassVar[tuple[str, ...]]
-    _secrets: tuple[str, ...] = ()
+    _hidden_texts: tuple[str, ...] = ()
     _awaited: concurrent.futures.Future[Any] | None = None
 
     def __init__(self, name: str, *, standbys: int, dead_letters: bool) -> None:
@@ -48,11 +55,11 @@ class Connector(Packaged):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({getattr(self, 'name', '')!r})"
 
-    def hide(self, *secrets: str | None) -> None:
+    def hide(self, *secrets: str | bytes | None) -> None:
         """Keep these out of the errors that reach logs, statuses and dead letters."""
-        texts = [str(secret) for secret in secrets if secret]
+        texts = [s.decode("latin-1") if isinstance(s, bytes) else str(s) for s in secrets if s]
         forms = {form for t in texts for form in (t, repr(t)[1:-1], quote(t, ""), quote_plus(t))}
-        self._secrets = tuple(sorted({*self._secrets, *forms}, key=len, reverse=True))
+        self._hidden_texts = tuple(sorted({*self._hidden_texts, *forms}, key=len, reverse=True))
 
     def _define(self) -> tuple[type[Application[Any, Any]], dict[str, Any]]:
         """The base of its application's class, and that class's own settings."""
@@ -77,16 +84,17 @@ class Connector(Packaged):
         return own
 
     def _scrub(self, text: str) -> str:
-        for secret in self._secrets:
+        for secret in self._hidden_texts:
             text = text.replace(secret, _HIDDEN)
         return _CREDENTIALS.sub(_HIDDEN, text)
 
-    def _call(self, hook: Callable[..., Any], *arguments: object) -> Any:
+    def _run_hook(self, hook: Callable[..., Any], *arguments: object) -> Any:
         """Plain or async. It raises Unavailable if the outside is away, and never a secret."""
         try:
             result = hook(*arguments)
-            if asyncio.iscoroutine(result):
-                self._awaited = asyncio.run_coroutine_threadsafe(result, process_loop().loop)
+            if inspect.isawaitable(result):
+                work = result if asyncio.iscoroutine(result) else _finish(result)
+                self._awaited = asyncio.run_coroutine_threadsafe(work, process_loop().loop)
                 return self._awaited.result()
             return result
         except Exception as error:
@@ -94,6 +102,12 @@ class Connector(Packaged):
             if failure is error:
                 raise
         raise failure from None
+
+    def _close_quietly(self, close: Callable[[], object]) -> None:
+        try:
+            self._run_hook(close)
+        except Exception as error:  # It must not hide the failure that led here.
+            _log.warning("shard %s: close failed: %s", self.shard.id, error)
 
     def _told(self, error: Exception) -> Exception:
         if isinstance(error, GazetteError | MemoryError):
@@ -110,3 +124,7 @@ class Connector(Packaged):
             if isinstance(error, kind) and kind.__module__ == GazetteError.__module__:
                 return kind(self._scrub(str(error)))
         return GazetteError(scrubbed)
+
+
+async def _finish(awaitable: Awaitable[Any]) -> Any:
+    return await awaitable

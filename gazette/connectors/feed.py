@@ -17,7 +17,7 @@ from gazette.connectors.reader import Parcel, Reader, refusal
 from gazette.consumer.origin import Place
 from gazette.consumer.tables import VersionedTable
 from gazette.consumer.transaction import Transaction, context_of
-from gazette.consumer.txn.feed import Feed
+from gazette.consumer.txn.feed import Feed, changed_topic
 from gazette.consumer.txn.threads import place_of_thread
 from gazette.errors import DataError, Unavailable
 
@@ -34,7 +34,10 @@ _KEEP_ALIVE_SECONDS = 1.0
 _LONG_CALL_SECONDS = 30.0
 _CLOSE_SECONDS = 5.0
 
-_CURSOR, _SHARDS, _LETTERS = b"cursor", b"shards", b"letters"
+# After so many batches in a row with only a new cursor, the harness takes the source to be dry.
+_MOST_EMPTY = 20
+
+_CURSOR, _SHARDS, _TOPIC, _LETTERS = b"cursor", b"shards", b"topic", b"letters"
 
 
 class SourceFeed(Feed):
@@ -48,13 +51,14 @@ class SourceFeed(Feed):
         self._source = source
         self._lettering = lettering
         self._table = VersionedTable(store, source.shard.id, "source", "source 1")
-        self._check_shard_count()
+        self._check_settings()
         self._encoder = Encoder(partitions)
         self._delivered = self._table.rows.get(_CURSOR)  # The cursor of the open transaction.
         self._is_written = True
         self._reader = Reader(source, self._encoder, self._delivered)
         self._store = store
         self._is_dry = False  # The last step found nothing.
+        self._empty = 0  # How many batches in a row have had only a new cursor.
         if lettering is not None:
             lettering.revivers[source.shard.id] = self._revive
         self._thread: threading.Thread | None = None
@@ -67,13 +71,15 @@ class SourceFeed(Feed):
         self._failure: BaseException | None = None
         self._is_closed = False
 
-    def _check_shard_count(self) -> None:
+    def _check_settings(self) -> None:
         source, found = self._source, self._table.rows.get(_SHARDS)
         if source.shard_index >= source.shards or int(found or source.shards) != source.shards:
             raise DataError(
                 f"shard {source.shard.id} does not belong to a source with shards={source.shards}; "
                 "go back to the number that it was started with"
             )
+        if (topic := self._table.rows.get(_TOPIC)) and topic.decode() != source.into.name:
+            raise DataError(changed_topic(source.name, topic.decode(), source.into.name))
 
     # On the shard's side.
 
@@ -94,10 +100,10 @@ class SourceFeed(Feed):
 
     @property
     def _must_fail(self) -> bool:
-        """What came before a failure commits first, if it can."""
+        """What came before a failure commits first."""
         if self._failure is None or self._queue:
             return False
-        return self.is_torn or self._reader.durable is self._delivered
+        return self._reader.durable is self._delivered
 
     def deliver(self, begin: Callable[[], Transaction[Any]], go_on: Callable[[], bool]) -> int:
         if self._must_fail:
@@ -105,7 +111,7 @@ class SourceFeed(Feed):
             raise self._failure
         count = 0
         while self._queue:
-            was_torn, item = self.is_torn, self._queue[0]
+            item = self._queue[0]
             parcel = item if isinstance(item, Parcel) else self._take_step(item, begin)
             if parcel is not None:
                 self._unpack(begin(), parcel)
@@ -114,8 +120,7 @@ class SourceFeed(Feed):
                 self._queue.popleft()
                 self._queued_bytes -= _size_of(item)
                 self._changed.notify()
-            # A stream of large wholes must get the chance to commit between two of them.
-            if (was_torn and not self.is_torn) or not go_on():
+            if not go_on():
                 break
         return count
 
@@ -124,6 +129,7 @@ class SourceFeed(Feed):
             self._table.stamp()
             self._table.rows.put(_CURSOR, self._delivered)
             self._table.rows.put(_SHARDS, b"%d" % self._source.shards)
+            self._table.rows.put(_TOPIC, self._source.into.name.encode())
             self._is_written = True
         return functools.partial(self._note_durable, self._delivered)
 
@@ -139,7 +145,7 @@ class SourceFeed(Feed):
 
     def _take_step(self, step: Step, begin: Callable[[], object]) -> Parcel | None:
         rows: Any = _Rows(self._store.table("source-rows"), begin)
-        batch = self._source._call(step, rows)
+        batch = self._source._run_hook(step, rows)
         self._is_dry = batch is None
         return self._reader.pack(batch)
 
@@ -157,9 +163,7 @@ class SourceFeed(Feed):
             self._table.rows.put(_LETTERS, b"%d" % (number + 1))
             place = Place(self._source.shard.id, number, number + len(raw), 1, raw)
             self._lettering.post(txn, place, 1, error)
-        self.is_torn = parcel.cursor is None
-        if not self.is_torn:
-            self._delivered, self._is_written = parcel.cursor, False
+        self._delivered, self._is_written = parcel.cursor, False
 
     def _publish(self, txn: Transaction[Any], frames: dict[str, bytes]) -> None:
         framing = self._encoder.framing
@@ -180,10 +184,9 @@ class SourceFeed(Feed):
 
     def read_now(self) -> bool:
         is_dry, self._is_dry = self._is_dry, False
-        if not (is_dry or self._queue) and (item := self._reader.poll()) is not None:
+        item = None if is_dry or self._queue else self._next()
+        if item is not None and self._empty <= _MOST_EMPTY:
             self._put(item)
-        if self.is_torn and not self._queue:
-            raise Unavailable(f"{self._source!r} ran dry after a partial batch")
         return bool(self._queue)
 
     def start(self, wake: Callable[[], object]) -> None:
@@ -201,8 +204,6 @@ class SourceFeed(Feed):
                     self._poll()
                     pause = _FIRST_PAUSE_SECONDS
                 except Unavailable as error:
-                    if self._reader.is_torn:  # Only a new term can take its messages back.
-                        raise
                     self._absence = f"waiting for the source of {self._source.name}: {error}"
                     self._polling_since = None
                     self._reader.close()
@@ -215,9 +216,14 @@ class SourceFeed(Feed):
             self._polling_since = None
             self._reader.close()
 
+    def _next(self) -> Parcel | Step | None:
+        item = self._reader.poll()
+        self._empty = self._empty + 1 if isinstance(item, Parcel) and not item.messages else 0
+        return item
+
     def _poll(self) -> None:
         self._polling_since = time.monotonic()
-        item = self._reader.poll()
+        item = self._next()
         self._polling_since = None
         if self._absence:
             _log.info("shard %s: its source is back", self._source.shard.id)
@@ -227,10 +233,11 @@ class SourceFeed(Feed):
         if callable(item):
             with self._changed:
                 self._changed.wait_for(lambda: self._is_closed or not self._queue)
-        if item is None or (callable(item) and self._is_dry):
-            self._wait(lambda: False, self._source._pause)
+        # Many an API gives a new cursor with each answer, even when it has nothing.
+        if item is None or self._empty > 1 or (callable(item) and self._is_dry):
+            self._wait(lambda: False, self._source._idle_seconds)
         while not self._wait(lambda: self._queued_bytes < MAX_QUEUED_BYTES, _KEEP_ALIVE_SECONDS):
-            self._source._call(self._source._keep_alive)
+            self._source._run_hook(self._source._keep_alive)
 
     def _put(self, item: Parcel | Step) -> None:
         with self._changed:

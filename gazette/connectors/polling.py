@@ -30,7 +30,7 @@ class Pollable(Connector):
     into: Topic[Any]
     shards: int
 
-    _pause: float
+    _idle_seconds: float
     _trouble = ""
     """What someone must see to, though polling goes on. It counts as being away."""
     _is_live = False
@@ -52,6 +52,9 @@ class Pollable(Connector):
 
     def _keep_alive(self) -> Awaitable[None] | None:
         """Called about once a second while there is no room for another poll."""
+
+    def _original(self, index: int) -> bytes | None:
+        """What `_revive` needs of the last batch's message, if not that message's own JSON."""
 
     def _revive(self, raw: bytes) -> object:
         """What to publish for a dead letter that is redriven, or None. Other hooks may overlap."""

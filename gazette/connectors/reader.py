@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import reprlib
 from typing import Any, NamedTuple
 
@@ -14,8 +13,6 @@ from gazette.errors import DataError, InvalidInput
 from gazette.message.framing.base import UNENCODABLE
 from gazette.message.names import with_all_names
 
-_log = logging.getLogger(__name__)
-
 # Stands for a parcel's own objects, so that many small ones fill the queue too.
 _OVERHEAD_BYTES = 1024
 
@@ -26,13 +23,12 @@ class Parcel(NamedTuple):
     frames: dict[str, bytes]
     messages: int
     rejected: list[Rejected]
-    cursor: bytes | None
-    """None if it is partial."""
+    cursor: bytes
 
     @property
     def size(self) -> int:
         parts = (*self.frames.values(), *(r.raw for r in self.rejected))
-        return _OVERHEAD_BYTES + len(self.cursor or b"") + sum(map(len, parts))
+        return _OVERHEAD_BYTES + len(self.cursor) + sum(map(len, parts))
 
 
 class Reader:
@@ -42,11 +38,10 @@ class Reader:
         self._source = source
         self._encoder = encoder
         self._decode = msgspec.msgpack.Decoder(with_all_names(source.cursor_type)).decode
-        self._cursor = cursor  # Of the last whole batch.
+        self._cursor = cursor  # Of the last batch.
         self.durable = cursor
         self._told: bytes | None = None
         self.is_open = False
-        self.is_torn = False
 
     @property
     def has_news(self) -> bool:
@@ -56,43 +51,44 @@ class Reader:
         source = self._source
         if not self.is_open:
             self.is_open, self._told = True, None
-            source._call(source.open, self._decoded(self._cursor))
+            source._run_hook(source.open, self._decoded(self._cursor))
         self.tell()
-        polled = source._call(source.poll, self._decoded(self._cursor))
+        polled = source._run_hook(source.poll, self._decoded(self._cursor))
         return polled if callable(polled) else self.pack(polled)
 
     def pack(self, polled: Any) -> Parcel | None:
         source = self._source
         if polled is None:
             return None
-        if not (
-            isinstance(polled, Batch)
-            or (type(polled) is tuple and len(polled) == 2 and isinstance(polled[0], list | tuple))
-        ):
+        batch = Batch(*polled) if type(polled) is tuple and len(polled) == 2 else polled
+        if not (isinstance(batch, Batch) and isinstance(batch.messages, list | tuple)):
             raise InvalidInput(
                 f"{source!r}: poll must return a list of messages and a cursor, or None, "
                 f"not {source._scrub(reprlib.repr(polled))}"
             )
-        return self._pack(Batch(*polled))
+        if (numbers := batch.partitions) is not None and (
+            len(numbers) != len(batch.messages)
+            or not all(hasattr(kind, "__index__") for kind in set(map(type, numbers)))
+        ):
+            raise InvalidInput(
+                f"{source!r}: a batch's partitions must have an integer for each of its messages"
+            )
+        return self._pack(batch)
 
     def tell(self) -> None:
         if self.has_news:
             self._told = self.durable
-            self._source._call(self._source.committed, self._decoded(self._told))
+            self._source._run_hook(self._source.committed, self._decoded(self._told))
 
     def close(self) -> None:
         if self.is_open:
             self.is_open = False
-            try:
-                self._source._call(self._source.close)
-            except Exception as error:  # It must not hide the failure that led here.
-                _log.warning("shard %s: close failed: %s", self._source.shard.id, error)
+            self._source._close_quietly(self._source.close)
 
     def _pack(self, batch: Batch) -> Parcel | None:
         source, messages = self._source, batch.messages
-        cursor = None if batch.partial else self._encoded(batch.cursor)
-        if not batch.partial and cursor == self._cursor:
-            if messages or self.is_torn:
+        if (cursor := self._encoded(batch.cursor)) is None or cursor == self._cursor:
+            if messages:
                 raise InvalidInput(
                     f"{source!r}: poll returned messages, but its cursor is still "
                     f"{source._scrub(reprlib.repr(batch.cursor))}, so they would come again; "
@@ -108,8 +104,7 @@ class Reader:
                 f"{named[0].error}; mend the record or the topic's type, or set dead_letters=True "
                 "to go past it"
             )
-        self.is_torn = batch.partial
-        self._cursor = self._cursor if batch.partial else cursor
+        self._cursor = cursor
         return Parcel(frames, len(messages), named, cursor)
 
     def _named(self, batch: Batch, index: int, rejected: Rejected) -> Rejected:
@@ -118,7 +113,7 @@ class Reader:
             place = batch.where(index)
         else:
             place = f"message {index + 1} after cursor {reprlib.repr(self._decoded(self._cursor))}"
-        return Rejected(rejected.raw, refusal(source, place, rejected))
+        return Rejected(source._original(index) or rejected.raw, refusal(source, place, rejected))
 
     def _encoded(self, cursor: object) -> bytes | None:
         if cursor is None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import zlib
 from collections import defaultdict
 from collections.abc import Awaitable, Iterator
@@ -27,8 +26,6 @@ from gazette.store.undo import UndoLog
 if TYPE_CHECKING:
     from gazette.consumer.shard import Shard
     from gazette.consumer.transaction import Transaction
-
-_log = logging.getLogger(__name__)
 
 # A sink's checkpoint is this, and then a `_Saved` as compressed MessagePack.
 _FORMAT = b"\1"
@@ -98,7 +95,7 @@ class _SinkStore(Store):
 
     def restore(self) -> Checkpoint:
         sink = self.sink
-        if (found := sink._call(sink.open)) is None:
+        if (found := sink._run_hook(sink.open)) is None:
             if self._recorder and self._recorder.size(_MARKER) is not None:
                 raise DataError(
                     f"shard {sink.shard.id} has committed before, but the open of {sink!r} "
@@ -111,6 +108,7 @@ class _SinkStore(Store):
                 f"{sink!r}: open must return the bytes that commit was last given, or None, "
                 f"not a {type(found).__name__}"
             )
+        found = bytes(found)  # psycopg2's views are of characters, which equal no bytes.
         try:
             if found[:1] != _FORMAT:
                 raise ValueError("its format is not one that this release reads")
@@ -128,7 +126,7 @@ class _SinkStore(Store):
         for table in self._tables.values():
             table.changed.clear()
         saved = msgspec.msgpack.encode((checkpoint.SerializeToString(), tables))
-        self.sink._call(self.sink.commit, _FORMAT + zlib.compress(saved, 1))
+        self.sink._run_hook(self.sink.commit, _FORMAT + zlib.compress(saved, 1))
         if self._recorder and self._recorder.size(_MARKER) is None:
             self._recorder.create(_MARKER)
 
@@ -144,10 +142,7 @@ class _SinkStore(Store):
         return contextlib.nullcontext()
 
     def close(self) -> None:
-        try:
-            self.sink._call(self.sink.close)
-        except Exception as error:  # It must not hide the failure that led here.
-            _log.warning("shard %s: close failed: %s", self.sink.shard.id, error)
+        self.sink._close_quietly(self.sink.close)
 
 
 class _SinkApplication(Application[Any, _SinkStore]):
@@ -165,7 +160,7 @@ class _SinkApplication(Application[Any, _SinkStore]):
                 raise
             raise clean from None
         try:
-            sink._call(sink.write, records)
+            sink._run_hook(sink.write, records)
         except Exception as error:
             if not self.dead_letters or isinstance(error, NOT_THE_MESSAGES_FAULT):
                 raise

@@ -46,7 +46,7 @@ class Source(Pollable):
             raise InvalidInput(f"{self!r}: shards must be from 1 to {MAX_SHARDS}, not {shards!r}")
         if type(self).poll is Source.poll:
             raise InvalidInput(f"{type(self).__name__} must define poll")
-        self._pause = micros_in(interval, f"{self!r}: interval", zero=True) / 1e6
+        self._idle_seconds = micros_in(interval, f"{self!r}: interval", zero=True) / 1e6
         self.into = into
         self.shards = shards
 

@@ -129,7 +129,7 @@ class SimulatedPrimary:
                 processor.give(journal, offset, bytes(data))
         self._give_updates(lookups := processor.lookups)
         feed = processor.feed
-        while feed and (feed.is_torn or processor.began_at is None) and feed.read_now():
+        while feed and processor.began_at is None and feed.read_now():
             processor.consume()
         slices = 0
         while not (processor.starved and lookups.starved) or self._is_timer_due:

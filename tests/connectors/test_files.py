@@ -145,17 +145,104 @@ def test_a_file_that_is_renamed_is_not_read_again(inbox):
     assert (inbox.ids(), inbox.feed.absence) == ([0, 1, 2, 3, 4], "")
 
 
-def test_a_new_file_on_a_used_inode_is_new_though_it_begins_alike(inbox):
-    inbox.start()
+@pytest.mark.parametrize(
+    ("copies", "expected"), [("hold", [0]), ("skip", [0, 1]), ("read", [0, 0, 1])]
+)
+def test_a_file_that_moved_and_grew_may_be_a_new_one_on_a_used_inode(inbox, copies, expected):
+    inbox.start(copies=copies)
     inbox.write("1/data.csv", csv(0, 1))
     inbox.ids()
     (inbox.path / "1").rename(inbox.path / "2")
     inbox.write("2/data.csv", csv(0, 2))
-    assert inbox.ids() == [0, 0, 1]
+    assert inbox.ids() == expected
+    assert ("it has the records of 1/data.csv" in inbox.feed.absence) == (copies == "hold")
+
+
+@pytest.mark.parametrize("end", [30, 31, 300])
+@pytest.mark.parametrize("name", ["a (1).csv", "a.csv.1.gz"])
+def test_a_copy_is_held_or_skipped(inbox, name, end):
+    inbox.write("a.csv", csv(0, 30))
+    for other in range(40):  # More than are compared, and all with the same head.
+        inbox.write(f"{other}.csv", csv(0, 28) + csv(1000 + other, 1001 + other, "") * (end == 30))
+    inbox.start(copies="read", pattern="*" if end == 30 else "a*")
+    before = inbox.ids()
+    inbox.write(name, (gzip.compress if name.endswith("gz") else bytes)(csv(0, end)))
+    settings = {"into": orders, "path": inbox.path, "pattern": "a*"}
+    inbox.harness.restart(FileSource("files", **settings))
+    assert inbox.ids() == before
+    assert f"{name}: it has the records of a.csv" in inbox.feed.absence
+    inbox.harness.restart(FileSource("files", **settings, copies="skip"))
+    assert (inbox.ids(), inbox.feed.absence) == (sorted([*before, *range(30, end)]), "")
+
+
+def test_skipped_copies_through_every_crash(inbox, small_blocks):
+    for name, end in [("a.csv", 12), ("b.csv", 12), ("c.csv", 20)]:
+        inbox.write(name, csv(0, end))
+    inbox.start(copies="skip")
+    assert inbox.ids() == list(range(20))
+    inbox.harness.check_crashes()
+
+
+def test_a_skipped_copy_and_its_original_may_both_grow(inbox):
+    inbox.start(copies="skip")
+    for name, end in [("a.csv", 2), ("b.csv", 4), ("a.csv", 4), ("a.csv", 6), ("b.csv", 7)]:
+        inbox.write(name, csv(0, end))
+        assert inbox.ids() == list(range(end))
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_a_file_with_two_names_is_read_once(inbox, link):
+    inbox.write("day.csv", csv(0, 1))
+    link(inbox.path / "day.csv", inbox.path / "latest.csv")
+    inbox.start()
+    for end in (1, 2, 3):
+        inbox.write("day.csv", csv(0, end))
+        assert (inbox.ids(), inbox.feed.absence) == (list(range(end)), "")
+
+
+def test_a_file_is_still_known_once_its_cells_are_read_in_another_way(inbox):
+    topic = gazette.Topic("anything", dict)
+    inbox.write("a.csv", b"n,note\n0,NA\n")
+    inbox.write("b.csv", b"n,note\n1,NA\n")
+    inbox.start(topic)
+    inbox.harness.poll()
+    (inbox.path / "a.csv").rename(inbox.path / "done.csv")
+    inbox.write("b.csv", b"2,x\n", "ab")
+    changed = FileSource("files", into=topic, path=inbox.path, text="n", rewritten="read")
+    inbox.harness.restart(changed)
+    assert [row["n"] for row in inbox.harness.read(topic)] == [0, 1, "2"]
+
+
+def test_a_row_that_a_buffer_has_cut_inside_its_last_cell_is_not_published(inbox):
+    whole = csv(0, 1) + b"1," + b"x" * 5000 + b"\n"
+    (inbox.path / "a.csv").write_bytes(whole[:4096])
+    inbox.start()
+    assert inbox.ids() == []
+    assert "a.csv: its last line has no end" in inbox.feed.absence
+    (inbox.path / "a.csv").write_bytes(whole)
+    inbox.ids()
+    assert Order(1, "x" * 5000) in inbox.harness.read(orders)
+
+
+def test_a_last_row_without_a_line_end_is_given_longer(gazette_cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(file_source, "_SETTLES_WITHOUT_LINE_END", 10**6)
+    (tmp_path / "a.csv").write_bytes(b"id,user\n0,an")
+    (tmp_path / "b.csv").write_bytes(b"id,user\n1,ann\n")
+    soon = timedelta(milliseconds=20)
+    source = FileSource("files", into=orders, path=tmp_path, settle=soon, interval=soon)
+    client = gazette_cluster.run(source)
+    wait_until(lambda: "a.csv, whose last line has no" in str(shards_at(gazette_cluster.consumer)))
+    assert not list(client.read(orders))
+    with (tmp_path / "a.csv").open("ab") as file:
+        file.write(b"n")
+    os.utime(tmp_path / "a.csv", (1, 1))  # As a copy ends, with the original's time.
+    wait_until(lambda: len(list(client.read(orders))) == 2)
+    assert {order.id: order.user for order in client.read(orders)} == {0: "ann", 1: "ann"}
 
 
 def test_what_is_no_data_is_passed_over(inbox):
     junk = [".a.csv", "_SUCCESS", "_temporary/a.csv", "a.csv.part", "~$a.csv", "notes.txt"]
+    junk.append("lost+found/a.csv")
     for name in junk:
         inbox.write(name, csv(5, 6))
     inbox.write("A.CSV", csv(0, 1))
@@ -269,6 +356,7 @@ def test_more_files_than_may_wait_come_oldest_first(inbox, monkeypatch):
         ({"path": "gs://bucket/in/"}, "a folder or an s3:// URL"),
         ({"path": "s3://key:secret@bucket/in/"}, "credentials belong in the environment"),
         ({"rewritten": "skip"}, "rewritten must be"),
+        ({"copies": True}, "copies must be"),
         ({"encoding": "klingon"}, "is not an encoding"),
     ],
 )

@@ -51,3 +51,8 @@ def test_objects_come_once_through_changes_and_an_outage(s3_server, gazette_clus
         s3_server.start()
     wait_for_ids(15)
     wait_until(lambda: not shards_at(gazette_cluster.consumer)[0]["notes"])
+
+    put("done/a.csv", csv(10, 15))  # S3 renames by a copy and a deletion.
+    s3_server.client.delete_object(Bucket=BUCKET, Key=prefix + "a.csv")
+    wait_until(lambda: "done/a.csv: it has the records of a.csv" in status())
+    wait_for_ids(15)

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 import gazette
-from gazette.connectors import Batch, Source
+from gazette.connectors import Source
 from gazette.connectors.feed import MAX_QUEUED_BYTES
 from gazette.consumer.txn.outputs import Outputs
 from tests.connectors.fakes import Database, Feed, Order, Pages, ToDatabase, orders_topic, rows
@@ -68,29 +68,20 @@ def test_a_poll_that_blocks_delays_no_commit(gazette_cluster):
     arrivals.put(None)
 
 
-def test_a_whole_that_is_cut_short_is_rolled_back(gazette_cluster):
-    sent, cuts = threading.Event(), [ConnectionResetError("cut")]
+def test_new_cursors_without_messages_are_not_polled_for_in_a_rush(gazette_cluster):
+    polls, heard = [], []
 
-    class Wholes(Source):
-        def open(self, cursor):
-            self.at = cursor or 0
-
+    class Tokens(Source):
         def poll(self, cursor):
-            if self.at == 8 and cuts:
-                sent.wait(DEADLINE)
-                raise cuts.pop()
-            if self.at == 12:
-                return None
-            self.at += 2
-            return Batch(rows(self.at - 2, self.at), self.at, partial=self.at not in (2, 12))
+            polls.append(cursor)
+            return [], len(polls)
 
-    client = gazette_cluster.run(Wholes("wholes", into=orders))
-    pending = f"{gazette_cluster.broker}/orders/part-00"
-    wait_until(lambda: any('"id":7' in http_get(f"{pending}{n}?offset=0")[1] for n in "01"))
-    assert ids(client) in ([], [0, 1])
-    sent.set()
-    wait_until(lambda: len(ids(client)) >= 12)
-    assert ids(client) == list(range(12))
+        def committed(self, cursor):
+            heard.append(cursor)
+
+    gazette_cluster.run(Tokens("tokens", into=orders, interval=timedelta(hours=1)))
+    wait_until(lambda: any(cursor >= 2 for cursor in heard))
+    assert polls == [None, 1]
 
 
 def test_a_slow_shard_stops_the_polling(gazette_cluster, monkeypatch):
@@ -114,11 +105,13 @@ def test_a_slow_shard_stops_the_polling(gazette_cluster, monkeypatch):
     wait_until(lambda: len(ids(client)) == 20)
 
 
-def test_the_number_of_shards_cannot_change(gazette_cluster):
+def test_the_number_of_shards_and_the_topic_cannot_change(gazette_cluster):
     gazette_cluster.run(Pages(Feed(), orders, shards=2))
     assert len(shards_at(gazette_cluster.consumer)) == 2
     with pytest.raises(gazette.InvalidInput, match="shards=3: it has run with 2"):
         gazette_cluster.run(Pages(Feed(), orders, shards=3))
+    with pytest.raises(gazette.InvalidInput, match="has been publishing to topic orders"):
+        gazette_cluster.run(Pages(Feed(), orders_topic("other"), shards=2))
     sink = ToDatabase(Database(), orders)
     sink.name = "pages"
     with pytest.raises(gazette.InvalidInput, match="both a connector's source and an application"):

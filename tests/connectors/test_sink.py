@@ -28,7 +28,24 @@ class AsyncToDatabase(ToDatabase):
         super().commit(checkpoint)
 
 
-@pytest.mark.parametrize("kind", [ToDatabase, AsyncToDatabase])
+class LikeDrivers(ToDatabase):
+    def open(self):
+        """psycopg2 gives a bytea so."""
+        return (found := super().open()) and memoryview(found).cast("c")
+
+    def write(self, records):
+        """An awaitable need not be a coroutine."""
+        write = super().write
+
+        class Request:
+            def __await__(self):
+                yield from ()
+                write(records)
+
+        return Request()
+
+
+@pytest.mark.parametrize("kind", [ToDatabase, AsyncToDatabase, LikeDrivers])
 def test_each_message_is_written_once_through_every_crash(gazette_harness, kind):
     harness = gazette_harness(kind(database := Database(), orders))
     harness.feed(orders, ORDERS[:5])

@@ -89,23 +89,6 @@ def test_the_outside_may_discard_what_it_hears_is_committed(gazette_harness):
     harness.check_crashes(reset=lambda: setattr(feed, "records", rows(0, 9)))
 
 
-def test_partial_batches_commit_together(gazette_harness):
-    class Wholes(Pages):
-        def open(self, cursor):
-            self.at = cursor or 0
-
-        def poll(self, cursor):
-            page = self.feed.after(self.at, 2)
-            self.at += len(page)
-            return Batch(page, self.at, partial=self.at % 6 != 0)
-
-    feed = Feed(rows(0, 12))
-    harness = gazette_harness(Wholes(feed, orders))
-    harness.poll()
-    assert (ids(harness), feed.heard) == (list(range(12)), [6, 12])
-    harness.check_crashes()
-
-
 def test_a_steps_rows_commit_with_its_batch(gazette_harness):
     class Unseen(Pages):
         def poll(self, cursor):
@@ -238,6 +221,9 @@ def test_a_dead_letter_is_redriven_once(gazette_harness):
         ([(rows(0, 1), None)], "its cursor is still None"),
         ([(rows(0, 1), 1), (rows(1, 2), None)], "would start the source over"),
         ([rows(0, 2)], "must return a list of messages and a cursor"),
+        ([Batch({"orders": rows(0, 2)}, 1)], "must return a list of messages and a cursor"),
+        ([Batch(rows(0, 2), 1, partitions=[0])], "an integer for each of its messages"),
+        ([Batch(rows(0, 1), 1, partitions=["a"])], "an integer for each of its messages"),
         ([(rows(0, 1), object())], "cursor cannot be stored"),
     ],
 )
@@ -248,6 +234,58 @@ def test_a_poll_that_would_repeat_itself_is_refused(gazette_harness, results, co
 
     with pytest.raises(gazette.InvalidInput, match=complaint):
         gazette_harness(Scripted("scripted", into=orders)).poll()
+
+
+@pytest.mark.parametrize(
+    "form", [json.dumps, dict, lambda row: bytearray(json.dumps(row), "utf-8")]
+)
+def test_what_is_rejected_need_not_be_bytes(gazette_harness, form):
+    feed = Feed([Rejected(form({"id": 1, "user": "ann"}), ValueError("too early"))])
+    harness = gazette_harness(Pages(feed, orders, dead_letters=True))
+    harness.poll()
+    harness.redrive()
+    assert ids(harness) == [1]
+
+
+def test_a_source_whose_cursor_is_always_new_runs_dry(gazette_harness):
+    class Tokens(Pages):
+        def poll(self, cursor):
+            place, token = cursor or (0, 0)
+            page, place = super().poll(place)
+            return page, (place, token + 1)
+
+    harness = gazette_harness(Tokens(feed := Feed(rows(0, 2)), orders))
+    harness.poll()
+    feed.records += rows(2, 4)
+    harness.poll()
+    assert ids(harness) == [0, 1, 2, 3]
+
+
+def test_a_cursor_does_not_go_on_into_another_topic(gazette_harness):
+    harness = gazette_harness(source := Pages(Feed(rows(0, 2)), orders))
+    harness.poll()
+    source.into = orders_topic("other")
+    with pytest.raises(gazette.DataError, match="topic other would lack all that came before"):
+        harness.restart()
+
+
+def test_a_subclass_may_have_the_usual_private_names(gazette_harness):
+    class Client(Pages):
+        _secrets = property(lambda self: pytest.fail("these are the user's"))
+
+        def _call(self, cursor):
+            return super().poll(cursor)
+
+        def _pause(self):
+            pass
+
+        def poll(self, cursor):
+            self._pause()
+            return self._call(cursor)
+
+    harness = gazette_harness(Client(Feed(rows(0, 2)), orders))
+    harness.poll()
+    assert ids(harness) == [0, 1]
 
 
 def test_a_cursor_that_poll_changes_in_place_is_still_new(gazette_harness):

@@ -18,7 +18,7 @@ from gazette.fragment.urls import shown_url
 # What programs call a file that is unfinished, or that is only their own note on another.
 _NOT_DATA = re.compile(
     r"(?:^|/)(?:[._]|~\$)|(?:~|\.(?:tmp|temp|part|partial|filepart|crdownload|inprogress)"
-    r"|\._COPYING_|(?:^|/)(?:Thumbs\.db|desktop\.ini))$",
+    r"|\._COPYING_|(?:^|/)(?:Thumbs\.db|desktop\.ini|lost\+found))$",
     re.IGNORECASE,
 )
 
@@ -35,6 +35,8 @@ class Entry(NamedTuple):
     inode: int = 0
     touched: float = 0.0
     """When anything last happened to it. An object appears whole, so it needs none."""
+    is_in_place: bool = False
+    """The last thing that happened to it was a write, and not a rename, for one."""
 
 
 class Changed(Exception):
@@ -52,6 +54,9 @@ class Place(Protocol):
 
     def open(self, entry: Entry) -> contextlib.AbstractContextManager[Opened]:
         """Raises InvalidInput if this one file cannot be had."""
+
+    def is_linked(self, entry: Entry, name: str) -> bool:
+        """Whether that is another name of the same file."""
 
 
 def place_at(path: str | os.PathLike[str]) -> Place:
@@ -100,6 +105,12 @@ class Folder:
         with file:
             yield file, check
 
+    def is_linked(self, entry: Entry, name: str) -> bool:
+        try:
+            return os.stat(os.path.join(self.shown, name)).st_ino == entry.inode
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
 
 def _entries(path: str, folder: str, add_folder: Callable[[str], None]) -> Iterator[Entry]:
     with os.scandir(path) as children:
@@ -120,7 +131,8 @@ def _entry(name: str, status: os.stat_result) -> Entry:
     # A copy may be given any time of modification, but its own writing sets the other.
     modified = status.st_mtime
     touched = max(status.st_ctime, modified if modified <= time.time() else 0)
-    return Entry(modified, name, status.st_size, str(status.st_mtime_ns), status.st_ino, touched)
+    version = status.st_size, str(status.st_mtime_ns), status.st_ino
+    return Entry(modified, name, *version, touched, status.st_ctime_ns == status.st_mtime_ns)
 
 
 class Bucket:
@@ -137,6 +149,9 @@ class Bucket:
             self._store.fetch(entry, copy)
             copy.flush()
             yield copy, lambda: None
+
+    def is_linked(self, entry: Entry, name: str) -> bool:
+        return False
 
 
 class _Objects(S3Store):

@@ -14,7 +14,6 @@ from gazette.ingest.files import format_of, read_file
 from gazette.ingest.options import FileOptions
 from gazette.ingest.placing import Placer
 from gazette.ingest.rows import BadRow, Reading, Rows
-from gazette.ingest.streams import content_of
 from gazette.message.record.document import Schema
 from gazette.message.record.rules import declared_by
 from gazette.message.topic import Topic
@@ -67,9 +66,12 @@ class Records:
             return Reading(iter(()), "line")
 
     def pieces(
-        self, file: IO[bytes], reading: Reading, taken: Taken, *, verify: bool, lenient: bool
+        self, reading: Reading, taken: Taken, *, verify: bool, lenient: bool, is_open: bool
     ) -> Iterator[Piece]:
-        """At least one. Unless `lenient`, a bad record raises InvalidInput before its piece."""
+        """At least one. Unless `lenient`, a bad record raises InvalidInput before its piece.
+
+        `is_open` says that the file's last line has no end.
+        """
         digest = hashlib.sha256()
         batches = (rows for rows in reading.batches if rows.places or rows.bad)
         ahead = next(batches, None)
@@ -90,7 +92,7 @@ class Records:
             if bad and not lenient:
                 raise InvalidInput(f"{reading.unit} {bad[0].place}: {bad[0].reason}")
             is_bad_end = ahead is None and bad and bad[-1].place == places[-1]
-            if is_bad_end and reading.unit == "line" and _ends_within_a_line(file):
+            if is_bad_end and reading.unit == "line" and is_open:
                 raise InvalidInput(
                     f"line {places[-1]} may be unfinished, as it has no line end and "
                     f"{bad[-1].reason}"
@@ -133,12 +135,3 @@ def _split(rows: Rows, place: int) -> tuple[bytes, Rows]:
         size = sum(map(len, itertools.islice(io.BytesIO(rows.lines), count)))
     bad = [row for row in rows.bad if row.place > place]
     return rows.lines[:size], Rows(rows.lines[size:], rows.places[count:], bad, rows.original)
-
-
-def _ends_within_a_line(file: IO[bytes]) -> bool:
-    """What is compressed would not have unpacked if it were unfinished."""
-    head = next(content_of(file))[:16]
-    file.seek(0)
-    is_plain = file.read(len(head)) == head
-    file.seek(max(file.seek(0, io.SEEK_END) - 2, 0))
-    return is_plain and not file.read().rstrip(b"\0").endswith((b"\n", b"\r"))

@@ -1,6 +1,7 @@
 """Publishes the records of the files that arrive in a folder, or under a prefix in S3."""
 
 import fnmatch
+import functools
 import heapq
 import itertools
 import logging
@@ -13,7 +14,8 @@ from datetime import timedelta
 from typing import IO, Any, Literal, TypeVar
 
 from gazette.connectors.batch import Batch
-from gazette.connectors.files import progress
+from gazette.connectors.files import contents, progress
+from gazette.connectors.files.contents import Survey
 from gazette.connectors.files.places import Changed, Entry, place_at
 from gazette.connectors.files.progress import Cursor, Progress
 from gazette.connectors.files.records import Differs, Options, Piece, Records, Taken
@@ -37,18 +39,35 @@ _LOOKED_UP_TOGETHER = 1000
 _MOST_WAITING = 100_000
 _REST_FOR_EACH_SECOND_OF_LISTING = 4
 _RETRY_SECONDS = 300.0
+# A CSV row that stops inside its last cell looks whole, so a file without a last line end gets this
+# many times `settle`. One that stops just where a buffer or a full disk would is not trusted.
+_SETTLES_WITHOUT_LINE_END = 12
+_BUFFER_BYTES = 4096
 
 _REWRITTEN = (
     "it no longer begins with the records that were published from it; put it back, or move it "
     'away and give any new records a new file. With rewritten="read" it would count as a new file'
 )
+_COPY = (
+    "it has the records of {}, which were published, so it may be that file again. Move it away, "
+    'or set copies="skip" to publish only what follows them, or copies="read" to publish them again'
+)
+_CUT_SHORT = (
+    "its last line has no end, and stops just where a writer's buffer or a full disk would cut it "
+    "short; if the row is whole, add a line end"
+)
+
+
+class _Unsettled(Exception):
+    """The file must be left alone for longer."""
 
 
 class FileSource(Source):
     """Reads what `gazctl topics load` does, and takes that command's options for a file.
 
     A file is read once it has been left alone for `settle`. Records that are later added at its
-    end follow. One that is bad, or is changed in any other way, is held and named in the status.
+    end follow. One that is bad, is changed in any other way, or has the records of another file, is
+    held and named in the status.
     """
 
     cursor_type = Cursor
@@ -62,6 +81,7 @@ class FileSource(Source):
         pattern: str = "*",
         settle: timedelta = timedelta(seconds=5),
         rewritten: Literal["hold", "read"] = "hold",
+        copies: Literal["hold", "skip", "read"] = "hold",
         format: str | None = None,
         encoding: str = "utf-8",
         delimiter: str | None = None,
@@ -80,6 +100,8 @@ class FileSource(Source):
         )
         if rewritten not in ("hold", "read"):
             raise InvalidInput(f'{self!r}: rewritten must be "hold" or "read", not {rewritten!r}')
+        if copies not in ("hold", "skip", "read"):
+            raise InvalidInput(f'{self!r}: copies must be "hold", "skip" or "read", not {copies!r}')
         options = Options(
             format=format,
             encoding=encoding,
@@ -96,7 +118,8 @@ class FileSource(Source):
         self._matches = re.compile(rf"(?s:.*/)?{fnmatch.translate(pattern)}", re.IGNORECASE).match
         self._settle = micros_in(settle, f"{self!r}: settle", zero=True) / 1e6
         self._rereads = rewritten == "read"
-        self._interval = self._pause
+        self._copies = copies
+        self._interval = self._idle_seconds
         self._cursor = Cursor()
 
     def open(self, cursor: Cursor | None, /) -> None:
@@ -123,10 +146,14 @@ class FileSource(Source):
             began = time.monotonic()
             waiting, unsettled = yield from self._list(interrupted)
             rest = _REST_FOR_EACH_SECOND_OF_LISTING * (time.monotonic() - began)
-            self._pause, interrupted = max(self._interval, rest), b""
+            self._idle_seconds, interrupted = max(self._interval, rest), b""
             for done, entry in enumerate(waiting):
                 self.remark = f"reading {entry.name}, with {len(waiting) - done - 1:,} more to come"
-                yield from self._take(entry)
+                try:
+                    yield from self._take(entry)
+                except _Unsettled:  # Newer files wait too, and so keep their order.
+                    unsettled, waiting = f"{entry.name}, whose last line has no end,", []
+                    break
             self.remark = f"waiting for {unsettled} to be left alone" if unsettled else self._loss
             if len(waiting) < _MOST_WAITING:
                 yield None
@@ -139,7 +166,7 @@ class FileSource(Source):
         settled = time.time() - self._settle if self._is_live and self._settle else float("inf")
         entries = (entry for entry in self._place.list() if self._matches(entry.name))
         while some := list(itertools.islice(entries, _LOOKED_UP_TOGETHER)):
-            for entry in (yield from self._ask(_unfinished_among, some)):
+            for entry in (yield from self._ask(functools.partial(_unfinished_among, some))):
                 if progress.name_of(entry) == interrupted:
                     interrupted = b""
                 if hold := self._held.get(entry.name):
@@ -159,11 +186,10 @@ class FileSource(Source):
         return heapq.nsmallest(_MOST_WAITING, waiting), unsettled
 
     def _take(self, entry: Entry) -> _Work[None]:
-        moved, named = yield from self._ask(progress.earlier, entry)
         try:
             with self._place.open(entry) as (file, check):
                 try:
-                    yield from self._take_rest(entry, file, check, moved, named)
+                    yield from self._take_rest(entry, file, check)
                 except InvalidInput:
                     check()
                     raise
@@ -177,34 +203,69 @@ class FileSource(Source):
             self._held.pop(entry.name, None)
         self._report_held()
 
-    def _take_rest(
-        self,
-        entry: Entry,
-        file: IO[bytes],
-        check: Callable[[], None],
-        moved: Progress | None,
-        named: Progress | None,
-    ) -> _Work[None]:
-        for before in [*filter(None, (moved, named)), None]:
+    def _take_rest(self, entry: Entry, file: IO[bytes], check: Callable[[], None]) -> _Work[None]:
+        seen = contents.survey(file)
+        earlier = yield from self._ask(lambda table: progress.earlier(table, entry, seen))
+        named, is_linked = earlier.named, functools.partial(self._place.is_linked, entry)
+        moved = earlier.by_inode if earlier.is_moved(entry, is_linked) else None
+        own = [each for each in (moved, named) if each]
+        alike = [] if self._copies == "read" else earlier.alike
+        begun = contents.beginnings(file, seen.content, [each.content for each in own + alike])
+        originals = [each for each in alike if each.content in begun and each not in own]
+        originals.sort(key=lambda each: each.taken.place, reverse=True)
+        # A copy may have been read further than the file itself.
+        if self._copies == "skip" and originals:
+            own.insert(
+                sum(each.taken.place >= originals[0].taken.place for each in own), originals[0]
+            )
+        for before in [*own, None]:
+            if originals and self._copies == "hold" and not (before and before.taken.place):
+                raise InvalidInput(_COPY.format(originals[0].shown))
             if before is None and named and not self._rereads:
                 raise InvalidInput(_REWRITTEN)
             reading = self._records.open(file, entry.name, self._cursor.inferred)
-            taken = before.taken if before else Taken()
             # The same bytes may give other records once the topic's type or an option has changed.
-            is_same = before is not None and before is named and before.is_of(entry)
+            is_same = before is not None and begun.get(before.content, False)
+            is_known = before is not None and before.content == seen.content
+            if reading.heading and seen.ends_within_a_line and not is_known:
+                self._check_last_row(entry)
+            pieces = self._records.pieces(
+                reading,
+                before.taken if before else Taken(),
+                verify=not is_same,
+                lenient=self.dead_letters,
+                is_open=seen.ends_within_a_line,
+            )
+            renamed = moved if moved and before is moved and not is_linked(moved.shown) else None
+            outgrown = before if before in (moved, named) else None
             try:
-                for piece in self._records.pieces(
-                    file, reading, taken, verify=not is_same, lenient=self.dead_letters
-                ):
+                for piece in pieces:
                     check()
-                    yield self._step(entry, reading, piece, moved if before is moved else None)
+                    yield self._step(entry, seen, reading, piece, renamed, outgrown)
+                    outgrown = None
             except Differs:
                 continue
             if moved and before is moved:  # Another file may have been held for taking its name.
-                self._held.pop(moved.name.decode(errors="surrogateescape"), None)
+                self._held.pop(moved.shown, None)
             return
 
-    def _step(self, entry: Entry, reading: Reading, piece: Piece, moved: Progress | None) -> Step:
+    def _check_last_row(self, entry: Entry) -> None:
+        if entry.is_in_place and self._settle:
+            if entry.size % _BUFFER_BYTES == 0:
+                raise InvalidInput(_CUT_SHORT)
+            patience = _SETTLES_WITHOUT_LINE_END * self._settle
+            if self._is_live and time.time() < entry.touched + patience:
+                raise _Unsettled
+
+    def _step(
+        self,
+        entry: Entry,
+        seen: Survey,
+        reading: Reading,
+        piece: Piece,
+        renamed: Progress | None,
+        outgrown: Progress | None,
+    ) -> Step:
         cursor = self._cursor
         cursor.pieces += 1
         cursor.unfinished = b"" if piece.is_last else progress.name_of(entry)
@@ -218,18 +279,21 @@ class FileSource(Source):
             return f"{reading.unit} {piece.places[index]} of {self._place.shown}/{entry.name}"
 
         def step(table: Table) -> Batch:
-            progress.save(table, Progress.of(entry, piece.taken, piece.is_last), moved)
+            if outgrown is not None:
+                progress.forget_content(table, outgrown)
+            row = Progress.of(entry, seen, piece.taken, piece.is_last)
+            progress.save(table, row, renamed=renamed)
             # In a topic without a key, a file's records stay together and in order.
             numbers = [zlib.crc32(progress.name_of(entry))] * len(piece.messages)
             return Batch(piece.messages, cursor, where=where, partitions=numbers)
 
         return step
 
-    def _ask(self, question: Callable[[Table, Any], T], about: object) -> _Work[T]:
+    def _ask(self, question: Callable[[Table], T]) -> _Work[T]:
         answers = []
 
         def step(table: Table) -> Batch:
-            answers.append(question(table, about))
+            answers.append(question(table))
             return Batch([], self._cursor if self._cursor.pieces else None)
 
         yield step
@@ -242,7 +306,7 @@ class FileSource(Source):
             self._trouble = f"holding {self._place.shown}/{name}{others}: {why}"
 
 
-def _unfinished_among(table: Table, entries: list[Entry]) -> list[Entry]:
+def _unfinished_among(entries: list[Entry], table: Table) -> list[Entry]:
     return [entry for entry in entries if not progress.is_finished(table, entry)]
 
 

@@ -8,6 +8,7 @@ BACKFILL = "backfill-v1"
 ERASING = "erasing-v1"
 LOOKUPS = "lookups-v1"
 SHARD_COUNT = "shard-count-v1"
+SOURCE_TOPIC = "source-topic-v1"
 
 
 def etcd_root(name: str) -> str:

@@ -19,7 +19,7 @@ from gazette.consumer.setup.dealing import (
     record_of,
 )
 from gazette.consumer.setup.declared import declare_ranges, warn_if_declared_late
-from gazette.consumer.setup.keys import ERASING, LOOKUPS, SHARD_COUNT, name_in
+from gazette.consumer.setup.keys import ERASING, LOOKUPS, SHARD_COUNT, SOURCE_TOPIC, name_in
 from gazette.consumer.setup.keys import etcd_root as etcd_root
 from gazette.consumer.setup.partitioning import moved_keys, partitioning_of
 from gazette.consumer.setup.ranges import range_key
@@ -28,6 +28,7 @@ from gazette.consumer.setup.specs import as_coded, reading_of, warn_of_oddities,
 from gazette.consumer.setup.starting_point import StartingPoint, offsets_at
 from gazette.consumer.setup.wiring import Wiring
 from gazette.consumer.tasks import running
+from gazette.consumer.txn.feed import changed_topic
 from gazette.errors import Conflict, InvalidInput, Unavailable
 from gazette.etcd.operations import ModRevisionIs, Put
 from gazette.journal.client import JournalClient
@@ -49,7 +50,7 @@ async def provision(
 ) -> None:
     """Safe for many processes at once. The view must be watching."""
     _refuse_if_erasing(view)
-    await _record_shard_count(wiring, view)
+    await _record_feed(wiring, view)
     if start is not None and not wiring.sources:
         raise InvalidInput(
             f"{wiring.application.name} reads no topic, so it cannot be told where in one to start"
@@ -120,14 +121,16 @@ def _refuse_if_erasing(view: ShardView) -> None:
         )
 
 
-async def _record_shard_count(wiring: Wiring, view: ShardView) -> None:
-    """Of an application without sources. Its cursors divide the outside by that number."""
+async def _record_feed(wiring: Wiring, view: ShardView) -> None:
+    """The cursors of an application without sources hold for one topic and number of shards."""
     name, key = wiring.application.name, f"{view.root}/{SHARD_COUNT}"
+    topic_key = f"{view.root}/{SOURCE_TOPIC}"
+    topic = next((each.name for each in wiring.outputs), "")
     if not wiring.sources and view.get(key) is None and not record_of(view).sources:
-        put = Put(key, b"%d" % wiring.shard_count)
-        seen, result = view.revision, await view.etcd.txn([ModRevisionIs(key, 0)], [put])
+        puts = [Put(key, b"%d" % wiring.shard_count), Put(topic_key, topic.encode())]
+        seen, result = view.revision, await view.etcd.txn([ModRevisionIs(key, 0)], puts)
         await view.wait_for(result.revision if result.succeeded else seen + 1)
-        return await _record_shard_count(wiring, view)
+        return await _record_feed(wiring, view)
     if ((found := view.get(key)) is None) != bool(wiring.sources):
         raise InvalidInput(
             f"{name} has been the name of both a connector's source and an application that reads "
@@ -139,6 +142,8 @@ async def _record_shard_count(wiring: Wiring, view: ShardView) -> None:
             f"each shard's cursor is for its own share of the input. Go back to shards={before}, "
             "or start afresh under a new name"
         )
+    if (found := view.get(topic_key)) is not None and found.value.decode() != topic:
+        raise InvalidInput(changed_topic(name, found.value.decode(), topic))
 
 
 async def _record_lookups(wiring: Wiring, view: ShardView) -> None:

@@ -15,9 +15,6 @@ from gazette.store.contract import Store
 class Feed(ABC):
     """Of one term as a primary. Any thread may read its attributes."""
 
-    is_torn = False
-    """The open transaction holds a part of something indivisible, so it must not commit yet."""
-
     @property
     @abstractmethod
     def absence(self) -> str:
@@ -66,3 +63,11 @@ class Fed(Application[Any, Any]):
         lettering: DeadLettering | None,
     ) -> Feed:
         raise NotImplementedError
+
+
+def changed_topic(name: str, before: str, now: str) -> str:
+    return (
+        f"{name} has been publishing to topic {before}, so topic {now} would lack all that came "
+        "before its cursor. Go back to that topic, or give this source a name of its own, with "
+        "which it starts from the beginning"
+    )

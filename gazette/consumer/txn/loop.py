@@ -272,5 +272,4 @@ class TransactionLoop:
             or (awaiting_acks and not self._inbox.ended),
             query_waiting=bool(self.queries.due(self._processor)),
             queries_took=self._queries_took,
-            is_torn=self._processor.feed is not None and self._processor.feed.is_torn,
         )

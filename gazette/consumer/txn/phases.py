@@ -26,13 +26,9 @@ class OpenTransaction:
     query_waiting: bool
     queries_took: float = 0.0
     """Just before it. Input gets as long, or a slow query that is polled would starve it."""
-    is_torn: bool = False
-    """It holds a part of something indivisible, and must take the rest however long that is."""
 
     @property
     def step(self) -> Step:
-        if self.is_torn:
-            return Step.CONSUME if self.input_ready else Step.WAIT
         overdue = self.age >= self.max_duration
         quiet = not (self.input_ready or self.input_coming)
         # A commit overwrites the stored ACKs of the one before, so those must be written first.

@@ -83,7 +83,7 @@ async def test_executors_read_s3_and_reach_brokers_with_a_token_that_no_log_show
         "SPARK_SCALA_VERSION": "2.13",
         "SPARK_LOCAL_DIRS": str(home),
         "PYSPARK_PYTHON": sys.executable,
-        "PYTHONPATH": str(ROOT),
+        "PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", str(ROOT))]),
         "GAZETTE_PASS": token,  # Spark itself would redact a variable with "token" in its name.
     }
     arguments = json.dumps(options | {"authTokenEnv": "GAZETTE_PASS"})

@@ -1,4 +1,5 @@
 # make demo [TEXT=file-or-folder] [NGRAM=2] [PREFIX=ali]   count words through a fail-over
+# make fraud [MISCOUNT=1]                                   Kafka to Iceberg, through a kill and a split
 # make cluster                                              run etcd, S3, brokers and an example
 # make test                                                 lint, check types and run the tests
 # make chaos [SEED=1] [MINUTES=5]                           inject faults, and check the promises
@@ -26,7 +27,7 @@ export DEMO_PREFIX := $(if $(filter command line,$(origin PREFIX)),$(value PREFI
 # Without bytecode, each of the many servers that tests start would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo cluster test lint chaos chaos-connectors soak fuzz bench oldest sparks grammars protos
+.PHONY: demo fraud cluster test lint chaos chaos-connectors soak fuzz bench oldest sparks grammars protos
 .NOTPARALLEL:
 
 demo: .venv/installed
@@ -34,6 +35,10 @@ demo: .venv/installed
 		$${DEMO_TEXT:+"--text=$$DEMO_TEXT"} \
 		$${DEMO_NGRAM:+"--ngram=$$DEMO_NGRAM"} \
 		$${DEMO_PREFIX:+"--prefix=$$DEMO_PREFIX"}
+
+fraud: .venv/installed-kafka .venv/installed-postgres
+	@exec $(WITH_TOOLS) java mvn postgres -- $(BIN)/python -m examples.fraud.demo \
+		$${MISCOUNT:+--miscount}
 
 cluster: .venv/installed
 	@exec $(WITH_TOOLS) etcd weed -- $(BIN)/python scripts/local_cluster.py

@@ -13,7 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 
-_RELEASES = {"4.0": "4.0.5", "4.1": "4.1.4", "newest": None, "none": None}
+RELEASES = {"4.0": "4.0.5", "4.1": "4.1.4", "newest": None, "none": None}
 # These need large jars, and so a JVM of their own.
 _WITH_JARS = "tests/spark/jars"
 _WITHOUT_SPARK = "tests/deploy/test_without_spark.py"
@@ -32,7 +32,7 @@ def install(release: str) -> Path:
 
 def passes(spark: str, selection: list[str]) -> bool:
     environment = os.environ | {"GAZETTE_SPARKS": "1"}
-    if release := _RELEASES[spark]:
+    if release := RELEASES[spark]:
         folders = [str(install(release)), os.environ.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     runs = [["tests/spark", f"--ignore={_WITH_JARS}"], [_WITH_JARS]]
@@ -47,10 +47,10 @@ def passes(spark: str, selection: list[str]) -> bool:
 def main() -> int:
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     parser = argparse.ArgumentParser(description=__doc__, epilog="pytest's arguments follow --")
-    parser.add_argument("sparks", nargs="*", help=f"any of {', '.join(_RELEASES)}; by default all")
-    sparks = parser.parse_args(sys.argv[1:split]).sparks or list(_RELEASES)
-    if unknown := set(sparks) - set(_RELEASES):
-        parser.error(f"{min(unknown)} is none of {', '.join(_RELEASES)}")
+    parser.add_argument("sparks", nargs="*", help=f"any of {', '.join(RELEASES)}; by default all")
+    sparks = parser.parse_args(sys.argv[1:split]).sparks or list(RELEASES)
+    if unknown := set(sparks) - set(RELEASES):
+        parser.error(f"{min(unknown)} is none of {', '.join(RELEASES)}")
     failed = [spark for spark in sparks if not passes(spark, sys.argv[split + 1 :])]
     print(f"Failed on Spark {', '.join(failed)}" if failed else "Passed on each Spark")
     return bool(failed)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.jars import can_run_jars, class_path
+from examples.local.jars import can_run_jars, class_path
 from tests.support.ports import free_port
 from tests.support.servers import ServerProcess
 

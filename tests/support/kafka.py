@@ -11,13 +11,11 @@ from cryptography.hazmat.primitives import serialization
 
 from bench.harness import Absent
 from bench.keyed_count.kafka import Server
+from examples.local.kafka import QUICK_START
 from tests.support.ports import free_port
 from tests.support.waiting import DEADLINE, wait_until
 
 USER, PASSWORD = "tester", "correct-horse-battery"
-
-# They halve the time that the JVM takes to start.
-QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData")
 
 _LISTENERS = "PLAINTEXT://127.0.0.1:{{port}},CONTROLLER://127.0.0.1:{{controller}},SASL_SSL://{0}"
 _SETTINGS = f"""\

@@ -3,16 +3,14 @@
 import argparse
 import asyncio
 import os
-import traceback
 from pathlib import Path
 from typing import NoReturn
 
+from examples.local.workspace import Workspace
 from examples.word_count.demo.texts import stage_texts
-from examples.word_count.demo.workspace import Workspace
-from gazette.errors import GazetteError, InvalidInput
+from gazette.errors import InvalidInput
 
 LONGEST_NGRAM = 100
-SPARK_LOG = "spark.log"
 
 
 def main() -> NoReturn:
@@ -25,7 +23,7 @@ def main() -> NoReturn:
     parser.add_argument("--prefix", default="", help="also query the words that start with this")
     arguments = parser.parse_args()
 
-    workspace = Workspace()
+    workspace = Workspace("word-count")
     try:
         ngram = parse_ngram(arguments.ngram)
         source = None if arguments.text is None else parse_path(arguments.text)
@@ -33,10 +31,10 @@ def main() -> NoReturn:
         files = stage_texts(source, texts)
         title = source or "Python's reference text"
         workspace.say(f"Counting {title}" + (f" ({files} files)." if files > 1 else "."))
-        workspace.divert_output(SPARK_LOG)
+        workspace.divert_output()
         asyncio.run(run(workspace, texts, ngram, arguments.prefix.lower()))
     except Exception as error:
-        fail(workspace, error)
+        workspace.fail(error)
 
 
 def parse_ngram(text: str) -> int:
@@ -63,18 +61,7 @@ async def run(workspace: Workspace, texts: Path, ngram: int, prefix: str) -> NoR
             tasks.create_task(cluster.watch())
             workspace.exit(await Story(workspace, cluster, ngram, prefix).tell(texts))
     except Exception as error:
-        fail(workspace, error)  # From here, as asyncio.run would first wait for Spark's thread.
-
-
-def fail(workspace: Workspace, error: BaseException) -> NoReturn:
-    while isinstance(error, ExceptionGroup):
-        error = error.exceptions[0]
-    if isinstance(error, GazetteError | BrokenPipeError):
-        workspace.exit(1, f"Error: {error}")
-    details = "".join(traceback.format_exception(error))
-    if (workspace.folder / SPARK_LOG).exists():
-        details += f"Spark's log ends:{workspace.log_tail(SPARK_LOG)}"
-    workspace.exit(1, details)
+        workspace.fail(error)  # From here, as asyncio.run would first wait for Spark's thread.
 
 
 if __name__ == "__main__":

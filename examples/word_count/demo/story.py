@@ -14,12 +14,13 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 import gazette
+from examples.local.servers import ShardStatus, heads_of
+from examples.local.workspace import Workspace
 from examples.local_spark import start_spark
 from examples.word_count import jobs
 from examples.word_count.app import PARTITIONS, WordCount, counts, words
 from examples.word_count.demo import report
-from examples.word_count.demo.cluster import Cluster, ShardStatus
-from examples.word_count.demo.workspace import Workspace
+from examples.word_count.demo.cluster import Cluster
 from gazette.journal.client import JournalClient
 from gazette.message.position import Position
 
@@ -43,7 +44,7 @@ class Story:
         """Returns the exit status."""
         self.say("Starting Spark, a broker and two consumers...")
         (spark, numbered), _ = await asyncio.gather(
-            asyncio.to_thread(self.read_texts, texts), self.cluster.start()
+            asyncio.to_thread(self.read_texts, texts), self.cluster.start_all()
         )
         if not self.total:
             self.say(f"The text has no {self.unit}, so there is nothing to count.")
@@ -85,7 +86,7 @@ class Story:
         await self.wait_until_committed(first)
 
         shards = await self.wait_for_standbys()
-        heads = await self.heads(counts.name)
+        heads = await heads_of(self.journals, counts.name)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.publish(numbered, first, second))
             # One or two words leave the second part empty.
@@ -95,7 +96,7 @@ class Story:
         await self.publish(numbered, second, self.total)
         await self.wait_until_committed(self.total)
         # Had anything been counted twice, there would be input left by now.
-        await self.query_every_shard(after=await self.heads(words.name))
+        await self.query_every_shard(after=await heads_of(self.journals, words.name))
         return take_over
 
     async def publish(self, numbered: DataFrame, begin: int, end: int) -> None:
@@ -160,10 +161,6 @@ class Story:
     async def query_every_shard(self, after: Position | None = None) -> None:
         async with self.client() as client:  # No word starts with a digit: the answers are small.
             await client.query(WordCount.starting_with, prefix="0", after=after)
-
-    async def heads(self, topic: str) -> Position:
-        names = [journal.spec.name for journal in await self.journals.list(f"topic={topic}")]
-        return Position({name: await self.journals.head(name) for name in names})
 
     def client(self) -> gazette.AsyncClient:
         return gazette.AsyncClient(self.broker, consumer=self.cluster.url(self.cluster.consumer))

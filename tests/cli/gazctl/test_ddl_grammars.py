@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
+from examples.local.jars import can_run_jars, class_path
 from tests.cli.gazctl.test_ddl import sales
 from tests.support import ddl
-from tests.support.jars import can_run_jars, class_path
 
 __all__ = ["sales"]
 

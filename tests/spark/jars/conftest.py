@@ -6,9 +6,10 @@ from pathlib import Path
 import pyspark
 import pytest
 
+from examples.local import iceberg
+from examples.local.jars import can_run_jars, class_path
 from examples.local_spark import start_spark
 from gazette.spark.versions import VERSION
-from tests.support.jars import can_run_jars, class_path
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY
 
 SPARK = "{}.{}".format(*VERSION)
@@ -39,16 +40,11 @@ def spark(request, tmp_path_factory, warehouse):
     }
     settings = {f"spark.hadoop.fs.s3a.{name}": value for name, value in s3.items()}
     if HAS_FORMATS:
-        iceberg = f"org.apache.iceberg:iceberg-spark-runtime-{SPARK}_2.13:1.12.0"
         delta = class_path(f"delta-{SPARK}-{DELTA}", f"io.delta:delta-spark_{SPARK}_2.13:{DELTA}")
         # Delta's other jars are copies of Spark's own.
-        jars += [class_path(f"iceberg-{SPARK}", iceberg), *Path(delta).parent.glob("delta-*.jar")]
-        settings |= {
-            "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension,"
-            "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
-            "spark.sql.catalog.lake": "org.apache.iceberg.spark.SparkCatalog",
-            "spark.sql.catalog.lake.type": "hadoop",
-            "spark.sql.catalog.lake.warehouse": str(warehouse),
+        jars += [iceberg.class_path(SPARK), *Path(delta).parent.glob("delta-*.jar")]
+        settings |= iceberg.settings(warehouse) | {
+            "spark.sql.extensions": f"io.delta.sql.DeltaSparkSessionExtension,{iceberg.EXTENSION}",
             "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
             "spark.databricks.delta.snapshotPartitions": "1",
         }

@@ -1,0 +1,1 @@
+"""Screens card payments from Kafka for fraud, and keeps totals by merchant."""

@@ -1,0 +1,1 @@
+"""Other programs on this machine's loopback, for the demos, the tests and the benchmarks."""

@@ -74,7 +74,7 @@ fuzz: .venv/installed-dev .venv/installed-fuzz
 	@exec $(BIN)/python -m tests.fuzz $${MINUTES:+"--minutes=$$MINUTES"}
 
 bench: .venv/installed-bench
-	@exec $(WITH_TOOLS) java mvn etcd -- $(BIN)/python -m bench
+	@exec $(WITH_TOOLS) java mvn etcd postgres -- $(BIN)/python -m bench
 
 oldest: .venv/installed
 	@exec $(WITH_TOOLS) java etcd postgres weed azurite-blob -- $(BIN)/python scripts/oldest.py

@@ -66,8 +66,7 @@ class LocalPostgres:
         return f"postgresql://{user}@127.0.0.1:{self.port}/{database}"
 
     def connect(self, **options: Any) -> psycopg.Connection[Any]:
-        defaults = {"host": "127.0.0.1", "port": self.port, "user": "tester", "dbname": "postgres"}
-        return psycopg.connect(**defaults | options)
+        return psycopg.connect(self.dsn(), **options)
 
     def _answers(self) -> bool:
         try:

@@ -37,9 +37,7 @@ def install(workspace: Workspace) -> str:
     """Returns Iceberg's class path."""
     if not jars.can_run_jars():
         raise NotFound("Kafka and Iceberg need java and Maven's mvn on PATH")
-    workspace.say(
-        f"Kafka, Iceberg and Spark {SPARK} are fetched into .tools, unless they are there."
-    )
+    workspace.say(f"Kafka, Iceberg and Spark {SPARK} are fetched into .tools on first use.")
     kafka.class_path()
     pyspark = str(sparks.install(str(sparks.RELEASES[SPARK])))
     sys.path.insert(0, pyspark)

@@ -1,7 +1,7 @@
 """The demo's steps.
 
-Some payments are held back until after the kill, and some until after the splits. So both fall
-midway however fast the machine.
+Some payments are held back until after the kill, and some until after the splits and the table's
+first commit. So all three fall midway however fast the machine.
 """
 
 import asyncio
@@ -49,6 +49,7 @@ class Story:
             await self.kill_everything()
         spark = starting.result()
         await asyncio.gather(self.split_shards(), asyncio.to_thread(self.sync_alerts, spark))
+        await self.stream(inputs.PAYMENTS)
         if miscount:
             self.say("As asked, sending the last payment a second time.")
             await self.send(self.payments[-1:])
@@ -102,7 +103,6 @@ class Story:
             for application, shard in (("Screen", "screen-000"), ("Totals", "totals-000")):
                 shards = await self.systems.split(application, shard)
                 self.say(f"{application} now has the shards {', '.join(shards)}.")
-        await self.stream(inputs.PAYMENTS)
 
     async def finish(self) -> None:
         await self.wait_until_counted(self.sent)

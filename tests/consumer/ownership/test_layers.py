@@ -120,7 +120,7 @@ def results(kind, plan, *, splits):
 
 
 @pytest.mark.parametrize("name", LAYERS)
-@settings(max_examples=max(1, settings.default.max_examples // 10))
+@settings(max_examples=max(1, settings.default.max_examples // 10), derandomize=True)
 @given(plan=plans(), data=st.data())
 def test_split_equals_unsplit(name, plan, data):
     # These two follow the order between journals, which gathered batches do not keep.

@@ -98,8 +98,9 @@ class Consent:
             return str(error)
         if len(owners) > 1 and not any(owners.values()):
             return f"{self._keys.title}.owner_key returns None for every key that was tried"
-        own = self._keys.range
-        for key, owner in () if self._division.is_sweeping else owners.items():
+        own, of_store = self._keys.range, self._division.owners
+        is_unswept = self._keyed is not None and of_store is not None and of_store.hides
+        for key, owner in () if is_unswept else owners.items():
             if not own.holds(owner):
                 return f"{self._keys.describe(key)}, which this shard has never had"
         return ""

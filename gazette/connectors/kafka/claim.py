@@ -7,6 +7,7 @@ a sink that was reset, or has the same name in another cluster, would take up al
 import re
 import secrets
 import struct
+import zlib
 
 from gazette.consumer.shard import Shard
 from gazette.errors import DataError
@@ -14,6 +15,7 @@ from gazette.errors import DataError
 # A random id, the number of commits before this one, and whether the log is sure to have that id.
 _HEADER = struct.Struct(">8sQ?")
 _NOTE = re.compile(r"/kafka-sink-(?P<id>[0-9a-f]{16})-(?P<number>\d+)")
+_TOPIC = "/kafka-topic-"
 
 
 class Claim:
@@ -68,3 +70,25 @@ class Claim:
                 if self._note is not None:
                     self._recorder.unlink(self._note)
             self._note = name
+
+
+def check_same_topic(shard: Shard, topic: str) -> None:
+    if shard.recorder is None:
+        return
+    noted = [name for name in shard.recorder.files() if name.startswith(_TOPIC)]
+    if noted and noted != [_name_of(topic)]:
+        raise DataError(
+            f"shard {shard.id} has been writing to another Kafka topic, so {topic!r} would lack "
+            "all that came before its checkpoint. Go back to that topic, or give this sink a name "
+            "of its own"
+        )
+
+
+def note_topic(shard: Shard, topic: str) -> None:
+    if shard.recorder is not None and shard.recorder.size(_name_of(topic)) is None:
+        shard.recorder.create(_name_of(topic))
+
+
+def _name_of(topic: str) -> str:
+    """A topic's name may be too long for a file's."""
+    return f"{_TOPIC}{zlib.crc32(topic.encode()):08x}"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import sys
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
@@ -69,7 +71,7 @@ class Decoder:
         except (Unavailable, MemoryError):
             raise
         except Exception as error:
-            return Rejected(msgspec.json.encode(record), error)
+            return Rejected(record.value or b"", error)
 
     def _converted(self, record: Undecoded) -> Any:
         value = None if record.value is None else self._decode(record.value)
@@ -93,7 +95,6 @@ class _Avro:
     """Each record is read with the schema that wrote it."""
 
     def __init__(self, registry: Mapping[str, Any]) -> None:
-        import httpx
         from confluent_kafka.schema_registry import SchemaRegistryClient, error
         from confluent_kafka.schema_registry.avro import AvroDeserializer
 
@@ -103,7 +104,10 @@ class _Avro:
             raise InvalidInput(f"the settings of the schema registry: {refusal}") from None
         self._deserialize = AvroDeserializer(client)
         self._url = registry["url"]
-        self._outages = httpx.HTTPError, error.SchemaRegistryError, error.OAuthTokenError
+        # Which of the two the client has imported depends on its version.
+        network = [sys.modules[n].HTTPError for n in ("httpx", "httpx2") if n in sys.modules]
+        answers = error.SchemaRegistryError, error.OAuthTokenError, json.JSONDecodeError
+        self._outages = (*network, *answers)
 
     def decode(self, value: bytes) -> Any:
         try:

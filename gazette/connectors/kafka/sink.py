@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
-from gazette.connectors.kafka.claim import Claim
+from gazette.connectors.batch import to_json
+from gazette.connectors.kafka.claim import Claim, check_same_topic, note_topic
 from gazette.connectors.kafka.settings import (
     accepted_losses,
     check_topic,
@@ -21,9 +20,7 @@ from gazette.connectors.sink import Sink
 from gazette.consumer.callbacks import check_plain
 from gazette.errors import InvalidInput
 from gazette.message.framing.json_codecs import json_codec
-from gazette.message.framing.non_finite import check_finite
 from gazette.message.keys import key_bytes
-from gazette.message.scalars import plain_scalar
 from gazette.message.topic import Topic, getter_of
 
 if TYPE_CHECKING:
@@ -85,6 +82,7 @@ class KafkaSink(Sink):
         from gazette.connectors.kafka.cluster import Cluster
         from gazette.connectors.kafka.writer import Writer
 
+        check_same_topic(self.shard, self._topic)
         self._cluster = Cluster(self._settings, self._scrub)
         limit = int(self._settings.get("message.max.bytes", 0))
         self._writer = writer = Writer(
@@ -97,6 +95,7 @@ class KafkaSink(Sink):
         if stored is None:
             writer.commit(self._claim.wrap(b""))
         self._claim.note()
+        note_topic(self.shard, self._topic)
         return self._claim.checkpoint
 
     def write(self, records: list[Record]) -> None:
@@ -169,11 +168,7 @@ def _keys_of(keys: list[Any]) -> list[Any]:
 def _bytes_of(value: object) -> bytes | None:
     if value is None or isinstance(value, bytes | bytearray | memoryview):
         return None if value is None else bytes(value)
-    if isinstance(value, str):
-        return value.encode()
-    if b"null" in (encoded := msgspec.json.encode(value, enc_hook=plain_scalar)):
-        check_finite(value)
-    return encoded
+    return value.encode() if isinstance(value, str) else to_json(value)
 
 
 def _headers_of(given: Any) -> Headers:

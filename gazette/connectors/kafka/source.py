@@ -8,6 +8,8 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+import msgspec
+
 from gazette.connectors.batch import Batch
 from gazette.connectors.kafka.places import Cursor
 from gazette.connectors.kafka.records import Decoder, KafkaRecord, Undecoded
@@ -79,6 +81,7 @@ class KafkaSource(Source):
         )
         self._format = format
         self._convert = convert
+        self._records: list[Any] = []  # Of the last batch.
         self._cluster: Cluster | None = None
         self._reader: Reader | None = None
 
@@ -94,7 +97,7 @@ class KafkaSource(Source):
         assert self._reader is not None
         # Where it starts is fixed before anything can go wrong with a record.
         records, messages = self._decoded([] if cursor is None else self._reader.read())
-        self.remark = self._reader.remark
+        self.remark, self._records = self._reader.remark, records
 
         def where(index: int) -> str:
             record = records[index]
@@ -116,10 +119,14 @@ class KafkaSource(Source):
         if self._cluster is not None:
             self._cluster.close()
         self._reader = self._cluster = None
+        self._records = []
 
     def _keep_alive(self) -> None:
         assert self._reader is not None
         self._reader.group.mirror()
+
+    def _original(self, index: int) -> bytes:
+        return msgspec.json.encode(Undecoded.of(self._records[index]))
 
     def _revive(self, raw: bytes) -> object:
         record = Undecoded.in_letter(raw)

@@ -201,9 +201,11 @@ def test_a_checkpoint_that_is_lost_or_anothers_is_refused(kafka, gazette_harness
 
     with pytest.raises(gazette.DataError, match="before a reset, or from another Gazette cluster"):
         gazette_harness(sink(kafka, topic, name)).poll()
+    with pytest.raises(gazette.DataError, match="has been writing to another Kafka topic"):
+        harness.restart(sink(kafka, kafka.create(), name))
     kafka.delete(f"gazette.{name}.checkpoints")
     with pytest.raises(gazette.DataError, match="would send everything again"):
-        harness.restart()
+        harness.restart(sink(kafka, topic, name))
     assert numbers_in(kafka, topic) == [0]
 
 

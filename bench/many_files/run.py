@@ -1,7 +1,6 @@
 """Runs a FileSource in the harness, on its real store and committer, with the log in memory."""
 
 import functools
-import hashlib
 import tempfile
 import time
 import uuid
@@ -35,8 +34,8 @@ class _Experienced(FileSource):
     def poll(self, cursor: Any, /) -> Any:
         def seed(table: Table) -> Batch:
             for entry in self.seeds[-_SEEDED_TOGETHER:]:
-                digest = hashlib.sha256(entry.name.encode()).digest()
-                seen = Survey(Content(entry.size, digest[:16]), [digest[-8:]], False)
+                digest = int(entry.name.partition(".")[0], 16).to_bytes(4) * 4
+                seen = Survey(Content(entry.size, digest), [digest[:8]], False)
                 progress.save(table, progress.Progress.of(entry, seen, Taken(1, bytes(16)), True))
             del self.seeds[-_SEEDED_TOGETHER:]
             self._cursor.pieces += 1
@@ -48,7 +47,9 @@ class _Experienced(FileSource):
 def main(repeats: int) -> None:
     many = f"{harness.scaled(FINISHED):,} files"
     counts = {many: harness.scaled(FINISHED), "10 files": 10}
-    runs = report.in_turn(repeats, {k: functools.partial(_commits, n) for k, n in counts.items()})
+    runs = report.in_turn(
+        repeats, {k: functools.partial(_commit_costs, n) for k, n in counts.items()}
+    )
     ratio = report.ratio(of="10 files", system=many)
     note = f"the mean of {COMMITS} commits of one small file each"
     report.record("CPU for a commit", "ms", runs, ratio, pick=lambda run: run[0], note=note)
@@ -64,8 +65,8 @@ def _started(folder: str, seeds: list[Entry]) -> Harness:
     return run
 
 
-def _commits(finished: int) -> tuple[float, float]:
-    """The finished files' names span those of the new ones, whose rows so land all over."""
+def _commit_costs(finished: int) -> tuple[float, float]:
+    """The finished files' names and digests span those of the new ones, which so land all over."""
     names = (f"{(n << 32) // finished:08x}.jsonl" for n in reversed(range(finished)))
     seeds = [Entry(0, name, 8, str(time.time_ns()), (1 << 40) - n) for n, name in enumerate(names)]
     with tempfile.TemporaryDirectory() as folder, _started(folder, seeds) as run:

@@ -75,7 +75,7 @@ class Sync:
         self._name = quoted(*parts_of(table))
         self._planner = Planner(feed.options)
         self._settings = {"topic": options.location.topic, "key": layout.key, "time": layout.time}
-        self._place = _current_place(spark)
+        self._caller, self._place = spark, _current_place(spark)
         self._plan: _Plan | None = None
 
     def catch_up(self, spark: SparkSession) -> None:
@@ -89,7 +89,7 @@ class Sync:
             failure = None
             try:
                 if not self._step(spark, target, seen, renews=not has_moved):
-                    return
+                    break
             except (InvalidInput, DataError):
                 raise
             except Exception as error:
@@ -100,6 +100,9 @@ class Sync:
                 lost, has_moved = 0, True
             elif seen == before or (lost := lost + 1) > _ATTEMPTS:
                 raise failure or InvariantError(f"table {self._table} did not take a commit")
+        if target is not None:
+            # Each session caches its Iceberg tables, for as long as it keeps reading them.
+            self._caller.catalog.refreshTable(target.name)
 
     def _open(self, spark: SparkSession) -> Target | None:
         if not spark.catalog.tableExists(self._name):

@@ -213,6 +213,14 @@ def test_a_table_is_synced_from_the_store_alone_in_bounded_batches(spark, root, 
     assert spark.table(f"{table.name}.files").count() == 2
 
 
+def test_the_callers_session_sees_each_sync_without_a_refresh(spark, topic):
+    table = Table(spark, topic)
+    for count in (1, 2):
+        table.publish({"id": count, "n": count})
+        table.sync()
+        assert spark.table(table.name).count() == count
+
+
 def test_a_running_query_keeps_the_last_to_commit_and_finds_fields(
     spark, topic, warehouse, tmp_path
 ):

@@ -58,8 +58,8 @@ SCHEDULES = {
         Episode((Fault("kill", _LOG_BROKER, start=4),)),
         Episode(tuple(Fault("kill", (f"tally-000#{slot}",), start=5) for slot in range(2))),
     ),
-    "a new half recovers from the store": _episode(
-        Fault("split-and-rest", ("tally",), ("ann",), start=3, seconds=25)
+    "a new half rests while its parent prunes": _episode(
+        Fault("split-and-rest", ("tally",), ("ann",), start=4, seconds=0)
     ),
 }
 
@@ -187,7 +187,7 @@ def prune_live_segment():
     _replace(pruning, "_check_all_persisted")(lambda *_: asyncio.sleep(0))
 
 
-@_bug("a new half recovers from the store", "no-progress")
+@_bug("a new half rests while its parent prunes", "pruned-too-soon")
 def parents_log_pruned():
     _replace(log_keeper, "hints_of_heirs")(lambda *_: asyncio.sleep(0, []))
 

@@ -144,6 +144,7 @@ class _Run:
             return [f"{j} to be stored at {reached[j]}" for j in closed if reached[j] < closed[j]]
 
         await self._store.look()
+        await self._store.record_pruned_needs()
         await self._wait(unstored)
 
     async def _drain(self):

@@ -375,3 +375,8 @@ def test_a_lookup_shows_committed_rates_in_order_and_on_time(story, shown, opene
 def test_a_query_of_all_shards_shows_each_key_once(story, keys, began, rules):
     story.add("held", stage="count", via="c", keys=keys, began=began)
     assert story.rules == rules
+
+
+def test_no_fragment_that_hints_need_is_pruned(story):
+    story.add("pruned", shard="count-000", fragment="log/0-9")
+    assert story.rules == ["pruned-too-soon"]

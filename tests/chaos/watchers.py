@@ -51,6 +51,20 @@ class StoreWatcher:
                 offsets[stored.log] = segments[0].first_offset if segments else 0
         return offsets
 
+    async def record_pruned_needs(self):
+        """A broker may serve a deleted fragment from its spool, so a recovery need not notice."""
+        gone = {key: self._parse(key) for key in self._ever_seen - self._present}
+        # Read after the listing, and later hints never need what earlier ones did not.
+        for view in self._cluster.shard_views.values():
+            for item in list(view.items.values()):
+                segments = hinted_segments(await StoredHints(view.etcd, item.spec).best())
+                for key, (log, begin, end) in gone.items():
+                    if any(
+                        s.log == log and s.first_offset < end and not 0 < s.last_offset <= begin
+                        for s in segments
+                    ) and not await asyncio.to_thread(self.get, key):
+                        self._cluster.history.record("pruned", shard=item.id, fragment=key)
+
     def stored_through(self, needed_from):
         """By journal, the offset below which all has reached the store, pruned since or not."""
         reached = defaultdict(int, needed_from)

@@ -22,6 +22,7 @@ A history is JSON lines, each with a `type` and a time `at`. Bytes are Latin-1 t
     held       stage, keys, began, via                      of all its shards, by a keyless query
     splitting  shard, child                                 an operator wants it
     split      shard, child                                 and etcd shows it
+    pruned     shard, fragment                              its hints need this, which is deleted
     rated      key, version, clock                          a lookup's update is acknowledged
     looked up  key, count, rates, after                     a query that waited for one
     delivered  id, digest                                   from a committed read of the last output

@@ -1,4 +1,4 @@
-"""A query of all shards shows each key once, however the shards are divided meanwhile."""
+"""However shards are divided, a query of all shows each key once, and each keeps its history."""
 
 import math
 from collections import Counter
@@ -16,6 +16,8 @@ def check_splits(events, verdict):
         for (stage, key), at in counted_at.items():
             if stage == held["stage"] and at < held["began"] and key not in found:
                 verdict.flag("not-shown", f"{what} had no shard answer for {key}")
+    for event in events["pruned"]:
+        verdict.flag("pruned-too-soon", f"{event['shard']} still needs {event['fragment']}")
     verdict.overlaps.update(_overlapping(events))
 
 

@@ -185,7 +185,7 @@ class Injector:
         return splitting(self._cluster, names[0], keys[0])
 
     def _split_and_rest(self, names, keys, *_):
-        return split_off_and_disabled(self._cluster, names[0], keys[0])
+        return split_off_and_disabled(self._cluster, self._store, names[0], keys[0])
 
     def _add_source(self, names, *_):
         """By a rolling upgrade."""

@@ -2,19 +2,25 @@
 
 import asyncio
 import contextlib
+import math
 import random
 import signal
 
+from gazette.consumer.replica.hints import StoredHints
 from gazette.consumer.setup.ranges import range_of, root_of
 from gazette.consumer.setup.scheme import recovery_log_of
 from gazette.errors import GazetteError
 from gazette.etcd.operations import ModRevisionIs, Put
+from gazette.journal.client import JournalClient
 from gazette.message.partitions import Partitions
+from gazette.protocol.broker_pb2 import ApplyRequest
 from gazette.protocol.consumer_pb2 import ShardSpec
+from gazette.recoverylog.hints import hinted_segments
 from tests.chaos.apps import STAGES
 
 # Each run of the command may live twice as long as the last, as a busy machine is slow to start it.
 _FIRST_SECONDS, _LONGEST_SECONDS = (0.2, 1.0), 8
+_PRUNING_SECONDS = 7  # Two rounds of it.
 _CREATION_SECONDS = _REST_SECONDS = 0.5
 
 
@@ -27,8 +33,8 @@ async def splitting(cluster, stage_name, key):
 
 
 @contextlib.asynccontextmanager
-async def split_off_and_disabled(cluster, stage_name, key):
-    """The new half rests, so it goes on needing the log of the other."""
+async def split_off_and_disabled(cluster, store, stage_name, key):
+    """The new half rests until the other has no more use for the start of their history."""
 
     async def set_disabled(disable):
         while (item := view.items[child]).spec.disable != disable:
@@ -38,9 +44,28 @@ async def split_off_and_disabled(cluster, stage_name, key):
             result = await view.etcd.txn([ModRevisionIs(item.key, item.mod_revision)], [put])
             await view.wait_for(result.revision)
 
-    view, child = await _split(cluster, stage_name, key)
+    async def has_moved_on():
+        every = [*await hints.all(), await hints.in_store()]
+        return all(each and hinted_segments(each)[0].first_offset >= first_end for each in every)
+
+    view, parent, child = await _split(cluster, stage_name, key)
     await set_disabled(True)
-    yield
+    hints = StoredHints(view.etcd, parent)
+    inherited = hinted_segments(await StoredHints(view.etcd, view.items[child].spec).best())
+    async with JournalClient(cluster.brokers[0].door.url) as client:
+        # Hints move on only as the brokers find their own uploads in the store.
+        log = await client.get(hints.log)
+        log.spec.fragment.refresh_interval.FromSeconds(1)
+        await client.apply([ApplyRequest.Change(upsert=log.spec, expect_mod_revision=-1)])
+        yield
+        first_end = math.inf
+        while not await has_moved_on():
+            await asyncio.sleep(_REST_SECONDS)
+            closed = [each.spec.end for each in await client.fragments(hints.log)][:-1]
+            first_end = min([first_end, *(n for n in closed if n > inherited[0].first_offset)])
+    await asyncio.sleep(_PRUNING_SECONDS)
+    await store.look()
+    await store.record_pruned_needs()
     await set_disabled(False)
 
 
@@ -71,4 +96,4 @@ async def _split(cluster, stage_name, key):
         seconds = min(2 * seconds, _LONGEST_SECONDS)
         await asyncio.sleep(_REST_SECONDS * (child not in view.items))
     cluster.history.record("split", shard=spec.id, child=child)
-    return view, child
+    return view, spec, child

@@ -29,6 +29,7 @@ from gazette.message.values import UNFIT, checked_key, text_bytes
 
 if TYPE_CHECKING:
     from gazette.consumer.ownership.sifting import Passing
+    from gazette.message.framing.base import Batch
     from gazette.message.topic import Topic
     from gazette.store.contract import Table
 
@@ -237,6 +238,22 @@ class EventTimeWork(TimedWork):
             begin = where[0] if where else int(context.batch.frames.begins[0])
             if (at := others.before.get(begin, -NEVER)) > self.tracks[journal].newest:
                 self._move(self.tracks[journal], at, context.clock())
+
+    def objection_to_split(self, handled: Batch[Any]) -> str:
+        layer, track = self.layer, self.tracks.get(handled.journal)
+        # A function is the application's word on which messages count.
+        if callable(layer._time) or track is None or track.newest == -NEVER:
+            return ""
+        if self.left_out.has_any("ahead"):
+            return ""
+        if times_of(handled.messages, track).max(initial=-NEVER) - layer._grace <= track.newest:
+            return ""
+        return (
+            f"{layer!r} is not given every message of {track.journal}. After a split, those that "
+            "the other half leaves out would move its watermark, and make messages late. Give it "
+            f"a time= function that returns the field {layer._time!r}, or None for a message that "
+            "is not to be added"
+        )
 
     def pass_by(self, passing: Passing, now: int) -> None:
         if (track := self.tracks.get(passing.batch.journal)) is None:

@@ -44,6 +44,9 @@ class LeftOut:
         if (count := self._counts[reason]).bit_count() == 1:
             _log.warning("%s (%d since it started)", self.describe(reason, track, at), count)
 
+    def has_any(self, reason: Reason) -> bool:
+        return self._counts[reason] > 0
+
     def note_unadded(self, track: Track) -> None:
         """A split shard cannot know which of the other half's messages are never added."""
         if not self._unadded:

@@ -6,11 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from gazette.consumer.ownership.keys import spelt
+from gazette.consumer.ownership.sifting import Sifter
 from gazette.consumer.query.definition import Query
 from gazette.consumer.setup.wiring import Wiring
 from gazette.errors import InvalidInput
 from gazette.message.partitions import Partitions
-from gazette.message.ranges import WHOLE
+from gazette.message.ranges import WHOLE, key_hash
 from gazette.testing.interleavings import Interleaving, venue_of
 from gazette.testing.journals import Journals
 from gazette.testing.loop import SteppedLoop
@@ -105,8 +107,28 @@ class Simulation:
             except Crash:
                 parent.stop()
                 self.settle()
+            was_whole = parent.key_range.is_whole
             self.primaries.insert(self.primaries.index(parent) + 1, parent.split(self._new_clock()))
+            if was_whole:
+                self._check_on_split(parent)
             self.settle()
+
+    def _check_on_split(self, half: SimulatedPrimary) -> None:
+        """Given the wrong column, it would deal the rows out at random, and totals still add up."""
+        if not (asked := half.processor.asked_keys):
+            return
+        wiring, seen = half.wiring, set[int]()
+        topics = {name: wiring.topic_for(name) for name in wiring.journals_of_shard(half.index)}
+        for name, topic in topics.items():
+            frames = topic.framing.splitter(name, 0).push(bytes(self.journals[name]))
+            if topic.key is not None and frames:
+                seen |= Sifter(WHOLE, topics).hashes_of(frames)
+        if seen and seen.isdisjoint(map(key_hash, asked)):
+            raise InvalidInput(
+                f"{wiring.application.__name__}.on_split gives owns() keys such as "
+                f"{spelt(min(asked))!r}, but no message has had any of them; give it the topic's "
+                "key, all of it and of the same type"
+            )
 
     def read(self, partitions: Partitions[Any]) -> list[Any]:
         return [

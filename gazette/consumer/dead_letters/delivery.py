@@ -77,6 +77,18 @@ class DeadLettering(Attempts):
         else:
             self._redrive(txn, frame, error)
 
+    def post_mended(self, begin: Callable[[], Transaction[Any]]) -> None:
+        """The first shard has made no letter of them if it had the mended code by then."""
+        error = DataError(
+            "it could not be decoded when this shard read it. If the partition's first shard has "
+            "a letter for it too, redriving both consumes it once"
+        )
+        for place, is_own in self.unsettled.mended():
+            txn = begin()
+            self.unsettled.forget_raw(place.journal, place.begin)
+            if is_own:
+                self.post(txn, place, place.attempt, error)
+
     def park(
         self, txn: Transaction[Any], layer: str, place: Place, parked: bytes, error: Exception
     ) -> None:

@@ -1,6 +1,9 @@
 """Which dead letters are unsettled. That is what makes a redrive happen once."""
 
+from collections.abc import Iterator
+
 from gazette.consumer.dead_letters.records import Redrive
+from gazette.consumer.origin import Place
 from gazette.consumer.ownership.keys import NO_KEY
 from gazette.consumer.ownership.sifting import Sifter
 from gazette.consumer.shard import Shard
@@ -9,6 +12,8 @@ from gazette.message.ranges import WHOLE, KeyRange
 from gazette.store.contract import Store
 
 MOST_COUNTED = 1000
+_RAW, _PAST_RAW = b"\0raw", b"\0rax"
+_RAW_PAGE = 16
 
 
 class Unsettled:
@@ -37,9 +42,29 @@ class Unsettled:
             holders = WHOLE
         self._put(journal, offset, attempt, holders)
 
-    def note(self, journal: str, offset: int, attempt: int) -> None:
-        """A message that cannot be decoded, of which the first shard may make a letter."""
+    def note(self, journal: str, offset: int, attempt: int, raw: bytes | None = None) -> None:
+        """A message that cannot be decoded. The first shard makes a letter, unless it can."""
         self._put(journal, offset, attempt, WHOLE)
+        if raw is not None:
+            self.table.rows.put(_RAW + row_of(journal, offset), raw)
+
+    def mended(self) -> Iterator[tuple[Place, bool]]:
+        """The noted messages that can now be decoded, and whether each is this shard's."""
+        rows, start = self.table.rows, _RAW
+        while page := rows.scan(start, _PAST_RAW, _RAW_PAGE):
+            for name, raw in page:
+                journal, _, digits = name.removeprefix(_RAW).decode().rpartition(":")
+                if journal not in self._shard.sources:
+                    continue
+                if (place := self._sifter.hash_of(journal, at := int(digits), raw)) is not None:
+                    attempt = _attempt_in(rows.get(row_of(journal, at)) or b"1")
+                    is_own = self._range.begin <= place < self._range.end
+                    yield Place(journal, at, at + len(raw), attempt, raw), is_own
+            start = page[-1][0] + b"\0"
+
+    def forget_raw(self, journal: str, offset: int) -> None:
+        if self._range.begin != NO_KEY:
+            self.table.rows.delete(_RAW + row_of(journal, offset))
 
     def settle(self, request: Redrive) -> bool | None:
         """Whether it is for this shard to redrive. None if the request settles nothing here."""
@@ -52,12 +77,13 @@ class Unsettled:
         if (row := self.table.rows.get(name)) is None or _attempt_in(row) != request.attempt:
             return None
         self.table.rows.delete(name)
+        self.forget_raw(request.journal, request.offset)
         if self._range.is_whole or not is_shared or request.raw is None:
             return True
         holders, own = _holders_in(row), self._range
         place = self._sifter.hash_of(request.journal, request.offset, request.raw)
         if place is None and holders.is_whole and own.begin != NO_KEY:
-            self.note(request.journal, request.offset, request.attempt + 1)
+            self.note(request.journal, request.offset, request.attempt + 1, request.raw)
         if place is None or not holders.begin <= place < holders.end:
             place = holders.begin
         return own.begin <= place < own.end

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from gazette.consumer.callbacks import Misuse
 from gazette.errors import InvalidInput
+from gazette.message.framing.base import Batch
 from gazette.store.contract import Store
 
 if TYPE_CHECKING:
     from gazette.consumer.ownership.audit import Audit
     from gazette.consumer.ownership.division import Division
     from gazette.consumer.timers.scheduler import Scheduler
+    from gazette.message.frames import Frames
+    from gazette.message.topic import Topic
 
 _OWNER_KEY = """
     def owner_key(self, key):
@@ -30,8 +34,15 @@ _DELETE = """        txn.store.db.execute('DELETE FROM "{}" WHERE NOT owns(<its 
 
 class Consent:
     def __init__(
-        self, division: Division, store: Store, scheduler: Scheduler, audit: Audit
+        self,
+        division: Division,
+        store: Store,
+        scheduler: Scheduler,
+        audit: Audit,
+        topics: Mapping[str, Topic[Any]],
     ) -> None:
+        self._topics = topics
+        self._latest: dict[str, Frames] = {}
         self._division = division
         self._keys = division.keys
         self._store = store
@@ -40,11 +51,18 @@ class Consent:
         self._keyless = [topic.name for topic in division.topics if topic.key is None]
         self._keyed = division.keyed_store
 
-    def refusal(self) -> str | None:
-        """Between transactions."""
+    def note(self, frames: Frames) -> None:
+        """The shard's own messages, as they are read."""
+        if self._scheduler.followers and frames:
+            self._latest[frames.journal] = frames
+
+    def refusal(self, *, is_settled: bool) -> str | None:
+        """Between transactions. If `is_settled`, all that has been read has been handled."""
         reason = (
             self._obstacle() or self._omission() or self._audit.finding or self._try_owner_key()
         )
+        if is_settled and not reason:
+            reason = self._unadded()
         return f"{self._keys.title} cannot be split: {reason}" if reason else None
 
     def check_opening(self) -> None:
@@ -87,6 +105,16 @@ class Consent:
             if f"def {name}" in lines and hasattr(type(self._division.application), name):
                 lacks[-1] += f" (the {name} that it has does not have these parameters)"
         return f"it does not say {', or '.join(lacks)}. Add to the class:\n{lines}".rstrip()
+
+    def _unadded(self) -> str:
+        for journal, frames in self._latest.items():
+            for batch in self._topics[journal].framing.decode(frames):
+                if not isinstance(batch, Batch):
+                    continue
+                for work in self._scheduler.followers:
+                    if reason := work.objection_to_split(batch):
+                        return reason
+        return ""
 
     def _try_owner_key(self) -> str:
         if self._keys.owner_key is None or self._keyless:

@@ -66,7 +66,9 @@ class Division:
     def open(self, store: Store, restored: Checkpoint) -> None:
         self._store, keys = store, self.keys
         self._table = VersionedTable(store, keys.shard_id, "key-range", "key range 1")
-        found = self._table.rows.get(_ROW)
+        self.rows = self._table.rows
+        """Also for what else only a split shard stores."""
+        found = self.rows.get(_ROW)
         record = _Record() if found is None else msgspec.msgpack.decode(found, type=_Record)
         if not (held := KeyRange.parse(record.range)).covers(keys.range):
             raise DataError(
@@ -98,13 +100,15 @@ class Division:
     def is_sweeping(self) -> bool:
         return bool(self._sweeps) or self._has_shrunk
 
-    def begin(self, txn: Transaction[Any]) -> None:
-        """In the first transaction with a new range."""
+    def begin(self, txn: Transaction[Any], asked: set[bytes] | None) -> None:
+        """In the first transaction with a new range. `asked` gets the keys given to `owns`."""
 
         own, held, strays = self.keys.range, self._held, set()
 
         def owns(key: object) -> bool:
             encoded = b"" if key is None else key_bytes(key)
+            if asked is not None and key is not None:
+                asked.add(encoded)
             if key is None or held.holds(encoded):
                 return own.holds(encoded)
             # Neither half owns it, so both would delete its rows.

@@ -34,8 +34,8 @@ class Passing(NamedTuple):
 class Sifted(NamedTuple):
     own: Frames
     passing: list[Passing]
-    undecodable: list[int]
-    """The offsets of those that are another shard's."""
+    undecodable: list[Invalid]
+    """Of a topic with a key, whichever shard takes them."""
 
 
 class Sifter:
@@ -49,8 +49,8 @@ class Sifter:
             masks.append(own := self.range.mask(hashes))
             if isinstance(decoded, Batch):
                 passing.append(Passing(decoded, own, keyless, is_inherited))
-            elif keyless and not own[0]:
-                undecodable.append(decoded.begin)
+            elif keyless:
+                undecodable.append(decoded)
         return Sifted(frames.select(np.flatnonzero(np.concatenate(masks))), passing, undecodable)
 
     def hashes_of(self, frames: Frames) -> set[int]:

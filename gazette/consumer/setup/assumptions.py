@@ -6,7 +6,12 @@ from collections.abc import Callable
 import msgspec
 
 from gazette.consumer.setup.advice import stray_layers
-from gazette.consumer.setup.partitioning import Partitioning, moved_keys, partitioning_of
+from gazette.consumer.setup.partitioning import (
+    Partitioning,
+    moved_keys,
+    moved_ranges,
+    partitioning_of,
+)
 from gazette.consumer.setup.wiring import Wiring
 from gazette.consumer.shard import Shard
 from gazette.consumer.tables import VersionedTable
@@ -48,7 +53,12 @@ class Assumptions:
         found = self._table.rows.get(_ROW)
         before = _Record() if found is None else msgspec.json.decode(found, type=_Record)
         now = _Record(partitioning_of(wiring), scheduler.resume(before.layers))
+        is_split = not shard.key_range.is_whole
         if any(source.read_through for source in restored.sources.values()):
+            if is_split and (
+                reason := moved_ranges(before.sources, now.sources, has_state=self._holds_state())
+            ):
+                raise DataError(f"shard {shard.id} cannot go on: {reason}")
             reason = moved_keys(before.sources, now.sources)
             if reason and self._holds_state():
                 raise DataError(f"shard {shard.id} cannot go on: {reason}")
@@ -59,7 +69,8 @@ class Assumptions:
                     *(shard.id, reason),
                 )
             self._look_for_state()
-        matters = found or now.layers or any(s.mapping != "random" for s in now.sources.values())
+        is_keyed = any(s.mapping != "random" for s in now.sources.values())
+        matters = found or now.layers or is_keyed or is_split
         has_tables = type(store).table is not Store.table
         self._unwritten = now if matters and has_tables and now != before else None
 

@@ -46,6 +46,38 @@ def moved_keys(before: Mapping[str, Partitioning], now: Mapping[str, Partitionin
     )
 
 
+def moved_ranges(
+    before: Mapping[str, Partitioning], now: Mapping[str, Partitioning], *, has_state: bool
+) -> str | None:
+    """As `moved_keys`, for the shards that share a partition by ranges of its keys.
+
+    They change code at different offsets. So even without state, some of the messages in between
+    would be taken by two of them, and some by none.
+    """
+    pairs = [(name, name) for name in now if name in before]
+    pairs = pairs or [(old, new) for old in before for new in now if has_state]
+    changes = [_key_change(before[old], new, now[new]) for old, new in pairs]
+    if not any(changes) or (before.keys().isdisjoint(now) and not all(changes)):
+        return None
+    return (
+        f"{next(filter(None, changes))}, so messages would go to the wrong halves. Go back to the "
+        "key as it was, or give the application a new name"
+    )
+
+
+def _key_change(old: Partitioning, name: str, new: Partitioning) -> str | None:
+    if old.mapping == "random":
+        return None if new.mapping == "random" else f"it was split by offset, but {name} has a key"
+    if new.mapping == "random":
+        return f"it was split by key, but {name} has none"
+    if old.key and new.key and old.key != new.key:
+        return (
+            f"it was split by the key {old.key!r}, but {name} is keyed by {new.key!r} (if the "
+            "field was only renamed, give key= as a function)"
+        )
+    return None
+
+
 def _change(old_name: str, old: Partitioning, name: str, new: Partitioning) -> str | None:
     was_by_key = old.mapping != "random" or (old.partitions == 1 and new.mapping != "random")
     if not was_by_key or old.partitions == new.partitions == 1:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gazette.consumer.origin import Place
     from gazette.consumer.ownership.sifting import Passing
     from gazette.consumer.transaction import Transaction
+    from gazette.message.framing.base import Batch
     from gazette.message.topic import Topic
     from gazette.store.contract import Table
     from gazette.store.owners import Owners
@@ -102,6 +103,10 @@ class TimedWork(ABC):
     def noting_keys(self, keys: list[object]) -> AbstractContextManager[None]:
         """In place of `changed_keys`: a block in which it appends each key that it is given."""
         return nullcontext()
+
+    def objection_to_split(self, handled: Batch[Any]) -> str:
+        """Why a split would change its results, to judge by the shard's latest messages."""
+        return ""
 
     def pass_by(self, passing: Passing, now: int) -> None:  # noqa: B027 (optional)
         """In a split shard, as messages are read. Handlers may be running."""

@@ -61,7 +61,10 @@ class Delivery:
         self.joins_chunks = own_batches or self.overlap is not None
         self._share, self._intake = sifter.range.share, None
         if not sifter.range.is_whole:
-            self._intake = Intake(sifter, scheduler.followers, lettering, guard, self._stop)
+            self._intake = Intake(
+                sifter, parts.division, scheduler.followers, lettering, guard, self._stop
+            )
+        self._consent = parts.consent
         self._follows = self._intake is not None and bool(scheduler.followers)
         self.meter = LoadMeter(topics)
 
@@ -111,6 +114,11 @@ class Delivery:
         if (intake := self._intake) is not None:
             self._backlog.keep(lambda *run: intake.own(txn, *run, is_inherited=True))
 
+    def look_back(self) -> None:
+        """At the start. It may leave a transaction open."""
+        if self._intake is not None:
+            self._intake.look_back(self._topics, self._transactions.begin_quietly)
+
     def take(self, frames: Frames) -> int:
         """Returns how many of them are this shard's."""
         started, count = time.monotonic(), len(frames)
@@ -118,6 +126,7 @@ class Delivery:
             if self._intake is not None:
                 # Even if none is its own, a commit must take the checkpoint past them.
                 frames = self._intake.own(self._transactions.begin_quietly(), frames)
+            self._consent.note(frames)
             if frames and self._pace and not self._guard.suspects:
                 self.meter.sample(frames)
         if is_source and (self.overlap or self._gatherer):

@@ -94,7 +94,7 @@ class Parts:
         self.lookups.attach(self.scheduler.works)
         self.assumptions = Assumptions(wiring, shard, store, restored, self.scheduler)
         self.audit = Audit(division, self.scheduler, self.sifter, paced=paced)
-        self.consent = Consent(division, store, self.scheduler, self.audit)
+        self.consent = Consent(division, store, self.scheduler, self.audit, topics)
         self.consent.check_opening()
         self.backlog = Backlog(store, shard.id, topics, min_offsets)
 

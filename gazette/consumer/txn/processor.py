@@ -80,6 +80,8 @@ class Processor:
         """The Unix time in the UUID of the first message read since the last commit."""
         self.on_durable: Callable[[], None] | None = None
         """To be called once the transaction that was prepared last is durable."""
+        self.asked_keys: set[bytes] = set()
+        """Those that `on_split` has asked about. Kept only without `paced`, for the harness."""
         self.outputs = Outputs(wiring.outputs, send)
 
         def since() -> int | None:
@@ -117,6 +119,7 @@ class Processor:
                 stack.callback(self.overlap.close)
             if self._division.is_new:
                 self._narrow()
+            self._delivery.look_back()
             self._closing = stack.pop_all()
 
     def _narrow(self) -> None:
@@ -124,7 +127,7 @@ class Processor:
         txn = self._quiet_transaction()
         with self.hooks.awaiting():
             with self._guard.at(ON_SPLIT):
-                self._division.begin(txn)
+                self._division.begin(txn, None if self._paced else self.asked_keys)
             self._delivery.narrow(txn)
 
     def close(self) -> None:
@@ -186,7 +189,8 @@ class Processor:
     def split_refusal(self) -> str | None:
         """Why the shard cannot be split, with what to add. Only between transactions."""
         with self.store.reading():
-            return self._consent.refusal()
+            # What waits, in a backlog or as a letter, has not been added to its layer either.
+            return self._consent.refusal(is_settled=not (self.holds_input or self.dead_letters))
 
     def layer_contents(self) -> dict[str, object]:
         return {repr(layer): work.contents() for layer, work in self._scheduler.works.items()}

@@ -246,7 +246,7 @@ class EventTimeWork(TimedWork):
             return ""
         if self.left_out.has_any("ahead"):
             return ""
-        if times_of(handled.messages, track).max(initial=-NEVER) - layer._grace <= track.newest:
+        if int(times_of(handled.messages, track).max()) - layer._grace <= track.newest:
             return ""
         return (
             f"{layer!r} is not given every message of {track.journal}. After a split, those that "

@@ -43,7 +43,7 @@ class Doomed:
     name: str
     stores: list[str]
     listed: _Listed | None = None
-    """None if only its fragments are left."""
+    """None if only its files are left."""
     fragments: list[Fragment] = field(default_factory=list)
     unstored_bytes: int = 0
 
@@ -62,7 +62,7 @@ class Deleter:
         self._used: set[str] = set()
 
     async def find(self, folder: str, pattern: str, *, is_likely: bool = True) -> list[Doomed]:
-        """The journals `<folder>/<pattern>`, and those of which only fragments are left.
+        """The journals `<folder>/<pattern>`, and those of which only files are left.
 
         Without any spec, it looks in the cluster's default stores. Unless the journals are
         likely to have existed, it leaves out the stores that no earlier call has needed.
@@ -84,6 +84,11 @@ class Deleter:
                 stores = sorted({fragment.store for fragment in fragments})
                 doomed = found.setdefault(name, Doomed(name, stores))
                 doomed.fragments = [each for each in fragments if each.store in doomed.stores]
+        for url in sorted(urls):
+            for name in filter(
+                wanted.fullmatch, await asyncio.to_thread(self._described, folder, url)
+            ):
+                found.setdefault(name, Doomed(name, [url]))
         turns = asyncio.Semaphore(_AT_ONCE)
         await asyncio.gather(*(self._ask_brokers(each, turns) for each in found.values()))
         return [found[name] for name in sorted(found)]
@@ -104,15 +109,14 @@ class Deleter:
         await asyncio.sleep(SETTLE_SECONDS + uploading / _UPLOAD_BYTES_A_SECOND)
 
         # Had another run finished meanwhile, the fragments could be those of a new journal.
-        specs = (listed.spec for listed in (await self._look_up(doomed)).values())
-        stores = {spec.name: _stores_of(spec) for spec in specs if is_being_deleted(spec)}
+        specs = {name: listed.spec for name, listed in (await self._look_up(doomed)).items()}
+        stores = {name: _stores_of(spec) for name, spec in specs.items() if is_being_deleted(spec)}
         for folder, names in _by_folder(stores).items():
             stored = await self._stored(folder, {url for name in names for url in stores[name]})
             fragments = [f for name in names for f in stored[name] if f.store in stores[name]]
             # A reader of the bare store must not take what is left meanwhile for the whole.
-            await asyncio.to_thread(
-                self._each, self._mark, {(f.journal, f.store) for f in fragments}
-            )
+            marks = [(specs[name], url) for name, url in {(f.journal, f.store) for f in fragments}]
+            await asyncio.to_thread(self._each, self._mark, marks)
             await asyncio.to_thread(self._each, self._remove, fragments, advance)
             places = [(name, url) for name in names for url in stores[name]]
             await asyncio.to_thread(self._each, self._remove_manifest, places)
@@ -164,11 +168,18 @@ class Deleter:
                 "the brokers' folder or, if they have just been pruned, try again in a minute"
             )
 
-    def _mark(self, place: tuple[str, str]) -> None:
-        journal, url = place
-        marked = manifests.Manifest.of(pb.JournalSpec(labels=label_set({DELETING: ""})), "")
+    def _described(self, folder: str, url: str) -> list[str]:
+        with contextlib.suppress(StoreRefused):
+            return list(manifests.journals_in(self._stores.get(url), folder))
+        return []
+
+    def _mark(self, place: tuple[pb.JournalSpec, str]) -> None:
+        """It keeps its labels, so that a selector still meets it."""
+        spec, url = place
+        labels = union(label_set({DELETING: ""}), spec.labels)
+        marked = manifests.Manifest.of(pb.JournalSpec(labels=labels), "")
         with contextlib.suppress(StoreRefused):  # These credentials may only be able to delete.
-            manifests.write(self._stores.get(url), journal, marked)
+            manifests.write(self._stores.get(url), spec.name, marked)
 
     def _remove(self, fragment: Fragment) -> None:
         self._stores.get(fragment.store).remove(fragment.path)

@@ -16,6 +16,7 @@ from gazette.fragment import manifests
 from gazette.fragment.stores import Stores, list_fragments
 from gazette.journal.client import JournalClient
 from gazette.journal.deletion import Deleter
+from gazette.message.catalog import resolve_topic
 from gazette.message.lifecycle import journals_to_delete
 from gazette.protocol import broker_pb2 as pb
 from tests.releases.apps import APPLICATIONS
@@ -143,3 +144,72 @@ async def test_a_broker_that_stops_waits_for_a_manifest_that_it_is_writing(tmp_p
         await client.publish(gazette.Topic("clicks", Click), [])
         await eventually(has_begun.is_set)
     assert recorded_fields(dev.folder.fragments, "clicks") == ["user"]
+
+
+@pytest.fixture
+def held_write(monkeypatch):
+    """The first write of a manifest lands only once it is let go."""
+    write, has_begun, may_land = manifests.write, threading.Event(), threading.Event()
+
+    def slow(*arguments):
+        if not has_begun.is_set():
+            has_begun.set()
+            may_land.wait(DEADLINE)
+        write(*arguments)
+
+    monkeypatch.setattr(manifests, "write", slow)
+    yield has_begun, may_land
+    may_land.set()
+
+
+async def test_a_change_during_a_slow_write_is_written_next(tmp_path, held_write):
+    has_begun, may_land = held_write
+    async with in_process_dev(tmp_path) as dev, gazette.AsyncClient(dev.broker_endpoint) as client:
+        await client.publish(gazette.Topic("clicks", Click), [])
+        await eventually(has_begun.is_set)
+        await client.publish(gazette.Topic("clicks", Wider), [])
+        may_land.set()
+    assert recorded_fields(dev.folder.fragments, "clicks") == ["user", "page"]
+
+
+async def test_a_write_that_outlasts_a_deletion_is_taken_back(tmp_path, held_write):
+    has_begun, may_land = held_write
+    async with in_process_dev(tmp_path) as dev, JournalClient(dev.broker_endpoint) as client:
+        await resolve_topic(client, gazette.Topic("clicks", Click))
+        await eventually(has_begun.is_set)
+        deleter = Deleter(client, dev.folder.fragments)
+        await deleter.delete(await journals_to_delete(deleter, "clicks"))
+        may_land.set()
+    assert not list(dev.folder.fragments.rglob(manifests.NAME))
+
+
+async def test_a_deletion_finds_manifests_that_have_lost_their_journals(tmp_path, stored):
+    async with in_process_dev(tmp_path) as dev, JournalClient(dev.broker_endpoint) as client:
+        stored.root = dev.folder.fragments
+        stored.describe(journal="rows/part-007").describe(journal="rows/inner/part-000")
+        deleter = Deleter(client, stored.root)
+        await deleter.delete(await journals_to_delete(deleter, "rows"))
+    store = Stores(stored.root).get("file:///")
+    assert list(manifests.journals_in(store, "rows")) == ["rows/inner/part-000"]
+
+
+async def test_the_record_is_kept_up_while_its_journal_is_suspended(tmp_path):
+    def clicks(kind):
+        return gazette.Topic("clicks", kind, partitions=2)
+
+    async with in_process_dev(tmp_path) as dev, JournalClient(dev.broker_endpoint) as client:
+        await resolve_topic(client, clicks(Click), use="write")
+        await eventually(lambda: recorded_fields(dev.folder.fragments, "clicks"))
+        [first] = await client.list("name=clicks/part-000")
+        first.spec.suspend.level = pb.JournalSpec.Suspend.FULL
+        change = pb.ApplyRequest.Change(upsert=first.spec, expect_mod_revision=first.mod_revision)
+        await client.apply([change])
+
+        async def has_no_broker():
+            [first] = await client.list("name=clicks/part-000")
+            return not first.route.members
+
+        await eventually(has_no_broker)
+        await resolve_topic(client, clicks(Wider), use="write")
+        await client.append("clicks/part-001", b'{"user":"ann","page":"/new"}\n')
+    assert recorded_fields(dev.folder.fragments, "clicks") == ["user", "page"]

@@ -191,7 +191,7 @@ class Persister:
 
         def write(url: str, store: BlobStore) -> None:
             # First, so that a reader who finds the fragment also finds how to decode it.
-            self.describer.describe(store, url, spec, spool.created)
+            self.describer.describe(store, url, spec.name)
             write_fragment(store, fragment, spool.file.chunks(fragment.length))
 
         for url in urls:

@@ -36,6 +36,7 @@ _log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 POLL_SECONDS = 1.0
+MANIFEST_SECONDS = 60.0  # A journal that has moved to another store shows that only there.
 # A long journal takes many requests to list, so it is listed less often.
 _PAUSE_PER_LISTING_SECOND = 5
 _BRIEF_SECONDS = 10.0
@@ -84,7 +85,8 @@ class BucketClient(JournalClient):
         names = [each.value for each in terms]
         if not is_by_name:
             names = sorted(await self._call(partial(self._bucket.described, folder)))
-        found = await asyncio.gather(*(self._call(partial(self._manifest, n)) for n in names))
+        described = self._bucket.manifest
+        found = await asyncio.gather(*(self._call(partial(described, name)) for name in names))
         labels = {name: each.labels for name, each in zip(names, found, strict=True) if each}
         if folder and not (is_by_name and len(labels) == len(names)):
             labels = await self._partitions(folder, labels) | labels
@@ -220,7 +222,8 @@ class BucketClient(JournalClient):
 
         def survey() -> Listing:
             listed = self._bucket.fragments(journal)
-            if before and before.listed and before.listed == frozenset(listed):
+            is_same = before and before.listed and before.listed == frozenset(listed)
+            if before and is_same and time.monotonic() - before.made < MANIFEST_SECONDS:
                 return before
             # After the fragments, so that a deletion which thinned them out is seen.
             listing = Listing(self._bucket, journal, listed, self._manifest(journal))

@@ -4,6 +4,7 @@ Nobody is there to say that an upload is owed, so the age of what follows a gap 
 """
 
 import hashlib
+import time
 from collections.abc import Generator, Iterable
 
 from gazette.bucket.stores import Bucket
@@ -25,6 +26,7 @@ class Listing:
         self.journal = journal
         self.listed = frozenset(listed)
         self.manifest = manifest
+        self.made = time.monotonic()
         self._bucket = bucket
         self._index = Index[None]()
         self._index.replace_persisted(self.listed)

@@ -9,6 +9,8 @@ import gazette
 from gazette.bucket.client import BucketClient
 from gazette.bucket.stores import Bucket
 from gazette.errors import Conflict, DataError, InvalidInput, NotFound
+from gazette.fragment import manifests
+from gazette.fragment.folder import FolderStore
 from gazette.fragment.resets import STRIDE
 from gazette.message.uuids import ACK, CONTINUE, OUTSIDE
 from gazette.protocol import broker_pb2 as pb
@@ -216,3 +218,26 @@ def test_one_client_reads_a_namesake_afresh(stored):
         stored.delete()
         stored.describe("2").put(0, lines(7))
         assert list(client.read(stored.topic)) == [{"n": 7}]
+
+
+def test_the_deletion_of_another_topic_fails_no_read(stored):
+    stored.describe(team="x").put(0, lines(1))
+    stored.describe(journal="rows/inner/part-000", team="y", **{DELETING: ""})
+
+    assert numbers(stored) == numbers(stored, gazette.Topic.from_selector("team=x", dict)) == [1]
+    with pytest.raises(Conflict, match="is being deleted"):
+        numbers(stored, gazette.Topic.from_selector("team=y", dict))
+
+
+async def test_a_follower_hears_that_its_journal_has_moved_to_another_store(
+    stored, caplog, monkeypatch
+):
+    monkeypatch.setattr("gazette.bucket.client.MANIFEST_SECONDS", 0)
+    stored.describe().put(0, lines(1))
+    client = BucketClient(Bucket(stored.root))
+    await client.head(stored.journal)
+    moved = manifests.Manifest(1, "1", {}, ["s3://new/", "file:///"], 0)
+    manifests.write(FolderStore("file:///", stored.root), stored.journal, moved)
+
+    await client.head(stored.journal)
+    assert "has fragments in s3://new/" in caplog.text

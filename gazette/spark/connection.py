@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 from gazette.bucket.client import BucketClient
 from gazette.bucket.stores import Bucket
 from gazette.journal.client import JournalClient
+from gazette.message.record.document import TopicRecord
 from gazette.rpc.loops import LoopThread
 from gazette.spark.options import Location
 
@@ -27,6 +28,8 @@ class Connection:
         """The client, if it reads from the store alone."""
         if location.paths:
             self.bucket = BucketClient(stores or Bucket(location.paths))
+        self.records: dict[str, TopicRecord | None] = {}
+        """Of the topics that have been looked up."""
         self._location = location
         self._settings = settings
         self._streams: set[AsyncGenerator[Any, None]] = set()

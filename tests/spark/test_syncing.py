@@ -6,10 +6,15 @@ import pytest
 from pyspark.sql.types import ArrayType, StructType
 
 import gazette
+from gazette.journal.deletion import Deleter
+from gazette.message.lifecycle import journals_to_delete
 from gazette.protocol.labels import AVRO, CSV, JSON_LINES
 from gazette.spark.lake.batches import Planner
 from gazette.spark.lake.columns import as_held, ddl, missing
 from gazette.spark.lake.iceberg import History
+from gazette.spark.read.stream_offsets import Progress, from_json, to_json
+from tests.bucket.folder import OLD, StoredTopic, lines
+from tests.spark.journals import numbers
 
 
 def history(main, *snapshots, **branches):
@@ -71,3 +76,49 @@ def test_the_columns_of_a_typed_topic_come_from_its_record(topic, framing):
         client.publish(gazette.Topic(topic.name, Visit, content_type=framing), Visit(now))
 
     assert columns_of_first_batch(topic) == "struct<`at`: timestamp>"
+
+
+def planned_after(topic, start=None):
+    planner = Planner(topic.options)
+    planner.aim(is_last=True)
+    return planner.end_after(start or planner.initialOffset())
+
+
+def test_a_topic_that_was_made_anew_is_refused_however_long_it_has_grown(topic, root):
+    async def delete(client):
+        deleter = Deleter(client, root)
+        await deleter.delete(await journals_to_delete(deleter, topic.name))
+
+    topic.create()
+    topic.append(b'{"n":1}\n')
+    first = planned_after(topic)
+    assert planned_after(topic, first) == first
+    topic.append(b'{"n":2}\n')
+    second = planned_after(topic, first)
+    topic.call(delete)
+    topic.create()
+    topic.append(b'{"n":7}\n{"n":8}\n{"n":9}\n')
+
+    with pytest.raises(gazette.DataError, match="is not the one that the table was synced from"):
+        planned_after(topic, second)
+
+
+def test_the_pruning_of_what_was_synced_is_no_sign_of_that(topic, root):
+    stored = StoredTopic(root, topic.name)
+    stored.put(8, lines(2), age=OLD)
+    topic.create()
+    start = to_json({topic.journal: Progress(JSON_LINES, 0, 8)})
+
+    end = planned_after(topic, start | {"tails": {topic.journal: [0, 8, "any digest"]}})
+    assert from_json(end)[topic.journal].offset == 16
+
+
+@pytest.mark.parametrize("by", ["topic", "selector"])
+def test_a_brokers_record_gives_the_uuids_field(topic, by):
+    with gazette.Client(topic.broker) as client:
+        client.publish(gazette.Topic(topic.name, dict, uuid_field="id"), {"n": 1})
+    topic.append(topic.raw())  # As a retry would.
+    if by == "selector":
+        topic.options = {"broker": topic.broker, "selector": f"name={topic.journal}"}
+
+    assert numbers(topic) == [1]

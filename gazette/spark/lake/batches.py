@@ -28,7 +28,8 @@ from gazette.spark.columns.declared import with_declarations
 from gazette.spark.columns.inference import widen
 from gazette.spark.columns.rows import within_times
 from gazette.spark.columns.schemas import type_schema
-from gazette.spark.connection import Connection
+from gazette.spark.connection import Connection, for_each
+from gazette.spark.lake import tails
 from gazette.spark.lake.feed import with_metadata
 from gazette.spark.read import ranges
 from gazette.spark.read.options import STREAM_OPTIONS, ReadOptions
@@ -75,7 +76,22 @@ class Planner(StreamReader):
             is_behind = (reached.get(journal, -1) < goal for journal, goal in self._goals.items())
             if not any(is_behind):
                 return start
-        return self.latestOffset(start, self.getDefaultReadLimit())
+        end = self.latestOffset(start, self.getDefaultReadLimit())
+        known = self._tails(start.get("tails", {}), reached, end)
+        return end | {"tails": known} if known else end
+
+    def _tails(self, known: Offset, reached: dict[str, int], end: Offset) -> Offset:
+        if self._options.location.paths:  # Where the offset's marks do the same.
+            return known
+        offsets = {journal: each.offset for journal, each in (from_json(end) or {}).items()}
+        grown = [journal for journal in offsets if offsets[journal] > reached.get(journal, 0)]
+        with self._connect() as connection:
+
+            async def tail(journal: str) -> tails.Tail | None:
+                client = connection.client
+                return await tails.moved(client, journal, known.get(journal), offsets[journal])
+
+            return known | connection.call(for_each(grown, tail))
 
     def columns_of(self, start: Offset, end: Offset) -> StructType:
         """Those of the topic's record, or else the fields that have a value in the batch."""

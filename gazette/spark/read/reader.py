@@ -95,7 +95,8 @@ def _found_schema(options: ReadOptions) -> pa.Schema:
     if options.message_type and not options.location.paths:
         return declared_schema(options)
     with connect(options) as connection:
-        options = as_recorded(connection, options)
+        if connection.bucket:  # Through a broker, a UUID field that is not named stays a column.
+            options = as_recorded(connection, options)
         if options.message_type:
             return declared_schema(options)
         record = connection.bucket and record_of(connection, options.location)

@@ -60,7 +60,8 @@ class SliceReader:
         self._connection = connection
         self._part = part
         self._allow_gaps = options.allow_gaps
-        self._framing = framing_for(part.content_type, as_recorded(connection, options))
+        recorded = as_recorded(connection, options, part.journal)
+        self._framing = framing_for(part.content_type, recorded)
         if connection.bucket:
             connection.bucket.expect(part.journal, part.mark)
 

@@ -12,8 +12,10 @@ import pytest
 
 import gazette
 from gazette.message.record.schemas import schema_of
+from gazette.message.uuids import ACK, CONTINUE
 from gazette.spark.columns.recorded import recorded_schema
 from gazette.spark.columns.schemas import type_schema
+from tests.message.helpers import line
 from tests.support import ddl
 from tests.support.apps import Click
 
@@ -50,6 +52,18 @@ def test_a_topic_without_a_type_needs_its_fields_named(cluster, gazctl):
         assert db.sql("from untyped").to_arrow_table()[name].to_pylist() == ["1"]
 
 
+def test_acks_are_hidden_as_gos_writers_spell_them(cluster, gazctl):
+    with gazette.Client(cluster.broker) as client:
+        client.publish(gazette.Topic("from-go", dict), [])
+    content = (line(1, 1, CONTINUE, b'"n":5') + line(1, 2, ACK)).replace(b'"uuid"', b'"UUID"')
+    gazctl("journals append -l name=from-go/part-000", stdin=content.decode())
+    ddl.store(cluster.broker, "from-go")
+
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
+        db.execute(gazctl("topics ddl from-go --engine duckdb --column n"))
+        assert db.sql("select n, length(uuid) from from_go").fetchall() == [("5", 36)]
+
+
 def test_raw_fragments_are_said_not_to_be_exact(gazctl, sales):
     assert "not exactly-once" in gazctl("topics ddl sales-json --engine trino")
     assert "not exactly-once" not in gazctl("topics ddl sales-json --engine trino --parquet /t")
@@ -62,7 +76,7 @@ def test_what_an_engine_would_misread_is_refused(cluster, gazctl, sales):
         for name in ("outer", "outer/inner"):
             client.publish(gazette.Topic(name, Click), [Click("ann")])
 
-    for line, cause in [
+    for words, cause in [
         ("sales-csv --engine trino", "cannot read fragments of text/csv"),
         ("twins --engine duckdb", "'id' and 'ID' apart"),
         ("outer --engine hive", "would take the files of outer/inner/part-000"),
@@ -72,7 +86,7 @@ def test_what_an_engine_would_misread_is_refused(cluster, gazctl, sales):
         ("sales-json --engine bigquery", "--schema"),
         ("sales-json --engine hive --parquet /t --partition-by dt", "'dt' is not one of"),
     ]:
-        assert cause in gazctl(f"topics ddl {line}", status=1)
+        assert cause in gazctl(f"topics ddl {words}", status=1)
 
 
 class Level(enum.IntEnum):

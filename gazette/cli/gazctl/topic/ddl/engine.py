@@ -65,11 +65,19 @@ class Engine(ABC):
         return [*made, f"CREATE VIEW {qualified('')} AS\n{query}"]
 
     def _messages(self, table: str, files: Files) -> str:
-        values = (
-            f"{self._value(f'c{number}', column)} AS {self.name(column.name)}"
-            for number, column in enumerate(files.columns)
+        # Readers also take the UUID's field in either case, and Go's writers spell it UUID.
+        field, count = files.columns[0].name, len(files.columns)
+        spellings = (
+            sorted({field.lower(), field.upper()} - {field}) if files.format == "json" else []
         )
-        uuid = "lower(coalesce(c0, ''))"
+        read = [*files.columns, *(Column(name, pa.string()) for name in spellings)]
+        uuids = ", ".join(f"c{number}" for number in (0, *range(count, len(read))))
+        own = [f"coalesce({uuids})" if spellings else "c0", *(f"c{n}" for n in range(1, count))]
+        values = (
+            f"{self._value(cell, column)} AS {self.name(column.name)}"
+            for cell, column in zip(own, files.columns, strict=True)
+        )
+        uuid = f"lower(coalesce({uuids}, ''))"
         is_ack = (
             f"{uuid} LIKE '________-____-1___-__02-____________'\n"
             f"  AND substr({uuid}, 20, 1) IN ('8', '9', 'a', 'b')\n"
@@ -79,7 +87,7 @@ class Engine(ABC):
             every = ", ".join(f"c{number}" for number in range(len(files.columns)))
             cells, no_filler = table, f"\n  AND {uuid} <> 'uuid' AND coalesce({every}) IS NOT NULL"
         else:
-            cells, no_filler = f"(\n  {self.json_cells(table, files.columns)}\n) cells", ""
+            cells, no_filler = f"(\n  {self.json_cells(table, read)}\n) cells", ""
         return f"SELECT\n  {INDENT.join(values)}\nFROM {cells}\nWHERE NOT ({is_ack}){no_filler}"
 
     def _exact_rows(self, table: str, files: Files) -> str:

@@ -12,7 +12,7 @@ from gazette.api.publication import Publication
 from gazette.errors import DataError, InvalidInput
 from gazette.journal.appender import Appender
 from gazette.journal.client import JournalClient
-from gazette.message.catalog import resolve_topic
+from gazette.message.catalog import check_count, list_partitions, resolve_topic
 from gazette.message.framing.base import Batch, Invalid
 from gazette.message.partitions import Partitions
 from gazette.message.position import Position
@@ -79,12 +79,19 @@ class Connection:
         task = self._topics.get((topic, use))
         if task is None or (task.done() and (task.cancelled() or task.exception())):
             self._forget_old_topics()
-            resolving = resolve_topic(self._journals, topic, use=use)
-            task = self._topics[topic, use] = asyncio.create_task(resolving)
+            task = self._topics[topic, use] = asyncio.create_task(self._resolve_anew(topic, use))
         if not task.done():
             await asyncio.wait([task])  # Other calls share it, so it is not cancelled with ours.
             self._check_usable()
         return task.result()
+
+    async def _resolve_anew(self, topic: Topic[M], use: Use) -> Partitions[M]:
+        partitions = await resolve_topic(self._journals, topic, use=use)
+        # Our appends now give this count, so brokers would not refuse those placed by another.
+        for (other, its_use), task in list(self._topics.items()):
+            if other.name == topic.name and other.partitions != topic.partitions and task.done():
+                del self._topics[other, its_use]
+        return partitions
 
     def _forget_old_topics(self) -> None:
         for old in list(self._topics)[:-_KEPT_TOPICS]:
@@ -119,9 +126,12 @@ class Connection:
         self._check_usable()  # A read that close() cut short must not pass for a complete one.
 
     async def _begin_read(self, topic: Topic[M]) -> tuple[JournalClient, Partitions[M]]:
+        was_known = isinstance(topic, Topic) and (topic, "read") in self._topics
         partitions = await self.resolve(topic, "read")
         if topic.selector is not None:  # Writers keep their journals, so that keys stay put.
             partitions = await resolve_topic(self._journals, topic)
+        elif was_known:  # It may have been made again since, with partitions that we would miss.
+            check_count(topic, await list_partitions(self._journals, topic.name))
         return self._journals, partitions
 
     async def query(

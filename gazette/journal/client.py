@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 
 import grpc
 
-from gazette.errors import Conflict, DataError, NotFound, Unauthorized, Unavailable
+from gazette.errors import Conflict, DataError, InvalidInput, NotFound, Unauthorized, Unavailable
 from gazette.fragment.resets import Gap, gaps_between
 from gazette.journal import appending, listing, ranges
 from gazette.journal.direct import DirectReads
@@ -56,6 +56,8 @@ class JournalClient:
     ) -> None:
         self.address = address
         self.stalls = Stalls()
+        self.partition_counts: dict[str, int] = {}
+        """By journal, the count that keys are placed by. Our brokers refuse an outdated one."""
         self._patience = patience
         self._router = Router(address, security, zone, max_routes)
         replicas = Replicas(self._router)
@@ -370,6 +372,7 @@ class JournalClient:
         writer: appending.Writer | None,
     ) -> pb.AppendResponse:
         journal, chunk_sizes = request.journal, iter([appending.CHUNK_BYTES])
+        request.partitions = self.partition_counts.get(journal, 0)
 
         async def attempt(peer: Peer, what: str) -> pb.AppendResponse:
             if writer is not None:
@@ -380,6 +383,8 @@ class JournalClient:
                 if request.suspend in _SUSPENDING:
                     return response
                 raise Conflict(f"{what}: it is suspended, and this append may not resume it")
+            if response.status == pb.NOT_ALLOWED and response.store_health_error:
+                raise InvalidInput(f"{what}: {response.store_health_error}")
             raise_for_status(response.status, what, response.store_health_error)
             self._router.learn(journal, response.header)
             return response

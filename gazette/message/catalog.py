@@ -15,14 +15,20 @@ from gazette.message.topic import Topic
 from gazette.message.types import M
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.durations import from_seconds
-from gazette.protocol.labels import CONTENT_TYPE, is_being_deleted, label_set, value_of
+from gazette.protocol.labels import (
+    CONTENT_TYPE,
+    PARTITIONS,
+    is_being_deleted,
+    label_set,
+    labelled_count,
+    value_of,
+)
 from gazette.rpc.backoff import Backoff
 
 _log = logging.getLogger(__name__)
 
 TOPIC_LABEL = "topic"
-# The count that the topic's creator intended. It tells a half-made topic from a smaller one.
-PARTITIONS_LABEL = "gazette-streams/partitions"
+PARTITIONS_LABEL = PARTITIONS
 
 _MAX_CHANGES = 128  # etcd's default limit for one transaction.
 _MAX_CONFLICTS = 15  # In a row; the pauses between them come to about ten seconds.
@@ -50,6 +56,8 @@ async def resolve_record(
     """As resolve_topic, for a writer that holds itself to the record."""
     if topic.selector is not None:
         found = await _select(client, topic, topic.selector)
+        if use == "write" and record_of_whole(found):
+            client.partition_counts |= {spec.name: labelled_count(spec) for spec in found}
         return sorted(spec.name for spec in found), use and _check_selected(topic, use, found)
     names = topic.journal_names()
     labels = label_set(
@@ -87,6 +95,10 @@ async def resolve_record(
         if is_done:
             for warning in warnings:
                 _log.warning("%s", warning)
+            if use == "write":
+                # A topic that was extended by hand has labels that give less than its count.
+                counts = {spec.name: labelled_count(spec) for spec in found}
+                client.partition_counts |= {name: counts.get(name) or len(names) for name in names}
             return names, record
         await backoff.wait()
     raise _contended(client, names[0])
@@ -197,8 +209,7 @@ async def listed_partitions(client: JournalClient, topic: str) -> list[pb.ListRe
 
 
 def intended_count(found: Sequence[pb.JournalSpec]) -> int:
-    counts = [value_of(spec.labels, PARTITIONS_LABEL) for spec in found]
-    return max([len(found), *(int(count) for count in counts if count.isdecimal())])
+    return max([len(found), *map(labelled_count, found)])
 
 
 def check_present(topic: str, found: Sequence[pb.JournalSpec]) -> None:

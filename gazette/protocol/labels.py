@@ -13,6 +13,8 @@ REGION = "app.gazette.dev/region"
 SINGLE_VALUED = (CONTENT_TYPE, MESSAGE_TYPE, MESSAGE_SUBTYPE, MANAGED_BY, INSTANCE, REGION)
 # On a journal that is being deleted. Its values are the journal's stores, percent-encoded.
 DELETING = "gazette-streams/deleting-v1"
+# The count that the topic's creator intended. It tells a half-made topic from a smaller one.
+PARTITIONS = "gazette-streams/partitions"
 
 JSON_LINES = "application/x-ndjson"
 CSV = "text/csv"
@@ -43,6 +45,12 @@ def values_of(labels: pb.LabelSet, name: str) -> list[str]:
 def value_of(labels: pb.LabelSet, name: str) -> str:
     """The first value of a name, or "" if there is none."""
     return next((label.value for label in labels.labels if label.name == name), "")
+
+
+def labelled_count(spec: pb.JournalSpec) -> int:
+    """The number of partitions of the journal's topic, or 0 if it does not say."""
+    count = value_of(spec.labels, PARTITIONS)
+    return int(count) if count.isdecimal() else 0
 
 
 def is_being_deleted(spec: pb.JournalSpec) -> bool:

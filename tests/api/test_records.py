@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import uuid
+from datetime import UTC, datetime
 
 import msgspec
 import pytest
@@ -54,6 +56,27 @@ def test_a_writer_that_names_no_key_uses_the_topics(client):
         assert set(client.publish(like(topic, Click), [Click(user)] * 30)) == journals
         assert set(client.publish(like(topic, dict), iter([{"user": user}] * 5))) == journals
         assert set(client.publish(selected, [{"user": user}] * 5)) == journals
+
+
+@pytest.mark.parametrize("key", ["id", "at", "pair", ("id", "at")], ids=str)
+def test_a_key_has_one_partition_however_it_is_spelt(client, key):
+    fields = [("id", uuid.UUID), ("at", datetime), ("pair", tuple[int, uuid.UUID])]
+    typed = msgspec.defstruct("Visit", fields)
+    topic = gazette.Topic(new_topic().name, typed, partitions=5, key=key)
+    keyed = like(topic, dict, key=key)
+    writers = [keyed, like(topic, dict), like(topic, dict, key=keyed.key_of)]
+    for n in range(6):
+        id = uuid.uuid5(uuid.NAMESPACE_OID, str(n))
+        journals = set(
+            client.publish(topic, typed(id, datetime(2024, 1, 1, n, 0, 0, 0, UTC), (n, id)))
+        )
+        at = f"2024-01-01T{n + 2:02}:00:00+02:00"
+        spelt = [{"id": text, "at": at, "pair": (n, text)} for text in (str(id).upper(), id.hex)]
+        for writer in writers:
+            assert set(client.publish(writer, spelt)) == journals
+        assert set(client.publish(topic, typed(**spelt[0]))) == journals
+    with pytest.raises(gazette.InvalidInput, match="Invalid UUID"):
+        client.publish(keyed, spelt[0] | {"id": "none"})
 
 
 def test_what_would_do_harm_is_refused_before_it_is_written(client):

@@ -86,10 +86,11 @@ class TopicsApi:
         if key is not None and not _KEY.fullmatch(key):
             raise InvalidInput("an Idempotency-Key is 1 to 255 printable ASCII characters")
         options = options_of(request)
-        known = self._topic(request.match_info["name"], claims)
+        self._topic(name := request.match_info["name"], claims)  # Refuses before the body comes.
         async with contextlib.AsyncExitStack() as turn:
             wait_for_turn = functools.partial(turn.enter_async_context, self._large_turns)
             body = await read_body(request, self._config.append_patience, wait_for_turn)
+            known = self._topic(name, claims)  # It may have been made again meanwhile.
             found = await asyncio.to_thread(records_of, body, options, known.placer)
             if key is None:
                 position, is_repeat = await self._publish(known.placer, found.frames), False

@@ -18,6 +18,7 @@ from gazette.broker.resolver import LocalJournal, Resolution, Resolver
 from gazette.errors import Unavailable
 from gazette.fragment.names import Fragment
 from gazette.protocol import broker_pb2 as pb
+from gazette.protocol.labels import labelled_count
 from gazette.protocol.routes import routes_equivalent
 from gazette.protocol.validation import strip_meta
 from gazette.rpc.tokens import Claims
@@ -113,6 +114,13 @@ def _check_writable(
 ) -> None:
     if not rules.is_writable(found.spec) or request.suspend > request.SUSPEND_NO_RESUME:
         raise Refusal(found, pb.NOT_ALLOWED)
+    if request.partitions and (count := labelled_count(found.spec)) not in (0, request.partitions):
+        raise Refusal(
+            found,
+            pb.NOT_ALLOWED,
+            f"its topic was made again with partitions={count}, but this program places keys by "
+            f"partitions={request.partitions}; declare the topic as it is now, and start it again",
+        )
     if cause := replica.persister.overflow(found.spec, resolver.config.max_backlog_bytes):
         raise Refusal(found, pb.FRAGMENT_STORE_UNHEALTHY, cause)
 

@@ -7,15 +7,17 @@ import secrets
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import msgspec
+
 from gazette.errors import InvalidInput
 from gazette.message.framing.avro_frames import AvroFrames
 from gazette.message.framing.base import Framing
 from gazette.message.framing.json_lines import JsonLines
 from gazette.message.keys import key_bytes
 from gazette.message.partitions import Partitions
-from gazette.message.record.document import TopicRecord
-from gazette.message.record.schemas import fields_of, written_names
-from gazette.message.record.validation import INVALID, Validator, key_getter
+from gazette.message.record.document import Schema, TopicRecord
+from gazette.message.record.schemas import SPELT_FREELY, choices, fields_of, kind_of, written_names
+from gazette.message.record.validation import INVALID, Validator, as_tuples, key_getter, type_of
 from gazette.message.topic import Topic
 from gazette.message.types import M
 from gazette.protocol.labels import AVRO
@@ -27,10 +29,13 @@ def bind_writer(topic: Topic[M], journals: Sequence[str], record: TopicRecord) -
     partitions = Partitions(topic, journals)
     partitions.framing = checked_framing(topic, record)
     if record.key and len(journals) > 1 and (recorded := _recorded_key(topic, record)):
+        recorded = _as_typed(recorded, record)
         if topic.key is None:
             partitions.place_by(_or_at_random(recorded), record.mapping)
-        elif callable(topic.key) and not record.tentative_key:
-            partitions.place_by(_compared(topic, topic.key, recorded, record), record.mapping)
+        elif topic.key_of and not record.tentative_key:
+            own = _as_typed(topic.key_of, record)
+            key_of = _compared(topic, own, recorded, record) if callable(topic.key) else own
+            partitions.place_by(key_of, topic.mapping)
     return partitions
 
 
@@ -57,6 +62,42 @@ def _recorded_key(topic: Topic[M], record: TopicRecord) -> Callable[[Any], Any] 
     if not attributes.keys() >= set(record.key):
         return None
     return operator.attrgetter(*(attributes[name] for name in record.key))
+
+
+def _as_typed(key_of: Callable[[Any], Any], record: TopicRecord) -> Callable[[Any], Any]:
+    """Gives the key that a typed reader will find, however the writer has spelt it."""
+    # A schema that came from a read or a file binds nobody, so it must not move keys.
+    fields = {} if record.tentative_schema else fields_of(record.schema)
+    parts = [fields.get(name, {}) for name in record.key]
+    if not any(map(_is_spelt_freely, parts)):
+        return key_of
+    kinds = [type_of(part) if _is_spelt_freely(part) else Any for part in parts]
+
+    def typed(value: Any, kind: Any) -> Any:
+        if kind is Any or not isinstance(value, str | tuple):
+            return value
+        try:
+            return as_tuples(msgspec.convert(value, kind))
+        except msgspec.ValidationError:  # It is for the check of the whole message to object.
+            return value
+
+    def typed_key_of(message: Any) -> Any:
+        key = key_of(message)
+        if len(kinds) == 1:
+            return typed(key, kinds[0])
+        is_whole = isinstance(key, tuple) and len(key) == len(kinds)
+        return tuple(map(typed, key, kinds)) if is_whole else key
+
+    return typed_key_of
+
+
+def _is_spelt_freely(field: Schema) -> bool:
+    return any(
+        kind_of(choice) in SPELT_FREELY
+        or any(map(_is_spelt_freely, [choice["items"]] if "items" in choice else []))
+        or any(map(_is_spelt_freely, choice.get("prefixItems", ())))
+        for choice in choices(field)
+    )
 
 
 def _or_at_random(recorded: Callable[[Any], Any]) -> Callable[[Any], Any]:

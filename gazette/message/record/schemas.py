@@ -23,6 +23,8 @@ INFERRED = "x-inferred"
 CLOSED = "x-closed"
 # Names the field by which a union tells this class from the others.
 TAG = "x-tag"
+# Each of these has many texts for one value, and only one of them is its key.
+SPELT_FREELY = {"uuid", "date-time", "byte"}
 # msgspec's and Pydantic's names for constraints, and JSON Schema's.
 LIMITS = {
     "ge": "minimum",

@@ -145,12 +145,12 @@ def key_getter(names: tuple[str, ...], fields: dict[str, Schema]) -> Callable[[A
             value = record.get(name, msgspec.UNSET)
         else:
             value = getattr(record, attribute_of(name), msgspec.UNSET)
-        return defaults[name] if value is msgspec.UNSET else _tuples(value)
+        return defaults[name] if value is msgspec.UNSET else as_tuples(value)
 
     if len(names) == 1:
         return lambda record: part(record, names[0])
     return lambda record: tuple(part(record, name) for name in names)
 
 
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+def as_tuples(value: Any) -> Any:
+    return tuple(map(as_tuples, value)) if isinstance(value, list) else value

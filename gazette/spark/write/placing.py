@@ -10,12 +10,9 @@ import pyarrow as pa
 
 from gazette.errors import InvalidInput
 from gazette.message.record.document import Schema
-from gazette.message.record.schemas import kinds_of
+from gazette.message.record.schemas import SPELT_FREELY, kinds_of
 from gazette.message.record.validation import type_of
 from gazette.spark.columns.names import respellings
-
-# Each of these has many texts for one value, and only one of them is its key.
-_SPELT_FREELY = {"uuid", "date-time", "byte"}
 
 
 def key_columns(key: str, columns: Sequence[str]) -> list[str]:
@@ -58,7 +55,7 @@ def _part(batch: pa.RecordBatch, name: str, field: Schema) -> list[Any]:
         return [_as_key(msgspec.convert(field["default"], type_of(field)))] * batch.num_rows
     column = batch.column(name)
     values: list[Any] = column.to_pylist()
-    if pa.types.is_string(column.type) and kinds_of(field) & _SPELT_FREELY:
+    if pa.types.is_string(column.type) and kinds_of(field) & SPELT_FREELY:
         with contextlib.suppress(msgspec.ValidationError):  # The type's own check names it.
             return msgspec.convert(values, list[type_of(field) | None])  # type: ignore[misc,no-any-return]
     return list(map(_as_key, values)) if column.type.num_fields else values

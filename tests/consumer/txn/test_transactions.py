@@ -194,6 +194,18 @@ async def test_unchanged_code_goes_on_after_its_output_journal_is_deleted(dev, j
     assert "remade-totals/part-000 was deleted; it was created again" in caplog.text
 
 
+async def test_a_shard_fails_once_its_output_has_another_partition_count(dev, journals):
+    application = counter("regrown")
+    async with running(application, dev) as client:
+        change = ApplyRequest.Change(delete="regrown-totals/part-000", expect_mod_revision=-1)
+        await journals.apply([change])
+        grown = gazette.Topic("regrown-totals", Total, partitions=3, key="user")
+        await resolve_topic(journals, grown, use="write")
+        await client.publish(application.clicks, Click("ann"))
+        assert "made again with partitions=3" in await failure_of(client)
+        assert await journals.head(change.delete) == 0
+
+
 async def test_publishing_to_an_undeclared_topic_says_how_to_fix_it(dev):
     class Undeclared(counter("undeclared")):
         outputs = ()

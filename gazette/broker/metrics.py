@@ -33,7 +33,7 @@ _STATE = {
     "gazette_write_head": ("The next offset of each journal that this broker leads.", ["journal"]),
     "gazette_spool_backlog": ("Completed spools that are not yet in their store.", []),
     "gazette_spool_backlog_bytes": ("The bytes of those spools.", []),
-    "gazette_oldest_unstored_byte_age_seconds": ("Of those that this broker is to upload.", []),
+    "gazette_spool_unstored_age_seconds": ("The age of the oldest byte yet to be uploaded.", []),
     "gazette_journal_awaited_broker": (
         "1 while a journal that this broker leads waits for a broker of its last route.",
         ["journal", "broker"],

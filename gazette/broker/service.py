@@ -217,7 +217,7 @@ class Broker:
                 yield "gazette_journal_awaited_broker", (journal * may_name, broker), 1
             if view.items[journal].spec.fragment.stores:
                 oldest = min(oldest, local.replica.first_commit_time or oldest)
-        yield "gazette_oldest_unstored_byte_age_seconds", (), max(time.time() - oldest, 0)
+        yield "gazette_spool_unstored_age_seconds", (), max(time.time() - oldest, 0)
         yield from self._persister.samples()
         stores = {url for item in view.items.values() for url in item.spec.fragment.stores}
         yield from self._storage.samples(stores)

@@ -75,12 +75,12 @@ class Lookup(Replicated, Generic[M]):
                 self._is_deleted = lambda message: message.get(deleted)
 
     @overload
-    def get(self, source: Transaction[Any] | Store, key: AnyKey) -> M | None: ...
+    def get(self, store: Transaction[Any] | Store, /, key: AnyKey) -> M | None: ...
     @overload
-    def get(self, source: Transaction[Any] | Store, key: AnyKey, default: D) -> M | D: ...
-    def get(self, source: Any, key: AnyKey, default: Any = None) -> Any:
+    def get(self, store: Transaction[Any] | Store, /, key: AnyKey, default: D) -> M | D: ...
+    def get(self, store: Any, /, key: AnyKey, default: Any = None) -> Any:
         """A copy of the latest message that has this key, unless that has deleted it."""
-        copy = scheduler_of(source).of(self)
+        copy = scheduler_of(store).of(self)
         assert isinstance(copy, _Copy)
         if not (frame := copy.frame_of(name_for(key))):
             return default

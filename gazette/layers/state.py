@@ -76,17 +76,17 @@ class State(Layer, Generic[T]):
         return partial(State, migrations=self._migrations), (self.name, self._type)
 
     @overload
-    def get(self, source: Transaction[Any] | Store, key: AnyKey) -> T | None: ...
+    def get(self, store: Transaction[Any] | Store, /, key: AnyKey) -> T | None: ...
     @overload
-    def get(self, source: Transaction[Any] | Store, key: AnyKey, default: D) -> T | D: ...
-    def get(self, source: Any, key: AnyKey, default: Any = None) -> Any:
+    def get(self, store: Transaction[Any] | Store, /, key: AnyKey, default: D) -> T | D: ...
+    def get(self, store: Any, /, key: AnyKey, default: Any = None) -> Any:
         """A copy of the key's value. A change to it is stored only by `set`."""
         # Written out, here and in `set`, as a call costs a fifth of the whole.
         try:
-            context = source._context
-            values = self._values(source) if context.ended else context.scheduler.works[self]
+            context = store._context
+            values = self._values(store) if context.ended else context.scheduler.works[self]
         except (AttributeError, KeyError):
-            values = self._values(source)
+            values = self._values(store)
         name = key if type(key) is str else name_for(key)
         if (spare := values.spares.pop(name, None)) is not None:
             return spare
@@ -132,7 +132,8 @@ class State(Layer, Generic[T]):
 
     def items(
         self,
-        source: Transaction[Any] | Store,
+        store: Transaction[Any] | Store,
+        /,
         prefix: AnyKey | None = None,
         *,
         key_type: Any = None,
@@ -140,7 +141,7 @@ class State(Layer, Generic[T]):
         """This shard's keys and values as they are now, in the order of the keys' text."""
         visible_ranges(prefix, None, None)  # Refuses a number.
         spell: Any = name_of if key_type is None else partial(typed_key, kind=key_type)
-        found = self._values(source).scan(b"" if prefix is None else key_bytes(prefix))
+        found = self._values(store).scan(b"" if prefix is None else key_bytes(prefix))
         return ((name := spell(key), self._read(name, cell)) for key, cell in found)
 
     def _open(self, table: Table, sources: Sources) -> _Values:
@@ -165,8 +166,8 @@ class State(Layer, Generic[T]):
             )
         return None
 
-    def _values(self, source: Transaction[Any] | Store) -> _Values:
-        values = scheduler_of(source).of(self)
+    def _values(self, store: Transaction[Any] | Store) -> _Values:
+        values = scheduler_of(store).of(self)
         assert isinstance(values, _Values)
         return values
 

@@ -11,11 +11,14 @@ from unittest import mock
 
 import click
 from aiohttp import web
+from prometheus_client import Counter, Gauge
 
 import gazette
+from gazette.broker import metrics as broker_metrics
 from gazette.broker.api.json_api import _OPERATIONS
 from gazette.cli import gazctl
 from gazette.cli import gazette as gazette_command
+from gazette.consumer import metrics as consumer_metrics
 from gazette.spark.read import options as read_options
 from gazette.spark.write import options as write_options
 from gazette.testing import Cluster
@@ -28,11 +31,24 @@ MODULES = ("gazette", "gazette.store", "gazette.connectors", "gazette.spark", "g
 INTERNAL = {
     "Recorder": {"author", "fresh", "hints", "log", "offset", "unwritten"},
     "Security": {"client_ssl", "headers", "metadata", "server_ssl", "verify", "verify_call"},
+    "Shard": {"key_range"},
     "Topic": {"framing", "key_of", "selector", "shape"},
+}
+# A subclass may define these. The base does not, as it would hide a mixin's attributes.
+OPTIONAL = {
+    "Application": {
+        "concurrency",
+        "handler_timeout",
+        "on_split",
+        "on_start",
+        "on_stop",
+        "owner_key",
+        "shards_per_partition",
+    }
 }
 # Users are handed these, and never build one.
 _HANDED_OUT = {"BackfillProgress", "DeadLetter", "Envelope", "Family", "Recorder", "SQLResult"}
-_HANDED_OUT |= {"Invalid", "Shard", "Table", "Transaction"}
+_HANDED_OUT |= {"Invalid", "KafkaRecord", "Shard", "Table", "Transaction"}
 
 
 def public_objects():
@@ -53,7 +69,7 @@ def _public_bases(kind):
 
 def _members(kind):
     """The names that our own code gives a class or its instances."""
-    names = set()
+    names = set(OPTIONAL.get(kind.__name__, ()))
     for base in filter(_is_ours, kind.__mro__):
         names |= {*vars(base), *inspect.get_annotations(base)}
         for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(base)))):
@@ -65,7 +81,7 @@ def _members(kind):
 
 def is_built_by_users(kind):
     has_own_init = any("__init__" in vars(base) for base in filter(_is_ours, kind.__mro__))
-    return has_own_init and kind.__name__ not in _HANDED_OUT
+    return (has_own_init or issubclass(kind, tuple)) and kind.__name__ not in _HANDED_OUT
 
 
 def api():
@@ -134,7 +150,22 @@ def spark_options():
         yield from (f"{use} {name}" for name in sorted(names))
 
 
-SURFACES = {"api": api, "commands": flags, "routes": routes, "spark": spark_options}
+def metrics():
+    """As Prometheus shows them, with their labels."""
+    found = {name: labels for name, (_, labels) in broker_metrics._STATE.items()}
+    for value in [*vars(broker_metrics).values(), *vars(consumer_metrics).values()]:
+        if isinstance(value, Counter | Gauge):
+            found[value._name + "_total" * isinstance(value, Counter)] = value._labelnames
+    return [" ".join([name, *labels]) for name, labels in sorted(found.items())]
+
+
+SURFACES = {
+    "api": api,
+    "commands": flags,
+    "metrics": metrics,
+    "routes": routes,
+    "spark": spark_options,
+}
 
 
 def _is_ours(kind):

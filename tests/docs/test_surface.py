@@ -1,4 +1,4 @@
-"""The public names, commands and routes are kept for good, and the manual has each of them."""
+"""What is public is kept for good, and the manual has all of it."""
 
 import inspect
 import re
@@ -79,6 +79,13 @@ def test_the_manual_has_every_command_and_flag():
 def test_the_manual_has_every_spark_option():
     pages = prose("docs/spark.md") + prose("docs/spark-writing.md")
     assert not {line.split()[1] for line in surface.spark_options()} - words_in_code(pages)
+
+
+def test_the_manual_has_every_metric():
+    listed = words_in_code(prose("docs/monitoring.md"))
+    endings = tuple(word for word in listed if word.startswith("_"))
+    names = [line.split()[0] for line in surface.metrics()]
+    assert [name for name in names if name not in listed and not name.endswith(endings)] == []
 
 
 def test_the_manual_has_every_route():

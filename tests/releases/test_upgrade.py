@@ -70,7 +70,7 @@ class Cluster(contextlib.ExitStack):
 
 
 async def is_new(broker):
-    return "gazette_oldest_unstored_byte_age_seconds" in await metrics_of(broker.endpoint)
+    return "gazette_spool_unstored_age_seconds" in await metrics_of(broker.endpoint)
 
 
 async def test_nothing_is_lost_or_counted_twice(release, tmp_path):

@@ -72,7 +72,7 @@ def list_apps(broker: BrokerConnection, etcd: EtcdConnection, output_format: str
 
 
 @click.command("reset")
-@click.argument("name")
+@click.argument("name", metavar="APPLICATION")
 @_sql
 @deletion_options
 def reset_app(**arguments: Any) -> None:
@@ -89,7 +89,7 @@ def reset_app(**arguments: Any) -> None:
 
 
 @click.command("delete")
-@click.argument("name")
+@click.argument("name", metavar="APPLICATION")
 @_sql
 @deletion_options
 def delete_app(**arguments: Any) -> None:

@@ -15,7 +15,7 @@ _EXACTNESS = "each record is delivered once only if the connector sets it"
 _RESERVED = {
     **dict.fromkeys(("bootstrap.servers", "metadata.broker.list"), "use brokers="),
     "group.id": "use KafkaSource's group=",
-    "auto.offset.reset": "use KafkaSource's start=",
+    "auto.offset.reset": "use KafkaSource's start_from=",
     **dict.fromkeys(("error_cb", "logger"), "the connector logs for the client"),
     **dict.fromkeys(
         (

@@ -50,7 +50,7 @@ class KafkaSource(Source):
         format: Literal["json", "raw", "avro"] = "json",
         registry: str | Mapping[str, Any] | None = None,
         convert: Callable[[KafkaRecord], Any] | None = None,
-        start: Literal["earliest", "latest", "group"] | datetime = "earliest",
+        start_from: Literal["earliest", "latest", "group"] | datetime = "earliest",
         group: str | None = None,
         config: Mapping[str, Any] | None = None,
         accept_loss: Mapping[int, int] | None = None,
@@ -71,13 +71,13 @@ class KafkaSource(Source):
         from gazette.connectors.kafka.reader import Plan
 
         check_topic(who, "topic", topic)
-        _check_start(who, start, group)
+        _check_start(who, start_from, group)
         self._settings = client_settings(who, brokers, config)
         self._registry = {"url": registry} if isinstance(registry, str) else registry
         _check_decoding(who, format, self._registry, convert)
         self.hide(*secrets_in(self._settings), *secrets_in(self._registry or {}))
         self._plan = Plan(
-            topic, group or f"gazette.{name}", start, accepted_losses(who, accept_loss), shards
+            topic, group or f"gazette.{name}", start_from, accepted_losses(who, accept_loss), shards
         )
         self._format = format
         self._convert = convert
@@ -156,10 +156,10 @@ class KafkaSource(Source):
 def _check_start(who: str, start: object, group: object) -> None:
     if isinstance(start, datetime):
         if start.utcoffset() is None or start.timestamp() < 0:
-            raise InvalidInput(f"{who}: start needs a time zone, and must not be before 1970")
+            raise InvalidInput(f"{who}: start_from needs a time zone, and must not be before 1970")
     elif start not in ("earliest", "latest", "group"):
         raise InvalidInput(
-            f'{who}: start must be "earliest", "latest", "group" or a datetime, not {start!r}'
+            f'{who}: start_from must be "earliest", "latest", "group" or a datetime, not {start!r}'
         )
     if not isinstance(group, str | None) or (start == "group" and not group):
         raise InvalidInput(f"{who}: group must be the name of a consumer group, not {group!r}")

@@ -53,7 +53,7 @@ class PostgresSource(Source):
         require("psycopg", "postgres", "PostgresSource")
         if slot is None:
             slot = re.sub(r"[^a-z0-9]", "_", f"gazette_{name}".lower())[:63]
-        self.table, self.slot = table, slot
+        self._table, self._slot = table, slot
         try:
             if not isinstance(table, str) or not table or "\0" in table:
                 raise InvalidInput(f"table must be the name of one table, not {table!r}")
@@ -71,7 +71,7 @@ class PostgresSource(Source):
     def open(self, cursor: Cursor | None, /) -> None:
         from gazette.connectors.postgres.reader import Reader
 
-        self._reader = Reader(self._settings, self.table, self.slot, self._messages)
+        self._reader = Reader(self._settings, self._table, self._slot, self._messages)
         with self._with_remedy():
             self._reader.open(cursor)
 
@@ -107,7 +107,7 @@ class PostgresSource(Source):
         try:
             yield
         except Broken as error:
-            slot = self.slot
+            slot = self._slot
             stem, number = re.findall(r"^(.*?)(?:_(\d+))?$", slot)[0]
             raise DataError(
                 f"{error}, so changes may be missing. To go on, give the source "

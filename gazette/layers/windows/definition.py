@@ -38,7 +38,7 @@ class Windows(WindowSettings[A]):
     Or it starts as `value()`, and `fold(value, message)` returns the next, in order of event time.
     """
 
-    def current(self, store: Transaction[Any] | Store, key: Any) -> list[Window[A]]:
+    def current(self, store: Transaction[Any] | Store, /, key: Any) -> list[Window[A]]:
         """The key's open windows, earliest first. Give a transaction, or in a query the store."""
         if isinstance(store, Transaction) and (preview := store._context.preview) is not None:
             return preview(self.current, key)  # type: ignore[no-any-return]

@@ -148,7 +148,7 @@ def test_where_it_starts(kafka):
     wait_until(lambda: not kafka.admin.alter_consumer_group_offsets([old])[group].exception())
 
     def start(where, **options):
-        with Term(source(kafka, topic, start=where, **options)) as term:
+        with Term(source(kafka, topic, start_from=where, **options)) as term:
             return term.poll().cursor.places[0].offset
 
     assert start("earliest") == 0
@@ -163,7 +163,7 @@ def test_where_it_starts(kafka):
 
 def test_the_latest_is_fixed_at_the_first_start(kafka, gazette_harness):
     kafka.send(topic := kafka.create(), [order(0)])
-    harness = gazette_harness(source(kafka, topic, start="latest"))
+    harness = gazette_harness(source(kafka, topic, start_from="latest"))
     harness.poll()
     kafka.send(topic, [order(1)])
     harness.restart()

@@ -74,7 +74,7 @@ def load_topic(
 
 
 @click.command("forget")
-@click.argument("name")
+@click.argument("name", metavar="TOPIC")
 @broker_options
 def forget_topic(broker: BrokerConnection, name: str) -> None:
     """Drop the record of a topic's key and schema, so that its next use makes a new one.

@@ -83,7 +83,7 @@ def test_after_a_break_a_new_slot_publishes_the_differences(items, statement, ca
     followed.restart()
     followed.resume()
     text = followed.fails(DataError, cause)
-    followed.restart(slot=re.search(r'slot="(\w+)"', text)[1])
+    followed.restart(_slot=re.search(r'slot="(\w+)"', text)[1])
     assert len(followed.catch_up()) == 6
 
 
@@ -92,7 +92,7 @@ def test_under_a_new_key_the_old_rows_go_first(items):
     followed.wait_for(3)
     items.sql("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (n, id)")
     followed.fails(DataError, "the key of public.t is no longer id")
-    followed.restart(slot="another_key")
+    followed.restart(_slot="another_key")
     followed.wait_for(9)
     followed.catch_up()
 
@@ -141,7 +141,7 @@ def test_a_server_that_is_not_set_up_is_restored_or_drops_its_log(new_database, 
         db.sql("CREATE TABLE other AS SELECT generate_series(1, 5000); INSERT INTO t VALUES (3)")
         followed.resume()
         followed.fails(DataError, "it was restored")
-        followed.restart(slot="second")
+        followed.restart(_slot="second")
         assert len(followed.catch_up()) == 4
 
         restart()

@@ -16,6 +16,7 @@ from gazette.consumer.application import Application
 from gazette.consumer.callbacks import Misuse, check_plain
 from gazette.consumer.dead_letters.attempts import NOT_THE_MESSAGES_FAULT
 from gazette.consumer.replica.failures import describe
+from gazette.consumer.setup.keys import SINK_MARKER
 from gazette.errors import DataError, InvalidInput
 from gazette.message.topic import Topic
 from gazette.protocol.consumer_pb2 import Checkpoint
@@ -30,8 +31,6 @@ if TYPE_CHECKING:
 # A sink's checkpoint is this, and then a `_Saved` as compressed MessagePack.
 _FORMAT = b"\1"
 _Saved = tuple[bytes, dict[str, dict[bytes, bytes]]]
-# An empty file in the recovery log, from the first commit on. It shows that a checkpoint is lost.
-_MARKER = "/sink-has-committed"
 
 
 class Sink(Connector):
@@ -96,7 +95,7 @@ class _SinkStore(Store):
     def restore(self) -> Checkpoint:
         sink = self.sink
         if (found := sink._run_hook(sink.open)) is None:
-            if self._recorder and self._recorder.size(_MARKER) is not None:
+            if self._recorder and self._recorder.size(SINK_MARKER) is not None:
                 raise DataError(
                     f"shard {sink.shard.id} has committed before, but the open of {sink!r} "
                     "returned no checkpoint, so it would write everything again. If that is "
@@ -127,8 +126,8 @@ class _SinkStore(Store):
             table.changed.clear()
         saved = msgspec.msgpack.encode((checkpoint.SerializeToString(), tables))
         self.sink._run_hook(self.sink.commit, _FORMAT + zlib.compress(saved, 1))
-        if self._recorder and self._recorder.size(_MARKER) is None:
-            self._recorder.create(_MARKER)
+        if self._recorder and self._recorder.size(SINK_MARKER) is None:
+            self._recorder.create(SINK_MARKER)
 
     def table(self, name: str) -> Table:
         return self._tables[name]

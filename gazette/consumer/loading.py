@@ -41,6 +41,9 @@ class Loaded(NamedTuple):
     """Builds each shard's instance, where the class does not."""
 
     def renamed(self, name: str) -> "Loaded":
+        if isinstance(connector := getattr(self.application, "_connector", None), Packaged):
+            # Its slot, group or checkpoint topic was named as it was built, and would be shared.
+            raise InvalidInput(f"--name cannot rename {connector!r}; change its name in the code")
         return self._replace(application=_with(self.application, {"name": name}))
 
 

@@ -66,8 +66,8 @@ class Database:
 
 
 class ToDatabase(Sink):
-    def __init__(self, database, source, **settings):
-        super().__init__("to-database", source=source, **settings)
+    def __init__(self, database, source, *, name="to-database", **settings):
+        super().__init__(name, source=source, **settings)
         self.database = database
 
     def open(self):

@@ -152,15 +152,22 @@ class Erasure:
                 f"{name} keeps its offsets in a database, from which it would carry on; pass "
                 "--sql MODULE:FUNCTION, naming the function that connects to it"
             )
+        elif await self._has_file(keys.SINK_MARKER):
+            self.objections.append(
+                f"{name} is a sink, and would carry on from the checkpoints that the other system "
+                "keeps; delete those first, which this command can neither do nor check"
+            )
 
     async def _has_remote_state(self) -> bool:
         specs = (item.spec for item in self.application.view.items.values())
-        if not all(map(recovery_log_of, specs)):
-            return True
-        if any(b'"%s"' % MARKER.encode() in each.value for each in self.keys):
+        return not all(map(recovery_log_of, specs)) or await self._has_file(MARKER)
+
+    async def _has_file(self, marker: str) -> bool:
+        if any(b'"%s"' % marker.encode() in each.value for each in self.keys):
             return True
         logs = [log.name for log in self.journals if log.listed and log.size][:_SAMPLED_LOGS]
-        return any(await asyncio.gather(*(_has_marker(self.deleter.client, log) for log in logs)))
+        client = self.deleter.client
+        return any(await asyncio.gather(*(_has_marker(client, log, marker) for log in logs)))
 
     def _clear_database(self, connect: Connect, *, commit: bool) -> int:
         view, where = self.application.view, "the database of --sql"
@@ -175,11 +182,11 @@ class Erasure:
         return rows
 
 
-async def _has_marker(client: JournalClient, log: str) -> bool:
-    """A shard writes it before its first commit, and may have stopped before its next hints."""
+async def _has_marker(client: JournalClient, log: str, marker: str) -> bool:
+    """A shard writes it with its first commit, and may have stopped before its next hints."""
     opening = b""
     with contextlib.suppress(GazetteError):  # A log that is lost is a reason to reset.
         async with contextlib.aclosing(client.read(log)) as chunks:
             while len(opening) < _SAMPLED_BYTES and (chunk := await anext(chunks, None)):
                 opening += chunk.data
-    return RecordedOp(create=RecordedOp.Create(path=MARKER)).SerializeToString() in opening
+    return RecordedOp(create=RecordedOp.Create(path=marker)).SerializeToString() in opening

@@ -10,6 +10,9 @@ LOOKUPS = "lookups-v1"
 SHARD_COUNT = "shard-count-v1"
 SOURCE_TOPIC = "source-topic-v1"
 
+# An empty file in a sink's recovery log, and so in its hints, from the first commit on.
+SINK_MARKER = "/sink-has-committed"
+
 
 def etcd_root(name: str) -> str:
     return ROOTS + name

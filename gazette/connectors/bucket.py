@@ -51,6 +51,7 @@ class BucketSource(Source):
 
     cursor_type = Cursor
     _batches: AsyncGenerator[Batch | None, None]
+    _frames: Frames | None = None  # Of the last batch, unless they are JSON.
 
     def __init__(
         self,
@@ -101,6 +102,17 @@ class BucketSource(Source):
             if set(map(shown_url, journal.spec.fragment.stores)) & set(self._bucket.places):
                 raise self._feeds_itself()
             self._own_identities.add(identity_of(own.header.etcd, journal.create_revision))
+
+    def _original(self, index: int) -> bytes | None:
+        return None if self._frames is None else self._frames[index : index + 1].data
+
+    def _revive(self, raw: bytes) -> object:
+        framing = self._topic.framing
+        if framing.content_type == JSON_LINES:
+            return raw
+        splitter = framing.splitter(self._topic.name, 0)
+        [decoded] = framing.decode(Frames.join([splitter.push(raw), splitter.finish()]))
+        return Rejected(raw, decoded.error) if isinstance(decoded, Invalid) else decoded.messages[0]
 
     def _feeds_itself(self) -> InvalidInput:
         return InvalidInput(
@@ -182,6 +194,7 @@ class BucketSource(Source):
         if self._topic.framing.content_type == JSON_LINES:
             messages = _without_uuids(frames, self._topic.uuid_field)
         else:
+            self._frames = frames
             for decoded in self._topic.framing.decode(frames):
                 if isinstance(decoded, Invalid):
                     messages.append(Rejected(decoded.raw, decoded.error))

@@ -7,7 +7,7 @@ from gazette.connectors import BucketSource
 from gazette.errors import DataError
 from gazette.fragment.resets import STRIDE
 from gazette.message.uuids import ACK, OUTSIDE
-from gazette.protocol.labels import CSV
+from gazette.protocol.labels import AVRO, CSV
 from tests.bucket.folder import OLD, StoredTopic, lines
 from tests.bucket.test_client import row
 from tests.support.waiting import wait_until
@@ -15,6 +15,14 @@ from tests.support.waiting import wait_until
 
 class Row(gazette.Message):
     n: int
+
+
+class Even(Row):
+    is_strict = True
+
+    def __post_init__(self):
+        if self.is_strict and self.n % 2:
+            raise ValueError("it is odd")
 
 
 @pytest.fixture
@@ -115,3 +123,18 @@ def test_another_framing_is_decoded(follow, stored):
     harness = follow(topic)
     harness.poll()
     assert harness.read(topic) == [Row(5)]
+
+
+@pytest.mark.parametrize("content_type", [CSV, AVRO])
+def test_a_letter_of_another_framing_is_redriven(follow, stored, content_type, monkeypatch):
+    framing = gazette.Topic("rows", Row, content_type=content_type).framing
+    content, _ = framing.stamp(framing.encode_all([Row(1), Row(2)]), 1 << 60, 7, OUTSIDE)
+    stored.describe(**{"content-type": content_type}).put(0, content)
+    topic = gazette.Topic("rows", Even, content_type=content_type)
+    harness = follow(topic, dead_letters=True)
+    harness.poll()
+    harness.redrive()
+    assert [(x.attempt, "it is odd" in x.error) for x in harness.dead_letters()] == [(2, True)]
+    monkeypatch.setattr(Even, "is_strict", False)
+    harness.redrive()
+    assert ([each.n for each in harness.read(topic)], harness.dead_letters()) == ([2, 1], [])

@@ -6,9 +6,10 @@ import gazette
 from gazette.spark.lake import record
 from gazette.spark.read.stream_offsets import from_json
 
-SETTINGS = {"topic": "clicks", "key": ["id"], "time": None}
+SETTINGS = {"topic": "clicks", "key": ["id"], "time": None, "deleted": "gone"}
 STORED = (
-    '{"version": 1, "topic": "clicks", "key": ["id"], "time": null, "offset": "eJxFjtEKgzAMRX'
+    '{"version": 1, "topic": "clicks", "key": ["id"], "time": null, "deleted": "gone", '
+    '"offset": "eJxFjtEKgzAMRX'
     "9F+jyxDuZgPyNZTW1V2tJE2ZD9+9LuYXnKuVxOcqoDM/kY1KPpL41a4p4DbCR4KrN5s1KXIHOrtf5lMTAGHvmdUA"
     "IFKUkLWBTdqw3TQuISkfWZWApa9mgtYYH+WjDlOO1Gzlah/s+9BhsQj2BWgZu0nZ8dVtUg9MTZl1+HInIIeSo3Pm"
     'W+qOo+Mg=="}'

@@ -74,7 +74,12 @@ class Sync:
         self._feed, self._table, self._layout, self._is_last = feed, table, layout, is_last
         self._name = quoted(*parts_of(table))
         self._planner = Planner(feed.options)
-        self._settings = {"topic": options.location.topic, "key": layout.key, "time": layout.time}
+        self._settings = {
+            "topic": options.location.topic or options.location.selector,
+            "key": layout.key,
+            "time": layout.time,
+            "deleted": layout.deleted,
+        }
         self._caller, self._place = spark, _current_place(spark)
         self._plan: _Plan | None = None
 

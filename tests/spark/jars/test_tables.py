@@ -300,6 +300,8 @@ def test_a_key_in_two_journals_has_a_latest_row_but_cannot_be_deleted(spark, top
     with pytest.raises(gazette.DataError, match="is in two journals"):
         sync("lake.db.scattered_deletions", deleted="n < 0")
     assert spark.table("lake.db.scattered_deletions.refs").isEmpty()
+    with pytest.raises(gazette.InvalidInput, match="synced with deleted=None, not 'n < 0'"):
+        sync("lake.db.scattered", deleted="n < 0")
 
 
 def test_what_could_not_be_exact_is_refused(spark, topic):

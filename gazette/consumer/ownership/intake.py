@@ -44,6 +44,7 @@ class Intake:
         self._lettering = lettering
         self._guard = guard
         self._pause = pause
+        self._warnings = 0
         self._is_first = sifter.range.begin == NO_KEY
         kind: Any = type(division.application)
         self._has_on_invalid = kind.on_invalid is not Application.on_invalid
@@ -110,6 +111,8 @@ class Intake:
         if lettering is None and not self._has_on_invalid:
             raise found[0].error
         self._pause()
+        if not self._is_first:
+            self._warn_of_leaving(found[0])
         if self._has_on_invalid:
             last = found[-1]
             self._division.rows.put(
@@ -124,6 +127,16 @@ class Intake:
                 # What on_invalid skips is never settled, so its bytes would be kept for ever.
                 raw = None if self._has_on_invalid else each.raw
                 lettering.unsettled.note(each.journal, each.begin, attempt, raw)
+
+    def _warn_of_leaving(self, frame: Invalid) -> None:
+        """Nobody else would tell: a first shard with laxer code has passed it as another's."""
+        self._warnings += 1
+        if self._warnings.bit_count() == 1:
+            _log.warning(
+                "shard %s leaves to the partition's first shard a message that it cannot decode "
+                "(%s). If that shard has read it with code that could, nobody has handled it",
+                *(self._division.keys.shard_id, frame.error),
+            )
 
 
 def _as(journal: str, frames: Frames) -> Frames:

@@ -84,6 +84,18 @@ def test_with_dead_letters_it_is_consumed_once_whichever_half_read_it_with_old_c
         assert [each.dead_letters for each in processors(harness)] == [0, 0]
 
 
+def test_a_half_says_what_stricter_code_has_kept_it_from_and_gets_it_back(caplog):
+    with Harness(reading(Loose, dead_letters=True)) as harness:
+        harness.split()
+        append_what_only_loose_decodes(harness)
+        assert harness._run.primaries[0].run()
+        redeploy(harness, reading(dead_letters=True))
+        assert "app-000.80000000 leaves to the partition's first shard" in caplog.text
+        redeploy(harness, reading(Loose, dead_letters=True))
+        harness.redrive()
+        assert sorted(harness.read(NOTES)) == EACH_IN_ITS_HALF
+
+
 def test_a_half_says_when_it_can_decode_what_it_has_left_to_on_invalid(caplog):
     skipping = {"on_invalid": lambda *_: None}
     with Harness(reading(**skipping)) as harness:

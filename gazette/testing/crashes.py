@@ -7,8 +7,10 @@ from typing import Any
 
 import msgspec
 
+from gazette.consumer.dead_letters.records import DeadLetter
 from gazette.consumer.setup.wiring import Wiring
 from gazette.errors import InvalidInput
+from gazette.protocol.validation import strip_meta
 from gazette.store.contract import Store
 from gazette.testing.interleavings import ONE_AT_A_TIME, OVERLAPPING, Interleaving
 from gazette.testing.simulation import Simulation
@@ -138,11 +140,23 @@ def _observe(run: Simulation, state: Callable[[Any], object], overlaps: bool) ->
                 messages.sort(key=topic.framing.encode)
             seen[f"topic {topic.name}"] = messages
         if wiring.dead_letters is not None:
-            letters = run.read(wiring.dead_letters)
-            if overlaps:
-                letters.sort(key=lambda x: (x.journal, x.offset, x.attempt))
-            seen[f"the dead letters of {name}"] = [(x.journal, x.attempt, x.raw) for x in letters]
+            letters = [
+                (letter.journal, letter.attempt, _without_uuid(letter, wiring))
+                for letter in run.read(wiring.dead_letters)
+            ]
+            seen[f"the dead letters of {name}"] = sorted(letters) if overlaps else letters
     return seen
+
+
+def _without_uuid(letter: DeadLetter, wiring: Wiring) -> bytes:
+    """An application upstream stamps its outputs anew in each run."""
+    journal = strip_meta(letter.journal)
+    for each in (*wiring.sources, *wiring.lookups.values()):
+        if journal in each.journals:
+            frames = each.framing.splitter(journal, letter.offset).push(letter.raw)
+            if frames and (uuid := frames.uuid_at(0)):
+                return letter.raw.replace(str(uuid).encode(), b"").replace(uuid.bytes, b"")
+    return letter.raw
 
 
 def _compare(expected: dict[str, object], found: dict[str, object]) -> list[str]:

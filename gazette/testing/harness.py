@@ -74,7 +74,7 @@ class Harness:
         partitions = self._source(topic)
         single = (*topic.shape.classes, str, bytes, Mapping)
         is_one = isinstance(messages, single) or not isinstance(messages, Iterable)
-        self._publish(partitions, [messages] if is_one else messages)  # type: ignore[arg-type]
+        self._do(*self._appends(partitions, [messages] if is_one else messages))  # type: ignore[arg-type]
 
     def feed_raw(self, topic: Topic[Any], content: bytes | str, *, partition: int = 0) -> None:
         """Append bytes, or text as UTF-8, to one of a source's journals, as curl would."""
@@ -149,13 +149,22 @@ class Harness:
 
     def dead_letters(self) -> list[DeadLetter]:
         """Those that have not been redriven, oldest first within each application."""
-        return [letter for topics in self._lettering() for letter in self._unsettled(*topics)]
+        return [letter for topics in self._lettering() for letter in _unsettled(self._run, *topics)]
 
     def redrive(self) -> None:
         """As `gazctl dead-letters redrive`."""
-        waiting = [(topics[1], self._unsettled(*topics)) for topics in self._lettering()]
-        for redrives, letters in waiting:
-            self._publish(redrives, [Redrive.of(letter) for letter in letters if letter.is_whole])
+        topics = self._lettering()
+
+        def redrive(run: Simulation) -> None:
+            # Each run has letters of its own, as a crash upstream moves their offsets.
+            waiting = [(each[1], _unsettled(run, *each)) for each in topics]
+            for redrives, letters in waiting:
+                requests = [Redrive.of(letter) for letter in letters if letter.is_whole]
+                whole, *halves = self._appends(redrives, requests)
+                for append in [whole] if run is self._run else halves:
+                    append(run)
+
+        self._do(redrive)
 
     def check_crashes(
         self,
@@ -206,13 +215,8 @@ class Harness:
             raise InvalidInput(f"{titles} does not set dead_letters = True")
         return found
 
-    def _unsettled(
-        self, letters: Partitions[DeadLetter], redrives: Partitions[Redrive]
-    ) -> list[DeadLetter]:
-        settled = set(map(identity, self._run.read(redrives)))
-        return [letter for letter in self._run.read(letters) if identity(letter) not in settled]
-
-    def _publish(self, partitions: Partitions[Any], messages: Iterable[Any]) -> None:
+    def _appends(self, partitions: Partitions[Any], messages: Iterable[Any]) -> tuple[Action, ...]:
+        """One for all the messages, and then one for each half of them."""
         by_journal: dict[str, list[bytes]] = {}
         for message in messages:
             journal = partitions.journal_for(message)
@@ -226,7 +230,7 @@ class Harness:
             halves.append(self._publisher.take())
         first, second = halves
         whole = {journal: first[journal] + second.get(journal, b"") for journal in first}
-        self._do(
+        return (
             lambda run: run.append(whole),
             lambda run: run.append(first, is_first_half=True),
             lambda run: run.append(second),
@@ -240,6 +244,13 @@ class Harness:
             self._actions += [functools.partial(_failing, part) for part in parts or [action]]
             raise
         self._actions += parts or [action]
+
+
+def _unsettled(
+    run: Simulation, letters: Partitions[DeadLetter], redrives: Partitions[Redrive]
+) -> list[DeadLetter]:
+    settled = set(map(identity, run.read(redrives)))
+    return [letter for letter in run.read(letters) if identity(letter) not in settled]
 
 
 def _failing(action: Action, run: Simulation) -> None:

@@ -141,3 +141,21 @@ def test_a_forgotten_open_store_is_named(gazette_harness, use):
 
     with pytest.raises((TypeError, AttributeError), match="Storeless defines no open_store"):
         gazette_harness(Storeless).feed(CLICKS, Click("ann"))
+
+
+def test_dead_letters_downstream_are_compared_and_redriven_in_every_run(gazette_harness):
+    class Picky(Sizes):
+        dead_letters = True
+
+        def consume(self, txn, click):
+            if click.user == "cy" or (click.user == "bea" and not txn.store.state):
+                raise ValueError("not yet")
+            super().consume(txn, click)
+
+    harness = gazette_harness([Rekey, Picky])
+    harness.feed(CLICKS, Click("bea", 1))
+    harness.feed(CLICKS, [Click("ann", 1), Click("cy", 1)])
+    harness.redrive()
+    assert merged(harness, Picky) == {"1": 2}
+    assert [letter.attempt for letter in harness.dead_letters()] == [2]
+    assert harness.check_crashes()

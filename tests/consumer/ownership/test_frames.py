@@ -143,7 +143,7 @@ def test_each_dead_letter_is_counted_and_redriven_once(style):
         requests = [Redrive.of(letter) for letter in harness.dead_letters()]
         harness.restart(type("Mended", (kind,), {"fails": False}))
         for _ in range(2):
-            harness._publish(harness._wirings[0].redrives, requests)
+            harness._do(*harness._appends(harness._wirings[0].redrives, requests))
         assert sorted(harness.read(NOTES)) == [
             Note("seen", user, n) for user in sorted(USERS) for n in range(2)
         ]

@@ -8,9 +8,10 @@ import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Iterator, Sequence
 from typing import Protocol
 
-from gazette.errors import GazetteError, InvalidInput
+from gazette.errors import Conflict, GazetteError, InvalidInput
 from gazette.journal.peer import Peer
 from gazette.journal.retries import Setback
+from gazette.journal.statuses import raise_for_status
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.validation import validate, validate_journal_name
 from gazette.protocol.varints import varint
@@ -20,6 +21,7 @@ from gazette.rpc.tokens import Capability
 CHUNK_BYTES = 1 << 20
 # A broker rolls an append back if no whole chunk arrives for a second, so a slow link needs these.
 SMALL_CHUNK_BYTES = 32 << 10
+SUSPENDING = (pb.AppendRequest.SUSPEND_IF_FLUSHED, pb.AppendRequest.SUSPEND_NOW)
 
 _CONTENT_TAG = varint(pb.AppendRequest.CONTENT_FIELD_NUMBER << 3 | 2)
 
@@ -178,3 +180,14 @@ def _encode_content(content: bytes, chunk_bytes: int) -> Iterator[bytes]:
     for begin in range(0, len(view), chunk_bytes):
         chunk = view[begin : begin + chunk_bytes]
         yield _CONTENT_TAG + varint(len(chunk)) + chunk
+
+
+def check_response(request: pb.AppendRequest, response: pb.AppendResponse, what: str) -> None:
+    """Raise unless it has appended, or has suspended the journal as it was asked to."""
+    if response.status == pb.SUSPENDED and request.suspend:
+        if request.suspend in SUSPENDING:
+            return
+        raise Conflict(f"{what}: it is suspended, and this append may not resume it")
+    if response.status == pb.NOT_ALLOWED and response.store_health_error:
+        raise InvalidInput(f"{what}: {response.store_health_error}")
+    raise_for_status(response.status, what, response.store_health_error)

@@ -4,11 +4,12 @@ import builtins
 import contextlib
 import os
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Sequence
+from functools import partial
 from typing import Self, TypeVar
 
 import grpc
 
-from gazette.errors import Conflict, DataError, InvalidInput, NotFound, Unauthorized, Unavailable
+from gazette.errors import Conflict, DataError, NotFound, Unauthorized, Unavailable
 from gazette.fragment.resets import Gap, gaps_between
 from gazette.journal import appending, listing, ranges
 from gazette.journal.direct import DirectReads
@@ -28,7 +29,6 @@ from gazette.rpc.security import Security
 from gazette.rpc.tokens import Capability
 
 _RESET_ATTEMPTS = 5
-_SUSPENDING = (pb.AppendRequest.SUSPEND_IF_FLUSHED, pb.AppendRequest.SUSPEND_NOW)
 
 T = TypeVar("T")
 
@@ -82,12 +82,7 @@ class JournalClient:
     async def snapshot(self, selector: pb.LabelSelector | str) -> pb.ListResponse:
         """The selected journals, under the header of the broker that listed them."""
         request = listing.list_request(selector)
-
-        async def attempt(peer: Peer, what: str) -> pb.ListResponse:
-            (whole,) = [each async for each in listing.snapshots(peer, request, what)]
-            return whole
-
-        return await self._persist("list journals", attempt)
+        return await self._persist("list journals", partial(listing.snapshot, request))
 
     def watch(self, selector: pb.LabelSelector | str) -> AsyncGenerator[pb.ListResponse, None]:
         """A snapshot now, and another whenever a selected spec comes, changes or goes."""
@@ -152,18 +147,7 @@ class JournalClient:
             may_end_short=may_end_short,
         )
         validate(request)
-
-        async def attempt(peer: Peer, what: str) -> pb.FragmentsResponse:
-            call = peer.journals.ListFragments(
-                request, metadata=peer.token(Capability.READ, journal)
-            )
-            with peer.guard(call, what):
-                page = await call
-            if page.status != pb.SUSPENDED:  # Only a journal without fragments answers so.
-                raise_for_status(page.status, what, page.cause)
-            self._router.learn(journal, page.header)
-            return page
-
+        attempt = partial(listing.fragment_page, self._router, request)
         fragments: builtins.list[pb.FragmentsResponse._Fragment] = []
         while True:
             page = await self._persist(f"list the fragments of {journal}", attempt, journal)
@@ -249,7 +233,7 @@ class JournalClient:
 
     async def suspend(self, journal: str, *, force: bool = False) -> bool:
         """Suspend a journal that is idle and flushed, or with `force` any. True if it now is."""
-        response = await self.append(journal, suspend=_SUSPENDING[force])
+        response = await self.append(journal, suspend=appending.SUSPENDING[force])
         return response.status == pb.SUSPENDED
 
     async def is_waiting(self, journal: str) -> bool:
@@ -379,14 +363,9 @@ class JournalClient:
                 writer.stamp(request)
             chunk_bytes = next(chunk_sizes, appending.SMALL_CHUNK_BYTES)
             response = await appending.append_once(peer, request, content, chunk_bytes, what)
-            if response.status == pb.SUSPENDED and request.suspend:
-                if request.suspend in _SUSPENDING:
-                    return response
-                raise Conflict(f"{what}: it is suspended, and this append may not resume it")
-            if response.status == pb.NOT_ALLOWED and response.store_health_error:
-                raise InvalidInput(f"{what}: {response.store_health_error}")
-            raise_for_status(response.status, what, response.store_health_error)
-            self._router.learn(journal, response.header)
+            appending.check_response(request, response, what)
+            if response.status == pb.OK:
+                self._router.learn(journal, response.header)
             return response
 
         return await self._persist(f"append to {journal}", attempt, journal, writing=True)

@@ -1,4 +1,4 @@
-"""Listings of journals: one snapshot, or a new one after each change."""
+"""Listings of journals, as one snapshot or a new one after each change, and of their fragments."""
 
 import contextlib
 from collections.abc import AsyncGenerator
@@ -43,6 +43,11 @@ async def snapshots(
     yield whole
 
 
+async def snapshot(request: pb.ListRequest, peer: Peer, what: str) -> pb.ListResponse:
+    (whole,) = [each async for each in snapshots(peer, request, what)]
+    return whole
+
+
 async def watch(
     router: Router, request: pb.ListRequest, what: str, retries: Retries
 ) -> AsyncGenerator[pb.ListResponse, None]:
@@ -62,6 +67,19 @@ async def watch(
         except Setback as setback:
             router.failed("", peer, setback)
             await retries.wait_after(setback)
+
+
+async def fragment_page(
+    router: Router, request: pb.FragmentsRequest, peer: Peer, what: str
+) -> pb.FragmentsResponse:
+    metadata = peer.token(Capability.READ, request.journal)
+    call = peer.journals.ListFragments(request, metadata=metadata)
+    with peer.guard(call, what):
+        page = await call
+    if page.status != pb.SUSPENDED:  # Only a journal without fragments answers so.
+        raise_for_status(page.status, what, page.cause)
+    router.learn(request.journal, page.header)
+    return page
 
 
 def _is_news(snapshot: pb.ListResponse, last: pb.ListResponse) -> bool:

@@ -162,5 +162,5 @@ def test_a_bad_url_is_refused_without_its_secrets(url, cause):
 def test_a_missing_extra_is_named(monkeypatch, url, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
 
-    with pytest.raises(InvalidInput, match=rf"pip install '\.\[{extra}\]'"):
+    with pytest.raises(InvalidInput, match=f"{extra} extra.*pip install .*{module.split('.')[0]}-"):
         Stores().get(url)

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 from gazette.errors import GazetteError, NotFound, Unavailable
+from gazette.extras import how_to_install
 from gazette.fragment.blobs import Blob, StoreRefused
 from gazette.fragment.streams import as_file
 from gazette.fragment.urls import StoreUrl, without_secrets
@@ -75,8 +76,7 @@ class CloudStore(ABC):
                 if importlib.util.find_spec(module):
                     continue
             raise self._location.invalid(
-                f"it needs the {extra} extra, which is not installed; "
-                f"in a checkout of gazette-streams, run: pip install '.[{extra}]'"
+                f"it needs the {extra} extra, which is not installed; {how_to_install(extra)}"
             )
 
     @contextmanager

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from gazette.errors import InvalidInput
+from gazette.extras import how_to_install
 from gazette.message.framing.avro_types import (
     JSON_TEXT,
     NAME,
@@ -57,8 +58,7 @@ def library() -> Any:
         import fastavro
     except ImportError:
         raise InvalidInput(
-            "Avro needs the avro extra, which is not installed; "
-            "in a checkout of gazette-streams, run: pip install '.[avro]'"
+            f"Avro needs the avro extra, which is not installed; {how_to_install('avro')}"
         ) from None
     return fastavro
 

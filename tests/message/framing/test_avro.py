@@ -221,7 +221,7 @@ def test_without_the_library_the_error_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "fastavro", None)
     avro_codec.library.cache_clear()
 
-    with pytest.raises(InvalidInput, match=r"pip install '\.\[avro\]'"):
+    with pytest.raises(InvalidInput, match=r"avro extra.*pip install .*avro"):
         gazette.Topic("clicks", Click, content_type=AVRO)
 
 

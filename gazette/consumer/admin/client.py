@@ -110,7 +110,10 @@ class ShardClient:
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.UNIMPLEMENTED:
                 raise GazetteError(f"{what}: it is Go's, or of an older release") from None
-            raise from_rpc_error(error, what) from None
+            failure = from_rpc_error(error, what)
+            if "\n    def " in (details := error.details() or ""):  # Lines of code to copy.
+                failure = type(failure)(f"{what}: {details}")
+            raise failure from None
 
     async def _call(
         self,

@@ -71,8 +71,8 @@ class Erasure:
         if consumers := application.consumers:
             raise Conflict(
                 f"{name} is running, on {', '.join(consumers)}; stop its consumers first. Under "
-                "`gazette dev`, start that again without the application. A consumer that was "
-                "killed counts until its lease ends"
+                "`gazette dev`, start that again without the application, or with --reset to "
+                "delete the topics too. A consumer that was killed counts until its lease ends"
             )
         if application.state == "backfilling":
             self.objections.append(f"a backfill of {name} is running, or was killed")

@@ -27,7 +27,11 @@ _PASSING_NAMES = {
 def describe(error: BaseException) -> str:
     if isinstance(error, GazetteError) and not _passed_through_application(error):
         return "\n".join([str(error), *getattr(error, "__notes__", ())])
-    return "".join(traceback.format_exception(error))
+    # Our frames above the application's first are the same each time, and bury its line.
+    start = error.__traceback__
+    while start and not _is_applications(start.tb_frame.f_code.co_filename):
+        start = start.tb_next
+    return "".join(traceback.format_exception(type(error), error, start or error.__traceback__))
 
 
 def may_pass(error: BaseException) -> bool:
@@ -59,6 +63,11 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _passed_through_application(error: BaseException) -> bool:
-    package = Path(__file__).parents[2]
-    files = (frame.filename for frame in traceback.extract_tb(error.__traceback__))
-    return any(not (is_standard(name) or Path(name).is_relative_to(package)) for name in files)
+    return any(
+        _is_applications(each.filename) for each in traceback.extract_tb(error.__traceback__)
+    )
+
+
+def _is_applications(file: str) -> bool:
+    """A library that we call counts too, so only frames of Gazette and Python are ruled out."""
+    return not (is_standard(file) or Path(file).is_relative_to(Path(__file__).parents[2]))

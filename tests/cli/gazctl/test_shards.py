@@ -82,7 +82,11 @@ def test_a_listing_shows_replicas_lag_and_why_a_shard_failed(cluster):
         assert plain.stdout.split() == ["ID", "Status", "shown-000", "FAILED"]
         assert "shown-000 failed: ValueError: an [31m" in plain.stderr and "--why" in plain.stderr
         statuses = json.loads(gazctl("shards list -o json"))["shards"][0]["status"]
-        assert any("Traceback" in error for status in statuses for error in status["errors"])
+        (error,) = [error for status in statuses for error in status["errors"]]
+        title, first_frame, *_ = error.splitlines()
+        assert (
+            "Traceback" in title and first_frame.endswith("in consume") and "tests" in first_frame
+        )
 
 
 def test_specs_are_listed_edited_and_applied(cluster, monkeypatch):

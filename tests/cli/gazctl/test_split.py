@@ -146,7 +146,8 @@ def test_an_application_that_has_not_said_enough_is_refused(cluster):
         traffic.check(gazctl, 1)
         before = gazctl("shards list -o yaml"), gazctl("journals list -l prefix=recovery/silent/")
         for flag in ("", "--dry-run"):
-            assert "def owner_key" in gazctl(f"shards split -l id {flag}", status=1)
+            error = gazctl(f"shards split -l id {flag}", status=1)
+            assert "\n    def owner_key(self, key):\n        return key" in error
         after = gazctl("shards list -o yaml"), gazctl("journals list -l prefix=recovery/silent/")
         assert after == before
 

@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Callable, Iterable
 from datetime import datetime, time
+from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -18,6 +19,10 @@ _NUMBER = re.compile(r"([+-]?)(?=\.?[0-9])0*?([1-9][0-9]*|0|)(?:\.([0-9]*))?([eE
 # Not 007, +49 or 1E5, which are more likely codes.
 _PLAIN_NUMBER = re.compile(rf"{_INTEGER}(?:\.[0-9]+(?:[eE][+-]?[0-9]+)?|[eE][+-][0-9]+)?")
 _MARKED_NUMBER = re.compile(r"-?(?=.*,)(?:[0-9]+|[0-9]{1,3}(?:[,.'\s][0-9]{3})+)(?:[,.][0-9]+)?")
+_LOCAL_DATE = re.compile(
+    r"(?P<first>\d{1,2})(?P<mark>[/.-])(?P<second>\d{1,2})(?P=mark)(?P<year>\d{4}|\d\d)"
+    r"(?:(?P<gap>,? )\d{1,2}:\d\d(?P<seconds>:\d\d)?(?P<half> [AP]M)?)?"
+)
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), "true")
 _BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "0"), "false")
 _NULL_WORDS = {"null", "none", "nan", "na", "n/a", "#n/a", "nil", "-", "\\n"}
@@ -39,15 +44,17 @@ class Cells:
         self.is_text = kind in ("string", "") and not has_choices
 
         number = _INTEGER + r"(?:\.[0-9]+)?" * (options.decimal == ".")
-        clock = r"[0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?(?:Z|[+-][0-9]{2}:[0-9]{2})?"
+        clock = r"[0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?"
+        offset = "(?:Z|[+-][0-9]{2}:[0-9]{2})"
+        moment = f"{_DATE}T{clock}{offset}" + "?" * (not options.time_zone)
         ways: dict[str, tuple[str, str, Callable[[str], str]]] = {
             "integer": (_INTEGER, "", self._integer),
             "number": (number, "", self._number),
             "decimal": (number, '"', lambda text: f'"{self._number(text)}"'),
             "boolean": ("true|false", "", self._boolean),
             "date": (_DATE, '"', self._date),
-            "date-time": (f"{_DATE}T{clock}", '"', lambda text: _quoted(self._moment(text))),
-            "time": (clock, '"', self._time),
+            "date-time": (moment, '"', self._date_time),
+            "time": (f"{clock}{offset}?", '"', self._time),
         }
         ways |= dict.fromkeys(("array", "object", "json"), (_INTEGER, "", self._json))
         usual, self.quote, self._convert = ways.get(kind, (r"[\w.-]+", '"', _quoted))
@@ -97,14 +104,20 @@ class Cells:
         return _BOOLEANS[text.lower()]
 
     def _moment(self, text: str) -> datetime:
-        for pattern in self._options.date_format:
-            with contextlib.suppress(ValueError, re.error):
-                return datetime.strptime(text, pattern)
-        with contextlib.suppress(ValueError):
-            if re.match(_DATE, text):
-                return datetime.fromisoformat(text.replace(" UTC", "Z").upper())
-        advice = f"name its format, as in {self._options.flag('date-format', '%d/%m/%Y')}"
+        if moment := _parse_moment(text, self._options):
+            return moment
+        flags = (self._options.flag("date-format", each) for each in _likely_formats(text))
+        advice = f"name its format, as in {' or '.join(flags)}"
         raise self._refusal(text, "a date such as 2030-12-31", advice)
+
+    def _date_time(self, text: str) -> str:
+        moment, zone = self._moment(text), self._options.time_zone
+        if zone and moment.tzinfo is None:
+            moment = moment.replace(tzinfo=ZoneInfo(zone))
+            if moment.utcoffset() != moment.replace(fold=1).utcoffset():
+                advice = "the clocks changed then, so write it as in 2030-10-27T02:30+01:00"
+                raise self._refusal(text, f"one moment in {zone}", advice)
+        return _quoted(moment)
 
     def _date(self, text: str) -> str:
         if (moment := self._moment(text)).time() != time():
@@ -125,7 +138,7 @@ class Cells:
 
 
 def infer_field(name: str, cells: Iterable[str], options: FileOptions, *, is_key: bool) -> Schema:
-    """A number or a boolean only if every cell is plainly one. Nothing is lost as text."""
+    """Text, which loses nothing, unless every cell is plainly something else."""
     texts = {cell.strip() for cell in cells}.difference(options.null, [""])
     numbers = {_with_point(text, options) for text in texts}
     if is_key:
@@ -135,6 +148,12 @@ def infer_field(name: str, cells: Iterable[str], options: FileOptions, *, is_key
         return {"anyOf": [{"type": "number"}, {"type": "null"}], INFERRED: True}
     if texts and {text.lower() for text in texts} <= {"true", "false"}:
         return {"anyOf": [{"type": "boolean"}, {"type": "null"}], INFERRED: True}
+    has_dates = texts and (options.date_format or options.time_zone)
+    if has_dates and all(_parse_moment(text, options) for text in texts):
+        moments = filter(None, (_parse_moment(text, options) for text in texts))
+        has_times = any(":" in text for text in texts) or any(m.time() != time() for m in moments)
+        dates = {"type": "string", "format": "date-time" if has_times else "date"}
+        return {"anyOf": [dates, {"type": "null"}], INFERRED: True}
     odd = [text for text in texts if not _PLAIN_NUMBER.fullmatch(_with_point(text, options))]
     if odd and all(map(_MARKED_NUMBER.fullmatch, odd)):
         raise InvalidInput(
@@ -142,6 +161,31 @@ def infer_field(name: str, cells: Iterable[str], options: FileOptions, *, is_key
             f"or keep it as text with {options.flag('text', name)}"
         )
     return {"type": "string"}
+
+
+def _parse_moment(text: str, options: FileOptions) -> datetime | None:
+    for pattern in options.date_format:
+        with contextlib.suppress(ValueError, re.error):
+            return datetime.strptime(text, pattern)
+    with contextlib.suppress(ValueError):
+        if re.match(_DATE, text):
+            padded = re.sub(r" (?=[0-9]:)", " 0", text)  # Spreadsheets write 6:00.
+            return datetime.fromisoformat(padded.replace(" UTC", "Z").upper())
+    return None
+
+
+def _likely_formats(text: str) -> list[str]:
+    """For the user to choose from, as one cell seldom shows which number is the day."""
+    if not (match := _LOCAL_DATE.fullmatch(text)):
+        return ["%d/%m/%Y"]
+    mark, rest = match["mark"], "%Y" if len(match["year"]) == 4 else "%y"
+    if match["gap"]:
+        rest += match["gap"] + ("%I:%M" if match["half"] else "%H:%M")
+        rest += ":%S" * bool(match["seconds"]) + " %p" * bool(match["half"])
+    day_first, month_first = f"%d{mark}%m{mark}{rest}", f"%m{mark}%d{mark}{rest}"
+    if int(match["first"]) > 12:
+        return [day_first]
+    return [month_first] if int(match["second"]) > 12 else [day_first, month_first]
 
 
 def _about_marks(options: FileOptions) -> str:

@@ -153,6 +153,8 @@ def _of_values(name: str, values: pa.Array, field: Schema, options: FileOptions)
     if pa.types.is_dictionary(values.type):
         values = values.dictionary.cast(_plain(values.type.value_type)).take(values.indices)
     values = as_declared(values.cast(_plain(values.type)), field)
+    if options.time_zone and pa.types.is_timestamp(values.type) and not values.type.tz:
+        values = pc.assume_timezone(values, options.time_zone)
     if pa.types.is_string(values.type):
         cells = Cells(name, field, options)
         column = of_cells(values, Cells(name, _TEXT, options) if cells.is_text else cells)

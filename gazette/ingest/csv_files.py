@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
@@ -23,10 +24,12 @@ def read_csv(
     source = CsvTables(blocks, options)
     fields = fields_of(schema)
     names = field_names(source.header, [*fields, *key])
-    check_distinct([name for name in names if name])
     earlier = {}
     if schema and schema.get(INFERRED):
         earlier, schema = fields, None
+    if schema is None:
+        names = _spelt_as_key(source.header, names, key, earlier)
+    check_distinct([name for name in names if name])
     _check_header(source, names, options, schema, key)
     reading = Reading(iter(()), "line", source.line_of(source.header))
     tables = iter(source)
@@ -36,7 +39,10 @@ def read_csv(
         reading.inferred = {"type": "object", "title": "row", "properties": fields, "required": []}
         reading.inferred[INFERRED] = True
         kinds = (f"{name} {max(kinds_of(field) - {'null'})}" for name, field in fields.items())
-        reading.notes.append(f"the topic has no schema, so the columns are: {', '.join(kinds)}")
+        reading.notes.append(
+            f"the topic has no schema, so the columns are: {', '.join(kinds)}. To give them the "
+            "names and types of a class, start its application before the first load"
+        )
     # A first column without a name is the row number that pandas and R write.
     elif not names[0]:
         reading.notes.append("the first column has no name, and is left out")
@@ -47,6 +53,22 @@ def read_csv(
     }
     reading.batches = (_rows(source, table, cells, options) for table in tables)
     return reading
+
+
+def _spelt_as_key(
+    header: list[str], names: list[str], key: Sequence[str], earlier: dict[str, Schema]
+) -> list[str]:
+    """Whoever calls the column `User ID` the key `user_id` will spell the other fields so too."""
+    columns = dict(zip(names, header, strict=True))
+    if not any(
+        _snake_case(columns[name]) == name != columns[name] for name in columns.keys() & key
+    ):
+        return names
+    return [name if name in earlier or name in key else _snake_case(name) for name in names]
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"[\s-]+|(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
 
 
 def _check_header(

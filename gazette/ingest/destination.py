@@ -1,12 +1,14 @@
 """The topic that a load goes to, which is created or changed only once there is work for it."""
 
+import asyncio
 import logging
+import time
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from gazette.errors import InvalidInput, NotFound, Unavailable
-from gazette.ingest.ledger import Ledger
+from gazette.ingest.ledger import Entry, Ledger, unfinished
 from gazette.ingest.placing import Placer
 from gazette.ingest.writes import Write
 from gazette.journal.client import JournalClient
@@ -26,6 +28,9 @@ from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.labels import CONTENT_TYPE, JSON_LINES, value_of
 
 _log = logging.getLogger(__name__)
+
+_COMMIT_SECONDS = 15  # A load that is alive has sent its ACKs by then.
+_POLL_SECONDS = 0.25
 
 
 class Wish(NamedTuple):
@@ -76,13 +81,28 @@ class Destination:
         journals, framing = self.placer.journals, self.placer.framing
         return Write(client, self._ledger(client), journals, framing, name, content)
 
-    async def earlier_loads(self, client: JournalClient) -> dict[str, int]:
-        """The digest of each file that has given records, with their number."""
-        entries = await self._ledger(client).entries() if self.exists else []
-        return {entry.content: entry.records for entry in entries if entry.records}
+    async def earlier_loads(self, client: JournalClient) -> list[Entry]:
+        return await self._ledger(client).entries() if self.exists else []
+
+    async def add_receipt(self, client: JournalClient, entry: Entry) -> None:
+        await self._ledger(client).add_receipt(entry)
+
+    async def finish(self, client: JournalClient, suspects: list[Entry]) -> list[Entry]:
+        """Commit in every partition those loads that were cut short, and return them."""
+        newest = max(entry.at for entry in suspects)
+        deadline = time.monotonic() + min(newest - time.time(), 0) + _COMMIT_SECONDS
+        while suspects and time.monotonic() < deadline:
+            await asyncio.sleep(_POLL_SECONDS)
+            suspects = [e for e in unfinished(await self.earlier_loads(client)) if e in suspects]
+        for entry in suspects:
+            write = await self.open(client, "", entry.content)
+            write.entry = entry
+            await write.commit(entry.records)
+            await self.add_receipt(client, entry)
+        return suspects
 
     def _ledger(self, client: JournalClient) -> Ledger:
-        return Ledger(client, self._topic.name, self._listed[0], "loads")
+        return Ledger(client, self._topic.name, self._listed[0], "loads", has_receipts=True)
 
     async def save_key(self, client: JournalClient) -> None:
         if self._record != self._before:

@@ -14,6 +14,7 @@ from contextlib import aclosing
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from gazette.errors import DataError, NotFound, Unavailable
 from gazette.fragment.resets import is_reset_gap
@@ -25,7 +26,7 @@ from gazette.protocol.labels import CONTENT_TYPE, JSON_LINES, label_set
 VERSION = 1
 
 
-class Entry(msgspec.Struct, frozen=True, array_like=True):
+class Entry(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     version: int
     name: str
     content: str
@@ -39,6 +40,8 @@ class Entry(msgspec.Struct, frozen=True, array_like=True):
     partitions: str
     """A bit for each that it wrote to, in hexadecimal."""
     may_retire: bool
+    awaits_receipt: bool = False
+    """Whoever has appended all its ACKs says so in a further entry, which has no records."""
 
 
 class Window(NamedTuple):
@@ -56,9 +59,12 @@ class Ledger:
         first: pb.ListResponse.Journal,
         kind: str,
         window: Window | None = None,
+        *,
+        has_receipts: bool = False,
     ) -> None:
         self.journal = f"topic-writes/{topic}/{kind}"
         self._client, self._first, self._window = client, first, window
+        self._has_receipts = has_receipts
         self._counted: OrderedDict[str, tuple[int, int]] = OrderedDict()  # Where each entry lies.
         self._horizon = self._through = 0  # What lies between them has been read.
         self._reading = asyncio.Lock()
@@ -97,11 +103,20 @@ class Ledger:
 
     async def decide(self, proposal: Entry) -> Entry:
         """The entry that counts, which is the proposal unless a rival came first."""
-        appended = await self._client.append(self.journal, msgspec.json.encode(proposal) + b"\n")
-        entry, _ = await self._find(proposal.name, appended.commit.end)
+        proposal = replace(proposal, awaits_receipt=self._has_receipts and proposal.records > 0)
+        entry, _ = await self._find(proposal.name, await self._append(proposal))
         if entry is None or proposal.since < self._horizon:
             raise Unavailable(f"too many writes overtook this one in {self.journal}; try again")
         return entry
+
+    async def add_receipt(self, entry: Entry) -> None:
+        await self._append(
+            replace(entry, name=_receipt_of(entry), records=0, partitions="0", awaits_receipt=False)
+        )
+
+    async def _append(self, entry: Entry) -> int:
+        line = msgspec.json.encode(entry) + b"\n"
+        return (await self._client.append(self.journal, line)).commit.end
 
     async def _start_over(self) -> None:
         async with self._reading:
@@ -167,6 +182,16 @@ class Ledger:
         except msgspec.DecodeError as error:
             raise DataError(f"journal {self.journal}, offset {offset}: {error}") from None
         return entry
+
+
+def unfinished(entries: list[Entry]) -> list[Entry]:
+    """Those that may have committed in only some partitions, as no receipt is among them."""
+    names = {entry.name for entry in entries}
+    return [each for each in entries if each.awaits_receipt and _receipt_of(each) not in names]
+
+
+def _receipt_of(entry: Entry) -> str:
+    return f"{entry.name}.done"
 
 
 def _lost(journal: str, begin: int, end: int) -> DataError | None:

@@ -1,11 +1,16 @@
 """What a user says about a file, where the file cannot."""
 
 import codecs
+import functools
+import shlex
+import zoneinfo
 from dataclasses import dataclass
 
 from gazette.errors import InvalidInput
 
 FORMATS = ("csv", "tsv", "json", "jsonl", "parquet")
+
+_zone_names = functools.cache(zoneinfo.available_timezones)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +22,8 @@ class FileOptions:
     decimal: str = "."
     thousands: str | None = None
     date_format: tuple[str, ...] = ()
+    time_zone: str | None = None
+    """Of the times that name none."""
     null: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
     """Columns that stay text, where no schema types them."""
@@ -41,10 +48,15 @@ class FileOptions:
             raise InvalidInput(
                 "the thousands mark must be . or , or ' or a space, and not the decimal mark"
             )
+        if self.time_zone is not None and self.time_zone not in _zone_names():
+            raise InvalidInput(
+                f"{self.time_zone!r:.80} is not a time zone; name one such as UTC or Europe/Berlin"
+            )
 
     @property
     def is_utf8(self) -> bool:
         return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
 
     def flag(self, name: str, value: str) -> str:
-        return self.spelling.format(name, value)
+        is_for_shell = self.spelling.startswith("--")
+        return self.spelling.format(name, shlex.quote(value) if is_for_shell else value)

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from gazette.errors import InvalidInput
-from gazette.ingest.rows import BadRow, Rows, folded
+from gazette.ingest.rows import BadRow, Rows
 from gazette.ingest.streams import count_braced
 from gazette.message.frames import MAX_FRAME_BYTES
 from gazette.message.framing.avro_frames import AvroFrames
@@ -22,7 +22,14 @@ from gazette.message.framing.json_lines import JsonLines
 from gazette.message.keys import key_bytes
 from gazette.message.partitions import Partitions
 from gazette.message.record.document import TopicRecord
-from gazette.message.record.schemas import INFERRED, choices, fields_of, kinds_of, required_of
+from gazette.message.record.schemas import (
+    INFERRED,
+    choices,
+    fields_of,
+    folded,
+    kinds_of,
+    required_of,
+)
 from gazette.message.record.validation import (
     INVALID,
     Validator,

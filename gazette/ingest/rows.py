@@ -1,11 +1,11 @@
 """What every reader gives: records as JSON lines, each with its place in the file."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gazette.message.record.document import Schema
+from gazette.message.record.schemas import folded
 
 
 class BadRow(NamedTuple):
@@ -35,11 +35,6 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     inferred: Schema | None = None
     """The types that were given to cells for want of a schema."""
-
-
-def folded(name: str) -> str:
-    """Equal for `User ID`, `userId` and `user_id`."""
-    return re.sub(r"[\s_-]", "", name).casefold()
 
 
 def field_names(columns: Sequence[str], fields: Iterable[str]) -> list[str]:

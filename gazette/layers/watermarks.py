@@ -89,8 +89,14 @@ def event_time(value: object, layer: object) -> int:
     elif type(moment) is int or (type(moment) is float and math.isfinite(moment * 1e6)):
         at = round(moment * 10**6)
     if at is None or not EARLIEST <= at <= LATEST:
+        advice = ""
+        if isinstance(moment, datetime) and moment.utcoffset() is None:
+            advice = (
+                ". Give it a zone, as with time=lambda m: m.at.replace(tzinfo=UTC), "
+                "or load files with --time-zone"
+            )
         raise InvalidInput(
             f"an event time of {layer!r} must be a datetime with a time zone, its ISO text or "
-            f"Unix seconds, between the years 1000 and 9000, not {value!r}"
+            f"Unix seconds, between the years 1000 and 9000, not {value!r}{advice}"
         )
     return at

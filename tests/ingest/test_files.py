@@ -6,6 +6,8 @@ import gzip
 import io
 import json
 import lzma
+import re
+import shlex
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -249,3 +251,49 @@ def test_without_a_schema_only_plain_numbers_become_numbers():
 def test_a_files_content_is_the_same_however_it_is_compressed():
     files = [LINES.encode(), *(compress(LINES.encode()) for compress in COMPRESSORS)]
     assert len({digest_of(io.BytesIO(data)) for data in files}) == 1
+
+
+class Visit(gazette.Message):
+    at: datetime
+
+
+VISITS = gazette.Topic("visits", Visit)
+
+
+def times_in(data, **options):
+    return [visit.at.isoformat() for visit in loaded(data, VISITS, **options)]
+
+
+def test_a_time_zone_goes_to_the_times_that_have_none():
+    cells = "at\n2030-01-01T06:00:00\n2030-07-01 6:00\n2030-01-01T06:00:00Z\n"
+    expected = ["2030-01-01T06:00:00+01:00", "2030-07-01T06:00:00+02:00"]
+    assert times_in(cells, time_zone="Europe/Berlin") == [*expected, "2030-01-01T06:00:00+00:00"]
+    pq.write_table(pa.table({"at": [datetime(2030, 1, 1, 6)]}), file := io.BytesIO())
+    assert times_in(file.getvalue(), time_zone="Europe/Berlin") == expected[:1]
+
+
+@pytest.mark.parametrize("cell", ["2030-10-27 02:30", "2030-03-31 02:30"])
+def test_a_time_that_the_clocks_repeat_or_skip_is_refused(cell):
+    with pytest.raises(InvalidInput, match="not one moment in Europe/Berlin"):
+        times_in(f"at\n{cell}\n", time_zone="Europe/Berlin")
+
+
+@pytest.mark.parametrize("zone", ["", "Berlin", "Europe", "../UTC"])
+def test_an_unknown_time_zone_is_refused(zone):
+    with pytest.raises(InvalidInput, match="not a time zone"):
+        FileOptions(time_zone=zone)
+
+
+@pytest.mark.parametrize(
+    ("cell", "meanings"),
+    [
+        ("3/1/2030 6:00", ["2030-01-03T06:00:00", "2030-03-01T06:00:00"]),
+        ("31.01.30 18:00:05", ["2030-01-31T18:00:05"]),
+        ("1/31/2030 6:00 PM", ["2030-01-31T18:00:00"]),
+    ],
+)
+def test_the_date_formats_that_an_error_offers_read_its_cell(cell, meanings):
+    with pytest.raises(InvalidInput) as refusal:
+        times_in(f"at\n{cell}\n")
+    offers = re.findall("--date-format ('.*?')", str(refusal.value))
+    assert [times_in(f"at\n{cell}\n", date_format=shlex.split(f))[0] for f in offers] == meanings

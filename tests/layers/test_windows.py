@@ -202,8 +202,9 @@ def test_a_fold_sees_a_time_in_the_zone_that_it_was_written_in(gazette_harness):
 def test_an_unusable_time_is_refused_with_its_place(gazette_harness, at):
     topic = gazette.Topic("other", dict, key="key")
     harness = gazette_harness(around(windows(size=SECOND), topics=[topic]))
-    with pytest.raises(gazette.InvalidInput, match=r"(?s)an event time of.*at offset 0"):
+    with pytest.raises(gazette.InvalidInput, match=r"(?s)an event time of.*at offset 0") as refusal:
         harness.feed(topic, {"key": "a", "at": at})
+    assert ("Give it a zone" in str(refusal.value)) == (at == "2030-01-01T00:00:00")
 
 
 def test_a_fold_that_forgets_to_return_fails_the_shard(gazette_harness):

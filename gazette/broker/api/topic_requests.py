@@ -32,7 +32,7 @@ _FORMATS = {
     "text/csv": "csv",
     "text/tab-separated-values": "tsv",
 }
-_SINGLE = ("format", "encoding", "delimiter", "skip-rows", "decimal", "thousands")
+_SINGLE = ("format", "encoding", "delimiter", "skip-rows", "decimal", "thousands", "time-zone")
 _REPEATED = ("date-format", "null", "text")
 
 

@@ -89,6 +89,7 @@ class FileSource(Source):
         decimal: str = ".",
         thousands: str | None = None,
         date_format: str | Sequence[str] = (),
+        time_zone: str | None = None,
         null: str | Sequence[str] = (),
         text: str | Sequence[str] = (),
         interval: timedelta = timedelta(seconds=1),
@@ -110,6 +111,7 @@ class FileSource(Source):
             decimal=decimal,
             thousands=thousands,
             date_format=_several(date_format),
+            time_zone=time_zone,
             null=_several(null),
             text=_several(text),
         )

@@ -1,7 +1,8 @@
 """What one use of a topic does to its record: nothing, a new version, a warning or a refusal.
 
-Only a writer is ever refused, and only where it would put a key in another partition or write
-what the recorded type cannot read. Whatever else is odd may be right, so it gets a warning.
+A writer is refused where it would put a key in another partition or write what the recorded type
+cannot read, and an application where it would miss a loaded column by its spelling. Whatever else
+is odd may be right, so it gets a warning.
 """
 
 import hashlib
@@ -15,8 +16,10 @@ from gazette.message.framing.csv_rows import CsvRows
 from gazette.message.record.comparing import Harm, merged, problem_reading
 from gazette.message.record.document import Schema, TopicRecord, Version, within_limits
 from gazette.message.record.schemas import (
+    INFERRED,
     choices,
     fields_of,
+    folded,
     required_of,
     schema_of,
     title_of,
@@ -172,6 +175,8 @@ class _Review:
 
     def _review_type(self, declared: Version) -> None:
         old, new = self._record.schema, declared.schema
+        if old is not None and old.get(INFERRED):
+            self._check_spelling(old, new)
         if old is not None and self._record.tentative_schema and self._use != "read":
             if (problem := problem_reading(new, old)) and problem.harm > Harm.SOME:
                 self._warn(f"may not read the topic's earlier messages: {problem.text}")
@@ -189,6 +194,24 @@ class _Review:
         elif not self._record.tentative_schema and not problem_reading(new, schema):
             needs_all = required_of(new) >= required_of(schema) and len(choices(schema)) == 1
             self._change(has_reader=self._record.has_reader or needs_all or new == schema)
+
+    def _check_spelling(self, loaded: Schema, new: Schema) -> None:
+        """A field with a default would pass over its column without a word."""
+        columns, fields, name = fields_of(loaded), fields_of(new), self._topic.name
+        unread = {folded(column): column for column in columns if column not in fields}
+        missed = [field for field in fields if field not in columns and folded(field) in unread]
+        if not missed:
+            return
+        column = unread[folded(missed[0])]
+        text = (
+            f"topic {name!r} was loaded before it had a type, and its column {column!r} does not "
+            f"reach the field {missed[0]!r} of {title_of(new)}. Delete the topic (`gazctl topics "
+            f"delete {name}`, or `gazette dev --reset` for all), start the application, and load "
+            f"the files again; or declare the field with msgspec.field(name={column!r})"
+        )
+        if self._use == "consume":
+            raise InvalidInput(text)
+        self._warnings.append(text)
 
     def _review_writer(self, old: Schema, declared: Version) -> None:
         record, new = self._record, declared.schema

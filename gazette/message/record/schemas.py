@@ -5,6 +5,7 @@ text. What cannot be described, such as a type within itself, is `{}`, which tak
 """
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from types import UnionType
@@ -108,6 +109,11 @@ def fields_of(schema: Schema | None) -> dict[str, Schema]:
 def required_of(schema: Schema | None) -> set[str]:
     """The fields that every message has."""
     return set.intersection(*(set(each.get("required", ())) for each in choices(schema or {})))
+
+
+def folded(name: str) -> str:
+    """Equal for `User ID`, `userId` and `user_id`."""
+    return re.sub(r"[\s_-]", "", name).casefold()
 
 
 def title_of(schema: Schema) -> str:

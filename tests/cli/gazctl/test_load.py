@@ -1,13 +1,17 @@
 """gazctl topics load and forget."""
 
 import gzip
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 import gazette
 from gazette.cli.gazctl.topic import loading
-from gazette.ingest import streams
+from gazette.errors import Unavailable
+from gazette.ingest import destination, streams
+from gazette.ingest.writes import Write
+from gazette.message.catalog import resolve_topic
 from tests.api.conftest import Click, new_topic
 
 ROWS = "User;N\n" + "".join(f"{n:03};{n}\n" for n in range(200))
@@ -88,6 +92,81 @@ def test_a_load_creates_a_topic_that_python_then_uses(gazctl, client):
     assert list(client.read(made, after=before)) == first
     assert "is keyed by 'user'" in gazctl(load, "--key", "n", stdin=ROWS, status=1)
     assert "partitions=3" in gazctl(load, "--partitions", "2", stdin=ROWS, status=1)
+
+
+class Ride(gazette.Message):
+    ride_id: str
+    started_at: datetime
+    bike_type: str = ""
+
+
+RIDES = "\ufeffRide ID,Started At,BikeType\r\n007,3/1/2030 6:00,cargo\r\n"
+
+
+def test_a_sheet_that_is_loaded_before_its_class_exists_fits_it(gazctl, client):
+    times = "--date-format '%m/%d/%Y %H:%M' --time-zone Europe/Berlin"
+    gazctl(f"topics load - --topic sheet --key ride_id {times}", stdin=RIDES)
+
+    ride = Ride("007", datetime(2030, 3, 1, 5, tzinfo=UTC), "cargo")
+    assert list(client.read(gazette.Topic("sheet", Ride, key="ride_id"))) == [ride]
+
+
+def test_an_application_that_would_miss_a_loaded_column_does_not_start(gazctl, cluster):
+    gazctl("topics load - --topic spelt --key user", stdin="user,N\nann,5\n")
+    spelt = gazette.Topic("spelt", Click, key="user")
+    for _ in range(2):
+        with pytest.raises(gazette.InvalidInput, match="column 'N' does not reach the field 'n'"):
+            cluster.call(lambda client: resolve_topic(client, spelt, use="consume"))
+
+
+@pytest.fixture
+def cut_short(gazctl, client, topic, monkeypatch):
+    """A load that stopped after its first partition's ACK."""
+    append_each = Write._append_each
+
+    async def first_only(write, content):
+        if write.entry and content:
+            await append_each(write, dict([min(content.items())]))
+            raise Unavailable("cut")
+        return await append_each(write, content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Write, "_append_each", first_only)
+        gazctl(f"topics load - --topic {topic.name}", stdin=ROWS, status=1)
+    assert 0 < len(held(client, topic)) < 200
+
+
+def test_a_rerun_says_that_it_finished_a_load(gazctl, client, topic, cut_short):
+    load = f"topics load - --topic {topic.name}"
+    assert "Finished loading 200 records" in gazctl(load, stdin=ROWS)
+    assert held(client, topic) == CLICKS
+    assert "already" in gazctl(load, stdin=ROWS)
+    assert "Loaded 1" in gazctl(load, stdin="user\nann\n")
+
+
+def test_an_edited_file_is_not_loaded_over_half_a_load(
+    gazctl, client, topic, cut_short, monkeypatch
+):
+    monkeypatch.setattr(destination, "_COMMIT_SECONDS", 0)
+    load = f"topics load - --topic {topic.name}"
+    error = gazctl(load, stdin=ROWS.replace("000;0", "000;7"), status=1)
+    assert "earlier load of 200 records" in error and "Nothing is loaded" in error
+    assert held(client, topic) == CLICKS
+    assert "Loaded 1" in gazctl(load, stdin="user\nann\n")
+
+
+def test_a_load_waits_for_one_that_is_still_committing(
+    gazctl, client, topic, cut_short, monkeypatch
+):
+    monkeypatch.setattr(destination, "_COMMIT_SECONDS", 600)
+    finish = destination.Destination.finish
+
+    async def meanwhile(self, journals, suspects):
+        await self.add_receipt(journals, *suspects)
+        return await finish(self, journals, suspects)
+
+    monkeypatch.setattr(destination.Destination, "finish", meanwhile)
+    assert "Loaded 1" in gazctl(f"topics load - --topic {topic.name}", stdin="user\nann\n")
 
 
 def test_a_topic_that_is_made_again_takes_the_same_file(gazctl, cluster):

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 @click.option("--decimal", default=".", metavar="MARK", help="A comma, for 1,5.")
 @click.option("--thousands", metavar="MARK", help="A comma, for 1,500.")
 @click.option("--date-format", multiple=True, metavar="FORMAT", help="Such as %d/%m/%Y.")
+@click.option("--time-zone", metavar="ZONE", help="Of times that name none, such as Europe/Berlin.")
 @click.option("--null", multiple=True, metavar="TEXT", help="A cell that stands for no value.")
 @click.option("--text", multiple=True, metavar="COLUMN", help="Without a schema, it stays text.")
 @broker_options

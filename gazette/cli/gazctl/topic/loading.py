@@ -9,6 +9,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
@@ -19,6 +20,7 @@ from gazette.cli.gazctl.terminal import counted, printable, progress
 from gazette.errors import Conflict, GazetteError, InvalidInput
 from gazette.ingest.destination import Destination, Wish
 from gazette.ingest.files import digest_of, format_of, read_file
+from gazette.ingest.ledger import Entry, unfinished
 from gazette.ingest.options import FileOptions
 from gazette.ingest.placing import describe_unknown
 from gazette.ingest.rows import BadRow, Reading
@@ -44,7 +46,9 @@ def load(
     if rejects and path != "-" and rejects.exists() and rejects.samefile(path):
         raise InvalidInput(f"--rejects would overwrite {path}; name another file")
     destination = broker.run(lambda client: Destination.find(client, wish))
-    earlier = {} if name else broker.run(destination.earlier_loads)
+    entries = broker.run(destination.earlier_loads)
+    earlier = {each.content: each.records for each in entries if each.records and not name}
+    cut_short = unfinished(entries)
     options = dataclasses.replace(options, format=options.format or format_of(path))
     with (
         _seekable(path) as file,
@@ -56,6 +60,8 @@ def load(
             digest, extended = digest_of(file, earlier)
             sender.name(name, digest)
             records, reading = 0, None
+            if cut_short and not sender.has_counted:
+                _refuse_after(sender.finish(cut_short), wish.topic)
             if extended and not sender.has_counted:
                 raise InvalidInput(
                     f"it begins with a file of {counted(earlier[extended], 'record')} that is in "
@@ -72,13 +78,30 @@ def load(
             aside.save()
         except InvalidInput as error:
             raise InvalidInput(f"{title}: {error}. Nothing is loaded") from None
-        write = sender.commit(records, reading)
+        write = sender.commit(records, reading, cut_short)
+    if write.entry and write.entry in cut_short:
+        loaded = counted(write.entry.records, "record")
+        return f"Finished loading {loaded} from {title} into {wish.topic}"
     if write.is_repeat and write.entry:
         return (
             f"{title} is in {wish.topic} already, with {counted(write.entry.records, 'record')}; "
             "to load it again, give a new --id"
         )
     return f"Loaded {counted(records, 'record')} from {title} into {wish.topic}{aside.summary()}"
+
+
+def _refuse_after(finished: list[Entry], topic: str) -> None:
+    """Their user saw no success, and may have edited the file to try again."""
+    if finished:
+        loads = " and ".join(
+            f"{counted(each.records, 'record')} at {datetime.fromtimestamp(each.at, UTC)}"
+            for each in finished
+        )
+        raise InvalidInput(
+            f"an earlier load of {loads} was cut short as it committed. It is now finished, so "
+            f"those records are in {topic}. If this file has any of them, take them out; then run "
+            "this command again"
+        )
 
 
 def _send_all(
@@ -134,12 +157,18 @@ class _Sender:
         if self._room < 0:
             self._flush()
 
-    def commit(self, records: int, reading: Reading | None) -> Write:
+    def finish(self, cut_short: list[Entry]) -> list[Entry]:
+        return self._loop.call(self._destination.finish(self._client, cut_short))
+
+    def commit(self, records: int, reading: Reading | None, cut_short: list[Entry]) -> Write:
         write = self._flush()
         self._wait()
         try:
             with _uninterrupted():
                 self._loop.call(write.commit(records))
+                entry = write.entry
+                if entry and entry.awaits_receipt and (entry in cut_short or not write.is_repeat):
+                    self._loop.call(self._destination.add_receipt(self._client, entry))
         except GazetteError as error:
             if isinstance(error, Conflict) and write.is_repeat:
                 raise Conflict(f"the --id is in use: {error}. Nothing is loaded") from None

@@ -106,8 +106,7 @@ class Cells:
     def _moment(self, text: str) -> datetime:
         if moment := _parse_moment(text, self._options):
             return moment
-        flags = (self._options.flag("date-format", each) for each in _likely_formats(text))
-        advice = f"name its format, as in {' or '.join(flags)}"
+        advice = f"name its format, as in {_format_flags(text, self._options)}"
         raise self._refusal(text, "a date such as 2030-12-31", advice)
 
     def _date_time(self, text: str) -> str:
@@ -172,6 +171,19 @@ def _parse_moment(text: str, options: FileOptions) -> datetime | None:
             padded = re.sub(r" (?=[0-9]:)", " 0", text)  # Spreadsheets write 6:00.
             return datetime.fromisoformat(padded.replace(" UTC", "Z").upper())
     return None
+
+
+def flags_for_dates(text: str, options: FileOptions) -> str | None:
+    """What would make a date of this cell, if it looks like one that no field of dates reads."""
+    if _LOCAL_DATE.fullmatch(text):
+        return _format_flags(text, options)
+    if re.fullmatch(rf"{_DATE}[ T][0-9]{{1,2}}:[0-9]{{2}}", text):
+        return options.flag("time-zone", "UTC")
+    return None
+
+
+def _format_flags(text: str, options: FileOptions) -> str:
+    return " or ".join(options.flag("date-format", each) for each in _likely_formats(text))
 
 
 def _likely_formats(text: str) -> list[str]:

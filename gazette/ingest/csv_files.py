@@ -9,13 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gazette.errors import InvalidInput
-from gazette.ingest.cells import Cells, infer_field
+from gazette.ingest.cells import Cells, flags_for_dates, infer_field
 from gazette.ingest.columns import JsonColumn, as_rows, check_distinct, of_cells
 from gazette.ingest.csv_tables import CsvTables, Table
 from gazette.ingest.options import FileOptions
 from gazette.ingest.rows import Reading, Rows, field_names
 from gazette.message.record.document import Schema
 from gazette.message.record.schemas import INFERRED, fields_of, kinds_of, required_of, title_of
+
+_SAMPLED_CELLS = 20
 
 
 def read_csv(
@@ -43,6 +45,7 @@ def read_csv(
             f"the topic has no schema, so the columns are: {', '.join(kinds)}. To give them the "
             "names and types of a class, start its application before the first load"
         )
+        reading.notes += _about_dates(names, first, fields, options)
     # A first column without a name is the row number that pandas and R write.
     elif not names[0]:
         reading.notes.append("the first column has no name, and is left out")
@@ -110,6 +113,20 @@ def _infer(
         for name, cells in zip(names, table.columns, strict=True)
         if name
     }
+
+
+def _about_dates(
+    names: list[str], table: Table, fields: dict[str, Schema], options: FileOptions
+) -> Iterator[str]:
+    asked_for = field_names(options.text, names)
+    for name, cells in zip(names, table.columns, strict=True):
+        is_text = name and kinds_of(fields[name]) == {"string"} and name not in asked_for
+        cell = next(filter(None, cells[:_SAMPLED_CELLS].to_pylist()), "")
+        if is_text and (flags := flags_for_dates(cell, options)):
+            yield (
+                f"{name} stays text, and a date or datetime field cannot read {cell!r}. If you "
+                f"will need one, delete the topic and load the file with {flags}"
+            )
 
 
 def _rows(source: CsvTables, table: Table, cells: dict[int, Cells], options: FileOptions) -> Rows:

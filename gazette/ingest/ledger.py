@@ -14,7 +14,7 @@ from contextlib import aclosing
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from gazette.errors import DataError, NotFound, Unavailable
 from gazette.fragment.resets import is_reset_gap
@@ -26,7 +26,7 @@ from gazette.protocol.labels import CONTENT_TYPE, JSON_LINES, label_set
 VERSION = 1
 
 
-class Entry(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
+class Entry(msgspec.Struct, frozen=True, array_like=True):
     version: int
     name: str
     content: str
@@ -115,7 +115,8 @@ class Ledger:
         )
 
     async def _append(self, entry: Entry) -> int:
-        line = msgspec.json.encode(entry) + b"\n"
+        fields = astuple(entry)  # A window is measured in bytes, so the default is left out.
+        line = msgspec.json.encode(fields if entry.awaits_receipt else fields[:-1]) + b"\n"
         return (await self._client.append(self.journal, line)).commit.end
 
     async def _start_over(self) -> None:

@@ -3,6 +3,7 @@
 import codecs
 import functools
 import shlex
+import urllib.parse
 import zoneinfo
 from dataclasses import dataclass
 
@@ -58,5 +59,7 @@ class FileOptions:
         return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
 
     def flag(self, name: str, value: str) -> str:
-        is_for_shell = self.spelling.startswith("--")
-        return self.spelling.format(name, shlex.quote(value) if is_for_shell else value)
+        """As it must be typed, in a URL or in a shell."""
+        if self.spelling.startswith("?"):
+            return self.spelling.format(name, urllib.parse.quote(value, safe=",/:"))
+        return self.spelling.format(name, shlex.quote(value))

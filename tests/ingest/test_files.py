@@ -297,3 +297,18 @@ def test_the_date_formats_that_an_error_offers_read_its_cell(cell, meanings):
         times_in(f"at\n{cell}\n")
     offers = re.findall("--date-format ('.*?')", str(refusal.value))
     assert [times_in(f"at\n{cell}\n", date_format=shlex.split(f))[0] for f in offers] == meanings
+
+
+def test_an_offer_for_a_url_is_escaped():
+    with pytest.raises(InvalidInput, match=r"\?date-format=%25d.%25m.%25Y%20%25H:%25M$"):
+        times_in("at\n31.01.2030 18:00\n", spelling="?{}={}")
+
+
+def test_dates_that_stay_text_for_want_of_a_schema_are_pointed_out():
+    def notes(**options):
+        data = b"day,at,iso\n31/1/2030,2030-01-31 6:00,2030-01-31\n"
+        return read_file(io.BytesIO(data), FileOptions(**options)).notes[1:]
+
+    day, at = notes()
+    assert day.endswith("--date-format %d/%m/%Y") and at.endswith("--time-zone UTC")
+    assert notes(text=("day", "at")) == notes(date_format=("%d/%m/%Y",)) == []

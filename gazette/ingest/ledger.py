@@ -101,6 +101,11 @@ class Ledger:
         places = set(self._counted.values())
         return [e async for begin, end, e in self._entries(0, through) if (begin, end) in places]
 
+    async def lines(self) -> list[Entry]:
+        """Also those that do not count. It only reads, so it raises NotFound if there are none."""
+        head = await self._client.head(self.journal)
+        return [entry async for _, _, entry in self._entries(0, head)]
+
     async def decide(self, proposal: Entry) -> Entry:
         """The entry that counts, which is the proposal unless a rival came first."""
         proposal = replace(proposal, awaits_receipt=self._has_receipts and proposal.records > 0)

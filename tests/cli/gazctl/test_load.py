@@ -138,7 +138,10 @@ def cut_short(gazctl, client, topic, monkeypatch):
 
 def test_a_rerun_says_that_it_finished_a_load(gazctl, client, topic, cut_short):
     load = f"topics load - --topic {topic.name}"
+    describe = f"topics describe {topic.name}"
+    assert "a load of 200 records has not finished" in gazctl.result(describe).stderr
     assert "Finished loading 200 records" in gazctl(load, stdin=ROWS)
+    assert gazctl.result(describe).stderr == ""
     assert held(client, topic) == CLICKS
     assert "already" in gazctl(load, stdin=ROWS)
     assert "Loaded 1" in gazctl(load, stdin="user\nann\n")

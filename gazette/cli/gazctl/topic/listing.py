@@ -79,7 +79,24 @@ def describe_topic(broker: BrokerConnection, topic: str, output_format: str) -> 
             for e in extents
         ]
         click.echo(format_table(["Journal", "Begin", "Head", "Size", "Fragments"], rows))
+    for records in broker.run(lambda client: _unfinished_loads(client, topic)):
+        click.echo(
+            f"Note: a load of {records:,} records has not finished, so readers may see only some "
+            "of them. Unless it is still running, run it again",
+            err=True,
+        )
     raise_failures(results)
+
+
+async def _unfinished_loads(client: "JournalClient", topic: str) -> list[int]:
+    from gazette.ingest.ledger import Ledger, unfinished
+    from gazette.message.catalog import listed_partitions
+
+    with contextlib.suppress(GazetteError):  # Nothing was loaded, or the token is too narrow.
+        for first in (await listed_partitions(client, topic))[:1]:
+            lines = await Ledger(client, topic, first, "loads").lines()
+            return list({entry.name: entry.records for entry in unfinished(lines)}.values())
+    return []
 
 
 def _fields_table(schema: dict[str, Any]) -> str:

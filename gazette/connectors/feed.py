@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 MAX_QUEUED_BYTES = 4 << 20
+# So much of a backlog shares one commit. Readers can still hold that in memory until its ACK.
+BACKLOG_BYTES_PER_COMMIT = 4 << 20
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 5.0
 _KEEP_ALIVE_SECONDS = 1.0
 _LONG_CALL_SECONDS = 30.0
@@ -55,6 +57,8 @@ class SourceFeed(Feed):
         self._encoder = Encoder(partitions)
         self._delivered = self._table.rows.get(_CURSOR)  # The cursor of the open transaction.
         self._is_written = True
+        self._open_bytes = 0
+        self._has_backlog = False
         self._reader = Reader(source, self._encoder, self._delivered)
         self._store = store
         self._is_dry = False  # The last step found nothing.
@@ -99,6 +103,10 @@ class SourceFeed(Feed):
         return bool(self._queue) or self._must_fail
 
     @property
+    def is_coming(self) -> bool:
+        return self._has_backlog and self._open_bytes < BACKLOG_BYTES_PER_COMMIT
+
+    @property
     def _must_fail(self) -> bool:
         """What came before a failure commits first."""
         if self._failure is None or self._queue:
@@ -131,6 +139,7 @@ class SourceFeed(Feed):
             self._table.rows.put(_SHARDS, b"%d" % self._source.shards)
             self._table.rows.put(_TOPIC, self._source.into.name.encode())
             self._is_written = True
+        self._open_bytes = 0
         return functools.partial(self._note_durable, self._delivered)
 
     def close(self) -> None:
@@ -164,6 +173,7 @@ class SourceFeed(Feed):
             place = Place(self._source.shard.id, number, number + len(raw), 1, raw)
             self._lettering.post(txn, place, 1, error)
         self._delivered, self._is_written = parcel.cursor, False
+        self._open_bytes += parcel.size
 
     def _publish(self, txn: Transaction[Any], frames: dict[str, bytes]) -> None:
         framing = self._encoder.framing
@@ -223,7 +233,14 @@ class SourceFeed(Feed):
 
     def _poll(self) -> None:
         self._polling_since = time.monotonic()
-        item = self._next()
+        has_backlog = False
+        try:
+            item = self._next()
+            has_backlog = self._source._has_backlog
+        finally:
+            had_backlog, self._has_backlog = self._has_backlog, has_backlog
+            if had_backlog and not has_backlog:
+                self._tell_shard()
         self._polling_since = None
         if self._absence:
             _log.info("shard %s: its source is back", self._source.shard.id)

@@ -33,6 +33,8 @@ class Pollable(Connector):
     _idle_seconds: float
     _trouble = ""
     """What someone must see to, though polling goes on. It counts as being away."""
+    _has_backlog = False
+    """The next poll is expected to return at once, so a commit may wait for it."""
     _is_live = False
     """False in the harness."""
     _hooks = ("open", "poll", "committed", "close")

@@ -9,7 +9,7 @@ import pytest
 
 import gazette
 from gazette.connectors import Source
-from gazette.connectors.feed import MAX_QUEUED_BYTES
+from gazette.connectors.feed import BACKLOG_BYTES_PER_COMMIT, MAX_QUEUED_BYTES, SourceFeed
 from gazette.consumer.txn.outputs import Outputs
 from tests.connectors.fakes import Database, Feed, Order, Pages, ToDatabase, orders_topic, rows
 from tests.support.consumers import http_get, shards_at
@@ -65,6 +65,32 @@ def test_a_poll_that_blocks_delays_no_commit(gazette_cluster):
     for count in (1, 2, 3):
         arrivals.put((rows(count - 1, count), count))
         wait_until(lambda: len(ids(client)) == count)  # noqa: B023
+    arrivals.put(None)
+
+
+@pytest.mark.parametrize("ending", ["nothing", "outage", "size"])
+def test_a_backlog_shares_a_commit(gazette_cluster, monkeypatch, ending):
+    monkeypatch.setattr("gazette.consumer.setup.specs._MAX_TXN_SECONDS", 3600)
+    arrivals, delivered, sealed = queue.Queue(), [], []
+
+    class Behind(Source):
+        def poll(self, cursor):
+            if isinstance(arrival := arrivals.get(timeout=DEADLINE), Exception):
+                raise arrival
+            self._has_backlog = arrival is not None
+            return arrival
+
+    unpack, seal = SourceFeed._unpack, SourceFeed.seal
+    monkeypatch.setattr(SourceFeed, "_unpack", lambda *a: (unpack(*a), delivered.append(a)))
+    monkeypatch.setattr(SourceFeed, "seal", lambda f: sealed.append(len(delivered)) or seal(f))
+    client = gazette_cluster.run(Behind("behind", into=orders, interval=timedelta(hours=1)))
+    for count in (1, 2, 3):
+        arrivals.put((rows(count - 1, count), count))
+        wait_until(lambda: len(delivered) == count)  # noqa: B023
+    large = [{"id": 3, "user": "x" * BACKLOG_BYTES_PER_COMMIT}], 4
+    arrivals.put({"nothing": None, "outage": ConnectionError(), "size": large}[ending])
+    wait_until(lambda: len(ids(client)) >= 3)
+    assert sealed == [4 if ending == "size" else 3]
     arrivals.put(None)
 
 

@@ -64,6 +64,8 @@ class Reader:
         self._asked: Future[Any] | None = None
         self._looked_at = time.monotonic()
         self._ends: dict[int, int] = {}
+        self.has_backlog = False
+        """Whether the last `read` was cut short by its size."""
 
     def open(self, cursor: Cursor | None) -> None:
         found = self._cluster.describe(self._topic)
@@ -99,6 +101,7 @@ class Reader:
         self._look_around()
         records, ends = self._merged() if len(self._places) > 1 else self._fetch()
         self._advance(records, ends)
+        self.has_backlog = len(records) >= _BATCH
         return records
 
     def _fetch(self) -> tuple[list[Message], dict[int, int]]:

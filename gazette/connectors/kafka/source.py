@@ -95,9 +95,11 @@ class KafkaSource(Source):
 
     def poll(self, cursor: Cursor | None) -> Batch:
         assert self._reader is not None
+        self._records = []  # Freed now, their memory is still in the cache for the next ones.
         # Where it starts is fixed before anything can go wrong with a record.
         records, messages = self._decoded([] if cursor is None else self._reader.read())
         self.remark, self._records = self._reader.remark, records
+        self._has_backlog = self._reader.has_backlog
 
         def where(index: int) -> str:
             record = records[index]

@@ -30,6 +30,11 @@ class Feed(ABC):
     def is_ready(self) -> bool:
         """Whether `deliver` has something to do."""
 
+    @property
+    @abstractmethod
+    def is_coming(self) -> bool:
+        """Whether the open transaction should wait for more. `wake` tells when that ends."""
+
     @abstractmethod
     def start(self, wake: Callable[[], object]) -> None:
         """Read in the background, and call `wake`, from any thread, on becoming ready."""

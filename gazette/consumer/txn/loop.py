@@ -257,7 +257,7 @@ class TransactionLoop:
     def _describe(self, began_at: float) -> OpenTransaction:
         spec = self._spec()
         awaiting_acks = self._processor.sequencer.has_pending and not spec.disable_wait_for_ack
-        overlap = self._processor.overlap
+        overlap, feed = self._processor.overlap, self._processor.feed
         # Asked first: if the handlers stop in between, then they have left something ready.
         overlapping = overlap is not None and (overlap.is_worth_waiting_for or self._has_input)
         return OpenTransaction(
@@ -269,6 +269,7 @@ class TransactionLoop:
             input_coming=overlapping
             or self._inbox.behind
             or self._updates.behind
+            or (feed is not None and feed.is_coming)
             or (awaiting_acks and not self._inbox.ended),
             query_waiting=bool(self.queries.due(self._processor)),
             queries_took=self._queries_took,

@@ -42,7 +42,10 @@ class Player:
         directory: Path,
         abandoned: Sequence[Gap] = (),
         branch: Branch | None = None,
+        *,
+        gently: bool = False,
     ) -> None:
+        """With `gently`, it gives up some speed until `hand_off`, to spare others on its disk."""
         self.tailing = asyncio.Event()
         """Set once playback has caught up with the head that it found at the start."""
         self.offset = 0
@@ -51,12 +54,13 @@ class Player:
         self._hints = hints
         self._abandoned = abandoned
         self._branch = branch
-        self._files = StagedFiles(directory)
+        self._files = StagedFiles(directory, gently=gently)
         self._promoted = asyncio.Event()
         self._disk_work: asyncio.Future[None] | None = None
 
     def hand_off(self) -> None:
         """Have `play` take the log over and return."""
+        self._files.gently = False
         self._promoted.set()
 
     async def play(self) -> Recovered:

@@ -12,15 +12,24 @@ from gazette.recoverylog.fsm import FSM
 from gazette.recoverylog.paths import STAGING, is_recordable
 from gazette.recoverylog.playback import CreateFile, Effect, WriteFile
 
+# Gentle playback syncs so much at a time, beginning when the files are too large to ignore.
+_SYNC_BYTES, _UNSYNCED_BYTES = 4 << 20, 32 << 20
+
 
 class StagedFiles:
     """Keeps files under their numbers until playback ends. Blocking.
 
     Nothing can land outside the directory: it starts empty, no operation makes a symbolic
     link, and a path from the log is used only by `lay_out`, which checks it.
+
+    No file need survive a crash. But left alone, a kernel writes gigabytes out in one burst, which
+    holds up every sync on that disk, a broker's too. With `gently` they go out a little at a time.
     """
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, *, gently: bool = False) -> None:
+        self.gently = gently
+        self._unsynced: set[int] = set()
+        self._until_sync = _UNSYNCED_BYTES
         self._directory = directory
         self._staging = directory / STAGING
 
@@ -46,13 +55,18 @@ class StagedFiles:
                             os.close(descriptor)
                         open_fnode, descriptor = effect.fnode, opened
                     _write_all(descriptor, effect.offset, effect.data)
+                    self._unsynced.add(effect.fnode)
+                    self._until_sync -= len(effect.data)
                 elif isinstance(effect, CreateFile):
                     self._staged(effect.fnode).touch(exist_ok=False)
                 else:
                     self._staged(effect.fnode).unlink()
+                    self._unsynced.discard(effect.fnode)
         finally:
             if open_fnode is not None:
                 os.close(descriptor)
+        if self.gently and self._until_sync <= 0:
+            self._sync()
 
     def lay_out(self, fsm: FSM) -> None:
         """Give the live files their paths, and write out the properties."""
@@ -70,6 +84,12 @@ class StagedFiles:
     def discard(self) -> None:
         """Remove the directory, so that nobody opens half a recovery."""
         shutil.rmtree(self._directory, ignore_errors=True)
+
+    def _sync(self) -> None:
+        self._until_sync = _SYNC_BYTES
+        while self._unsynced:
+            with self._staged(self._unsynced.pop()).open("r+b", buffering=0) as file:
+                os.fsync(file.fileno())
 
     def _staged(self, fnode: int) -> Path:
         return self._staging / str(fnode)

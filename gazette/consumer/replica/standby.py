@@ -23,7 +23,10 @@ class Standby:
         directory: Path,
         abandoned: Sequence[Gap],
         branch: Branch | None = None,
+        *,
+        gently: bool = False,
     ) -> None:
+        self._gently = gently
         self._branch = branch
         self._abandoned = abandoned
         self._client = client
@@ -37,7 +40,7 @@ class Standby:
     ) -> Recovered:
         hints = await self._stored.best()
         player = self.player = Player(
-            self._client, hints, self._directory, self._abandoned, self._branch
+            self._client, hints, self._directory, self._abandoned, self._branch, gently=self._gently
         )
 
         async def hand_off() -> None:

@@ -68,7 +68,7 @@ class WarmCopy:
             hints = StoredHints(runtime.view.etcd, self._spec)
             held = await Accepted.load_for(runtime.view, self._spec.id, runtime.client, [hints.log])
             standby = self._standby = Standby(
-                runtime.client, hints, self.directory, held.of(hints.log), self._branch
+                runtime.client, hints, self.directory, held.of(hints.log), self._branch, gently=True
             )
             async with running(self._close_in(standby, hints.log)):
                 self._recovered = await standby.run(lambda: None, self._until_wanted)

@@ -1,8 +1,10 @@
 """The rules of rules.py by the array, for the usual run: no duplicate and no rollback."""
 
+from itertools import pairwise
+
 import numpy as np
 
-from gazette.message.frames import BEGIN, CLOCK, PRODUCER, Frames
+from gazette.message.frames import BEGIN, CLOCK, FEW, PRODUCER, Frames
 from gazette.message.rules import NO_SPAN, Closed, Outcome, ProducerState
 from gazette.message.uuids import ACK, CONTINUE, NO_PRODUCER, OUTSIDE
 
@@ -16,6 +18,8 @@ def sequence_in_bulk(frames: Frames, states: dict[int, ProducerState]) -> Outcom
         return None
     if highest_flags == OUTSIDE and clocks[0] and (producers == producers[0]).all():
         return _sequence_one_publisher(frames, states)
+    if highest_flags == CONTINUE == flags.min() and (runs := _runs_of(frames)):
+        return _sequence_pending(frames, runs, states)
     producers = np.where(clocks == 0, NO_PRODUCER, producers)
 
     # Below, each producer's frames stand together in journal order. A "rank" is a place in this
@@ -70,6 +74,36 @@ def sequence_in_bulk(frames: Frames, states: dict[int, ProducerState]) -> Outcom
             if state.begin == NO_SPAN:
                 state.begin = int(frames.table[BEGIN, index_at[open_from]])
     outcome.closed = [span for _, span in sorted(closed)]
+    return outcome
+
+
+def _runs_of(frames: Frames) -> dict[int, tuple[int, int]] | None:
+    """Each producer's range of indexes, if its frames stand together and their clocks rise."""
+    clocks, producers, _ = frames.table[CLOCK:]
+    changes = producers[1:] != producers[:-1]
+    if np.count_nonzero(changes) >= FEW:
+        return None
+    edges = [0, *(np.flatnonzero(changes) + 1).tolist(), len(frames)]
+    runs = dict(zip(producers[edges[:-1]].tolist(), pairwise(edges), strict=True))
+    is_plain = len(runs) == len(edges) - 1 and (changes | (clocks[1:] > clocks[:-1])).all()
+    return runs if is_plain and clocks[edges[:-1]].all() else None
+
+
+def _sequence_pending(
+    frames: Frames, runs: dict[int, tuple[int, int]], states: dict[int, ProducerState]
+) -> Outcome | None:
+    """The inside of large transactions, where nothing commits."""
+    clock_at = frames.clocks.item
+    if any(p in states and clock_at(first) <= states[p].highest for p, (first, _) in runs.items()):
+        return None
+    outcome = Outcome(np.arange(0))
+    for producer, (first, end) in runs.items():
+        before = clock_at(first) - 1
+        state = states.setdefault(producer, ProducerState(before, before))
+        state.highest = clock_at(end - 1)
+        if state.begin == NO_SPAN:
+            state.begin = frames.table.item(BEGIN, first)
+        outcome.pending[producer] = np.arange(first, end)
     return outcome
 
 

@@ -1,5 +1,6 @@
 """Version 1 UUIDs that pack a producer, a clock and flags, one at a time or by the array."""
 
+import binascii
 import os
 import re
 from typing import NamedTuple
@@ -117,12 +118,13 @@ def _byte_of_digit_pair() -> NDArray[np.uint16]:
 _BYTE_OF_PAIR = _byte_of_digit_pair()
 
 
-def parse_low_times(digits: NDArray[np.uint8]) -> NDArray[np.uint64] | None:
-    """What each row, a UUID's first group, adds to its clock. None unless all of it is hex."""
-    octets = _BYTE_OF_PAIR.take(digits.view("<u2"))
-    if octets.max(initial=0) > 0xFF:
+def parse_low_times(digits: bytes) -> NDArray[np.uint64] | None:
+    """What each of these first groups of UUIDs adds to its clock. None unless all of it is hex."""
+    try:
+        octets = binascii.a2b_hex(digits)
+    except binascii.Error:
         return None
-    return octets.astype(np.uint8).view(">u4")[:, 0].astype(np.uint64) << np.uint64(4)
+    return np.frombuffer(octets, ">u4").astype(np.uint64) << np.uint64(4)
 
 
 def parse_stamps(texts: NDArray[np.uint8]) -> NDArray[np.uint64]:

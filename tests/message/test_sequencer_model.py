@@ -112,6 +112,12 @@ def test_bulk_rules_agree_with_the_plain_ones_or_decline(events, fraction):
     both_ways(events, int(len(events) * fraction))
 
 
+@given(st.lists(st.tuples(st.integers(1, 3), st.integers(0, 9)), min_size=1, max_size=7), st.data())
+def test_bulk_rules_agree_where_nothing_commits(stamps, data):
+    events = [(producer, clock, CONTINUE) for producer, clock in stamps]
+    both_ways(events, data.draw(st.integers(0, len(events) - 1)))
+
+
 @given(st.integers(0, 1 << 32), st.integers(1, 6), st.integers(0, 99))
 def test_bulk_rules_take_every_regular_run(seed, producers, cut):
     assert both_ways(history(seed, 100, producers, 0, 0.1), cut)

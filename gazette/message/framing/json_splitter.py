@@ -91,7 +91,7 @@ class UuidFinder:
             data += bytes(8 * words)
         heads = windows(data, 8 * words)[starts].view(np.uint8).reshape(len(starts), -1)
         groups = heads[:, size : size + LOW_TIME_SIZE].view(np.uint64)
-        low_times = parse_low_times(groups.copy().view(np.uint8))
+        low_times = parse_low_times(groups.copy().tobytes())
         if low_times is None:
             return self._in_heads(heads[:, :used])
 
@@ -102,7 +102,12 @@ class UuidFinder:
         begins_run[0] = True
         begins_run[np.flatnonzero(rows[1:] != rows[:-1]) // words + 1] = True
         firsts = np.flatnonzero(begins_run)
-        stamps = self._in_heads(heads.take(firsts, axis=0)[:, :used])
+        if len(firsts) < FEW:
+            matches = (self.leading.match(heads[first].tobytes()) for first in firsts.tolist())
+            found = [parse_stamp(match and match[1].decode()) for match in matches]
+            stamps = np.array(found, np.uint64).T
+        else:
+            stamps = self._in_heads(heads.take(firsts, axis=0)[:, :used])
         stamps = stamps.repeat(np.diff(firsts, append=len(starts)), axis=1)
         stamps[0] |= low_times * (stamps[1] != NO_PRODUCER)
         return stamps

@@ -5,6 +5,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from gazette.fragment.streams import for_files
 from gazette.message.frames import ROWS, Frames
 
 MEMORY_BYTES = 32 << 20
@@ -38,7 +39,7 @@ class Holding:
             return
         self._file = self._file or self._open_file()
         self._file.seek(self._file_end)
-        self._file.writelines([frames.table.tobytes(), frames.data])
+        self._file.writelines(for_files([frames.table.tobytes(), frames.data]))
         span.append(_Spilled(frames.journal, self._file_end, frames.table.nbytes, len(frames.data)))
         self._file_end += _size(frames)
         self._spilled += 1

@@ -1,6 +1,7 @@
 """The leader's loop: solve in the background, and commit one checked batch at a time."""
 
 import asyncio
+import contextlib
 import logging
 from typing import Generic
 
@@ -96,6 +97,21 @@ class Leader(Generic[S, V]):
                 continue
             await self._view.wait_for(result.revision)
             return
+
+
+async def await_company(view: ClusterView[S, V], seconds: float) -> None:
+    """Wait a moment for more members, if none holds anything and some item needs more.
+
+    After a total outage they return together. The first would become the primary of everything,
+    only to hand most of it over again.
+    """
+    if any(view.assigned_to(*member) for member in view.members):
+        return
+    needed = max((view.scheme.replication(item.spec) for item in view.items.values()), default=0)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while len(view.members) < needed:
+                await view.next_change()
 
 
 def _solve(problem: Problem) -> Placement:

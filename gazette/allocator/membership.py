@@ -10,7 +10,7 @@ from typing import Generic
 
 from gazette.allocator.handover import Handover, awaited_handover
 from gazette.allocator.keeper import REVOKE_SECONDS
-from gazette.allocator.leader import Leader
+from gazette.allocator.leader import Leader, await_company
 from gazette.allocator.lease import Lease
 from gazette.allocator.presence import REMINDER_SECONDS, RETRY_SECONDS, Presence
 from gazette.allocator.state import Assignment, Member, S, V, check_name_part
@@ -30,6 +30,7 @@ class Membership(Generic[S, V]):
     is a primary giving way: it starts again, with an empty value, as a new replica.
 
     `lives_in_replicas` tells the items of which something is lost with their last replica.
+    A new leader that finds too few members, all idle, waits up to `company_seconds` for others.
     The keeper reports the sightings in the folder `whereabouts` if this process dies or hangs.
     """
 
@@ -42,6 +43,7 @@ class Membership(Generic[S, V]):
         *,
         keeper_process: bool = True,
         lives_in_replicas: Callable[[S], bool] = lambda spec: False,
+        company_seconds: float = 0.0,
         whereabouts: Path | None = None,
     ) -> None:
         check_name_part(process.id.zone, "a member's zone")
@@ -56,6 +58,7 @@ class Membership(Generic[S, V]):
         self._keeper_process = keeper_process
         self._whereabouts = str(whereabouts.absolute()) if whereabouts else ""
         self._lives_in_replicas = lives_in_replicas
+        self._company_seconds = company_seconds
         self._lease: Lease | None = None
         self._joined = asyncio.Event()
         self._exiting = asyncio.Event()
@@ -167,6 +170,8 @@ class Membership(Generic[S, V]):
             self._joined.set()
             if self._view.leader() == member:
                 log.info("%s now leads the allocation", self._key)
+                if self._company_seconds:
+                    await await_company(self._view, self._company_seconds)
                 await Leader(self._view, member).run()
             else:
                 await self._view.next_change()

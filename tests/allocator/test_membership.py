@@ -42,6 +42,23 @@ async def test_members_join_share_the_work_and_hand_it_over_as_they_exit(endpoin
     assert len(await view.etcd.get_prefix(view.root)) == 4
 
 
+async def test_members_that_return_together_share_the_primaries_from_the_start(endpoint, view):
+    a, b = (ToyMember(endpoint, view.root, name, company_seconds=600) for name in "ab")
+    led = set()
+    view.observe(lambda _: led.update(i for i, x in view.assigned_to(*a.id).items() if not x.slot))
+    async with a.running():
+        await a.membership.joined()
+        async with b.running():
+            await eventually(lambda: half_primary(a) and half_primary(b))
+            await view.wait_for(a.view.revision)
+            assert len(led) == 2
+
+
+async def test_a_leader_whose_company_does_not_come_goes_on_alone(endpoint, view):
+    async with ToyMember(endpoint, view.root, "a", company_seconds=0.05).running() as a:
+        await eventually(lambda: a.slots() == ALL_PRIMARY)
+
+
 async def test_a_cancelled_leader_leaves_at_once_and_the_next_takes_over(endpoint, view):
     a, b = (ToyMember(endpoint, view.root, name, lease=600) for name in "ab")
     async with a.running():

@@ -12,11 +12,13 @@ import grpc
 from gazette.broker.access import peer_metadata
 from gazette.broker.append.body import Body
 from gazette.broker.resolver import Resolver
+from gazette.broker.scheme import keeps_epochs
 from gazette.errors import Unavailable
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.broker_pb2_grpc import JournalStub
 from gazette.protocol.validation import strip_meta
 from gazette.rpc.channels import from_rpc_error
+from gazette.rpc.link.client import Call, Link
 from gazette.rpc.probe import probe
 from gazette.rpc.tokens import Capability
 
@@ -36,10 +38,35 @@ async def append(
     forwarded = _with_header(request, header)
     forwarded.header.process_id.CopyFrom(header.route.members[primary])
     token = peer_metadata(resolver.config.security, Capability.APPEND, request.journal)
+    if link := await _link(resolver, header.route, primary):
+        with _minding(resolver, header.route, primary, linked := link.call("Append", token)):
+            # A link notices a silent peer by itself.
+            watching = _watch_route(resolver, request.journal, header.route.members[primary])
+            raw = await _answer(linked.read(), watching, _send_linked(linked, forwarded, body))
+        if raw is None:
+            raise Unavailable(f"journal {request.journal}: its primary gave no answer")
+        return pb.AppendResponse.FromString(raw)
     call = _stub(resolver, header.route, primary).Append(metadata=token)
     with _minding(resolver, header.route, primary, call):
         watch = _watch(resolver, request.journal, header.route, primary)
         return await _answer(call, *watch, _send(call, forwarded, body))
+
+
+async def _link(resolver: Resolver, route: pb.Route, index: int) -> Link | None:
+    """To a broker of this release, if it takes one."""
+    member, view = route.members[index], resolver.view
+    held = view.get(view.member_key(member.zone, member.suffix))
+    if member == resolver.identity or not (held and keeps_epochs(held.value)):
+        return None
+    return await resolver.channels.dialler(route.endpoints[index]).link()
+
+
+async def _send_linked(call: Call, request: pb.AppendRequest, body: Body) -> None:
+    await call.write(request.SerializeToString())
+    while (chunk := await body.next()) is not None:
+        await call.write(pb.AppendRequest(content=bytes(chunk)).SerializeToString())
+    await call.write(b"")  # Only because the caller asked to commit.
+    await call.done_writing()
 
 
 async def _send(
@@ -120,19 +147,20 @@ def _watch(
     """Chores that fail once the peer is out of the route, or silent."""
     member, endpoint = route.members[index], route.endpoints[index]
 
-    async def watch_route() -> None:
-        while member in resolver.look_up(strip_meta(journal)).header.route.members:
-            await asyncio.sleep(LAST_ANSWER_SECONDS)
-        await asyncio.sleep(LAST_ANSWER_SECONDS)
-        raise Unavailable(f"broker {member.suffix} no longer holds journal {journal}")
-
     async def watch_silence() -> None:
         while True:
             await asyncio.sleep(LAST_ANSWER_SECONDS)
             if await probe(resolver.channels.get(endpoint), resolver.config.peer_patience) is None:
                 raise Unavailable(f"broker {member.suffix} ({endpoint}) does not answer")
 
-    return [watch_route(), watch_silence()]
+    return [_watch_route(resolver, journal, member), watch_silence()]
+
+
+async def _watch_route(resolver: Resolver, journal: str, member: pb.ProcessSpec.ID) -> None:
+    while member in resolver.look_up(strip_meta(journal)).header.route.members:
+        await asyncio.sleep(LAST_ANSWER_SECONDS)
+    await asyncio.sleep(LAST_ANSWER_SECONDS)
+    raise Unavailable(f"broker {member.suffix} no longer holds journal {journal}")
 
 
 def _with_header(request: _Request, header: pb.Header) -> _Request:
@@ -169,7 +197,7 @@ def _minding(
     resolver: Resolver,
     route: pb.Route,
     index: int,
-    call: grpc.aio.Call,
+    call: grpc.aio.Call | Call,
     *,
     ends_on_exit: bool = False,
 ) -> Iterator[None]:

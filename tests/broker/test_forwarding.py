@@ -24,7 +24,8 @@ class Forwarding:
         self._brokers, self._stack = brokers, stack
         self.etcd = etcd
 
-    async def to(self, endpoint, **options):
+    async def to(self, endpoint, *, is_ours=False, **options):
+        self._is_ours = is_ours
         broker = await self._brokers.start(limit=0, **options)
         self.resolver = broker.broker._resolver
         self.calls = await self._stack.enter_async_context(Calls(broker.endpoint))
@@ -36,6 +37,7 @@ class Forwarding:
 
     async def offer(self, limit):
         spec = pb.BrokerSpec(process_spec=self._process, journal_limit=limit)
+        spec.keeps_epochs = self._is_ours
         key = f"{self._brokers.prefix}/members/z#remote"
         await self.etcd.put(key, spec.SerializeToString(), self.lease)
 
@@ -48,12 +50,21 @@ class Forwarding:
 class SlowPrimary(JournalServicer):
     def __init__(self):
         self.may_answer = asyncio.Event()
+        self.linked, self.linked_calls_ended = [], 0
 
     async def Append(self, requests, context):
         await self.may_answer.wait()
         return pb.AppendResponse(status=pb.WRONG_APPEND_OFFSET)
 
     ListFragments = Append
+
+    async def append_by_link(self, context):
+        try:
+            while (message := await context.read()) is not None:
+                self.linked.append(pb.AppendRequest.FromString(message).content)
+            return (await self.Append((), context)).SerializeToString()
+        finally:
+            self.linked_calls_ended += 1
 
 
 @pytest.fixture
@@ -75,6 +86,7 @@ def listener():
 async def slow():
     server, primary = Server("127.0.0.1", 0), SlowPrimary()
     add_JournalServicer_to_server(primary, server.grpc)
+    server.links.handlers["Append"] = primary.append_by_link
     primary.endpoint = server.endpoint
     await server.start()
     yield primary
@@ -98,8 +110,9 @@ async def test_an_append_ends_if_the_primary_leaves_while_it_is_dialled(forwardi
     await assert_unavailable(append, "broker remote")
 
 
-async def test_calls_end_if_a_live_broker_leaves_the_route(forwarding, slow):
-    await forwarding.to(slow.endpoint)
+@pytest.mark.parametrize("is_ours", [False, True], ids=["by gRPC", "by a link"])
+async def test_calls_end_if_a_live_broker_leaves_the_route(forwarding, slow, is_ours):
+    await forwarding.to(slow.endpoint, is_ours=is_ours)
     append = await forwarding.under_way(forwarding.calls.append(JOURNAL, b"x"))
     listing = await forwarding.under_way(forwarding.calls.fragments(JOURNAL))
     await forwarding.offer(limit=0)
@@ -107,6 +120,18 @@ async def test_calls_end_if_a_live_broker_leaves_the_route(forwarding, slow):
     await forwarding.etcd.txn([], [Delete(assignment.key)])
     for call in (append, listing):
         await assert_unavailable(call, "no longer holds")
+    assert slow.linked == [b"", b"x", b""] * is_ours
+
+
+async def test_a_link_does_not_commit_what_the_caller_abandons(forwarding, slow):
+    await forwarding.to(slow.endpoint, is_ours=True)
+    call = await forwarding.calls.begin(JOURNAL, b"half")
+    await eventually(lambda: b"half" in slow.linked, "it to be forwarded")
+    await call.done_writing()
+    with pytest.raises(grpc.RpcError, match="rolled back"):
+        await call
+    await eventually(lambda: slow.linked_calls_ended, "the primary to hear of it")
+    assert slow.linked == [b"", b"half"]
 
 
 async def test_an_append_ends_if_the_primary_falls_silent(forwarding, listener):

@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from bench import brokers, harness, losses, report
 from bench.losses import Loss
@@ -15,6 +16,13 @@ from gazette.rpc import loops
 _CALLS_AT_ONCE = 100
 
 
+class Resumption(NamedTuple):
+    """Seconds until every journal has acknowledged an append."""
+
+    from_ready: float
+    from_launch: float
+
+
 def after_one_kill() -> float:
     """The broker that started first, and so leads the allocation."""
     with brokers.site() as site, contextlib.ExitStack() as stack:
@@ -23,7 +31,7 @@ def after_one_kill() -> float:
         return asyncio.run(run)
 
 
-def after_outages(journals: int, outages: int) -> list[float]:
+def after_outages(journals: int, outages: int) -> list[Resumption]:
     """Each time, every journal has an append that is on the disks and not in the store."""
     names = [f"bench/journal-{number:04}" for number in range(journals)]
     seconds = []
@@ -37,10 +45,12 @@ def after_outages(journals: int, outages: int) -> list[float]:
                 loops.run(_append_to_each(served[0].address, names, appends))
                 appends += 1
             losses.cut_power(served)
+            launched_at = time.monotonic()
             served = _start(site, stack, range(3))
             ready_at = time.monotonic()
             loops.run(_append_to_each(served[0].address, names, appends))
-            seconds.append(time.monotonic() - ready_at)
+            now = time.monotonic()
+            seconds.append(Resumption(now - ready_at, now - launched_at))
             appends += 1
         loops.run(_check(served[0].address, names, appends))
     return seconds

@@ -109,10 +109,14 @@ def _keyed_count(repeats: int) -> None:
 
 def _recovery(repeats: int) -> None:
     journals = harness.scaled(JOURNALS)
+    outages = recovery.after_outages(journals, repeats)
     report.record(
         f"{journals:,} journals on three disks: all brokers killed at once",
         "s",
-        {DISKS: recovery.after_outages(journals, repeats)},
+        {
+            DISKS: [each.from_ready for each in outages],
+            "From the brokers' launch": [each.from_launch for each in outages],
+        },
         report.at_most(10, system=DISKS),
         note="From when the brokers are ready, until every journal has acknowledged an append.",
     )

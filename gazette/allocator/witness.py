@@ -117,14 +117,18 @@ class Witness(Generic[S, V]):
             await view.wait_for(planned_at + 1)
 
 
-async def evict_predecessor(etcd: EtcdClient, member: Member) -> None:
+async def evict_predecessor(
+    etcd: EtcdClient, member: Member, meanwhile: Callable[[], None]
+) -> None:
     """For a process that has taken over the member's disk, and so can speak for its replicas.
 
     The member is asked first: its id may be in use again, or the disk may be an image of its own.
+    `meanwhile` is called once the question is put, as work begun sooner would lengthen the wait.
     """
     began = time.monotonic()
     if question := await _question(etcd, member):
         round_trips = ANSWER_ROUND_TRIPS * (time.monotonic() - began)
+        meanwhile()
         await asyncio.sleep(PREDECESSOR_ANSWER_SECONDS + round_trips)
         if (await etcd.txn([ModRevisionIs(member.key, question)], [Delete(member.key)])).succeeded:
             log.warning("evicted %s: it last ran on this disk, and did not answer", member.key)

@@ -72,12 +72,14 @@ class JournalReplica:
         """
         if self.is_closed:
             raise Unavailable(f"journal {self.journal} is no longer assigned to this broker")
-        if not self._is_recorded:  # Even a replica that holds nothing can vouch for that.
-            self.files.record(self.spool.fragment, self.spool.registers, 0)
-            self._is_recorded = True
         self._writer = writer
         self._delays.clear()  # The broker that was to upload these may be gone.
         self.spool.roll_back()
+
+    def note_existence(self) -> None:
+        """Before an epoch may name it: even a replica that holds nothing can vouch for that."""
+        if not self._is_recorded:
+            self._record(self.spool.fragment, self.spool.registers, 0)
 
     def release(self, writer: object) -> None:
         if self._writer is writer:
@@ -215,20 +217,24 @@ class JournalReplica:
     def committed(self, fragment: Fragment, registers: pb.LabelSet) -> None:
         self.first_commit_time = self.first_commit_time or time.time()
         self._unrevealed.append((fragment, self.files.current()))
-        self.files.record(fragment, registers, self.first_commit_time)
+        self._record(fragment, registers, self.first_commit_time)
         metrics.COMMITS.inc()
         metrics.COMMIT_BYTES.inc(fragment.length - self._counted_length)
         self._counted_length = fragment.length
 
     def rolled(self, completed: Fragment, opened: Fragment, registers: pb.LabelSet) -> None:
         file = self.files.advance() if completed.length else None
-        self.files.record(opened, registers, 0)
+        self._record(opened, registers, 0)
         if opened.begin > completed.end:
             self.unsure_below, self.joined_time = opened.begin, time.monotonic()
         if file is not None:
             self._complete(completed, file)
             self._persist_agreed()
         self.first_commit_time, self._counted_length = 0.0, 0
+
+    def _record(self, fragment: Fragment, registers: pb.LabelSet, first_commit_time: float) -> None:
+        self.files.record(fragment, registers, first_commit_time)
+        self._is_recorded = True
 
     def _complete(self, fragment: Fragment, file: SpoolFile) -> None:
         spool = CompletedSpool(

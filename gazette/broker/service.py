@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack
+from functools import partial
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -42,6 +43,8 @@ __all__ = ["Broker", "BrokerConfig"]
 
 log = logging.getLogger(__name__)
 
+COMPANY_SECONDS = 2.0  # Less than appends wait for a journal to be assigned.
+
 
 class Broker:
     """Binds its port at once. Build it on the loop that will run it."""
@@ -73,6 +76,7 @@ class Broker:
             config.lease,
             keeper_process=config.keeper_process,
             lives_in_replicas=may_have_spools,
+            company_seconds=COMPANY_SECONDS,
         )
         self._resolver = Resolver(self._view, self._membership, identity, config)
         self._epochs = self._resolver.epochs
@@ -115,47 +119,68 @@ class Broker:
             for server in self._servers:
                 stack.push_async_callback(server.stop, 0)
             found = await asyncio.to_thread(self._folder.open) if self._folder else []
-            await self._load(stop, found)
-            for leftover in found:
-                self._leftovers.add(leftover)
+            await self._with_patience(stop, partial(self._load, found))
             metrics.state_sources.add(self._samples)
             stack.callback(metrics.state_sources.discard, self._samples)
             try:
                 async with asyncio.TaskGroup() as tasks:
                     hosting = Hosting(self._resolver, self._membership, self._leftovers, tasks)
-                    await self._serve(hosting, tasks, stop)
+                    await self._serve(hosting, tasks, stop, found)
             except ExceptionGroup as failures:
                 if not (self._folder and self._folder.has_failed):
                     await self._salvage(hosting, failures.exceptions[0])
                 raise failures.exceptions[0] from None
 
-    async def _load(self, stop: asyncio.Event, found: list[Leftover]) -> None:
+    async def _load(self, found: list[Leftover]) -> None:
+        await self._view.load()
+        if self._folder:
+            await stamps.begin_run(self._epochs, self._folder, found)
+        else:
+            await self._epochs.load()
+
+    async def _take_over(self, stop: asyncio.Event, found: list[Leftover]) -> None:
+        """From the folder's earlier runs. Their seals go out while they get time to answer."""
+
+        def adopt() -> None:
+            for leftover in found:
+                self._leftovers.add(leftover)
+            found.clear()  # A file keeps its room on the disk while anything refers to it.
+
+        if self._folder:
+            runs = {left.run for left in found if left.can_vouch}
+            ending = partial(stamps.end_runs, self._epochs, self._folder, runs, adopt)
+            await self._with_patience(stop, ending)
+            adopt()
+
+    async def _with_patience(
+        self, stop: asyncio.Event, step: Callable[[], Awaitable[None]]
+    ) -> None:
         """etcd may be starting beside us, so it gets as long as it would in an outage."""
         deadline = time.monotonic() + self._config.lease
         while True:
             try:
-                await self._view.load()
-                if self._folder:
-                    await stamps.begin_run(self._epochs, self._folder, found)
-                return await self._epochs.load()
+                return await step()
             except Unavailable as error:
                 if stop.is_set() or time.monotonic() > deadline:
                     raise
                 log.warning("waiting for etcd: %s", error)
                 await asyncio.sleep(1)
 
-    async def _serve(self, hosting: Hosting, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
+    async def _serve(
+        self, hosting: Hosting, tasks: asyncio.TaskGroup, stop: asyncio.Event, found: list[Leftover]
+    ) -> None:
         try:
+            background = [tasks.create_task(each.watch()) for each in (self._view, self._epochs)]
+            await self._take_over(stop, found)
             for server in self._servers:
                 await server.start()
             member = tasks.create_task(self._membership.run())
             member_id = (self._config.zone, self._config.id)
-            chores = [self._view.watch(), self._epochs.watch(), self._greet()]
-            chores.append(keep_sweeping(self._view, self._epochs, member_id))
+            chores = [self._greet(), keep_sweeping(self._view, self._epochs, member_id)]
             if folder := self._folder:
                 seconds = self._config.stamp_seconds
                 chores += [folder.watch(), stamps.keep_stamping(self._epochs, folder, seconds)]
-            background = [tasks.create_task(chore) for chore in chores]
+            background += [tasks.create_task(chore) for chore in chores]
 
             await stop.wait()
             for server in self._servers:

@@ -42,6 +42,8 @@ async def prepare(
             await _rebuild_pipeline(resolver, local, found)
         elif await succession.advance(resolver, local, found, has_content):
             pass
+        elif not pipeline.is_synchronised:
+            await synchronise(pipeline, due_roll(replica, found.spec) or replica.spool.fragment)
         elif not found.is_consistent:
             await _announce_route(resolver, replica.journal)
         elif len(route.members) > found.wanted_replicas:
@@ -103,7 +105,9 @@ async def _rebuild_pipeline(resolver: Resolver, local: LocalJournal, found: Reso
             await resolver.epochs.refresh(replica.journal)  # Its first may have yet to reach us.
         epoch = resolver.epochs.get(replica.journal, replica.created)
         await catch_up(pipeline, replica, exiting, has_epoch=bool(epoch and epoch.members))
-    await synchronise(pipeline, due_roll(replica, found.spec) or replica.spool.fragment)
+    # New replicas that must resume from a seal are synchronised by that.
+    if replica.spool.fragment.end or not epoch or epoch.is_continued_by(pipeline.members):
+        await synchronise(pipeline, due_roll(replica, found.spec) or replica.spool.fragment)
 
 
 async def _announce_route(resolver: Resolver, journal: str) -> None:

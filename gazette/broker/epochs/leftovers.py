@@ -92,7 +92,7 @@ class _Case:
         await self._pass_on(left.agreed_end if cut is None else min(cut, left.agreed_end))
         is_settled = await self._stand_by()
         if is_settled:
-            await self._pass_on(self._cut() or 0)
+            await self._pass_on_tail(self._cut() or 0)
         are_stored = await asyncio.gather(*map(asyncio.shield, self._uploads))
         if is_settled and all(are_stored):
             if left.syncing:
@@ -187,6 +187,18 @@ class _Case:
                     local.replica.index.add_local(spool.fragment, spool.file)
                     local.replica.notify()
 
+    async def _pass_on_tail(self, cut: int) -> None:
+        """But for what our new replica has taken into its spool, which it stores with the rest."""
+        local = self._resolver.local_journals.get(self._journal)
+        epoch = self._epochs.get(self._journal, self.leftover.created)
+        # An idle epoch counts on the store to reach its end.
+        if local and epoch and epoch.open_from != IDLE and epoch.has(local.replica.files.token):
+            held = local.replica.spool.fragment
+            if held.begin < cut <= min(local.replica.files.synced_end, epoch.begin):
+                await self._pass_on(held.begin)
+                self.leftover.passed_on = max(self.leftover.passed_on, cut)
+        await self._pass_on(cut)
+
     async def _stand_by(self) -> bool:
         """Vouch until the epoch is over. False if the broker stops while its files are needed."""
         left = self.leftover
@@ -205,7 +217,7 @@ class _Case:
 
     async def _await_cut(self) -> bool:
         left, owner = self.leftover, self._owner
-        due = time.monotonic() + SEAL_DELAY_SECONDS
+        due = time.monotonic() + (0 if left.run else SEAL_DELAY_SECONDS)
         while self._cut() is None and not owner.exit_deadline and time.monotonic() < due:
             await self._pause(due - time.monotonic())
         is_said = False  # Whether etcd has confirmed our membership, and has what we can tell.

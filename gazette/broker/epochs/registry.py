@@ -93,11 +93,11 @@ class Epochs:
         member = Put(f"{self._prefix}members/{run}", msgspec.json.encode(self._identity))
         await self.batches.txn([], [member, Put(f"{self._prefix}runs/{run}", b"0")])
 
-    async def evict_runs(self, runs: Iterable[str]) -> None:
+    async def evict_runs(self, runs: Iterable[str], meanwhile: Callable[[], None]) -> None:
         """End the leases of those that are still members, unless they answer."""
         ids = {self._run_members.get(run) for run in runs}
         for member in [each for each in self._view.members.values() if each.id in ids]:
-            await evict_predecessor(self._view.etcd, member)
+            await evict_predecessor(self._view.etcd, member, meanwhile)
 
     async def put_stamp(self, run: str, stamp: int) -> None:
         await self.batches.txn([], [Put(f"{self._prefix}runs/{run}", b"%d" % stamp)])

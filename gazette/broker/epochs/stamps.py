@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 
 from gazette.broker.epochs.records import Epoch
 from gazette.broker.epochs.registry import Epochs
@@ -16,16 +17,23 @@ async def begin_run(epochs: Epochs, folder: SpoolFolder, found: list[Leftover]) 
     """Before the run takes any byte, so that a later one can tell this etcd from another."""
     await epochs.add_run(folder.run)
     await epochs.load()
-    vouching = {left.run for left in found if left.can_vouch}
-    # After a power cut nobody else evicts them, and their journals would wait out the lease.
-    await epochs.evict_runs([*vouching, *folder.finished_runs])
-    finished = folder.finished_runs.items()
-    await epochs.forget_runs([run for run, stamp in finished if epochs.stamps.get(run) == stamp])
     # A spool of the first format had no epoch, as its broker was alone.
-    for left in found:
-        if left.run == FIRST_FORMAT_RUN and not epochs.get(left.journal):
+    old = [left for left in found if left.run == FIRST_FORMAT_RUN]
+    for left in old:
+        if not epochs.get(left.journal):
             epoch = Epoch(left.created, 1, {left.token: "dev-broker"}, left.end, 0)
             await epochs.replace(epochs.unchanged(left.journal), epoch)
+    if old:
+        await epochs.load()
+
+
+async def end_runs(
+    epochs: Epochs, folder: SpoolFolder, vouching: set[str], meanwhile: Callable[[], None]
+) -> None:
+    """After a power cut nobody else evicts them, and their journals would wait out the lease."""
+    await epochs.evict_runs([*vouching, *folder.finished_runs], meanwhile)
+    finished = folder.finished_runs.items()
+    await epochs.forget_runs([run for run, stamp in finished if epochs.stamps.get(run) == stamp])
 
 
 async def keep_stamping(epochs: Epochs, folder: SpoolFolder, seconds: float) -> None:

@@ -94,7 +94,8 @@ async def _record(
     cut: int | None = None,
 ) -> None:
     replica, spool = local.replica, local.replica.spool
-    if not pipeline.is_withholding:  # Appends may be on their way to the others.
+    # Unless it withholds, appends may be on their way to the others.
+    if not (pipeline.is_withholding and pipeline.is_synchronised):
         with pipeline.or_abort():
             await pipeline.synchronise(spool.fragment)
     end = spool.fragment.end
@@ -233,12 +234,18 @@ class _Resumption:
         if self._seen != self._epochs.unchanged(journal):
             return True
         registers = pb.LabelSet.FromString(seal.registers)
+        codec = self._found.spec.fragment.compression_codec
         with pipeline.or_abort():
             pipeline.is_withholding = True
             if spool.fragment.end < seal.tail_begin:
-                codec = self._found.spec.fragment.compression_codec
-                pipeline.apply(opened := spool.empty_at(seal.tail_begin, codec), registers)
-                await pipeline.synchronise(opened)
+                opened = spool.empty_at(seal.tail_begin, codec)
+                if not spool.fragment.end and seal.tail_begin < seal.end:
+                    pipeline.begin_at(opened, registers)
+                else:
+                    pipeline.apply(opened, registers)
+                    await pipeline.synchronise(opened)
+            elif not pipeline.is_synchronised:
+                await pipeline.synchronise(spool.empty_at(0, codec))
             if spool.fragment.end < seal.end:
                 chunks, skipped = tail(), spool.fragment.end - seal.tail_begin
                 while chunk := await reading(seal.end - seal.tail_begin, next, chunks, b""):
@@ -246,6 +253,7 @@ class _Resumption:
                         await pipeline.send(chunk[skipped:], None)
                     skipped = max(skipped - len(chunk), 0)
                 await pipeline.settled(pipeline.commit(registers))
+                pipeline.is_synchronised = True
         term = _term(self._local, self._found, pipeline, has_content=False)
         await _record(
             self._resolver, self._local, self._found, pipeline, term, self._epoch, self._seen, cut

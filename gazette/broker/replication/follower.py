@@ -70,6 +70,8 @@ async def follow(
                     response.agreed, response.is_full = replica.agreed_end, replica.is_full
                     if (unstored := replica.index.unstored_from) is not None:
                         response.unstored_from = unstored
+                else:  # The opening only asks where we are, and need not wait for the disk.
+                    replica.note_existence()
                 response.has_readers = replica.waiting_readers > 0
                 if step.HasField("read_from"):
                     response.content = await replica.spooled(step.read_from, PEER_CHUNK_SIZE)

@@ -61,6 +61,7 @@ class Pipeline:
         self._agreement = Agreement()
         # Nor until the route is recorded. See epochs/succession.py.
         self.is_withholding, self._withheld = True, 0
+        self.is_synchronised = False  # Whether every replica has yet confirmed a proposal.
         self._barriers = Barriers(patience, self._on_agreed, self._give_up)
         self._unopened = {peer: member for member, peer in self.peers}
         self._peers_have_pending = False
@@ -94,10 +95,13 @@ class Pipeline:
     async def synchronise(self, proposal: Fragment) -> None:
         """Bring every replica to the same fragment and registers. No peer may be past its end."""
         # Replicas whose open fragments differ agree once each has completed its own.
+        self.check_open()
+        self._replica.note_existence()
         for attempt in (proposal, self._spool.empty_at(proposal.end, proposal.codec)):
             mismatches: list[pb.ReplicateResponse] = []
             await self.settled(self._propose(attempt, self._spool.registers, mismatches))
             if not mismatches:
+                self.is_synchronised = True
                 return self._agreement.tell_all()
         raise Unavailable(f"journal {proposal.journal}: its replicas differ at {proposal.end}")
 
@@ -123,6 +127,15 @@ class Pipeline:
         """Needs no answer: a peer that differs ends its stream."""
         self.apply(proposal, self._spool.registers)
         request = proposing(proposal, self._spool.registers, acknowledge=False)
+        for _, peer in self.peers:
+            peer.send(self._agreement.stamp(request, peer))
+
+    def begin_at(self, opened: Fragment, registers: pb.LabelSet) -> None:
+        """Move replicas that are all new. It shares the answer and the sync of the next commit."""
+        self.apply(opened, registers)
+        request = proposing(opened, registers, acknowledge=False)
+        if (unstored := self._replica.index.unstored_from) is not None:
+            request.unstored_from = unstored
         for _, peer in self.peers:
             peer.send(self._agreement.stamp(request, peer))
 

@@ -17,6 +17,8 @@ from functools import partial
 import grpc
 import pytest
 
+from gazette.broker.spool.durable import DamagedSpool, DurableFile
+from gazette.broker.spool.runs import read_runs
 from gazette.etcd.client import EtcdClient
 from gazette.fragment.cover import CoverSet
 from gazette.fragment.stores import Stores, list_fragments
@@ -119,8 +121,10 @@ class Site:
                 assert end <= response.commit.end < end + (1 << 20), "acknowledged bytes are lost"
                 authors = [int(label.value) for label in response.registers.labels]
                 assert max(authors, default=0) >= self.authors[journal]
-                # A new replica holds nothing from before it joined.
-                await eventually(partial(self._is_stored, journal, response.commit.end), "uploads")
+                # A new replica holds only the tail from before it joined.
+                for disk in self.disks:
+                    is_enough = partial(self._is_enough, disk, journal, response.commit.end)
+                    await eventually(is_enough, "uploads")
 
     async def cut_under_load(self, **how):
         counts = dict.fromkeys(self.acknowledged, 0)
@@ -146,9 +150,15 @@ class Site:
             await eventually(lambda: min(counts.values()) > 10, "some load")
             await self.cut(**how)
 
-    def _is_stored(self, journal, end):
-        listed = list_fragments(Stores(self.store).get("file:///"), journal)
-        return CoverSet(listed).covers(0, end)
+    def _is_enough(self, disk, journal, end):
+        """Whether the store has all that the present replica on this disk lacks."""
+        held = list(list_fragments(Stores(self.store).get("file:///"), journal))
+        for path in disk.glob(f"{list(read_runs(disk))[-1]}.*.spool"):
+            with contextlib.suppress(FileNotFoundError, DamagedSpool):  # Its broker is at work.
+                record = DurableFile(path, create=False).recover()
+                if record and record.fragment.journal == journal and record.fragment.length:
+                    held.append(record.fragment)
+        return CoverSet(held).covers(0, end)
 
 
 async def _try_to_append(calls, journal):

@@ -106,7 +106,8 @@ async def _rebuild_pipeline(resolver: Resolver, local: LocalJournal, found: Reso
         epoch = resolver.epochs.get(replica.journal, replica.created)
         await catch_up(pipeline, replica, exiting, has_epoch=bool(epoch and epoch.members))
     # New replicas that must resume from a seal are synchronised by that.
-    if replica.spool.fragment.end or not epoch or epoch.is_continued_by(pipeline.members):
+    are_new = pipeline.keeps_epochs and not replica.spool.fragment.end
+    if not (are_new and epoch and not epoch.is_continued_by(pipeline.members)):
         await synchronise(pipeline, due_roll(replica, found.spec) or replica.spool.fragment)
 
 

@@ -72,7 +72,7 @@ def _term(local: LocalJournal, found: Resolution, pipeline: Pipeline, has_conten
     """An epoch stays idle while it can, as an idle one needs no member to say where it ends."""
     assert found.assignment is not None
     suspend, members = found.spec.suspend, pipeline.members
-    is_whole = len(members) == len(pipeline.route.members)
+    is_whole = pipeline.keeps_epochs
     may_append = len(members) >= found.wanted_replicas and not suspend.level
     is_used = (
         has_content
@@ -239,7 +239,7 @@ class _Resumption:
             pipeline.is_withholding = True
             if spool.fragment.end < seal.tail_begin:
                 opened = spool.empty_at(seal.tail_begin, codec)
-                if not spool.fragment.end and seal.tail_begin < seal.end:
+                if not pipeline.is_synchronised and seal.tail_begin < seal.end:
                     pipeline.begin_at(opened, registers)
                 else:
                     pipeline.apply(opened, registers)

@@ -61,7 +61,7 @@ class Pipeline:
         self._agreement = Agreement()
         # Nor until the route is recorded. See epochs/succession.py.
         self.is_withholding, self._withheld = True, 0
-        self.is_synchronised = False  # Whether every replica has yet confirmed a proposal.
+        self.is_synchronised = False  # Whether all replicas have ever confirmed the same proposal.
         self._barriers = Barriers(patience, self._on_agreed, self._give_up)
         self._unopened = {peer: member for member, peer in self.peers}
         self._peers_have_pending = False
@@ -77,6 +77,11 @@ class Pipeline:
         """Once synchronised: each replica's token and its broker, if that keeps epochs."""
         peers = {peer.token: member.suffix for member, peer in self.peers if peer.token}
         return {self._replica.files.token: self.member.suffix} | peers
+
+    @property
+    def keeps_epochs(self) -> bool:
+        """Once all have answered: whether every replica has a token."""
+        return all(peer.token for _, peer in self.peers)
 
     def stop_withholding(self) -> None:
         if self.is_withholding:

@@ -14,7 +14,8 @@ from gazette.consumer.timers.layer import GoOn, Sources
 from gazette.consumer.transaction import Context, Transaction
 from gazette.errors import DataError
 from gazette.layers.deadlines import Deadlines
-from gazette.layers.event_time import EventTimeLayer, EventTimeWork
+from gazette.layers.event_time import EventTimeLayer
+from gazette.layers.event_work import EventTimeWork
 from gazette.layers.held import Event, Held, Lane
 from gazette.layers.packing import MessagePacking
 from gazette.layers.watermarks import NEVER, Track

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from gazette.consumer.callbacks import check_ran
 from gazette.consumer.timers.layer import Sources
 from gazette.consumer.timers.microseconds import datetime_of
-from gazette.layers.event_time import EventTimeWork
+from gazette.layers.event_work import EventTimeWork
 from gazette.layers.watermarks import Track
 from gazette.layers.windows.window import Window, make_window
 

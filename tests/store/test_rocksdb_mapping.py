@@ -122,6 +122,18 @@ def test_a_bad_write_fails_at_once_and_changes_nothing(store, key, value, compla
     assert dict(store) == {"a": 0}
 
 
+def test_a_key_that_was_just_found_absent_is_written_under_the_same_rules(store):
+    assert "_gazette/format" not in store and "a" not in store
+    with pytest.raises(InvalidInput, match="reserved"):
+        store["_gazette/format"] = 1
+    with store.reading(), pytest.raises(InvalidInput, match="read-only"):
+        store["a"] = 1
+    with pytest.raises(KeyError), store.savepoint():
+        store["a"] = 1
+        raise KeyError
+    assert not store
+
+
 keys = st.sampled_from(
     ["", "a", b"a", "ab", "b", "é", "é".encode(), b"a\xff", b"\xff", "_gazettd", "_gazettf"]
 )
@@ -195,17 +207,27 @@ def test_the_cache_keeps_to_its_budget():
         assert sum(map(len, cache.cells.values())) <= 10_000
 
 
+def test_the_cache_drops_nothing_for_cells_that_have_been_replaced():
+    cache = Cache(10_000)
+    for _ in range(100):
+        cache.update({str(n): bytes(500) for n in range(10)})
+        cache.charge(10, 5000)
+    assert not cache.has_dropped
+    cache.close()
+
+
 cells = st.none() | st.integers() | st.binary(max_size=200)
 
 
 @given(st.lists(st.dictionaries(st.sampled_from(["a", "bb", b"\xff", "d"]), cells), max_size=6))
-def test_the_cache_weighs_updates_as_it_would_the_same_cells_added(updates):
+def test_the_cache_weighs_updates_at_no_less_than_the_same_cells_added(updates):
     updated, added = Cache(700), Cache(700)
     for update in updates:
         updated.update(update)
     for name, cell in updated.cells.items():
         added.add(name, cell)
-    assert (updated.cells, updated._bytes) == (added.cells, added._bytes)
+    assert updated.cells == added.cells
+    assert added._bytes <= updated._bytes <= 700
     updated.close()
     added.close()
 

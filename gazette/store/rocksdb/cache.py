@@ -30,6 +30,9 @@ class Cache:
         self._wanted_bytes = self._max_bytes = max_bytes
         self._bytes = 0
         self._has_had_bytes = False  # Until then no cell has a weight, and none need be looked at.
+        self._is_overcounted = False  # Whether `_bytes` includes cells that have been replaced.
+        self.has_dropped = False
+        """Until then it has all that it was given."""
         _open.add(self)
         self.trim()
 
@@ -45,14 +48,19 @@ class Cache:
 
     def update(self, newer: Mapping[Key, Cell]) -> None:
         cells, count = self.cells, len(self.cells)
-        if self._has_had_bytes:
-            self._bytes -= _weigh_cells(map(cells.get, newer))
         cells.update(newer)
         added = len(cells) - count
         self._bytes += _ENTRY_OVERHEAD * added + sum(map(len, islice(reversed(cells), added)))
         if weight := _weigh_cells(newer.values()):
             self._bytes += weight
             self._has_had_bytes = True
+        self._is_overcounted |= self._has_had_bytes and added < len(newer)
+        self._shrink()
+
+    def charge(self, entries: int, size: int) -> None:
+        """In place of `update`, for entries that have been put in `cells` directly."""
+        self._bytes += _ENTRY_OVERHEAD * entries + size
+        self._has_had_bytes = self._is_overcounted = True
         self._shrink()
 
     def trim(self) -> None:
@@ -69,12 +77,21 @@ class Cache:
 
     def _shrink(self) -> None:
         """Drop the older half, as often as it takes to fit."""
-        while self._bytes > self._max_bytes:
+        most = self._max_bytes
+        if self._bytes > most and self._is_overcounted:
+            self._weigh()
+            most -= most // 8  # Or a cache that is nearly full would be weighed at each commit.
+        while self._bytes > most:
             kept = dict(islice(self.cells.items(), (len(self.cells) + 1) // 2, None))
             self.cells.clear()
             self.cells.update(kept)
-            self._bytes = _ENTRY_OVERHEAD * len(kept) + sum(map(len, kept))
-            self._bytes += _weigh_cells(kept.values()) if self._has_had_bytes else 0
+            self.has_dropped = True
+            self._weigh()
+
+    def _weigh(self) -> None:
+        self._bytes = _ENTRY_OVERHEAD * len(self.cells) + sum(map(len, self.cells))
+        self._bytes += _weigh_cells(self.cells.values()) if self._has_had_bytes else 0
+        self._is_overcounted = False
 
 
 def _weigh_cells(cells: Iterable[Cell]) -> int:

@@ -102,6 +102,11 @@ class Family(MutableMapping[Any, Any]):
                 self._undo.steps.append((changed, key, changed[key]))
                 changed[key] = value
                 return
+            # A new key has mostly just been looked for, which has checked all but its prefix.
+            is_checked = type(key) is str and key in self._absent and _RESERVED_TEXT not in key
+            if is_checked and not (self._undo.active or self._write_refusal):
+                self._changed[key] = value
+                return
         except TypeError:  # It cannot be hashed, which the long way explains.
             pass
         self._change(key, value)

@@ -5,9 +5,9 @@ from functools import partial
 from itertools import islice
 
 from rocksdict import Rdict, ReadOptions, WriteBatch
-from sortedcontainers import SortedSet
+from sortedcontainers import SortedDict
 
-from gazette.store.head import Entries
+from gazette.store.head import Entries, entries_of
 from gazette.store.rocksdb.keys import RESERVED
 from gazette.store.undo import UndoLog
 
@@ -20,9 +20,9 @@ class RocksTable:
         stem = RESERVED + b"/data/" + name.encode()
         self._prefix, self._past = stem + b"\0", stem + b"\1"
         self._changes: dict[bytes, bytes | None] = {}  # None is a deletion.
-        # The keys that have been put, but for those changed since the last scan. Only scans pay.
-        self._ordered = SortedSet()
-        self._unordered: set[bytes] = set()
+        # What has been put, but for the keys changed since the last scan. Only scans pay.
+        self._ordered = SortedDict()
+        self._unordered: dict[bytes, bytes | None] = {}
         # Newer than the changes. They come just before a commit, so are seldom read or merged.
         self._bulk: tuple[list[bytes], list[bytes | None]] | None = None
 
@@ -36,22 +36,19 @@ class RocksTable:
             self._merge_bulk()
         if self._undo.active:
             self._undo.add(partial(self._revert, key, key in self._changes, self._changes.get(key)))
-        self._changes[key] = value
-        self._unordered.add(key)
+        self._changes[key] = self._unordered[key] = value
 
     def delete(self, key: bytes) -> None:
         self.put(key, None)
 
     def scan(self, start: bytes, end: bytes | None, limit: int | None = None) -> Entries:
         self._merge_bulk()
-        changes = self._changes
-        if self._unordered:
-            put = {key for key in self._unordered if changes.get(key) is not None}
-            self._ordered.difference_update(self._unordered - put)
-            self._ordered.update(put)
-            self._unordered.clear()
-        keys = self._ordered.irange(start, end, inclusive=(True, False))
-        written: Entries = [(key, changes[key] or b"") for key in islice(keys, limit)]
+        if unordered := self._unordered:
+            for key in filter(self._ordered.__contains__, unordered):
+                del self._ordered[key]
+            self._ordered.update({key: row for key, row in unordered.items() if row is not None})
+            unordered.clear()
+        written = entries_of(self._ordered, start, end, limit)
         if len(written) == limit and written:
             end = written[-1][0]
         return sorted([*written, *islice(self._unchanged(start, end), limit)])[:limit]
@@ -83,8 +80,8 @@ class RocksTable:
     def _merge_bulk(self) -> None:
         keys, values = self._bulk or ((), ())
         self._bulk = None
-        self._changes.update(zip(keys, values, strict=True))
-        self._unordered.update(keys)
+        self._changes.update(newer := dict(zip(keys, values, strict=True)))
+        self._unordered.update(newer)
 
     def _unchanged(self, start: bytes, end: bytes | None) -> Iterator[tuple[bytes, bytes]]:
         options = ReadOptions()
@@ -103,4 +100,4 @@ class RocksTable:
             self._changes[key] = value
         else:
             del self._changes[key]
-        self._unordered.add(key)
+        self._unordered[key] = value

@@ -15,6 +15,7 @@ from msgspec.inspect import AnyType, DictType, type_info
 from msgspec.structs import astuple
 
 from gazette.errors import DataError
+from gazette.layers.flat import Check, type_check
 from gazette.message.names import with_all_names
 from gazette.message.topic import Topic
 from gazette.message.values import (
@@ -129,15 +130,13 @@ class MessagePacking(Packing):
         many: Any = GenericAlias(list, topic.type)
         self._decode_all = msgspec.json.Decoder(many, dec_hook=self._from_builtin).decode
         self._flat: list[list[object]] = []
-        self._flat_structs: set[type] = set()
+        self._checks: dict[type, Check] = {}  # For the first of those of each struct.
 
     def keep(self, message: Any) -> tuple[Any, Any]:
         """What to keep, and None or a copy to give away. Refuses what could not be stored."""
-        if (kind := type(message)) in self._flat_structs:  # As `_signature`, without the call.
-            signature: list[object] | None = [kind, *map(type, astuple(message))]
-        else:
-            signature = self._signature(message)
-        if signature in self._flat:
+        if (check := self._checks.get(kind := type(message))) is not None and check(message):
+            return copy_struct(message), None
+        if (signature := self._signature(message)) in self._flat:
             return self.copy(message), None
         packed, copy = self.snapshot(message)
         fields: Any = dict.values if self._of_dicts else astuple
@@ -150,7 +149,8 @@ class MessagePacking(Packing):
             and signature == self._signature(copy)
         ):
             self._flat.append(signature)
-            self._flat_structs |= {kind} - {dict}
+            if not self._of_dicts and kind not in self._checks:
+                self._checks[kind] = type_check(kind, [{type(one)} for one in astuple(message)])
         return packed, copy
 
     def thaw(self, kept: Any) -> Any:

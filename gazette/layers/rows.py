@@ -89,7 +89,8 @@ class Rows:
         put = sorted((key, cell) for key, cell in newer.items() if cell is not None)
         return merge(put, older, key=itemgetter(0))
 
-    def write(self) -> None:
+    def write(self, *, are_cached: bool = False) -> None:
+        """`are_cached` if each change has been put in `cached` too."""
         table, tag, changed = self._table, self._tag, self.changed
         if self.owners is not None:
             for name in changed:
@@ -103,7 +104,10 @@ class Rows:
         cells = list(map(changed.__getitem__, names))
         write_all(table, keys, [cell and tag + cell for cell in cells] if tag else cells)
         self._absent.clear()
-        self._cache.update(self.changed)
+        if are_cached:
+            self._cache.charge(len(keys), sum(map(len, keys)) + sum(map(len, filter(None, cells))))
+        else:
+            self._cache.update(changed)
         self._cache.trim()
         self.changed.clear()
         if self._may_warn and len(getattr(table, "entries", ())) > _MANY_IN_MEMORY:

@@ -13,6 +13,7 @@ from gazette.consumer.timers.scheduler import scheduler_of
 from gazette.consumer.transaction import Transaction
 from gazette.errors import DataError, InvalidInput
 from gazette.layers.fields import fields_of, lost_field, unknown_field
+from gazette.layers.flat import exactness_check, never
 from gazette.layers.rows import MISSING, Rows, name_for
 from gazette.message.keys import AnyKey, key_bytes, typed_key
 from gazette.store.encoding import UNFIT, are_alike, decode_untyped, decoder_of, encode
@@ -68,6 +69,7 @@ class State(Layer, Generic[T]):
         try:
             self._decode = decoder_of(type).decode
             self._fields = fields_of(type)
+            self._is_exact = exactness_check(type)
         except (TypeError, NameError) as error:
             raise InvalidInput(f"{self!r} cannot hold {self._type_name}: {error}") from None
 
@@ -88,17 +90,15 @@ class State(Layer, Generic[T]):
         except (AttributeError, KeyError):
             values = self._values(store)
         name = key if type(key) is str else name_for(key)
-        if (spare := values.spares.pop(name, None)) is not None:
+        if values.spares and (spare := values.spares.pop(name, None)) is not None:
             return spare
-        cell = values.changed.get(name, MISSING)
-        if cell is MISSING and (cell := values.cached.get(name, MISSING)) is MISSING:
-            cell = values.stored(name)
-        if cell is None:
-            return default
-        try:
-            return self._decode(cell)
-        except UNFIT as error:
-            raise self._unreadable(name, error) from None
+        if cell := values.latest.get(name) or values.find(name):
+            decode = self._decode  # Or Python looks for a method first.
+            try:
+                return decode(cell)
+            except UNFIT as error:
+                raise self._unreadable(name, error) from None
+        return default
 
     def set(self, txn: Transaction[Any], key: AnyKey, value: T) -> None:
         """Store the value as it is now. Refuses one that would not be read back the same."""
@@ -109,8 +109,14 @@ class State(Layer, Generic[T]):
             values = self._writable(txn)
         name = key if type(key) is str and key.isascii() else name_for(key)
         try:
-            decode = self._decode
-            copy = decode(cell := encode(value))
+            cell, is_exact = encode(value), self._is_exact
+            if is_exact(value):
+                if values.undo.active or values.is_watched:
+                    values.put(name, cell, None)
+                else:
+                    values.changed[name] = values.latest[name] = cell
+                return
+            copy = self._decode(cell)
             if copy != value and not are_alike(copy, value):
                 raise ValueError(f"it would come back as {reprlib.repr(copy)}")
         except UNFIT as error:
@@ -118,17 +124,12 @@ class State(Layer, Generic[T]):
                 f"{self!r} cannot keep {reprlib.repr(value)} as {self._type_name} for the key "
                 f"{key!r}: {error}; its declared type must fit each of its parts"
             ) from None
-        if values.undo.active:
-            values.write_undoably(name, cell, copy)
-            return
-        changed = values.changed
-        if values.keeps_spares and name in changed:  # For a key that is not busy it would not pay.
-            values.spares[name] = copy
-        changed[name] = cell
+        # A type that has a check leaves no spare, which the path above would not take back.
+        values.put(name, cell, copy if is_exact is never else None)
 
     def delete(self, txn: Transaction[Any], key: AnyKey) -> None:
         """Does nothing if the key has no value."""
-        self._writable(txn).write_undoably(name_for(key), None, None)
+        self._writable(txn).put(name_for(key), None, None)
 
     def items(
         self,
@@ -220,28 +221,49 @@ class _Values(Rows, Untimed):
         self.undo, self.owners = sources.undo, sources.owners
         self.spares: dict[Key, Any] = {}
         """Of changed keys, copies that `set` has checked. Each saves the next `get` a decode."""
-        self.keeps_spares = True
+        self.latest = self.cached if self.owners is None else {}
+        """Takes each change as well as `changed`, and has only current cells. It is the cache, so a
+        commit need not look up each key again. But a split shard takes cached keys for its own."""
+        self.is_watched = False
+        self._began_empty = self.owners is None and not table.scan(b"k", b"l", 1)
 
-    def write_undoably(self, name: Key, cell: bytes | None, copy: object) -> None:
+    def find(self, name: Key) -> bytes | None:
+        """Of a key for which `latest` has no cell."""
+        if self._began_empty and not self._cache.has_dropped and name.isascii():
+            return None
+        cell = self.changed.get(name, MISSING)
+        return self.stored(name) if cell is MISSING else cell
+
+    def put(self, name: Key, cell: bytes | None, copy: object) -> None:
+        before = self.changed.get(name, MISSING)
         if self.undo.active:
-            self.undo.add(partial(self.revert, name, self.changed.get(name, MISSING)))
+            self.undo.add(partial(self._revert, name, before, self.latest.get(name, MISSING)))
         self.changed[name] = cell
-        self.spares[name] = copy if self.keeps_spares else None
+        if not self.is_watched:
+            self.latest[name] = cell
+            if copy is None:
+                self.spares.pop(name, None)
+            elif before is not MISSING:  # For a key that is not busy it would not pay.
+                self.spares[name] = copy
 
-    def revert(self, name: Key, before: Any) -> None:
+    def _revert(self, name: Key, changed: Any = MISSING, latest: Any = MISSING) -> None:
         self.spares.pop(name, None)
-        if before is MISSING:
-            self.changed.pop(name, None)
-        else:
-            self.changed[name] = before
+        for cells, before in ((self.changed, changed), (self.latest, latest)):
+            if before is MISSING:
+                cells.pop(name, None)
+            else:
+                cells[name] = before
 
     def watch_rows(self, watch: Watch) -> None:
-        self.keeps_spares = False  # Reading one would go unseen.
-        self.changed = watch(lambda name: self.revert(name, MISSING))
+        # Every read and write must then go through `changed`, or it would not be seen.
+        self.changed, self.latest = watch(self._revert), {}
+        self.is_watched, self._began_empty = True, False
 
     def flush(self, txn: Transaction[Any]) -> None:
-        self.write()
+        self.write(are_cached=self.latest is self.cached)
         self.spares.clear()
+        if self.latest is not self.cached:
+            self.latest.clear()
 
     def changed_keys(self) -> Iterable[Key]:
         return [name for name, cell in self.changed.items() if cell is not None]

@@ -136,11 +136,11 @@ def query_ignores_position():
 @_bug("a primary is killed", "stale-lookup")
 def lookup_only_in_memory():
     @_replace(Rows, "write")
-    def _(write, self):
+    def _(write, self, **options):
         if self._title.startswith("Lookup"):
             self.cached.update(self.changed)
             self.changed.clear()
-        write(self)
+        write(self, **options)
 
 
 @_bug("a primary falls behind, and dies", "stale-lookup")

@@ -1,21 +1,26 @@
 import asyncio
 import math
 import pickle
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
+from unittest.mock import patch
 from uuid import UUID
 
 import msgspec
 import numpy as np
 import pydantic
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import gazette
 from gazette.errors import DataError, InvalidInput
 from gazette.layers.fields import fields_of, lost_field
 from gazette.store import JSONFileStore, RocksDBStore, SQLiteStore, SQLStore
+from gazette.testing import Harness
 from tests.support.postgres import postgres
 
 __all__ = ["postgres"]
@@ -168,12 +173,60 @@ def test_a_value_comes_back_as_it_was(gazette_harness, kind, value, plain):
 
 @pytest.mark.parametrize(
     ("kind", "value"),
-    [(Card, Card("1")), (Card, Gold(1, 2)), (dict[str, Any], {"a": Decimal(1)}), (int, object())],
+    [
+        *[(Card, Card("1")), (Card, Gold(1, 2)), (Card, Card(True)), (Card, Card(1 << 64))],
+        *[(dict[str, Any], {"a": Decimal(1)}), (int, object()), (str, "\ud800")],
+    ],
 )
 def test_a_value_that_would_come_back_as_another_is_refused(gazette_harness, kind, value):
     state = gazette.State("state", kind)
     with pytest.raises(InvalidInput, match=r"cannot keep .* for the key 'a'"):
         in_transactions(gazette_harness, state, lambda txn: state.set(txn, "a", value))
+
+
+steps = st.tuples(
+    st.sampled_from(["get", "set", "set", "delete", "items", "undone"]),
+    st.sampled_from(["a", "b", "é", 7]),
+    st.sampled_from([1, 2.0]),
+)
+
+
+@settings(max_examples=25, deadline=None)
+@given(
+    st.lists(st.tuples(st.lists(steps, max_size=8), st.booleans()), max_size=4),
+    st.sampled_from([(float, float), (float, lambda n: n), (list[float], lambda n: [n])]),
+    st.sampled_from([0, 300, 1 << 20]),
+)
+def test_it_behaves_as_a_dict_whatever_is_cached_or_undone(transactions, typed, cache_bytes):
+    state, make, model = gazette.State("state", typed[0]), typed[1], {}
+
+    def handle(state, txn, step):
+        for action, key, n in transactions[step.n][0]:
+            if action == "set":
+                state.set(txn, key, value := make(n))
+                model[str(key)] = value
+            elif action == "delete":
+                state.delete(txn, key)
+                model.pop(str(key), None)
+            elif action == "items":
+                assert dict(state.items(txn)) == model
+            elif action == "undone":
+                with suppress(KeyError), txn.store.savepoint():
+                    state.set(txn, key, make(9.0))
+                    state.set(txn, key, make(8.0))
+                    raise KeyError
+            assert state.get(txn, key) == model.get(str(key))
+
+    with (
+        patch("gazette.layers.rows._CACHE_BYTES", cache_bytes),
+        Harness(app := around(state, handle)) as harness,
+    ):
+        for index, (_, restarts) in enumerate(transactions):
+            harness.feed(STEPS, Step("a", index))
+            if restarts:
+                harness.restart()
+            for key in ("a", "b", "é", "7"):
+                assert harness.query(app.value, key=key) == model.get(key)
 
 
 def test_items_sees_the_open_transaction_and_gives_keys_their_type(gazette_harness):

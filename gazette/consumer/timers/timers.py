@@ -31,6 +31,9 @@ _NEVER = 1 << 62
 _CACHED_KEYS = 100_000
 _LONG_KEY = 400
 
+_Timer = int | tuple[int, Any]
+"""Its time, with its key unless that is text. Most are, and a pair costs much more to replace."""
+
 
 class Timers(TimedWork):
     """Keys with the same `key_text` share a timer, as they share a partition and a row of a store.
@@ -54,7 +57,7 @@ class Timers(TimedWork):
         self._fire = fire
         self._what = what
         self._queue = TimeQueue(table, b"t")
-        self._unwritten: dict[str, tuple[int, Any]] = {}  # The time and the key.
+        self._unwritten: dict[str, _Timer] = {}
         self._least = _NEVER  # None of those is sooner.
         self._places: dict[str, int] = {}
         self._partial = self._queue.soonest is not None  # Whether `_places` may lack some.
@@ -75,7 +78,7 @@ class Timers(TimedWork):
                 self._undo.add(partial(unwritten.pop, text))
             else:
                 self._undo.add((unwritten, text, before))
-        unwritten[text] = at, key
+        unwritten[text] = at if key is text else (at, key)
         if at < self._least:
             self._least = at
 
@@ -91,7 +94,7 @@ class Timers(TimedWork):
 
     def is_due(self, now: int) -> bool:
         if self._least <= now:
-            self._least = min([at for at, _ in self._unwritten.values()], default=_NEVER)
+            self._least = min(map(_time_of, self._unwritten.values()), default=_NEVER)
         return self._least <= now or self._queue.first(now) is not None
 
     def step(self, txn: Transaction[Any], now: int, go_on: GoOn) -> bool:
@@ -101,15 +104,15 @@ class Timers(TimedWork):
             return False
         text = entry.key.decode(errors="surrogatepass")
         if text in self._unwritten:
-            self._write(text, *self._unwritten.pop(text))
+            self._write(text, self._unwritten.pop(text))
             return True
         row = self._table.get(b"k" + entry.key) or b""
         at, key = unpack_time(row[:8]), unpack_value(row[16:]) if row[16:] else text
         # Removed first, so that the handler may set it again.
         self._places[text] = entry.at
-        self._write(text, _NEVER, key)
+        self._write(text, _NEVER)
         if at > entry.at:
-            self._write(text, at, key)
+            self._write(text, (at, key))
             return True
         context = txn._context
         context.firing = self._what, key, at
@@ -123,17 +126,18 @@ class Timers(TimedWork):
         return True
 
     def flush(self, txn: Transaction[Any]) -> None:
-        for text, (at, key) in self._unwritten.items():
-            self._write(text, at, key)
+        for text, timer in self._unwritten.items():
+            self._write(text, timer)
         self._unwritten.clear()
         self._least = _NEVER
         if len(self._places) > _CACHED_KEYS:
             self._places, self._partial = {}, True
 
     def changed_keys(self) -> Iterable[str | bytes]:
-        return [text for text, (at, _) in self._unwritten.items() if at != _NEVER]
+        return [text for text, timer in self._unwritten.items() if _time_of(timer) != _NEVER]
 
-    def _write(self, text: str, at: int, key: Any) -> None:
+    def _write(self, text: str, timer: _Timer) -> None:
+        at, key = timer if isinstance(timer, tuple) else (timer, text)
         name, place = _name(text), self._places.get(text)
         if place is None and self._owners is not None:
             self._owners.check(text_bytes(text))
@@ -163,6 +167,10 @@ def key_of_timer(name: bytes, row: bytes) -> bytes | None:
         return None
     text = name[start:]
     return text if text.isascii() else text_bytes(text.decode(errors="surrogatepass"))
+
+
+def _time_of(timer: _Timer) -> int:
+    return timer[0] if isinstance(timer, tuple) else timer
 
 
 def _name(text: str) -> bytes:

@@ -257,7 +257,7 @@ class Processor:
             return encode_result(query.bound_to(self._application)(self.store, **arguments))
 
     def _now(self) -> int:
-        return round(self._clock() * 1e6)
+        return (self._clock() * 1e6).__round__()  # In half the time of round().
 
     def _has_backlog(self, journal: str) -> bool:
         unread = self.sequencer.read_offset(journal) < self.heads.get(journal, 0)

@@ -6,12 +6,14 @@ from typing import Any
 
 from gazette.message.values import UNFIT, pack, pack_value, unpack_value
 from gazette.store.contract import Table
+from gazette.store.head import write_all
 
 CACHE_BYTES = 64 << 20
 """Roughly what one layer of one shard keeps in memory from one transaction to the next."""
 
 _ENTRY_BYTES = 300
 _BYTES_PER_STORED_BYTE = 6
+_PLAIN = frozenset({type(None), bool, int, float, str, bytes, list})
 
 
 class Budget:
@@ -70,13 +72,15 @@ class Cells:
 
     def write(self, prepare: Callable[[Any, bytes], None] | None) -> None:
         """`prepare` is given each state and its packed key first."""
-        pack_state, put, size = self.pack, self._table.put, 0
-        for packed, state in zip(pack_keys(self.fresh), self.fresh.values(), strict=True):
-            if prepare is not None:
+        keys, states = pack_values(self.fresh), list(self.fresh.values())
+        if prepare is not None:
+            for state, packed in zip(states, keys, strict=True):
                 prepare(state, packed)
-            put(self.prefix + packed, row := pack_state(state))
-            size += len(row)
-        self._budget.note(size, len(self.fresh))
+        rows: list[Any] = (
+            pack_values(states) if self.pack is pack_value else list(map(self.pack, states))
+        )
+        write_all(self._table, [self.prefix + packed for packed in keys], rows)
+        self._budget.note(sum(map(len, rows)), len(rows))
         self.clean.update(self.fresh)
         self.fresh.clear()
 
@@ -86,9 +90,13 @@ class Cells:
             self.clean, self.partial = {}, True
 
 
-def pack_keys(keys: Collection[Any]) -> list[bytes]:
-    """`pack_value` of each."""
-    if set(map(type, keys)) <= {str, int}:
-        with suppress(*UNFIT):
-            return list(map(pack, keys))
-    return list(map(pack_value, keys))
+def pack_values(values: Collection[Any]) -> list[bytes]:
+    """`pack_value` of each. Most are such as msgpack keeps exactly without its help."""
+    level = values
+    while (kinds := set(map(type, level))) <= _PLAIN:
+        if list not in kinds:
+            with suppress(*UNFIT):
+                return list(map(pack, values))
+            break
+        level = [item for value in level if type(value) is list for item in value]
+    return list(map(pack_value, values))

@@ -14,7 +14,7 @@ from gazette.consumer.origin import Origin, Place, Where
 from gazette.consumer.timers.schedule import Entry, TimeQueue
 from gazette.errors import DataError
 from gazette.layers import cells
-from gazette.layers.cells import pack_keys
+from gazette.layers.cells import pack_values
 from gazette.layers.packing import MessagePacking
 from gazette.layers.watermarks import NEVER, Track
 from gazette.message.values import key_text, pack, pack_value, text_bytes, unpack, unpack_value
@@ -195,7 +195,7 @@ class Held:
                 event.origin, event.consumed = origin.locate(event.consumed, self._keeps_raw), None
         dues, ats, keys, messages, counts, wheres = zip(*map(_STORED, run), strict=True)
         frozen = lane.packing.freeze_all(list(messages))
-        return pack((lane.track.journal, dues, ats, pack_keys(keys), frozen, counts, wheres))
+        return pack((lane.track.journal, dues, ats, pack_values(keys), frozen, counts, wheres))
 
     def _read(self, entry: Entry) -> list[Event]:
         if (events := self._last_written.pop(entry[:2], None)) is not None:

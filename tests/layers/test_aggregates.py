@@ -351,6 +351,24 @@ def test_a_restart_in_the_middle_of_closing_reports_each_key_once(
         assert results(harness) == expected
 
 
+@pytest.mark.parametrize("shape", [{"size": 4}, {"size": 4, "step": 2}])
+def test_a_window_that_begins_to_close_before_its_first_commit_is_paged(monkeypatch, shape):
+    monkeypatch.setattr("gazette.layers.windows.panes._MANY_KEYS", 2)
+    monkeypatch.setattr("gazette.consumer.txn.processor._UNPACED_STEPS", 1)
+    monkeypatch.setattr(Processor, "wake_at", None)
+    events = [Event(key, 0, n) for n, key in enumerate("abcdefgh")]
+    expected = [[*one[:3], one[3]["sum"]] for one in model([events], shape, 0, "closed")]
+    with Harness(reporting(shape, aggregate=EVERYTHING["sum"])) as harness:
+        harness.feed(LEFT, [*events, Event("end", 999)])
+        assert 0 < len(results(harness)) < 7
+        assert len(harness.store().table("layer.w").scan(b"s", b"t")) == 2
+        for turn in range(len(expected)):
+            if turn % 3 == 1:
+                harness.restart()
+            harness.feed(LEFT, Event("end", 999))
+        assert results(harness) == expected
+
+
 def test_a_full_count_window_leaves_no_row(gazette_harness):
     harness = gazette_harness(reporting({}, count=2))
     harness.feed(LEFT, Event("a", 0))

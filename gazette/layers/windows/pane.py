@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
-from itertools import chain, repeat
-from operator import itemgetter
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import chain, compress
 from typing import Any
 
-from gazette.layers.cells import Budget, Cells, pack_keys
+from gazette.layers.cells import Budget, Cells, pack_values
 from gazette.message.values import pack, pack_value, text_bytes, unpack, unpack_value
 from gazette.store.contract import Table
 from gazette.store.owners import Owners
 
-Entry = tuple[bytes, int, Any, Any]
-"""A packed key, a number for its pane, the key and its state."""
+Page = tuple[Sequence[bytes], Sequence[Any]]
+"""Packed keys in order, and their states."""
+Entry = tuple[bytes, Sequence[Any]]
+"""A packed key, and its state in each pane that has it."""
 
 _PAGE = 1024
-_PACKED = itemgetter(0)
 
 
 class Pane(Cells):
@@ -54,21 +55,23 @@ class Pane(Cells):
         """The order of merging, on which sums of floats depend."""
         return (self.last, self.first, self.serial) < (other.last, other.first, other.serial)
 
-    def entries(self, cursor: bytes, number: int) -> Iterator[Entry]:
-        """Those past the cursor, in order. If it is `partial`, it must have been written."""
-        if self.partial:
-            return (
-                (name[9:], number, unpack_value(name[9:]), unpack_value(row))
-                for name, row in self._rows(cursor, _PAGE)
-            )
-        states = self.clean | self.fresh
-        found = sorted(zip(pack_keys(states), repeat(number), states, states.values()), key=_PACKED)
-        return iter(found[bisect_right(found, cursor, key=_PACKED) :])
+    def pages(self, cursor: bytes) -> Iterator[Page]:
+        """Of the keys past the cursor. If it is `partial`, it must have been written."""
+        if not self.partial:
+            return _in_pages(self.clean | self.fresh, cursor)
+        return (
+            ([name[9:] for name, _ in rows], [unpack_value(row) for _, row in rows])
+            for rows in self._rows(cursor, _PAGE)
+        )
 
-    def remove_all(self, entries: list[Entry]) -> None:
-        """Keys whose last window has closed. It need not have them."""
-        for packed, _, key, _ in entries:
-            self.remove(key, packed)
+    def remove_all(self, keys: dict[bytes, Any]) -> None:
+        """By their packed forms: keys whose last window has closed. It need not have them."""
+        if self.clean or self.partial:
+            for packed, key in keys.items():
+                self.remove(key, packed)
+        elif fresh := self.fresh:
+            for key in keys.values():
+                fresh.pop(key, None)
 
     def delete(self) -> None:
         """Once all its keys have been removed, or if none is stored."""
@@ -76,10 +79,10 @@ class Pane(Cells):
         if self.saved is not None:
             self._table.delete(self.name)
 
-    def _rows(self, cursor: bytes, page: int) -> Iterator[tuple[bytes, bytes]]:
+    def _rows(self, cursor: bytes, page: int) -> Iterator[list[tuple[bytes, bytes]]]:
         start = self.prefix + cursor + b"\0" if cursor else self.prefix
         while rows := self._table.scan(start, b"s" + (self.serial + 1).to_bytes(8), page):
-            yield from rows
+            yield rows
             start = rows[-1][0] + b"\0"
 
 
@@ -99,9 +102,7 @@ class PagedPane(Pane):
     def fill(self, states: dict[Any, Any]) -> None:
         """The states must be such as `are_whole`."""
         self.partial = True
-        entries = sorted(zip(pack_keys(states), states.values(), strict=True), key=_PACKED)
-        for start in range(0, len(entries), _PAGE):
-            keys, values = zip(*entries[start : start + _PAGE], strict=True)
+        for keys, values in _in_pages(states, b""):
             self._table.put(self.prefix + keys[-1], pack((keys, values)))
 
     def find(self, key: Any) -> Any:
@@ -114,27 +115,57 @@ class PagedPane(Pane):
                 return states[place]
         return None
 
-    def entries(self, cursor: bytes, number: int) -> Iterator[Entry]:
-        def read(row: tuple[bytes, bytes]) -> Iterator[Entry]:
-            keys, states = unpack(row[1])
+    def pages(self, cursor: bytes) -> Iterator[Page]:
+        for _, row in chain.from_iterable(self._rows(cursor, 4)):
+            keys, states = unpack(row)
             start = bisect_right(keys, cursor)
-            return zip(
-                keys[start:], repeat(number), map(unpack_value, keys[start:]), states[start:]
-            )
+            keys, states = keys[start:], states[start:]
+            if self.owners is not None:
+                own = list(map(self._is_own, map(unpack_value, keys)))
+                keys, states = list(compress(keys, own)), list(compress(states, own))
+            if keys:
+                yield keys, states
 
-        found = chain.from_iterable(map(read, self._rows(cursor, 4)))
-        return found if self.owners is None else (e for e in found if self._is_own(e[2]))
-
-    def remove_all(self, entries: list[Entry]) -> None:
+    def remove_all(self, keys: dict[bytes, Any]) -> None:
         """The cursor hides them until the pane is deleted."""
 
     def delete(self) -> None:
-        for name, _ in self._rows(b"", 16):
+        for name, _ in chain.from_iterable(self._rows(b"", 16)):
             self._table.delete(name)
         super().delete()
 
     def _is_own(self, key: Any) -> bool:
         return self.owners is None or self.owners.holds(text_bytes(key))
+
+
+def entries_of(panes: list[Iterator[Page]]) -> Iterator[Entry]:
+    """In order of key, and each key's states in the order of the panes. No page may be empty."""
+    if len(panes) == 1:
+        for keys, states in panes[0]:
+            yield from zip(keys, zip(states), strict=True)
+        return
+    heads = [(page, pages) for pages in panes if (page := next(pages, None))]
+    while heads:
+        # Every pane has shown all of its keys up to this one.
+        limit = min(keys[-1] for (keys, _), _ in heads)
+        found: defaultdict[bytes, list[Any]] = defaultdict(list)
+        unfinished = []
+        for (keys, states), pages in heads:
+            stop = bisect_right(keys, limit)
+            for key, state in zip(keys[:stop], states, strict=False):
+                found[key].append(state)
+            if rest := (keys[stop:], states[stop:]) if stop < len(keys) else next(pages, None):
+                unfinished.append((rest, pages))
+        heads, keys = unfinished, sorted(found)
+        yield from zip(keys, map(found.__getitem__, keys), strict=True)
+
+
+def _in_pages(states: dict[Any, Any], cursor: bytes) -> Iterator[Page]:
+    by_packed = dict(zip(pack_values(states), states.values(), strict=True))
+    keys = sorted(by_packed)
+    starts = range(bisect_right(keys, cursor), len(keys), _PAGE)
+    pages = (keys[start : start + _PAGE] for start in starts)
+    return ((page, list(map(by_packed.__getitem__, page))) for page in pages)
 
 
 def is_page(name: bytes, row: bytes) -> bool:

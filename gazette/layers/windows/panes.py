@@ -6,11 +6,11 @@ window's value is the merge of its panes. A pane takes no more once its first wi
 
 from __future__ import annotations
 
+import bisect
 import heapq
 import itertools
 from collections.abc import Iterator
 from functools import partial
-from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from gazette.consumer.timers.layer import GoOn, Sources
@@ -18,9 +18,9 @@ from gazette.layers.spans import MICROS, Span, bounds_as
 from gazette.layers.watermarks import NEVER, Track
 from gazette.layers.windows.aggregating import Aggregating
 from gazette.layers.windows.grids import Bounds
-from gazette.layers.windows.pane import Entry, PagedPane, Pane, are_whole
+from gazette.layers.windows.pane import Entry, PagedPane, Pane, are_whole, entries_of
 from gazette.layers.windows.window import Window, make_window
-from gazette.message.values import pack, unpack
+from gazette.message.values import pack, unpack, unpack_value
 
 if TYPE_CHECKING:
     from gazette.consumer.transaction import Context, Transaction
@@ -31,7 +31,6 @@ _CLOSING = b"e"
 # A transaction that brings a pane so many new keys writes them in pages, at a tenth of the cost.
 _MANY_KEYS = 20_000
 _MAX_PAGED = 16
-_PACKED, _STATE = itemgetter(0), itemgetter(3)
 
 
 class Panes(Aggregating):
@@ -57,7 +56,7 @@ class Panes(Aggregating):
         self._closing_row = table.get(_CLOSING)
         serials, self._cursor, self._idle = unpack(self._closing_row or pack(([], b"", False)))
         self._closing: list[Pane] = [self._panes[serial] for serial in serials]
-        self._rest: Iterator[tuple[bytes, Iterator[Entry]]] | None = None  # Of its keys.
+        self._rest: Iterator[Entry] | None = None  # Of its keys.
         self._may_page = not (self.has_updates or self.combiner.grows or self.combiner.needs_time)
         self._queue = sorted((p.end, p.serial) for p in {*self._panes.values()} - {*self._closing})
 
@@ -126,7 +125,7 @@ class Panes(Aggregating):
 
     def flush(self, txn: Transaction[Any]) -> None:
         for pane in list(self._changed):
-            if self._may_page and len(pane.fresh) >= _MANY_KEYS and pane.open_until > -NEVER:
+            if self._may_page and len(pane.fresh) >= _MANY_KEYS:
                 self._page_out(pane)
         for pane in self._changed:
             if not (
@@ -203,7 +202,9 @@ class Panes(Aggregating):
 
     def _page_out(self, pane: Pane) -> None:
         """Move its new keys to a pane of their own. If they come again, they start afresh."""
-        new = {key: state for key, state in pane.fresh.items() if key not in pane.clean}
+        new = pane.fresh
+        if pane.clean:
+            new = {key: state for key, state in new.items() if key not in pane.clean}
         peers = [p for p in self._panes.values() if (p.first, p.last) == (pane.first, pane.last)]
         if len(new) >= _MANY_KEYS and len(peers) <= _MAX_PAGED and are_whole(list(new.values())):
             serial, row = next(self._serials), [*pane.row[:4], -NEVER]
@@ -213,35 +214,36 @@ class Panes(Aggregating):
             paged.fill(new)
             pane.fresh = {key: pane.fresh[key] for key in pane.fresh.keys() & pane.clean.keys()}
             self._changed.add(paged)
-            heapq.heappush(self._queue, (paged.end, serial))
+            if pane in self._closing:
+                bisect.insort(self._closing, paged)
+                self._rest = None
+            else:
+                heapq.heappush(self._queue, (paged.end, serial))
 
-    def _keys_past_cursor(self) -> Iterator[tuple[bytes, Iterator[Entry]]]:
+    def _keys_past_cursor(self) -> Iterator[Entry]:
         for pane in self._closing:
             if pane.partial:
                 self._write(pane)
-        parts = [pane.entries(self._cursor, n) for n, pane in enumerate(self._closing)]
-        if any(pane.partial for pane in self._closing):
-            return itertools.groupby(heapq.merge(*parts), _PACKED)
-        return itertools.groupby(sorted(itertools.chain(*parts), key=_PACKED), _PACKED)
+        return entries_of([pane.pages(self._cursor) for pane in self._closing])
 
     def _close_keys(self, txn: Transaction[Any], go_on: GoOn) -> None:
         """In order of their packed form."""
         merge, result, idle = self.combiner.merge, self.combiner.result, self._idle
         start, end = self.bounds(self._closing[0].start, self._closing[0].end)
         rest = self._rest = self._rest or self._keys_past_cursor()
-        done = []
-        for _, (entry, *others) in rest:
-            done.append(entry)
-            state = merge([entry[3], *map(_STATE, others)]) if others else entry[3]
-            self.report_close(txn, make_window(entry[2], start, end, result(state), idle))
+        done = {}
+        for packed, states in rest:
+            key = done[packed] = unpack_value(packed)
+            state = states[0] if len(states) == 1 else merge(list(states))
+            self.report_close(txn, make_window(key, start, end, result(state), idle))
             if not go_on():
-                self._cursor = entry[0]
+                self._cursor = packed
                 break
         else:
             self._rest = None
         for pane in self._closing:
             if pane.end == pane.last and (self._rest or pane.clean or pane.partial):
-                for _, _, key, _ in done if self.combiner.grows else ():
+                for key in done.values() if self.combiner.grows else ():
                     if (state := pane.find(key)) is not None:
                         self.combiner.discard(state)
                 pane.remove_all(done)

@@ -86,11 +86,15 @@ class Connection:
         return task.result()
 
     async def _resolve_anew(self, topic: Topic[M], use: Use) -> Partitions[M]:
+        before = dict(self._journals.placings)
         partitions = await resolve_topic(self._journals, topic, use=use)
-        # Our appends now give this count, so brokers would not refuse those placed by another.
-        for (other, its_use), task in list(self._topics.items()):
-            if other.name == topic.name and other.partitions != topic.partitions and task.done():
-                del self._topics[other, its_use]
+        first = partitions.journals[0]
+        if first in before and before[first][:2] != self._journals.placings[first][:2]:
+            # Brokers would no longer refuse what was placed by the topic's earlier namesake.
+            for key, task in list(self._topics.items()):
+                is_resolved = task.done() and not (task.cancelled() or task.exception())
+                if is_resolved and first in task.result().journals:
+                    del self._topics[key]
         return partitions
 
     def _forget_old_topics(self) -> None:

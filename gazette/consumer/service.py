@@ -102,7 +102,7 @@ class Consumer:
                 await meet_cluster(impatient)
             await provision(wiring, view, impatient, config.start_from)
         client = connect(patience=None)
-        client.partition_counts = impatient.partition_counts
+        client.placings = impatient.placings
         stack.push_async_callback(client.close)
         wiring = await stack.enter_async_context(tied_to_record(wiring, view))
         return Runtime(wiring, view, client, Turns(), directory, config)

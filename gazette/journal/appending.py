@@ -5,8 +5,8 @@ import contextlib
 import secrets
 import tempfile
 import threading
-from collections.abc import AsyncGenerator, AsyncIterable, Iterator, Sequence
-from typing import Protocol
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from gazette.errors import Conflict, GazetteError, InvalidInput
 from gazette.journal.peer import Peer
@@ -24,6 +24,15 @@ SMALL_CHUNK_BYTES = 32 << 10
 SUSPENDING = (pb.AppendRequest.SUSPEND_IF_FLUSHED, pb.AppendRequest.SUSPEND_NOW)
 
 _CONTENT_TAG = varint(pb.AppendRequest.CONTENT_FIELD_NUMBER << 3 | 2)
+
+
+class Placing(NamedTuple):
+    """What a writer places its keys by. Our brokers refuse its appends once that is outdated."""
+
+    partitions: int
+    create_revision: int
+    renew: Callable[[Any], Awaitable[None]]
+    """Given the client, when the journal has been made again. Raises if keys now go elsewhere."""
 
 
 class Writer:

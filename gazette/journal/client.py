@@ -56,8 +56,7 @@ class JournalClient:
     ) -> None:
         self.address = address
         self.stalls = Stalls()
-        self.partition_counts: dict[str, int] = {}
-        """By journal, the count that keys are placed by. Our brokers refuse an outdated one."""
+        self.placings: dict[str, appending.Placing] = {}
         self._patience = patience
         self._router = Router(address, security, zone, max_routes)
         replicas = Replicas(self._router)
@@ -356,13 +355,17 @@ class JournalClient:
         writer: appending.Writer | None,
     ) -> pb.AppendResponse:
         journal, chunk_sizes = request.journal, iter([appending.CHUNK_BYTES])
-        request.partitions = self.partition_counts.get(journal, 0)
 
         async def attempt(peer: Peer, what: str) -> pb.AppendResponse:
             if writer is not None:
                 writer.stamp(request)
+            if placing := self.placings.get(journal):
+                request.partitions, request.create_revision = placing[:2]
             chunk_bytes = next(chunk_sizes, appending.SMALL_CHUNK_BYTES)
             response = await appending.append_once(peer, request, content, chunk_bytes, what)
+            if placing and response.status == pb.ETCD_TRANSACTION_FAILED:
+                await placing.renew(self)
+                raise Setback("the journal has been made again")
             appending.check_response(request, response, what)
             if response.status == pb.OK:
                 self._router.learn(journal, response.header)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gazette.errors import Conflict, InvalidInput, NotFound, Unauthorized, Unavailable
+from gazette.journal.appending import Placing
 from gazette.journal.client import JournalClient
 from gazette.message.partitions import Partitions
 from gazette.message.record.binding import bind_writer
@@ -55,10 +56,12 @@ async def resolve_record(
 ) -> tuple[list[str], TopicRecord | None]:
     """As resolve_topic, for a writer that holds itself to the record."""
     if topic.selector is not None:
-        found = await _select(client, topic, topic.selector)
-        if use == "write" and record_of_whole(found):
-            client.partition_counts |= {spec.name: labelled_count(spec) for spec in found}
-        return sorted(spec.name for spec in found), use and _check_selected(topic, use, found)
+        listed = await _select(client, topic, topic.selector)
+        found = [journal.spec for journal in listed]
+        record = use and _check_selected(topic, use, found)
+        if use == "write" and record:
+            _assume(client, topic, record, listed)
+        return sorted(spec.name for spec in found), record
     names = topic.journal_names()
     labels = label_set(
         {
@@ -89,19 +92,52 @@ async def resolve_record(
         if absent:
             template = await _template(client, absent[0], labels, topic.stores, topic.replication)
             # Every creator's first batch holds part-000, so only one count can ever take effect.
-            is_done = await _create(client, absent, template, record)
+            listed += (created := await _create(client, absent, template, record))
+            is_done = bool(created)
         if is_done and record != before and names[0] in present:
             is_done = await save_record(client, listed[0], record, is_needed=False)
         if is_done:
             for warning in warnings:
                 _log.warning("%s", warning)
             if use == "write":
-                # A topic that was extended by hand has labels that give less than its count.
-                counts = {spec.name: labelled_count(spec) for spec in found}
-                client.partition_counts |= {name: counts.get(name) or len(names) for name in names}
+                _assume(client, topic, record, listed)
             return names, record
         await backoff.wait()
     raise _contended(client, names[0])
+
+
+def _assume(
+    client: JournalClient,
+    topic: Topic[Any],
+    record: TopicRecord | None,
+    listed: Sequence[pb.ListResponse.Journal],
+) -> None:
+    name = listed[0].spec.name.rpartition("/")[0]
+
+    async def renew(client: JournalClient) -> None:
+        again = await listed_partitions(client, name)
+        check_framing(topic, found := [journal.spec for journal in again])
+        now = record_in(found)
+        if record and now and len(listed) > 1 and _places_otherwise(now, record):
+            raise InvalidInput(
+                f"topic {name!r} was made again, keyed by {now.describe_key()} with the "
+                f"{now.mapping} mapping, but this program places messages by "
+                f"{record.describe_key()}; declare the topic as it is now, and start it again"
+            )
+        for journal in again:
+            if old := client.placings.get(journal.spec.name):
+                new = old._replace(create_revision=journal.create_revision)
+                client.placings[journal.spec.name] = new
+
+    for journal in listed:
+        # A topic that was extended by hand has labels that give less than its count.
+        count = labelled_count(journal.spec) or len(listed)
+        client.placings[journal.spec.name] = Placing(count, journal.create_revision, renew)
+
+
+def _places_otherwise(now: TopicRecord, before: TopicRecord) -> bool:
+    is_keyed = now.mapping != "random" and not now.tentative_key
+    return is_keyed and (now.mapping, now.key) != (before.mapping, before.key)
 
 
 async def save_record(
@@ -181,8 +217,9 @@ async def ensure_journals(
 
 async def _select(
     client: JournalClient, topic: Topic[M], selector: pb.LabelSelector
-) -> list[pb.JournalSpec]:
-    found = [journal.spec for journal in await client.list(selector)]
+) -> list[pb.ListResponse.Journal]:
+    listed = await client.list(selector)
+    found = [journal.spec for journal in listed]
     if not found:
         raise NotFound(f"no journal at {client.address} matches the selector {topic.name!r}")
     check_framing(topic, found)
@@ -193,7 +230,7 @@ async def _select(
             f"only {len(found)} of the {intended} journals of {topic.name!r} exist yet; "
             f"any use of the topic by its name, with partitions={intended}, creates the rest"
         )
-    return found
+    return listed
 
 
 async def list_partitions(client: JournalClient, topic: str) -> list[pb.JournalSpec]:
@@ -278,8 +315,9 @@ async def _create(
     names: Sequence[str],
     template: pb.JournalSpec,
     record: TopicRecord | None = None,
-) -> bool:
-    """False if another creator came first with one of the journals."""
+) -> list[pb.ListResponse.Journal]:
+    """Empty if another creator came first with one of the journals."""
+    created: list[pb.ListResponse.Journal] = []
     for start in range(0, len(names), _MAX_CHANGES):
         changes = []
         for name in names[start : start + _MAX_CHANGES]:
@@ -289,10 +327,13 @@ async def _create(
                 change.upsert.CopyFrom(with_record(change.upsert, record))
             changes.append(change)
         try:
-            await client.apply(changes)
+            revision = await client.apply(changes)
         except Conflict:
-            return False
-    return True
+            return []
+        created += (
+            pb.ListResponse.Journal(spec=each.upsert, create_revision=revision) for each in changes
+        )
+    return created
 
 
 def _contended(client: JournalClient, journal: str) -> Unavailable:

@@ -666,6 +666,7 @@ class AppendRequest(_message.Message):
     WRITER_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     PARTITIONS_FIELD_NUMBER: _builtins.int
+    CREATE_REVISION_FIELD_NUMBER: _builtins.int
     journal: _builtins.str
     do_not_proxy: _builtins.bool
     content: _builtins.bytes
@@ -678,6 +679,8 @@ class AppendRequest(_message.Message):
     attempt: _builtins.int
     partitions: _builtins.int
     """Ours alone: the primary refuses content if the journal's label gives another partition count."""
+    create_revision: _builtins.int
+    """Ours alone: it answers ETCD_TRANSACTION_FAILED if the journal was created at another revision."""
     @_builtins.property
     def header(self) -> Global___Header: ...
     @_builtins.property
@@ -702,10 +705,11 @@ class AppendRequest(_message.Message):
         writer: _builtins.int = ...,
         attempt: _builtins.int = ...,
         partitions: _builtins.int = ...,
+        create_revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["check_registers", b"check_registers", "header", b"header", "subtract_registers", b"subtract_registers", "union_registers", b"union_registers"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "check_registers", b"check_registers", "content", b"content", "do_not_proxy", b"do_not_proxy", "header", b"header", "journal", b"journal", "min_etcd_revision", b"min_etcd_revision", "offset", b"offset", "partitions", b"partitions", "subtract_registers", b"subtract_registers", "suspend", b"suspend", "union_registers", b"union_registers", "writer", b"writer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "check_registers", b"check_registers", "content", b"content", "create_revision", b"create_revision", "do_not_proxy", b"do_not_proxy", "header", b"header", "journal", b"journal", "min_etcd_revision", b"min_etcd_revision", "offset", b"offset", "partitions", b"partitions", "subtract_registers", b"subtract_registers", "suspend", b"suspend", "union_registers", b"union_registers", "writer", b"writer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

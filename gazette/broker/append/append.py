@@ -121,6 +121,10 @@ def _check_writable(
             f"its topic was made again with partitions={count}, but this program places keys by "
             f"partitions={request.partitions}; declare the topic as it is now, and start it again",
         )
+    if request.create_revision:
+        item = resolver.view.items.get(replica.journal)
+        if item and item.create_revision != request.create_revision:
+            raise Refusal(found, pb.ETCD_TRANSACTION_FAILED)
     if cause := replica.persister.overflow(found.spec, resolver.config.max_backlog_bytes):
         raise Refusal(found, pb.FRAGMENT_STORE_UNHEALTHY, cause)
 

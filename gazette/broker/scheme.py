@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeVar
 
 from google.protobuf.message import DecodeError
 
@@ -12,10 +11,9 @@ from gazette.allocator.view import ClusterView
 from gazette.errors import InvalidInput
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol.routes import empty_route, routes_equivalent
-from gazette.protocol.validation import validate
+from gazette.protocol.validation import parse_valid
 
 JournalView = ClusterView[pb.JournalSpec, pb.Route]
-_Stored = TypeVar("_Stored", pb.JournalSpec, pb.BrokerSpec, pb.Route)
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,7 @@ class JournalScheme:
     max_replication: int
 
     def decode_item(self, id: str, raw: bytes) -> pb.JournalSpec:
-        spec = _decode(pb.JournalSpec, raw)
+        spec = parse_valid(pb.JournalSpec, raw)
         if spec.name != id:
             raise InvalidInput(f"the spec of journal {id} is named {spec.name}")
         return spec
@@ -34,7 +32,7 @@ class JournalScheme:
         return _decode_route(raw)
 
     def decode_member(self, raw: bytes) -> tuple[pb.ProcessSpec, int, bool]:
-        spec = _decode(pb.BrokerSpec, raw)
+        spec = parse_valid(pb.BrokerSpec, raw)
         return spec.process_spec, spec.journal_limit, spec.exiting
 
     def encode_member(self, process: pb.ProcessSpec, limit: int, exiting: bool) -> bytes:
@@ -72,7 +70,7 @@ def keeps_epochs(member: bytes) -> bool:
 # Many journals have the same few routes. The messages are shared, so nobody alters them.
 @lru_cache(1024)
 def _decode_route(raw: bytes) -> pb.Route:
-    return _decode(pb.Route, raw) if raw else empty_route()
+    return parse_valid(pb.Route, raw) if raw else empty_route()
 
 
 @lru_cache(1024)
@@ -81,12 +79,3 @@ def _route_of(holders: tuple[tuple[str, str, int], ...]) -> pb.Route:
         members=[pb.ProcessSpec.ID(zone=zone, suffix=suffix) for zone, suffix, _ in holders],
         primary=next((i for i, (_, _, slot) in enumerate(holders) if slot == 0), -1),
     )
-
-
-def _decode(kind: type[_Stored], raw: bytes) -> _Stored:
-    try:
-        message = kind.FromString(raw)
-    except DecodeError as error:
-        raise InvalidInput(f"not a {kind.__name__}: {error}") from error
-    validate(message)
-    return message

@@ -1,7 +1,6 @@
 """How shards, consumers and replica statuses look to the allocator."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 from google.protobuf.message import DecodeError
 
@@ -12,19 +11,18 @@ from gazette.message.ranges import LABEL, KeyRange
 from gazette.protocol import labels
 from gazette.protocol.broker_pb2 import ProcessSpec
 from gazette.protocol.consumer_pb2 import ConsumerSpec, ReplicaStatus, ShardSpec
-from gazette.protocol.validation import validate
+from gazette.protocol.validation import parse_valid
 
 ShardView = ClusterView[ShardSpec, ReplicaStatus]
 ShardAssignment = Assignment[ReplicaStatus]
 
-_Value = TypeVar("_Value", ShardSpec, ConsumerSpec, ReplicaStatus)
 
 MAX_STANDBYS = 3
 
 
 class ShardScheme:
     def decode_item(self, id: str, raw: bytes) -> ShardSpec:
-        spec = _decode(ShardSpec, raw)
+        spec = parse_valid(ShardSpec, raw)
         if spec.id != id:
             raise InvalidInput(f"the spec of shard {id!r} calls itself {spec.id!r}")
         for text in labels.values_of(spec.labels, LABEL):
@@ -32,10 +30,10 @@ class ShardScheme:
         return spec
 
     def decode_assignment(self, raw: bytes) -> ReplicaStatus:
-        return _decode(ReplicaStatus, raw)
+        return parse_valid(ReplicaStatus, raw)
 
     def decode_member(self, raw: bytes) -> tuple[ProcessSpec, int, bool]:
-        spec = _decode(ConsumerSpec, raw)
+        spec = parse_valid(ConsumerSpec, raw)
         return spec.process_spec, spec.shard_limit, spec.exiting
 
     def encode_member(self, process: ProcessSpec, limit: int, exiting: bool) -> bytes:
@@ -69,12 +67,3 @@ def knows_ranges(view: ShardView, member: Member) -> bool:
 
 def recovery_log_of(spec: ShardSpec) -> str | None:
     return f"{spec.recovery_log_prefix}/{spec.id}" if spec.recovery_log_prefix else None
-
-
-def _decode(kind: type[_Value], raw: bytes) -> _Value:
-    try:
-        value = kind.FromString(raw)
-    except DecodeError as error:
-        raise InvalidInput(f"not a {kind.__name__}: {error}") from error
-    validate(value)
-    return value

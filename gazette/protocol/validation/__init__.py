@@ -1,10 +1,11 @@
 """Checks wire messages against the protocol's rules. An error gives the path of the field."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 
+from gazette.errors import InvalidInput
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.protocol.validation import (
@@ -17,7 +18,16 @@ from gazette.protocol.validation import (
 )
 from gazette.protocol.validation.fields import InvalidField, check_journal_name, is_clean_path
 
-__all__ = ["InvalidField", "is_clean_path", "strip_meta", "validate", "validate_journal_name"]
+__all__ = [
+    "InvalidField",
+    "is_clean_path",
+    "parse_valid",
+    "strip_meta",
+    "validate",
+    "validate_journal_name",
+]
+
+M = TypeVar("M", bound=Message)
 
 _CHECKS: dict[type[Message], Callable[[Any, str], None]] = {
     pb.Label: labels.check_label,
@@ -72,6 +82,15 @@ _CHECKS: dict[type[Message], Callable[[Any, str], None]] = {
 def validate(message: Message) -> None:
     """Raise InvalidField, a kind of InvalidInput, at the first rule that the message breaks."""
     _CHECKS[type(message)](message, "")
+
+
+def parse_valid(kind: type[M], raw: bytes) -> M:
+    try:
+        message = kind.FromString(raw)
+    except DecodeError as error:
+        raise InvalidInput(f"not a {kind.__name__}: {error}") from error
+    validate(message)
+    return message
 
 
 def validate_journal_name(name: str) -> None:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import gazette
 from bench import harness, report
 from gazette.message.frames import Frames
-from gazette.message.sequencer import Sequencer
+from gazette.message.sequencing.sequencer import Sequencer
 from gazette.spark.write.options import parse_write_options
 from gazette.spark.write.sink import Sink
 

@@ -22,7 +22,7 @@ from gazette.message.frames import PRODUCER, Frames
 from gazette.message.framing.base import Invalid
 from gazette.message.framing.json_splitter import UNDECODABLE
 from gazette.message.reading import Replayer
-from gazette.message.sequencer import Sequencer
+from gazette.message.sequencing.sequencer import Sequencer
 from gazette.message.topic import Topic
 from gazette.message.uuids import NO_PRODUCER
 from gazette.protocol import broker_pb2 as pb

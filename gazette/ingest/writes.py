@@ -11,7 +11,7 @@ from gazette.journal.client import JournalClient
 from gazette.message.framing.base import Framing
 from gazette.message.position import Position
 from gazette.message.publisher import Publisher
-from gazette.message.source import YARDSTICK, YARDSTICK_CLOCK
+from gazette.message.sequencing.source import YARDSTICK, YARDSTICK_CLOCK
 from gazette.message.uuids import RETIRED, TICK
 
 _APPENDS_AT_ONCE = 32

@@ -13,7 +13,7 @@ from gazette.journal.reading import Chunk
 from gazette.message.frames import Frames
 from gazette.message.framing.base import Batch, Invalid
 from gazette.message.partitions import Partitions
-from gazette.message.sequencer import Replay, Sequencer
+from gazette.message.sequencing.sequencer import Replay, Sequencer
 from gazette.message.types import M
 from gazette.protocol import consumer_pb2 as cpb
 

@@ -14,7 +14,7 @@ from gazette.errors import InvalidInput
 from gazette.message.catalog import TOPIC_LABEL
 from gazette.message.framing.base import Framing, Invalid
 from gazette.message.partitions import Partitions
-from gazette.message.sequencer import Replay, Sequencer
+from gazette.message.sequencing.sequencer import Replay, Sequencer
 from gazette.message.topic import Topic
 from gazette.protocol.broker_pb2 import LabelSelector
 from gazette.protocol.labels import CONTENT_TYPE, label_set

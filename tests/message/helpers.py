@@ -8,7 +8,7 @@ from google.protobuf.message_factory import GetMessages
 from gazette.message.frames import Frames
 from gazette.message.framing.base import Invalid
 from gazette.message.framing.json_lines import JsonLines
-from gazette.message.sequencer import Replay, Sequencer
+from gazette.message.sequencing.sequencer import Replay, Sequencer
 from gazette.message.uuids import OUTSIDE, format_stamp
 from gazette.protocol.consumer_pb2 import Checkpoint
 

@@ -6,9 +6,9 @@ import pytest
 
 from gazette.errors import DataError, InvalidInput, NotFound, Unavailable
 from gazette.journal.client import JournalClient
-from gazette.message import sequencer
 from gazette.message.catalog import ensure_journals, resolve_topic
 from gazette.message.reading import read_committed
+from gazette.message.sequencing import sequencer
 from gazette.message.topic import Topic
 from gazette.message.uuids import ACK, CONTINUE
 from gazette.protocol import broker_pb2 as pb

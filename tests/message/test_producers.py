@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gazette.message import producers
-from gazette.message.producers import DAY, HOUR
+from gazette.message.sequencing import producers
+from gazette.message.sequencing.producers import DAY, HOUR
 from gazette.message.uuids import ACK, CONTINUE, OUTSIDE, RETIRED, clock_at, unix_nanos_of
 from tests.message.helpers import Reader, numbered
 from tests.message.test_sequencer_model import model

@@ -4,7 +4,7 @@ import pytest
 
 from gazette.errors import DataError, InvariantError
 from gazette.message.frames import PIECE_BYTES, Frames
-from gazette.message.sequencer import Replay, Sequencer
+from gazette.message.sequencing.sequencer import Replay, Sequencer
 from gazette.message.uuids import ACK, CONTINUE, OUTSIDE
 from gazette.protocol.consumer_pb2 import Checkpoint
 from tests.message.helpers import FRAMING, JOURNAL, Reader, line, numbered

@@ -6,8 +6,8 @@ import random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gazette.message.bulk_rules import sequence_in_bulk
-from gazette.message.rules import sequence_plainly
+from gazette.message.sequencing.bulk_rules import sequence_in_bulk
+from gazette.message.sequencing.rules import sequence_plainly
 from gazette.message.uuids import ACK, CONTINUE, OUTSIDE
 from tests.message.helpers import FRAMING, JOURNAL, Reader, numbered
 

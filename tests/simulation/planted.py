@@ -20,8 +20,8 @@ from gazette.consumer.timers import scheduler
 from gazette.consumer.txn.producers import Producers
 from gazette.fragment.verifying import Verifier
 from gazette.journal.appender import Appender
-from gazette.message.producers import DAY
-from gazette.message.source import Source
+from gazette.message.sequencing.producers import DAY
+from gazette.message.sequencing.source import Source
 from gazette.recoverylog.writer import LogWriter
 from tests.simulation.probes import around
 from tests.support import platters

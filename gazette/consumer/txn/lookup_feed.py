@@ -15,7 +15,7 @@ from gazette.errors import InvalidInput
 from gazette.fragment.resets import Gap
 from gazette.message.frames import Frames
 from gazette.message.partitions import Partitions
-from gazette.message.sequencer import Replay, Sequencer
+from gazette.message.sequencing.sequencer import Replay, Sequencer
 from gazette.protocol.consumer_pb2 import Checkpoint
 from gazette.store.contract import Store
 

@@ -17,7 +17,7 @@ from gazette.consumer.txn.threads import ShardThread
 from gazette.fragment.resets import Gap
 from gazette.journal.client import JournalClient
 from gazette.message.reading import Replayer
-from gazette.message.sequencer import Sequencer
+from gazette.message.sequencing.sequencer import Sequencer
 from gazette.protocol.consumer_pb2 import ShardSpec
 from gazette.protocol.durations import to_seconds
 

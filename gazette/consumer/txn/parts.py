@@ -23,7 +23,7 @@ from gazette.consumer.txn.backlog import Backlog
 from gazette.consumer.txn.lookup_feed import LookupFeed
 from gazette.consumer.txn.outputs import Outputs
 from gazette.consumer.txn.producer_pages import ProducerPages
-from gazette.message.sequencer import Sequencer
+from gazette.message.sequencing.sequencer import Sequencer
 from gazette.protocol.consumer_pb2 import Checkpoint
 from gazette.store.contract import Store
 from gazette.store.undo import undo_log_of

@@ -22,7 +22,7 @@ from gazette.consumer.txn.feed import Fed, Feed
 from gazette.consumer.txn.outputs import Outputs, Send
 from gazette.consumer.txn.parts import Parts
 from gazette.message.frames import Frames
-from gazette.message.sequencer import Replay
+from gazette.message.sequencing.sequencer import Replay
 from gazette.message.uuids import unix_nanos_of
 from gazette.protocol.consumer_pb2 import Checkpoint
 from gazette.store.contract import Store

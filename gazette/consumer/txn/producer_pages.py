@@ -11,10 +11,10 @@ from itertools import islice
 
 from gazette.consumer.tables import VersionedTable
 from gazette.errors import DataError, InvalidInput
-from gazette.message.producers import States
-from gazette.message.rules import NO_SPAN
-from gazette.message.sequencer import ProducerSaver
-from gazette.message.source import save_producers
+from gazette.message.sequencing.producers import States
+from gazette.message.sequencing.rules import NO_SPAN
+from gazette.message.sequencing.sequencer import ProducerSaver
+from gazette.message.sequencing.source import save_producers
 from gazette.protocol.consumer_pb2 import Checkpoint
 from gazette.store.contract import Store
 

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gazette.message.bulk_rules import sequence_in_bulk
 from gazette.message.frames import CLOCK, FEW, FLAGS, SIZE, Frames, Indexes
-from gazette.message.producers import States
-from gazette.message.rules import Outcome, sequence_plainly
+from gazette.message.sequencing.bulk_rules import sequence_in_bulk
+from gazette.message.sequencing.producers import States
+from gazette.message.sequencing.rules import Outcome, sequence_plainly
 from gazette.message.uuids import ACK, CONTINUE
 from gazette.spark.read.pending import Holding
 

@@ -10,7 +10,7 @@ from typing import IO
 from gazette.bucket.stores import Bucket
 from gazette.errors import DataError
 from gazette.message.frames import Frames
-from gazette.message.source import Intake
+from gazette.message.sequencing.source import Intake
 from gazette.spark.columns.formats import framing_for
 from gazette.spark.connection import Connection
 from gazette.spark.read.options import ReadOptions

@@ -10,7 +10,7 @@ import numpy as np
 
 from gazette.fragment.resets import is_reset_gap
 from gazette.message.frames import FLAGS, PIECE_BYTES, PRODUCER, Frames
-from gazette.message.producers import States
+from gazette.message.sequencing.producers import States
 from gazette.message.uuids import ACK
 from gazette.spark.read.committed import CommitFilter, advance
 from gazette.spark.read.pending import Holding

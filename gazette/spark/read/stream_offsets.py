@@ -12,8 +12,8 @@ from typing import Any
 
 from gazette.errors import DataError
 from gazette.message.frames import Frames
-from gazette.message.producers import States, forget_idle, note_heard
-from gazette.message.rules import NO_SPAN, ProducerState
+from gazette.message.sequencing.producers import States, forget_idle, note_heard
+from gazette.message.sequencing.rules import NO_SPAN, ProducerState
 from gazette.spark.read.committed import advance
 from gazette.spark.read.slices import Slice
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from gazette.errors import InvalidInput
 from gazette.message.framing.base import Framing
-from gazette.message.source import YARDSTICK, YARDSTICK_CLOCK
+from gazette.message.sequencing.source import YARDSTICK, YARDSTICK_CLOCK
 from gazette.message.uuids import RETIRED
 
 # Go's readers drop a transaction that has been open for a day. The rest is a margin for skew.

@@ -6,7 +6,7 @@ import gazette
 from gazette.consumer.txn.committer import Commit, Committer, repeat_acks
 from gazette.consumer.txn.processor import Processor
 from gazette.journal.appender import Appender
-from gazette.message.sequencer import Sequencer
+from gazette.message.sequencing.sequencer import Sequencer
 from gazette.protocol import broker_pb2 as pb
 from gazette.recoverylog.memory import MemoryLog
 from gazette.recoverylog.recorder import Recorder

@@ -10,7 +10,7 @@ import gazette
 from gazette.consumer.txn import producer_pages
 from gazette.consumer.txn.producer_pages import MAX_INLINE, TABLE, ProducerPages
 from gazette.errors import DataError
-from gazette.message.sequencer import Sequencer
+from gazette.message.sequencing.sequencer import Sequencer
 from gazette.message.uuids import ACK, CONTINUE, OUTSIDE, RETIRED
 from gazette.protocol.consumer_pb2 import Checkpoint
 from gazette.store import JSONFileStore

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from gazette.errors import DataError
 from gazette.fragment.names import Fragment
 from gazette.fragment.resets import STRIDE
-from gazette.message.rules import ProducerState
-from gazette.message.source import Intake
+from gazette.message.sequencing.rules import ProducerState
+from gazette.message.sequencing.source import Intake
 from gazette.message.uuids import ACK, CONTINUE, OUTSIDE, RETIRED, clock_at
 from gazette.spark.read.pending import Holding
 from gazette.spark.read.planning import MIN_TASK_BYTES, Timeline, plan_tasks

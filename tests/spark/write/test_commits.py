@@ -16,7 +16,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 import gazette
 from gazette.errors import DataError, Fenced, InvalidInput, Unavailable
 from gazette.journal.client import JournalClient
-from gazette.message.sequencer import Sequencer
+from gazette.message.sequencing.sequencer import Sequencer
 
 SCHEMA = from_arrow_schema(pa.schema({"n": pa.int64()}))
 

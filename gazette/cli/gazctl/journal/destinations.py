@@ -15,7 +15,7 @@ from gazette.journal.reading import Chunk
 from gazette.message.frames import Frames
 from gazette.message.framing.raw import raw_framing
 from gazette.message.reading import Replayer
-from gazette.message.sequencer import Sequencer
+from gazette.message.sequencing.sequencer import Sequencer
 from gazette.protocol import broker_pb2 as pb
 from gazette.protocol import consumer_pb2 as cpb
 from gazette.protocol.labels import CONTENT_TYPE, value_of

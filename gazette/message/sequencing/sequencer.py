@@ -6,15 +6,15 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from gazette.errors import InvariantError
-from gazette.message.bulk_rules import sequence_in_bulk
 from gazette.message.frames import BEGIN, CLOCK, FEW, FLAGS, PIECE_BYTES, PRODUCER, Frames
 from gazette.message.framing.base import Framing
-from gazette.message.producers import States, note_heard
-from gazette.message.rules import Outcome, Verdict, judge, sequence_plainly
-from gazette.message.source import Source, save_producers
-from gazette.message.spans import Ring, Span
+from gazette.message.sequencing.bulk_rules import sequence_in_bulk
+from gazette.message.sequencing.producers import States, note_heard
+from gazette.message.sequencing.rules import Outcome, Verdict, judge, sequence_plainly
+from gazette.message.sequencing.source import Source, save_producers
+from gazette.message.sequencing.spans import Ring, Span
+from gazette.message.sequencing.walk import Replay, Walk
 from gazette.message.uuids import ACK, CONTINUE
-from gazette.message.walk import Replay, Walk
 from gazette.protocol import consumer_pb2 as cpb
 
 __all__ = ["ProducerSaver", "Replay", "Sequencer"]

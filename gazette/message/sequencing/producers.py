@@ -9,7 +9,7 @@ it. To forget late costs only memory.
 import numpy as np
 
 from gazette.message.frames import FEW, PRODUCER, Frames
-from gazette.message.rules import NO_SPAN, ProducerState
+from gazette.message.sequencing.rules import NO_SPAN, ProducerState
 from gazette.message.uuids import RETIRED, TICK, clock_at
 
 HOUR = 3600 * 1_000_000 * TICK

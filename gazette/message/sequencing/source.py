@@ -10,9 +10,9 @@ import numpy as np
 from gazette.errors import DataError
 from gazette.message.frames import PIECE_BYTES, PRODUCER, Frames
 from gazette.message.framing.base import Framing
-from gazette.message.producers import States, forget_idle
-from gazette.message.rules import NO_SPAN, ProducerState
-from gazette.message.spans import Ring, Span
+from gazette.message.sequencing.producers import States, forget_idle
+from gazette.message.sequencing.rules import NO_SPAN, ProducerState
+from gazette.message.sequencing.spans import Ring, Span
 from gazette.message.uuids import RETIRED, TICK
 from gazette.protocol import consumer_pb2 as cpb
 

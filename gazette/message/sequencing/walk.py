@@ -7,8 +7,8 @@ import numpy as np
 
 from gazette.errors import InvariantError
 from gazette.message.frames import FLAGS, PIECE_BYTES, PRODUCER, Frames
-from gazette.message.source import Intake, Source
-from gazette.message.spans import Extent, Ring
+from gazette.message.sequencing.source import Intake, Source
+from gazette.message.sequencing.spans import Extent, Ring
 from gazette.message.uuids import CONTINUE
 
 # To start a read within a compressed fragment costs more than to read past a gap this wide.

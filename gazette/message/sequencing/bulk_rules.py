@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from gazette.message.frames import BEGIN, CLOCK, FEW, PRODUCER, Frames
-from gazette.message.rules import NO_SPAN, Closed, Outcome, ProducerState
+from gazette.message.sequencing.rules import NO_SPAN, Closed, Outcome, ProducerState
 from gazette.message.uuids import ACK, CONTINUE, NO_PRODUCER, OUTSIDE
 
 

@@ -24,7 +24,7 @@ from gazette.broker.epochs.leftovers import Leftovers
 from gazette.broker.epochs.sweeping import keep_sweeping
 from gazette.broker.file_root import check_shared
 from gazette.broker.hosting import Hosting
-from gazette.broker.read import Reader
+from gazette.broker.reading.read import Reader
 from gazette.broker.resolver import Resolver
 from gazette.broker.scheme import JournalScheme, may_have_spools
 from gazette.broker.spool.folder import SpoolFolder

@@ -6,7 +6,7 @@ import aiohttp
 import grpc
 import pytest
 
-from gazette.broker import gaps, heads
+from gazette.broker.reading import gaps, heads
 from gazette.broker.replication import agreement
 from gazette.broker.spool.persister import Persister
 from gazette.errors import Unavailable

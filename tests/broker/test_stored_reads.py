@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gazette.broker import stored_reads
+from gazette.broker.reading import stored_reads
 from gazette.errors import DataError, InvalidInput
 from gazette.fragment.folder import FolderStore
 from gazette.journal.client import JournalClient

@@ -4,9 +4,9 @@ import asyncio
 
 import msgspec
 
-from gazette.broker import read
 from gazette.broker.append import reset
 from gazette.broker.epochs.registry import Epochs
+from gazette.broker.reading import read
 from gazette.broker.replica import JournalReplica
 from gazette.broker.replication import follower
 from gazette.broker.replication.pipeline import Pipeline

@@ -47,7 +47,7 @@ async def options(tmp_path, s3_server, certificates, monkeypatch):
         [journal] = (await resolve_topic(client, topic)).journals
         for content in TANGLED:
             await client.append(journal, content)
-    monkeypatch.setattr("gazette.broker.read.Reader._from_store", refuse_to_proxy)
+    monkeypatch.setattr("gazette.broker.reading.read.Reader._from_store", refuse_to_proxy)
 
     security = certificates.server(auth_keys=KEYS)
     async with (

@@ -15,7 +15,7 @@ from gazette.broker.api import catalog
 from gazette.broker.api.listing import list_journals
 from gazette.broker.append.append import append
 from gazette.broker.append.body import Body
-from gazette.broker.read import Chunk, Reader
+from gazette.broker.reading.read import Chunk, Reader
 from gazette.broker.replication import follower
 from gazette.broker.resolver import Resolver
 from gazette.broker.spool.spool import Content

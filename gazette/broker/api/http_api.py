@@ -14,7 +14,7 @@ from gazette.broker import metrics
 from gazette.broker.append.append import append
 from gazette.broker.append.body import Body
 from gazette.broker.epochs.records import why_waiting
-from gazette.broker.read import Chunk, Reader
+from gazette.broker.reading.read import Chunk, Reader
 from gazette.broker.resolver import Resolver
 from gazette.errors import GazetteError, InvalidInput, Unavailable
 from gazette.fragment.names import Fragment

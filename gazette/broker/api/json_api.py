@@ -12,7 +12,7 @@ from google.protobuf.descriptor import Descriptor
 
 from gazette.broker import access, metrics
 from gazette.broker.api.listing import list_journals
-from gazette.broker.read import Chunk, Reader
+from gazette.broker.reading.read import Chunk, Reader
 from gazette.broker.resolver import Resolver
 from gazette.errors import GazetteError, InvalidInput
 from gazette.protocol import broker_pb2 as pb

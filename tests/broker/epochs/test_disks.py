@@ -9,8 +9,9 @@ import threading
 import grpc
 import pytest
 
-from gazette.broker import heads, proxy
+from gazette.broker import proxy
 from gazette.broker.epochs import leftovers, records
+from gazette.broker.reading import heads
 from gazette.broker.spool import disk, persister
 from gazette.broker.spool.durable import CONTENT_START
 from gazette.broker.spool.folder import SpoolFolder

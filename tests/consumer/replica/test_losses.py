@@ -66,7 +66,7 @@ class Scene:
 @pytest.fixture
 async def scene(dev, tmp_path, monkeypatch):
     monkeypatch.setattr(outputs, "LOOK_SECONDS", 0.1)
-    monkeypatch.setattr("gazette.broker.gaps.UPLOAD_SECONDS", 0)
+    monkeypatch.setattr("gazette.broker.reading.gaps.UPLOAD_SECONDS", 0)
     monkeypatch.setattr("gazette.broker.upkeep.LEAST_SECONDS_BETWEEN_LISTINGS", 0.02)
     async with BrokerCluster(dev.etcd, tmp_path, default_replication=1) as brokers:
         scene = Scene(brokers, dev.etcd, tmp_path)

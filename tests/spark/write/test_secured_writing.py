@@ -65,7 +65,7 @@ async def test_what_a_transaction_wrote_is_backfilled_from_s3(
             await eventually(persisted, "a fragment to reach S3")
 
         # Only now: a write reads its commit journal through a broker.
-        monkeypatch.setattr("gazette.broker.read.Reader._from_store", refuse_to_proxy)
+        monkeypatch.setattr("gazette.broker.reading.read.Reader._from_store", refuse_to_proxy)
         config = BackfillConfig(broker, dev.etcd, security, gazette.Security())
         async with begin_backfill(app, config) as run:
             await backfill_shard(app, config, run.tasks[0])

@@ -7,16 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing
 from typing import NamedTuple
 
-from gazette.broker import gaps, metrics, proxy
+from gazette.broker import metrics, proxy
 from gazette.broker.access import until_expiry
 from gazette.broker.append import rules
-from gazette.broker.heads import awaited_brokers, confirm_head
+from gazette.broker.reading import gaps
+from gazette.broker.reading.heads import awaited_brokers, confirm_head
+from gazette.broker.reading.signing import Signer
+from gazette.broker.reading.stored_reads import StoredReads
 from gazette.broker.replica import JournalReplica
 from gazette.broker.resolver import Resolution, Resolver
-from gazette.broker.signing import Signer
 from gazette.broker.spool.files import INLINE_BYTES, SpoolFile, on_disk_thread
 from gazette.broker.spool.storage import Storage
-from gazette.broker.stored_reads import StoredReads
 from gazette.errors import Unavailable
 from gazette.fragment.codecs import CHUNK_SIZE
 from gazette.fragment.names import Fragment

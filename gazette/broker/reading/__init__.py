@@ -1,0 +1,1 @@
+"""Serves committed bytes and listings of fragments. Start with `read.py`."""

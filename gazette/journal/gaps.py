@@ -32,7 +32,8 @@ def describe(journal: str, begin: int, end: int) -> str:
     if is_reset_gap(begin, end):
         return (
             f"journal {journal} no longer holds offsets {begin} to {end}: its head was reset, and "
-            "whatever had been appended there is lost; to go on, "
+            "whatever had been appended there is lost, or else it was deleted and made again; "
+            "to go on, "
         )
     return (
         f"journal {journal} no longer holds offsets {begin} to {end}: their fragments were pruned "

@@ -1,5 +1,6 @@
 """A writer or a reader that outlives its topic, and meets another of the same name."""
 
+import asyncio
 import json
 
 import pytest
@@ -54,6 +55,29 @@ async def test_a_client_goes_on_with_a_topic_of_the_same_count(broker):
         await remade(broker, topic, 3)
         await client.publish(topic, CLICKS)
     assert len(await read(broker, topic)) == len(CLICKS)
+
+
+async def test_readers_of_a_journal_that_was_never_stored_do_not_go_on_in_the_next(broker):
+    async with gazette.AsyncClient(broker) as client, JournalClient(broker) as journals:
+        await client.publish(topic := new_topic(), [])
+        spec = (await journals.get(*topic.journal_names())).spec
+        spec.fragment.ClearField("stores")
+        await journals.apply([ApplyRequest.Change(upsert=spec, expect_mod_revision=-1)])
+        position = await client.publish(topic, CLICKS[0])
+        following = client.read(topic, block=True)
+        assert await anext(following) == CLICKS[0]
+
+        await journals.apply([ApplyRequest.Change(delete=spec.name, expect_mod_revision=-1)])
+        await journals.apply([ApplyRequest.Change(upsert=spec)])
+        newcomer = asyncio.ensure_future(anext(afresh := client.read(topic, block=True)))
+        await client.publish(topic, CLICKS[1:])
+        assert await newcomer == CLICKS[1]
+        await afresh.aclose()
+        with pytest.raises((gazette.DataError, gazette.NotFound)):
+            await anext(following)
+        with pytest.raises(gazette.DataError, match="deleted and made again"):
+            await anext(client.read(topic, after=position))
+        assert [c async for c in client.read(topic, after=position, allow_gaps=True)] == CLICKS[1:]
 
 
 async def test_a_topic_that_was_extended_by_hand_takes_messages(broker):

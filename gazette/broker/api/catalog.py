@@ -1,9 +1,11 @@
 """Apply: changes to the journals' specs, as one etcd transaction."""
 
+import asyncio
 from collections.abc import Sequence
 from functools import partial
 
 from gazette.broker.access import may_reach
+from gazette.broker.epochs.sweeping import forget
 from gazette.broker.nesting import check_no_files, outer_journals
 from gazette.broker.resolver import Resolver
 from gazette.broker.scheme import JournalView, keeps_epochs
@@ -12,6 +14,7 @@ from gazette.errors import InvalidInput, Unauthorized
 from gazette.etcd.operations import Check, Delete, Get, ModRevisionIs, Op, Put
 from gazette.fragment.templates import check_template
 from gazette.protocol import broker_pb2 as pb
+from gazette.protocol.labels import is_being_deleted
 from gazette.rpc.tokens import Claims
 
 
@@ -44,11 +47,14 @@ async def apply(
             writes[key] = Put(key, change.upsert.SerializeToString())
 
     known = view.revision
+    deleted = filter(None, (view.items.get(change.delete) for change in request.changes))
+    purged = [item.spec.name for item in deleted if is_being_deleted(item.spec)]
     result = await view.etcd.txn(checks, list(writes.values()), [Get(key) for key in writes])
     if not result.succeeded:
         # The loser of a race looks next at what the winner wrote.
         await resolver.reach(max((kv.mod_revision for kv in result.values if kv), default=known))
         return pb.ApplyResponse(status=pb.ETCD_TRANSACTION_FAILED, header=resolver.header())
+    await asyncio.gather(*(forget(view, resolver.epochs, name) for name in purged))
     # Deleting what does not exist makes no revision that the view would ever reach.
     if any(
         not change.delete or change.expect_mod_revision > 0 or change.delete in view.items

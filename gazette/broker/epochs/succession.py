@@ -13,6 +13,7 @@ from functools import partial
 import msgspec
 
 from gazette.broker.epochs import notes
+from gazette.broker.epochs.namesakes import pass_namesake
 from gazette.broker.epochs.records import IDLE, Epoch, Seal, Term, idle_end, valid_seals
 from gazette.broker.epochs.registry import Tail
 from gazette.broker.replica import JournalReplica
@@ -51,6 +52,8 @@ async def advance(
     epoch, seen = epochs.get(replica.journal, replica.created), epochs.unchanged(replica.journal)
     if epoch and not epoch.is_continued_by(pipeline.members):
         return await _Resumption(resolver, local, found, pipeline, epoch, seen).step()
+    if epoch is None and await pass_namesake(resolver, found, pipeline, replica):
+        return True
     await _record(resolver, local, found, pipeline, term, epoch, seen)
     return True
 

@@ -1,6 +1,7 @@
 """Takes back what an epoch can no longer prove, and clears away the keys that nobody needs."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterable
@@ -22,6 +23,8 @@ log = logging.getLogger(__name__)
 SWEEP_SECONDS = 1.0
 # For so long a journal that is created again can go on where it ended, with no gap.
 DELETED_SECONDS = 24 * 3600
+# Of so many older ones, enough is kept to tell a namesake which offsets have been used.
+DELETED_REMEMBERED = 1000
 
 
 def foreign_primary(view: JournalView, journal: str) -> Assignment[pb.Route] | None:
@@ -45,6 +48,14 @@ async def void(epochs: Epochs, journal: str, primary: Assignment[pb.Route]) -> N
                 raise Unavailable(f"journal {journal} has changed its route")
 
 
+async def forget(view: JournalView, epochs: Epochs, journal: str) -> None:
+    """For one that has just been deleted with its fragments, so that a namesake begins at 0."""
+    with contextlib.suppress(Unavailable):  # The sweep will see to it.
+        await epochs.refresh(journal)
+        is_deleted = CreateRevisionIs(view.item_key(journal), 0)
+        await epochs.replace(epochs.unchanged(journal), None, is_deleted)
+
+
 async def keep_sweeping(view: JournalView, epochs: Epochs, identity: tuple[str, str]) -> None:
     """The oldest broker that keeps epochs does it for all."""
     due = set(epochs.journals())
@@ -54,7 +65,8 @@ async def keep_sweeping(view: JournalView, epochs: Epochs, identity: tuple[str, 
     epochs.observe(due.add)
     while True:
         await asyncio.sleep(SWEEP_SECONDS)
-        due.update(expired := _expired(view, epochs, due, deleted_at))
+        aged, expired = _expired(view, epochs, due, deleted_at)
+        due.update(aged, expired)
         expired |= purged(due)
         ours = (member for member in view.members.values() if _keeps_epochs(view, member))
         oldest = min(ours if due else (), key=lambda member: member.create_revision, default=None)
@@ -63,7 +75,7 @@ async def keep_sweeping(view: JournalView, epochs: Epochs, identity: tuple[str, 
             continue
         journals = sorted(due)
         due.clear()
-        sweeps = (_sweep(view, epochs, name, name in expired) for name in journals)
+        sweeps = (_sweep(view, epochs, name, name in aged, name in expired) for name in journals)
         are_done = await asyncio.gather(*sweeps)
         due.update(name for name, is_done in zip(journals, are_done, strict=True) if not is_done)
 
@@ -88,8 +100,11 @@ def _watch_purges(view: JournalView, epochs: Epochs) -> Callable[[set[str]], set
 
 def _expired(
     view: JournalView, epochs: Epochs, changed: set[str], deleted_at: dict[str, float]
-) -> set[str]:
-    """The deleted journals whose epochs may go. Brings `deleted_at` up to date."""
+) -> tuple[set[str], set[str]]:
+    """The deleted journals whose seals may go, and those whose epochs may.
+
+    Brings `deleted_at` up to date.
+    """
     now, unused = time.monotonic(), set()
     for name in changed:
         epoch = None if name in view.items else epochs.get(name)
@@ -99,17 +114,25 @@ def _expired(
             deleted_at.setdefault(name, now)
         else:
             unused.add(name)
-    return unused.union(takewhile(lambda n: deleted_at[n] + DELETED_SECONDS < now, deleted_at))
+    old = list(takewhile(lambda n: deleted_at[n] + DELETED_SECONDS < now, deleted_at))
+    aged = {name for name in old if (epoch := epochs.get(name)) and epoch.members}
+    return aged, unused.union(old[: max(len(old) - DELETED_REMEMBERED, 0)])
 
 
-async def _sweep(view: JournalView, epochs: Epochs, journal: str, is_expired: bool) -> bool:
+async def _sweep(
+    view: JournalView, epochs: Epochs, journal: str, is_aged: bool, is_expired: bool
+) -> bool:
     epoch, seen = epochs.get(journal), epochs.unchanged(journal)
     seals = epochs.seals(journal).items()
     stale = [key for key, seal in seals if not (epoch and epoch.has(seal.token))]
     try:
         await asyncio.gather(*(epochs.batches.txn([], [Delete(key)]) for key in stale))
+        is_deleted = CreateRevisionIs(view.item_key(journal), 0)
         if is_expired:
-            await epochs.replace(seen, None, CreateRevisionIs(view.item_key(journal), 0))
+            await epochs.replace(seen, None, is_deleted)
+        elif epoch and is_aged:  # Its seals are stale once it has no members.
+            trace = msgspec.structs.replace(epoch, members={}, registers=b"", cuts={})
+            await epochs.replace(seen, trace, is_deleted)
         elif epoch and epoch.members and (primary := foreign_primary(view, journal)):
             await void(epochs, journal, primary)
     except Unavailable as error:

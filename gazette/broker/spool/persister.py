@@ -171,8 +171,7 @@ class Persister:
         """False if the journal has no store at present."""
         if (spec := self.specs.get(spool.fragment.journal, spool.created)) is None:
             log.warning(
-                "dropping offsets %d to %d of journal %s, which was deleted; a new journal of "
-                "that name may use them again, so reset its readers",
+                "dropping offsets %d to %d of journal %s, which was deleted",
                 *(spool.fragment.begin, spool.fragment.end, spool.fragment.journal),
             )
         elif spec.fragment.stores:

@@ -41,7 +41,7 @@ async def resume_outputs(client: JournalClient, view: ShardView, journals: Itera
             await _accept_resets(view, journal, await client.gaps(journal))
             _log.warning(
                 "output journal %s was deleted; it was created again, and goes on from offset %d, "
-                "after the fragments that are still in its store",
+                "after whatever it had held",
                 *(journal, head),
             )
 

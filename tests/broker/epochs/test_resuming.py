@@ -174,7 +174,33 @@ async def test_a_journal_created_again_needs_a_gap_only_if_bytes_were_dropped(
     assert await outage.reset() == offset
 
 
+async def test_a_journal_created_again_over_an_empty_store_uses_no_offset_again(
+    outage, etcd, brokers, monkeypatch
+):
+    async def make_again():
+        await calls.apply(delete=JOURNAL, expect_mod_revision=-1)
+        await eventually(has_aged, "the seals to be swept")
+        await calls.create(JOURNAL, replication=3, stores=[])
+        await outage.answer(pb.OK)
+
+    async def has_aged():
+        names = [held.key.partition("#")[2] for held in await keys(etcd, brokers)]
+        return names == [f"journals/{JOURNAL}"] and not epochs.get(JOURNAL).members
+
+    monkeypatch.setattr(sweeping, "DELETED_SECONDS", 0)
+    await outage.start("abc")
+    epochs = outage.running["a"].broker._epochs
+    async with outage.calls() as calls:
+        await calls.create(JOURNAL, replication=3, stores=[])
+        await outage.append(b"one ")
+        await make_again()
+        assert (await calls.append(JOURNAL, b"two ")).commit.begin == STRIDE
+        await make_again()
+        assert (await calls.append(JOURNAL, b"three")).commit.begin == 2 * STRIDE
+
+
 async def test_a_deleted_journal_leaves_no_key(outage, etcd, brokers, monkeypatch):
+    monkeypatch.setattr(sweeping, "DELETED_REMEMBERED", 0)
     monkeypatch.setattr(sweeping, "DELETED_SECONDS", 0)
     await outage.begin()
     await outage.stop("abc")
@@ -196,7 +222,7 @@ async def test_a_metric_gives_the_age_of_the_oldest_byte_that_is_not_stored(outa
     def age():
         """Not by HTTP, which adds up the brokers of every test in this process."""
         samples = (sample for broker in brokers for sample in broker._samples())
-        return max(value for name, _, value in samples if "oldest_unstored" in name)
+        return max(value for name, _, value in samples if "unstored_age" in name)
 
     for broker in brokers:
         broker._resolver.local_journals[JOURNAL].replica.first_commit_time -= 1000

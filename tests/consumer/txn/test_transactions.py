@@ -250,10 +250,10 @@ async def test_source_that_was_made_again_fails_the_shard(dev, journals):
     await journals.apply([ApplyRequest.Change(delete=journal, expect_mod_revision=-1)])
     for fragment in dev.directory.glob(f"fragments/{journal}/*"):
         fragment.unlink()
+    async with gazette.AsyncClient(dev.broker) as client:
+        await client.publish(application.clicks, [Click("bob")] * 3)
     async with running(application, dev) as client:
-        assert f"ends at 0, but this shard has consumed up to {consumed}" in await failure_of(
-            client
-        )
+        assert f"no longer holds offsets {consumed} to" in await failure_of(client)
 
 
 async def test_blocked_shards_do_not_hold_up_the_others(dev):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
-from gazette.consumer.callbacks import check_callable, check_ran, is_async
+from gazette.consumer.callbacks import caller_of, check_callable, check_ran, is_async
 from gazette.consumer.handlers.settings import concurrency_of, timeout_of
 from gazette.consumer.query.owners import track_owners
 from gazette.consumer.transaction import Transaction, context_of
@@ -92,13 +92,28 @@ class Application(Generic[M, S]):
 
 
 def shards_per_partition(application: type[Application[Any, Any]]) -> int:
-    count = getattr(application, "shards_per_partition", 1)
-    if type(count) is not int or not 1 <= count <= _MOST_DECLARED:
+    if why_not_a_shard_count(application):
+        return 1
+    count: int = getattr(application, "shards_per_partition", 1)
+    if not 1 <= count <= _MOST_DECLARED:
         raise InvalidInput(
             f"{application.__name__}.shards_per_partition must be a whole number from 1 to "
             f"{_MOST_DECLARED}, not {count!r}"
         )
     return count
+
+
+def why_not_a_shard_count(application: type[Application[Any, Any]]) -> str:
+    """A class may have that name for a purpose of its own."""
+    name = "shards_per_partition"
+    if not hasattr(application, name):
+        return ""
+    if type(getattr(application, name)) is not int:
+        return "it is no whole number"
+    if any(callable(getattr(application, hook, None)) for hook in ("owner_key", "on_split")):
+        return ""
+    other = caller_of(application, name)
+    return f"{other} uses it, and there is no owner_key or on_split" if other else ""
 
 
 def check_application(application: type[Application[Any, Any]]) -> None:

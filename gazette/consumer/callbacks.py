@@ -71,6 +71,24 @@ def run_hook(application: object, name: str, *arguments: object) -> None:
         check_ran(result, name)
 
 
+def caller_of(application: type, name: str) -> str | None:
+    """Another method that uses this one."""
+    for base in application.__mro__:
+        for other, value in vars(base).items():
+            if other != name and inspect.isfunction(value) and _mentions(value, name):
+                return other
+    return None
+
+
+def _mentions(function: object, name: str) -> bool:
+    """Also beneath a decorator, and in a lambda or a nested function."""
+    code = getattr(function, "__code__", function)
+    if not inspect.iscode(code):
+        return False
+    inner = (*code.co_consts, getattr(function, "__wrapped__", None))
+    return name in code.co_names or any(_mentions(each, name) for each in inner)
+
+
 def _generator(finding: str) -> NeverRan:
     return NeverRan(f"{finding}, whose body would never run; call txn.publish in place of yield")
 

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from gazette.consumer.application import shards_per_partition
 from gazette.consumer.ownership.keys import spelt
 from gazette.consumer.ownership.sifting import Sifter
 from gazette.consumer.query.definition import Query
@@ -59,7 +60,7 @@ class Simulation:
             )
             for wiring in wirings
             for index in range(wiring.shard_count)
-            for key_range in WHOLE.parts(getattr(wiring.application, "shards_per_partition", 1))
+            for key_range in WHOLE.parts(shards_per_partition(wiring.application))
         ]
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from gazette.consumer.callbacks import check_ran
+from gazette.consumer.callbacks import caller_of, check_ran
 from gazette.consumer.handlers.hooks import Hooks
 from gazette.consumer.handlers.shared import acquire, release, shared_of
 from gazette.consumer.shard import Shard
@@ -62,21 +62,3 @@ def why_not_a_hook(application: type, name: str) -> str:
     if parameters[1:] not in (["shard"], [""]):
         return "its parameters are not (self, shard)"
     return f"{other} calls it" if (other := caller_of(application, name)) else ""
-
-
-def caller_of(application: type, name: str) -> str | None:
-    """Another method that uses this one."""
-    for base in application.__mro__:
-        for other, value in vars(base).items():
-            if other != name and inspect.isfunction(value) and _mentions(value, name):
-                return other
-    return None
-
-
-def _mentions(function: object, name: str) -> bool:
-    """Also beneath a decorator, and in a lambda or a nested function."""
-    code = getattr(function, "__code__", function)
-    if not inspect.iscode(code):
-        return False
-    inner = (*code.co_consts, getattr(function, "__wrapped__", None))
-    return name in code.co_names or any(_mentions(each, name) for each in inner)

@@ -7,7 +7,7 @@ import contextlib
 import time
 from collections.abc import Iterable
 
-from gazette.consumer.handlers.life import caller_of
+from gazette.consumer.callbacks import caller_of
 from gazette.consumer.ownership.division import Division
 from gazette.consumer.ownership.sifting import Sifter
 from gazette.consumer.timers.scheduler import Scheduler

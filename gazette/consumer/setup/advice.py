@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gazette.consumer.application import Application
+from gazette.consumer.application import Application, why_not_a_shard_count
 from gazette.consumer.callbacks import is_async
 from gazette.consumer.handlers.life import LIFE_HOOKS, why_not_a_hook
 from gazette.consumer.query.definition import queries_of, query_of
@@ -49,6 +49,8 @@ def _unused(application: type[AnyApplication]) -> Iterator[str]:
             why := why_not_a_hook(application, name)
         ):
             yield f"Gazette does not call {title}.{name}, since {why}"
+    if why := why_not_a_shard_count(application):
+        yield f"Gazette ignores {title}.shards_per_partition, since {why}"
     if getattr(application, "concurrency", 1) != 1 and not is_async(application.on_timer):
         consume, own_batches = application.consume, application.consume_batch
         if is_async(own_batches) or (

@@ -14,7 +14,7 @@ from gazette.connectors.batch import Rejected
 from gazette.errors import DataError, InvalidInput, Unavailable
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_LETTER_OPENING = b'{"format":"kafka-record 1",'
+_LETTER_OPENING = b'{"format":"kafka-record '
 
 
 class KafkaRecord(msgspec.Struct, frozen=True):
@@ -47,7 +47,11 @@ class Undecoded(msgspec.Struct, tag="kafka-record 1", tag_field="format"):
     @classmethod
     def in_letter(cls, raw: bytes) -> Self | None:
         """None if it holds only a message's JSON."""
-        return msgspec.json.decode(raw, type=cls) if raw.startswith(_LETTER_OPENING) else None
+        if not raw.startswith(_LETTER_OPENING):
+            return None
+        if not raw.startswith(_LETTER_OPENING + b'1",'):
+            raise DataError("the letter has a Kafka record in a later format; upgrade Gazette")
+        return msgspec.json.decode(raw, type=cls)
 
 
 class Decoder:

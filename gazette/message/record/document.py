@@ -22,6 +22,7 @@ FIRST_PARTITION = "/part-000"
 # A JSON Schema, of the kind that `schemas.py` makes.
 Schema = dict[str, Any]
 
+_ANY_RECORD_LABEL = RECORD_LABEL.removesuffix("1")
 _PIECE = 1000  # A label's value takes 1,024 bytes at most.
 _MAX_PIECES = 32  # Half of what a spec may take.
 _MAX_JSON_BYTES = 4 << 20
@@ -77,7 +78,9 @@ class TopicRecord(msgspec.Struct, frozen=True, omit_defaults=True):
 def record_in(specs: Iterable[pb.JournalSpec]) -> TopicRecord | None:
     """The record of the topic whose journals these are, if it has one."""
     for spec in specs:
-        if spec.name.endswith(FIRST_PARTITION) and (pieces := values_of(spec.labels, RECORD_LABEL)):
+        if not spec.name.endswith(FIRST_PARTITION):
+            continue
+        if pieces := values_of(spec.labels, RECORD_LABEL):
             try:
                 packed = base64.urlsafe_b64decode("".join(piece[3:] for piece in pieces) + "==")
                 return TopicRecord.decode(zlib.decompressobj().decompress(packed, _MAX_JSON_BYTES))
@@ -87,6 +90,12 @@ def record_in(specs: Iterable[pb.JournalSpec]) -> TopicRecord | None:
                     f"run `gazctl topics forget {spec.name.removesuffix(FIRST_PARTITION)}`, "
                     "and the topic's next use records it again"
                 ) from None
+        for label in spec.labels.labels:
+            if label.name.startswith(_ANY_RECORD_LABEL):  # We would record another key beside it.
+                raise DataError(
+                    f"journal {spec.name} has its topic's record in the labels {label.name}, but "
+                    f"this release reads only {RECORD_LABEL}; upgrade Gazette"
+                )
     return None
 
 

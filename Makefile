@@ -8,6 +8,7 @@
 # make fuzz [MINUTES=5]                                     fuzz the parsers
 # make bench                                                run the benchmarks
 # make oldest                                               smoke-test the oldest libraries allowed
+# make releases                                             run the first release's examples and manual
 # make grammars                                             put the SQL of topics ddl to its engines' parsers
 # make sparks [SPARK="4.0 4.1 newest none"]                 run the Spark tests on each Spark
 # make protos                                               regenerate code from the .proto files
@@ -27,7 +28,7 @@ export DEMO_PREFIX := $(if $(filter command line,$(origin PREFIX)),$(value PREFI
 # Without bytecode, each of the many servers that tests start would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo fraud cluster test lint chaos chaos-connectors soak fuzz bench oldest sparks grammars protos
+.PHONY: demo fraud cluster test lint chaos chaos-connectors soak fuzz bench oldest releases sparks grammars protos
 .NOTPARALLEL:
 
 demo: .venv/installed
@@ -78,6 +79,9 @@ bench: .venv/installed-bench
 
 oldest: .venv/installed
 	@exec $(WITH_TOOLS) java etcd postgres weed azurite-blob -- $(BIN)/python scripts/oldest.py
+
+releases: .venv/installed-dev
+	@exec $(WITH_TOOLS) java etcd postgres -- $(BIN)/python -m pytest -s tests/releases/longer.py
 
 grammars: .venv/installed-grammars
 	@exec $(WITH_TOOLS) java -- $(BIN)/python -m pytest tests/cli/gazctl/test_ddl_grammars.py

@@ -1,9 +1,16 @@
-"""The applications whose state the archives hold. Their names and keys must not change."""
+"""The applications whose state the archives hold. Their names and keys must not change.
 
+The first release runs them too, so they use nothing newer.
+"""
+
+import asyncio
+import sqlite3
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 import gazette
-from gazette.store import RocksDBStore, SQLiteStore
+from gazette.store import JSONFileStore, RocksDBStore, SQLiteStore, SQLStore
 
 # The maker's clock stands before this, and every reader's after it.
 REMINDER_TIME = datetime(2021, 1, 1, tzinfo=UTC)
@@ -85,7 +92,62 @@ class InSQLite(Counter):
         return store.db["clicks"].count_where("user = ?", [user])
 
 
+class InJSON(Counter):
+    name = "in-json"
+    outputs = (gazette.Topic("json-notes", Note, key="user"),)
+
+    def open_store(self, shard):
+        return JSONFileStore(shard)
+
+    def add_one(self, store, user):
+        store.state[user] = store.state.get(user, 0) + 1
+        return store.state[user]
+
+    @gazette.query(key="user")
+    def count(self, store, user: str) -> int:
+        return store.state.get(user, 0)
+
+
+def in_sql(folder):
+    class InSQL(Counter):
+        name = "in-sql"
+        outputs = (gazette.Topic("sql-notes", Note, key="user"),)
+
+        def open_store(self, shard):
+            # A file for each shard, as SQLite would have one wait for the other's transaction.
+            return SQLStore(
+                shard,
+                lambda: sqlite3.connect(folder / f"{shard.id}.sqlite"),
+                migrations=["CREATE TABLE clicks (user TEXT)"],
+            )
+
+        def add_one(self, store, user):
+            store.execute("INSERT INTO clicks VALUES (?)", [user])
+            return self.count(store, user)
+
+        @gazette.query(key="user")
+        def count(self, store, user: str) -> int:
+            return store.execute("SELECT count(*) FROM clicks WHERE user = ?", [user]).fetchone()[0]
+
+    return InSQL
+
+
+async def gazctl(broker, line, *more):
+    command = [sys.executable, "-m", "gazette.cli.gazctl", *line.split(), *more]
+    command.append(f"--broker.address={broker}")
+    return await asyncio.to_thread(subprocess.check_output, command, text=True)
+
+
+def copy_clicks(spark, broker, folder):
+    """Runs a stream from `clicks` to `copies` until it has caught up."""
+    stream = spark.readStream.format("gazette").schema("user string, at long")
+    rows = stream.options(broker=broker, topic="clicks").load()
+    writer = rows.writeStream.format("gazette").options(broker=broker, topic="copies", key="user")
+    writer = writer.option("checkpointLocation", str(folder / "checkpoint"))
+    writer.trigger(availableNow=True).start().awaitTermination()
+
+
 APPLICATIONS = (InRocksDB, InSQLite)
 USERS = ("ann", "dee")  # One for each partition.
 COMMITTED = 5
-"""Each user's clicks that the stores hold. One more is in a transaction that was left open."""
+"""Each user's clicks that the stores hold. In a dev folder, one more is in an open transaction."""

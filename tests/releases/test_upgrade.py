@@ -1,12 +1,11 @@
-"""A cluster of the first release is replaced one process at a time, while it counts."""
+"""Processes of the first release and of this one run side by side."""
 
 import asyncio
 import contextlib
-import io
 import itertools
 import os
 import subprocess
-import tarfile
+import sys
 from collections import Counter
 
 import pytest
@@ -14,13 +13,14 @@ import pytest
 import gazette
 from gazette.consumer.admin.client import ShardClient
 from tests.broker.load import metrics_of
+from tests.releases.history import check_out
 from tests.support.apps import Click, counter
 from tests.support.brokers import BrokerProcess
 from tests.support.consumers import ROOT, ConsumerProcess, assert_each_total_once
+from tests.support.dev import DevProcess
 from tests.support.etcd import RealEtcd, running
-from tests.support.waiting import DEADLINE, eventually
+from tests.support.waiting import DEADLINE, eventually, wait_until
 
-RELEASE = "3cc316e"
 USERS = ("ann", "bob", "cy", "dee")
 APPLICATION = """
 from tests.support.apps import counter
@@ -28,19 +28,19 @@ Upgraded = counter("upgraded", partitions=2)
 Upgraded.standbys = 1
 """
 Upgraded = counter("upgraded", partitions=2)
+MANY = [f"user-{n}" for n in range(16)]
+SPLITTABLE = """
+from tests.support.apps import counter
+Mixed = counter("mixed")
+Mixed.owner_key = lambda self, key: key
+"""
+Mixed = counter("mixed")
 
 
 @pytest.fixture
 def release(tmp_path):
     """A folder with the package as it was released."""
-    try:
-        git = ["git", "archive", RELEASE, "gazette"]
-        archive = subprocess.run(git, cwd=ROOT, capture_output=True, check=True).stdout
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip(f"it needs git, and a history that holds commit {RELEASE}")
-    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        tar.extractall(tmp_path / "release", filter="data")
-    return tmp_path / "release"
+    return check_out(tmp_path / "release", "gazette")
 
 
 class Cluster(contextlib.ExitStack):
@@ -147,3 +147,49 @@ async def test_nothing_is_lost_or_counted_twice(release, tmp_path):
             sent.update(USERS)
             counts = await client.query(Upgraded.everything, after=position, _timeout=DEADLINE)
             assert sum(map(Counter, counts), Counter()) == sent
+
+
+def test_a_split_waits_for_the_first_release_to_leave_and_keeps_it_out(release, tmp_path):
+    def consumer(name, *folders):
+        under = ["env", f"PYTHONPATH={os.pathsep.join(map(str, [*folders, ROOT]))}"]
+        place = dev.broker, dev.etcd, tmp_path, name
+        return ConsumerProcess("app:Mixed", *place, cwd=tmp_path, under=under)
+
+    def split(through):
+        command = [sys.executable, "-m", "gazette.cli.gazctl", "shards", "split", "-l", "id"]
+        command.append(f"--consumer.address={through.address}")
+        return subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+
+    def count(through, expected):
+        with gazette.Client(dev.broker, consumer=through.address) as client:
+            position = client.publish(Mixed.clicks, [Click(user) for user in MANY])
+            answers = client.query(Mixed.everything, after=position)
+            found = sorted(entry for answer in answers for entry in answer.items())
+            assert found == sorted((user, expected) for user in MANY)
+            return len(answers)
+
+    def stop(process):
+        process.process.terminate()
+        assert process.process.wait(DEADLINE) == 0
+
+    (tmp_path / "app.py").write_text(SPLITTABLE)
+    with DevProcess(tmp_path / "dev") as dev, consumer("first", release) as old:
+        count(old.wait_ready(), 1)
+        assert "of an older release" in split(old).stderr
+        with consumer("newer") as new:
+            assert "the release on first cannot run split" in split(new.wait_ready()).stderr
+            stop(old)
+            assert split(new).returncode == 0
+            assert count(new, 2) == 2
+
+        with consumer("back", release) as back, gazette.Client(dev.broker) as client:
+            client.publish(Mixed.clicks, [Click(user) for user in MANY])
+            back.wait_ready()
+            wait_until(lambda: [s["replicas"] for s in back.shards()] == [{"back": "FAILED"}] * 2)
+            assert all("upgrade Gazette" in shard["errors"][0] for shard in back.shards())
+
+        with consumer("again") as again, gazette.Client(dev.broker) as client:
+            again.wait_ready().wait_settled(1)
+            assert count(again, 4) == 2
+            wait_until(lambda: len(list(client.read(Mixed.totals))) >= 4 * len(MANY))
+            assert_each_total_once(client.read(Mixed.totals), dict.fromkeys(MANY, 4))

@@ -9,6 +9,7 @@ import pytest
 import gazette
 from gazette.connectors import Batch, Rejected, Source
 from gazette.connectors.libraries import require
+from gazette.consumer.backfill.run import BackfillConfig, begin_backfill
 from gazette.testing import Harness
 from tests.connectors.fakes import Feed, Order, Pages, orders_topic, rows
 
@@ -331,3 +332,10 @@ def test_wrong_settings_are_refused(settings, complaint):
 def test_a_missing_library_gets_a_command_that_needs_no_index_of_ours():
     with pytest.raises(gazette.InvalidInput, match=r"Thing needs absent.*pip install '?psycopg"):
         require("absent", "postgres", "Thing")
+
+
+async def test_a_source_is_not_backfilled():
+    nowhere = BackfillConfig("", "", gazette.Security(), gazette.Security())
+    with pytest.raises(gazette.InvalidInput, match="pages reads no topic"):
+        async with begin_backfill(Pages(Feed(), orders_topic())._application, nowhere):
+            pass

@@ -112,6 +112,11 @@ async def begin_backfill(
     application: type[AnyApplication], config: BackfillConfig
 ) -> AsyncIterator[Run]:
     """Create the shards and fix their heads. Leaving the block stops any task that still runs."""
+    if not application.sources:
+        raise InvalidInput(
+            f"{application.name} reads no topic, so a backfill would not know where its input "
+            "ends; run it with `gazette run`"
+        )
     async with _watching(application, config) as view:
         claims = Claims(view)
         claims.refuse_consumers()

@@ -53,6 +53,11 @@ class LogWriter:
             if len(self._handed_over) == 1:
                 self._loop.call_soon_threadsafe(self._queue_handed_over)
 
+    @property
+    def is_backed_up(self) -> bool:
+        """Whether a commit would wait noticeably behind what is queued. Any thread may ask."""
+        return self._unfinished >= self._max_unfinished // 4
+
     def hold_until(self, futures: Iterable[asyncio.Future[Any]]) -> None:
         """Later operations and barriers wait for all of these, and fail if one does."""
         self._queue_handed_over()

@@ -33,6 +33,8 @@ _CLOSE_SECONDS, _MOST_LAPS = 0.1, 20
 _REMOVAL_SECONDS = 10.0
 # Freeing a large store competes with the opening of the next one.
 _REMOVAL_DELAY_SECONDS = 1.0
+# A disk that discards freed blocks holds up syncs while it does.
+_REMOVAL_BYTES_PER_SECOND = 200 << 20
 
 
 class WarmCopy:
@@ -155,6 +157,10 @@ class Warming:
     def remove_later(self, directory: Path) -> None:
         async def wait_and_remove() -> None:
             await asyncio.sleep(_REMOVAL_DELAY_SECONDS)
+            with contextlib.suppress(OSError):
+                for path in await asyncio.to_thread(list, directory.iterdir()):
+                    size = await asyncio.to_thread(_unlink_if_file, path)
+                    await asyncio.sleep(min(size / _REMOVAL_BYTES_PER_SECOND, 1.0))
             await remove(directory)
 
         self._spawn(wait_and_remove())
@@ -211,6 +217,15 @@ class Warming:
             with contextlib.suppress(Unavailable):
                 await request.start_over(error)
             await asyncio.sleep(_POLL_SECONDS)
+
+
+def _unlink_if_file(path: Path) -> int:
+    """Returns its size."""
+    if not path.is_file():
+        return 0
+    size = path.stat().st_size
+    path.unlink()
+    return size
 
 
 async def remove(directory: Path) -> None:

@@ -65,6 +65,10 @@ class Committer:
         self._loop = asyncio.get_running_loop()
         self._sent_unchecked = 0
 
+    @property
+    def is_log_backed_up(self) -> bool:
+        return self._log is not None and self._log.is_backed_up
+
     def queue(self, batches: dict[str, bytes]) -> None:
         """Queue pending outputs, from the shard's thread."""
 

@@ -128,7 +128,7 @@ class TransactionLoop:
             case Step.CONSUME:
                 await self._consume()
             case Step.COMMIT:
-                await self._commit(txn.age)
+                await self._commit(txn)
             case Step.WAIT:
                 with self._meters.stalled:
                     await self._sleep(txn.next_deadline)
@@ -141,7 +141,10 @@ class TransactionLoop:
             await self._consume()
             return
         self._note_idleness()
-        if (pause := self._until_maintenance(_IDLE_MAINTENANCE_SECONDS)) > 0:
+        pause = self._until_maintenance(_IDLE_MAINTENANCE_SECONDS)
+        if self._committer.is_log_backed_up:  # The next commit would wait behind more upkeep.
+            pause = max(pause, _BUSY_MAINTENANCE_SECONDS)
+        if pause > 0:
             with self._meters.idle:
                 await self._sleep(min(pause, self._until_timer))
         else:
@@ -181,7 +184,7 @@ class TransactionLoop:
             self._meters.messages.inc(processor.delivered - delivered)
             self._meters.duplicates.inc(max(processor.sequencer.duplicates - duplicates, 0))
 
-    async def _commit(self, age: float) -> None:
+    async def _commit(self, txn: OpenTransaction) -> None:
         with self._meters.consuming:
             await self._let_handlers_end()
         with self._meters.preparing:
@@ -191,7 +194,7 @@ class TransactionLoop:
         commit.complete.add_done_callback(lambda _: self._note_complete(commit))
         # A busy shard is never idle, so upkeep gets a share of its time.
         if self._until_maintenance(_BUSY_MAINTENANCE_SECONDS) <= 0 and not self.is_stopping:
-            await self._maintain(age / 2)
+            await self._maintain(txn.age / 2, yields=not (txn.input_ready or txn.input_coming))
 
     async def _let_handlers_end(self) -> None:
         """Here, since on the shard's thread the wait would use up a turn that others need."""
@@ -206,13 +209,15 @@ class TransactionLoop:
             ends = {journal: ack.result() for journal, ack in commit.acks.items()}
             self.progress.advance(commit.read_through, ends)
 
-    async def _maintain(self, seconds: float) -> None:
+    async def _maintain(self, seconds: float, *, yields: bool = False) -> None:
+        """At least one slice. If it `yields`, no more than the log can take without a queue."""
         store = self._processor.store
 
         def slices() -> bool:
             stop = time.monotonic() + seconds
             while (more := store.maintain()) and time.monotonic() < stop:
-                pass
+                if yields and self._committer.is_log_backed_up:
+                    break
             return more
 
         more = await self._thread.run(slices, frees_memory=True)

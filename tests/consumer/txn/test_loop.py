@@ -17,6 +17,7 @@ from gazette.protocol.consumer_pb2 import ShardSpec
 from gazette.protocol.durations import from_seconds
 from gazette.testing.journals import wire_in_memory
 from tests.support.apps import counter
+from tests.support.waiting import eventually
 
 SOURCE = "fenced-clicks/part-000"
 LINE = b'{"user": "ann"}\n'
@@ -52,7 +53,7 @@ async def test_commit_that_fails_during_a_query_is_not_reported_as_progress(tmp_
         contextlib.closing(processor.store),
         contextlib.closing(ShardThread("", Turns())) as thread,
     ):
-        committer = SimpleNamespace(commit=commit)
+        committer = SimpleNamespace(commit=commit, is_log_backed_up=False)
         loop = TransactionLoop(shard.fqn, lambda: spec, OneLine(), thread, processor, committer)
         running = asyncio.create_task(loop.run())
         reaching = asyncio.create_task(loop.progress.reach({SOURCE: len(LINE)}))
@@ -69,3 +70,36 @@ async def test_commit_that_fails_during_a_query_is_not_reported_as_progress(tmp_
             with pytest.raises(gazette.Unavailable):
                 await waiter
         assert loop.progress.read_through == {SOURCE: 0}
+
+
+async def test_upkeep_waits_for_a_log_that_is_backed_up(tmp_path):
+    slices = []
+
+    class Asked(counter("fenced")):
+        @gazette.query
+        def slices_so_far(self, store) -> int:
+            return len(slices)
+
+    async def commit(processor):
+        processor.prepare()
+        return Commit(Commit.finished().durable, {}, processor.sequencer.read_through())
+
+    shard = gazette.Shard("fenced-000", "fenced-000", (SOURCE,), tmp_path, None)
+    processor = Processor(wire_in_memory(Asked, None), shard, lambda _: None, {})
+    processor.store.maintain = lambda: slices.append(None) or True
+    spec = ShardSpec(id=shard.id, max_txn_duration=from_seconds(3600))
+    with (
+        contextlib.closing(processor.store),
+        contextlib.closing(ShardThread("", Turns())) as thread,
+    ):
+        committer = SimpleNamespace(commit=commit, is_log_backed_up=True)
+        loop = TransactionLoop(shard.fqn, lambda: spec, OneLine(), thread, processor, committer)
+        running = asyncio.create_task(loop.run())
+        await loop.progress.reach({SOURCE: len(LINE)})
+        for _ in range(5):
+            await loop.queries.ask(queries_of(Asked)["slices_so_far"], {}, {SOURCE: len(LINE)})
+        assert len(slices) == 1  # Each commit gets one, so that upkeep keeps pace with writes.
+        committer.is_log_backed_up = False
+        await eventually(lambda: len(slices) > 3)
+        loop.stop()
+        await running

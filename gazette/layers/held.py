@@ -1,4 +1,4 @@
-"""Messages that wait for the watermark. Only those that outlast a transaction are stored."""
+"""Messages that wait for the watermark. They are stored at a commit, or once they are many."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _ROW_EVENTS = 256
 _PAGE_EVENTS = 4096
+_MOST_IN_MEMORY = 100_000
 _BYTES_PER_STORED_BYTE = 6
 _DUE = attrgetter("due")
 _ORDER = attrgetter("due", "lane.name", "count")
@@ -153,8 +154,17 @@ class Held:
             released.sort(key=_DUE)
         return released
 
+    @property
+    def is_crowded(self) -> bool:
+        """In memory an event keeps its whole batch, and takes four times the room of its row."""
+        return sum(len(lane.events) for lane in self.lanes.values()) > _MOST_IN_MEMORY
+
     def flush(self) -> None:
-        self._last_written, room = {}, cells.CACHE_BYTES // 2
+        self._last_written = {}
+        self.write(room=cells.CACHE_BYTES // 2)
+
+    def write(self, room: int = 0) -> None:
+        """Move the events to rows, outside savepoints. The first `room` bytes stay cached too."""
         for lane in self.lanes.values():
             lane.sort()
             for start in range(0, len(lane.events), _ROW_EVENTS):

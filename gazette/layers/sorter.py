@@ -126,7 +126,7 @@ class Sorter(EventTimeWork):
         return event, notes[0] if notes else None
 
     def soonest(self) -> int | None:
-        if self._ready:
+        if self._ready or self.held.is_crowded:
             return -NEVER
         due, deadline = self.held.soonest(), self.deadlines.soonest()
         if deadline is None or self.reach < deadline <= self.horizon:
@@ -137,6 +137,8 @@ class Sorter(EventTimeWork):
         # A message may still come whose time is exactly the watermark.
         self._ready = self._ready or self.held.release(self.horizon)
         if not self._ready:
+            if self.held.is_crowded:
+                self.held.write()
             return not self.pass_deadlines(txn, self.reach, go_on) or self.is_due(now)
         del self._ready[: self.handle(txn, self._ready[:_STRIDE], go_on)]
         return True

@@ -162,6 +162,7 @@ def cramped(is_on=True):
         patch("gazette.layers.deadlines._ROW_DEADLINES", 2),
         patch("gazette.layers.sorter._STRIDE", 3),
         patch("gazette.layers.held._PAGE_EVENTS", 1),
+        patch("gazette.layers.held._MOST_IN_MEMORY", 2),
         patch("gazette.layers.held._ROW_EVENTS", 2),
         patch("gazette.layers.windows.folds._FEWEST_BETWEEN_PACKINGS", 1),
         patch("gazette.consumer.txn.processor._UNPACED_STEPS", 2),

@@ -80,6 +80,20 @@ def test_a_message_that_storing_changes_is_warned_of(gazette_harness, caplog):
     assert caplog.text.count("type Decimal comes back as str") == 1
 
 
+def test_many_waiting_messages_leave_memory_before_the_commit(gazette_harness, monkeypatch):
+    monkeypatch.setattr("gazette.layers.held._MOST_IN_MEMORY", 3)
+    rows = []
+
+    def finalize(self, txn):
+        rows.append(len(txn.store.table("layer.windows").scan(b"h", b"i")))
+
+    harness = gazette_harness(app(windows(size=HOUR, grace=HOUR), finalize=finalize))
+    harness.feed(LEFT, [Event("a", at, at) for at in (5, 3, 4, 1)])
+    assert rows == [1]
+    harness.feed(LEFT, [Event("a", 2, 2), Event("a", 9999)])
+    assert ids(harness) == [(1, 2, 3, 4, 5)]
+
+
 def test_a_callback_may_give_current_the_store(gazette_harness, monkeypatch):
     monkeypatch.setattr("gazette.layers.cells.CACHE_BYTES", 0)
     layer = windows(size=HOUR, on_update=lambda txn, window: layer.current(txn.store, window.key))

@@ -32,14 +32,28 @@ class Comparison(contextlib.ExitStack):
             self.push(stack.pop_all())
         return self
 
-    def rates(self, rounds: int, query: str, ours: Mapping[str, type[Measured]]) -> Rates:
-        """Events a second in each round, for each of our applications and each peer."""
+    def rates(
+        self,
+        rounds: int,
+        query: str,
+        ours: Mapping[str, type[Measured]],
+        silent: Mapping[str, type[Measured]] | None = None,
+    ) -> Rates:
+        """Events a second in each round, for each of our applications and each peer.
+
+        The `silent` ones only read the input, and so have no answer to check.
+        """
         given = self._input
         systems = {
             name: partial(self._broker.rate, app, given, query) for name, app in ours.items()
         }
+        systems |= {name: partial(self._silent_rate, app) for name, app in (silent or {}).items()}
         systems |= {name: partial(peer.rate, given, query) for name, peer in self._running.items()}
         return report.in_turn(rounds, systems)
+
+    def _silent_rate(self, application: type[Measured]) -> float:
+        outcome, _ = self._broker.run(application)
+        return self._input.count / outcome.seconds
 
 
 def slow_rounds(repeats: int) -> int:

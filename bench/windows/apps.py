@@ -50,6 +50,15 @@ class Folding(Tumbling):
     windows = by_auction(size=WINDOW, value=int, fold=lambda count, bid: count + 1)
 
 
+class Ignoring(Measured):
+    """The limit for any application that takes a call for each message."""
+
+    name, outputs = "ignoring", (counts,)
+
+    def consume(self, txn: Txn, event: Event) -> None:
+        pass
+
+
 class Collecting(Tumbling):
     name = "collecting"
     windows = by_auction(report_sum, size=WINDOW, aggregate=gazette.Collect("price"))

@@ -3,9 +3,7 @@
 import asyncio
 import json
 import logging
-import tarfile
 import threading
-from pathlib import Path
 
 import pytest
 
@@ -20,6 +18,7 @@ from gazette.message.catalog import resolve_topic
 from gazette.message.lifecycle import journals_to_delete
 from gazette.protocol import broker_pb2 as pb
 from tests.releases.apps import APPLICATIONS
+from tests.releases.history import unpack
 from tests.support.dev import in_process_dev
 from tests.support.s3 import s3_server
 from tests.support.waiting import DEADLINE, eventually
@@ -104,8 +103,7 @@ async def test_a_cluster_that_only_reads_a_store_leaves_its_manifests_alone(tmp_
 
 
 async def test_the_topics_of_the_first_release_get_manifests(tmp_path):
-    with tarfile.open(Path(__file__).parents[1] / "releases/dev-0.1.0.tar.xz") as tar:
-        tar.extractall(tmp_path, filter="data")
+    unpack("release-1/dev.tar.xz", tmp_path)
     topic = next(iter(APPLICATIONS)).outputs[0]
     async with in_process_dev(tmp_path) as dev, gazette.AsyncClient(dev.broker_endpoint) as client:
         expected = [note async for note in client.read(topic)]

@@ -80,7 +80,8 @@ def test_a_deleted_name_is_free_and_its_neighbours_are_whole(cluster, gazctl):
 
     assert "Would delete gone: 3 journals" in gazctl("topics delete gone --dry-run")
     assert set(before) <= set(files_of(cluster, ""))
-    assert "Deleted gone: 3 journals" in gazctl("topics delete gone")
+    said = gazctl("topics delete gone")
+    assert "Deleted gone: 3 journals" in said and "discard saved positions" in said
 
     assert files_of(cluster, "gone/part-000") + files_of(cluster, "gone/part-001") == [note]
     wait_until(lambda: not keys_naming(cluster, "/gone/part-"), "the epochs to go")

@@ -56,6 +56,10 @@ def delete_topic(
         report_journals(journals, verb)
         whole = f"{counted(len(journals), 'journal')}, {format_size(size)}"
         report(f"{verb.capitalize()} {topic}: {whole}.")
+        report(
+            "A new topic of this name begins at offset 0, so discard saved positions in it, and "
+            "give Spark streams that read it a new checkpoint."
+        )
 
     broker.run(delete)
 

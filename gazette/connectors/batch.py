@@ -42,7 +42,9 @@ class Encoder:
         self._is_json = self.framing.content_type == JSON_LINES
         is_protobuf = shape.library == "protobuf"
         self._converts_dicts = not is_protobuf and dict not in shape.classes
-        self._decode = kind.FromString if is_protobuf else json_codec(kind, shape).decode
+        codec = None if is_protobuf else json_codec(kind, shape)
+        self._decode = codec.decode if codec else kind.FromString
+        self._decode_lines = codec.decode_lines if codec and self._is_json else None
 
     def encode(
         self, items: Sequence[Any], numbers: Sequence[int] | None = None
@@ -75,6 +77,8 @@ class Encoder:
     ) -> dict[str, bytes]:
         kinds, messages = set(map(type, items)), items
         if kinds == {bytes}:
+            if len(self._partitions.journals) == 1 and (frames := self._adopt_whole(items)):
+                return frames
             messages = list(map(self._decode, items))
             if self._is_json:  # They were decoded for their types and keys, and go on as they are.
                 groups = self._partitions.spread(messages, items, numbers)
@@ -85,11 +89,27 @@ class Encoder:
         groups = self._partitions.spread(messages, messages, numbers)
         return {journal: self.framing.encode_all(group) for journal, group in groups.items()}
 
+    def _adopt_whole(self, values: Sequence[bytes]) -> dict[str, bytes] | None:
+        """For one journal, values that are tight can be decoded together."""
+        if self._decode_lines is None or len(values) == 1:  # Whose error must be its own.
+            return None
+        if not _is_tight(lines := b"\n".join([*values, b""]), len(values)):
+            return None
+        # No JSON value holds "}\n{". So with as many values as lines, each line is exactly one.
+        if len(messages := self._decode_lines(lines)) != len(values):
+            return None
+        [journal] = self._partitions.spread(messages, values)  # Which checks the keys.
+        return {journal: self.framing.adopt(_checked_utf8(lines))}
+
 
 def _lines(values: Sequence[bytes]) -> bytes:
     lines = b"\n".join([*values, b""])
     if not _is_tight(lines, len(values)):
         lines = b"".join([msgspec.json.format(value, indent=-1) + b"\n" for value in values])
+    return _checked_utf8(lines)
+
+
+def _checked_utf8(lines: bytes) -> bytes:
     if not lines.isascii():  # msgspec does not look into the strings that it skips.
         try:
             lines.decode()

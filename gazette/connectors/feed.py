@@ -31,6 +31,7 @@ _log = logging.getLogger(__name__)
 MAX_QUEUED_BYTES = 4 << 20
 # So much of a backlog shares one commit. Readers can still hold that in memory until its ACK.
 BACKLOG_BYTES_PER_COMMIT = 4 << 20
+_BACKLOG_BYTES_PER_APPEND = 1 << 20
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 5.0
 _KEEP_ALIVE_SECONDS = 1.0
 _LONG_CALL_SECONDS = 30.0
@@ -260,7 +261,9 @@ class SourceFeed(Feed):
         with self._changed:
             self._queue.append(item)
             self._queued_bytes += _size_of(item)
-        self._tell_shard()
+        # If a backlog comes slowly, the shard's loop still finds it within a second.
+        if not self._has_backlog or self._queued_bytes >= _BACKLOG_BYTES_PER_APPEND:
+            self._tell_shard()
 
     def _tell_shard(self) -> None:
         with self._changed:  # Once it is closed, its loop may be too.

@@ -107,6 +107,12 @@ def format_stamps(first_clock: int, count: int, producer: int, flags: int) -> ND
     return texts
 
 
+def format_low_times(first_clock: int, count: int) -> NDArray[np.void]:
+    """The first group of each text that format_stamps would give."""
+    time = np.uint64(first_clock >> 4) + np.arange(count, dtype=np.uint64) * np.uint64(TICK >> 4)
+    return np.frombuffer(binascii.b2a_hex(time.astype(">u4").tobytes()), f"V{LOW_TIME_SIZE}")
+
+
 def _byte_of_digit_pair() -> NDArray[np.uint16]:
     """Indexed by two characters read as one little-endian number. Over 255 unless both are hex."""
     nibble = np.full(256, 0x100, np.uint16)

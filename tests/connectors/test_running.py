@@ -71,6 +71,7 @@ def test_a_poll_that_blocks_delays_no_commit(gazette_cluster):
 @pytest.mark.parametrize("ending", ["nothing", "outage", "size"])
 def test_a_backlog_shares_a_commit(gazette_cluster, monkeypatch, ending):
     monkeypatch.setattr("gazette.consumer.setup.specs._MAX_TXN_SECONDS", 3600)
+    monkeypatch.setattr("gazette.connectors.feed._BACKLOG_BYTES_PER_APPEND", 0)
     arrivals, delivered, sealed = queue.Queue(), [], []
 
     class Behind(Source):

@@ -15,11 +15,12 @@ from gazette.message.framing.json_splitter import UNDECODABLE, JsonSplitter, Uui
 from gazette.message.framing.shapes import Shape
 from gazette.message.uuids import (
     ACK,
+    LOW_TIME_SIZE,
     TEXT_SIZE,
     TICK,
     UNSTAMPED,
+    format_low_times,
     format_stamp,
-    format_stamps,
     parse_stamp,
 )
 from gazette.protocol.labels import JSON_LINES
@@ -97,9 +98,8 @@ class JsonLines:
         return lines if sound else b"".join([self.encode(message) for message in messages])
 
     def _may_hold_uuid(self, lines: bytes) -> bool:
-        # The search for one byte is many times as fast, and often settles it.
         names = map(str.encode, self._names)
-        return any(name[:1] in lines and b'"%s"' % name in lines for name in names)
+        return any(_may_hold(lines, name[:4]) and b'"%s"' % name in lines for name in names)
 
     def adopt(self, frames: bytes) -> bytes:
         if not frames:
@@ -126,26 +126,34 @@ class JsonLines:
 
     def stamp(self, frames: bytes, clock: int, producer: int, flags: int) -> tuple[bytes, int]:
         if len(frames) < FEW * 256 and frames.count(b"\n") < FEW:
-            lines = []
-            for line in frames.split(b"\n")[:-1]:
-                clock += TICK
-                comma = b"" if line == b"{}" else b","
-                text = format_stamp(clock, producer, flags)
-                lines.append(b'%s%s"%s%s\n' % (self._opening, text, comma, line[1:]))
-            return b"".join(lines), clock
+            return self._stamp_each(frames, clock, producer, flags)
+        stops = np.flatnonzero(np.frombuffer(frames, np.uint8) == _NEWLINE) + 1
+        first, last = (format_stamp(clock + n * TICK, producer, flags) for n in (1, len(stops)))
+        if first[LOW_TIME_SIZE:] != last[LOW_TIME_SIZE:]:  # Once in seven minutes.
+            return self._stamp_each(frames, clock, producer, flags)
 
-        # Put a blank UUID field before each line, whose own brace then becomes the comma.
-        blank = self._opening + bytes(TEXT_SIZE) + b'"'
-        stamped = bytearray(blank)
-        stamped += memoryview(frames.replace(b"\n", b"\n" + blank))[: -len(blank)]
+        # Put the first UUID's field before each line, whose own brace then becomes the comma.
+        field = self._opening + first + b'"'
+        stamped = bytearray(b"\n").join((b"", frames)).replace(b"\n", b"\n" + field)
+        starts = np.concatenate(([0], stops[:-1])) + np.arange(len(stops)) * len(field) + 1
+        low_times = format_low_times(clock + TICK, len(stops))
+        windows(stamped, LOW_TIME_SIZE)[starts + len(self._opening)] = low_times
         octets = np.frombuffer(stamped, np.uint8)
-        starts = np.concatenate(([0], np.flatnonzero(octets == _NEWLINE)[:-1] + 1))
-        texts = format_stamps(clock + TICK, len(starts), producer, flags)
-        windows(stamped, TEXT_SIZE)[starts + len(self._opening)] = texts.view(f"V{TEXT_SIZE}")[:, 0]
-        octets[starts + len(blank)] = _COMMA
-        if (octets[starts + len(blank) + 1] == _CLOSE).any():
+        octets[starts + len(field)] = _COMMA
+        if (octets[starts + len(field) + 1] == _CLOSE).any():
             stamped = stamped.replace(b'",}\n', b'"}\n')
-        return bytes(stamped), clock + TICK * len(starts)
+        return bytes(memoryview(stamped)[1 : -len(field)]), clock + TICK * len(stops)
+
+    def _stamp_each(
+        self, frames: bytes, clock: int, producer: int, flags: int
+    ) -> tuple[bytes, int]:
+        lines = []
+        for line in frames.split(b"\n")[:-1]:
+            clock += TICK
+            comma = b"" if line == b"{}" else b","
+            text = format_stamp(clock, producer, flags)
+            lines.append(b'%s%s"%s%s\n' % (self._opening, text, comma, line[1:]))
+        return b"".join(lines), clock
 
     def ack(self, clock: int, producer: int) -> bytes:
         return b'%s%s"}\n' % (self._opening, format_stamp(clock, producer, ACK))
@@ -205,6 +213,19 @@ class JsonLines:
         if self._has_typed_items:
             return self._typed.decode(self._typed.encode(message))
         return message
+
+
+def _may_hold(lines: bytes, word: bytes) -> bool:
+    """Both searches are several times as fast as `word in lines`."""
+    if word[:1] not in lines:
+        return False
+    if len(lines) < FEW * 1024:
+        return True
+    octets, places = np.frombuffer(lines, np.uint8), len(lines) - len(word) + 1
+    found = octets[:places] == word[0]
+    for index in range(1, len(word)):
+        found &= octets[index : index + places] == word[index]
+    return bool(found.any())
 
 
 def _require_utf8(data: bytes) -> None:

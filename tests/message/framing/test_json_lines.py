@@ -241,3 +241,22 @@ def test_a_line_that_differs_from_its_neighbours_in_one_byte_keeps_its_own_stamp
     content = b"".join(lines)
 
     assert split(content).table.tolist() == split(content, 50).table.tolist()
+
+
+@pytest.mark.parametrize("ticks_before_carry", [0, 1, 2, 250, 500, 501])
+def test_stamps_carry_out_of_the_first_group(ticks_before_carry):
+    clock = (7 << 36) - ticks_before_carry * TICK
+    data, last = FRAMING.stamp(b'{"n":1}\n{}\n' * 250, clock, 5, CONTINUE)
+    stamps = [format_stamp(clock + n * TICK, 5, CONTINUE).decode() for n in range(1, 501)]
+    assert [json.loads(each)["uuid"] for each in data.splitlines()] == stamps
+    assert last == clock + 500 * TICK
+
+
+@pytest.mark.parametrize("name", ["uuid", "UUID"])
+@pytest.mark.parametrize("place", [0, 2500, 5000])
+def test_a_uuid_field_is_found_anywhere_in_a_large_batch(name, place):
+    lines = [b'{"Unused":"fluid"}\n'] * 5000
+    assert FRAMING.adopt(b"".join(lines))
+    lines.insert(place, b'{"%s":1}\n' % name.encode())
+    with pytest.raises(InvalidInput, match=f"has a field '{name}'"):
+        FRAMING.adopt(b"".join(lines))

@@ -110,22 +110,22 @@ class State(Layer, Generic[T]):
         name = key if type(key) is str and key.isascii() else name_for(key)
         try:
             cell, is_exact = encode(value), self._is_exact
-            if is_exact(value):
-                if values.undo.active or values.is_watched:
-                    values.put(name, cell, None)
-                else:
-                    values.changed[name] = values.latest[name] = cell
-                return
-            copy = self._decode(cell)
-            if copy != value and not are_alike(copy, value):
-                raise ValueError(f"it would come back as {reprlib.repr(copy)}")
+            if is_exact is never or not is_exact(value):
+                copy = self._decode(cell)
+                if copy != value and not are_alike(copy, value):
+                    raise ValueError(f"it would come back as {reprlib.repr(copy)}")
         except UNFIT as error:
             raise InvalidInput(
                 f"{self!r} cannot keep {reprlib.repr(value)} as {self._type_name} for the key "
                 f"{key!r}: {error}; its declared type must fit each of its parts"
             ) from None
-        # A type that has a check leaves no spare, which the path above would not take back.
-        values.put(name, cell, copy if is_exact is never else None)
+        # Only a type whose values are all decoded has spares, so none is ever left stale.
+        if values.undo.active or values.is_watched:
+            values.put(name, cell, copy if is_exact is never else None)
+            return
+        if is_exact is never and name in values.changed:  # It pays only for a busy key.
+            values.spares[name] = copy
+        values.changed[name] = values.latest[name] = cell
 
     def delete(self, txn: Transaction[Any], key: AnyKey) -> None:
         """Does nothing if the key has no value."""
@@ -243,7 +243,7 @@ class _Values(Rows, Untimed):
             self.latest[name] = cell
             if copy is None:
                 self.spares.pop(name, None)
-            elif before is not MISSING:  # For a key that is not busy it would not pay.
+            elif before is not MISSING:
                 self.spares[name] = copy
 
     def _revert(self, name: Key, changed: Any = MISSING, latest: Any = MISSING) -> None:

@@ -26,7 +26,7 @@ from gazette.message.values import text_bytes
 
 if TYPE_CHECKING:
     from gazette.consumer.ownership.sifting import Passing
-    from gazette.layers.event_time import EventTimeLayer
+    from gazette.layers.event_settings import EventTimeSettings
     from gazette.message.framing.base import Batch
     from gazette.store.contract import Table
 
@@ -42,7 +42,7 @@ class EventTimeWork(TimedWork):
     ends_when_idle = True
     """Whether every deadline passes once all sources are idle."""
 
-    def __init__(self, layer: EventTimeLayer, table: Table, sources: Sources) -> None:
+    def __init__(self, layer: EventTimeSettings, table: Table, sources: Sources) -> None:
         if layer._on_late == "dead_letter" and sources.letters is None:
             raise InvalidInput(f'{layer!r} has on_late="dead_letter", so set dead_letters = True')
         self.layer = layer

@@ -10,7 +10,7 @@ from gazette.consumer.callbacks import check_callable, lending
 from gazette.consumer.timers.layer import Settings, Sources
 from gazette.consumer.timers.microseconds import micros_in
 from gazette.errors import InvalidInput
-from gazette.layers.event_time import Field, OnLate
+from gazette.layers.event_settings import Field, OnLate
 from gazette.layers.joins.interval import IntervalJoin
 from gazette.layers.joins.joining import Joining, JoinSettings
 from gazette.layers.joins.latest import LatestJoin

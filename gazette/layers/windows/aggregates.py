@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from gazette.consumer.timers.layer import Settings
 from gazette.errors import InvalidInput
-from gazette.layers.event_time import Field, getter
+from gazette.layers.event_settings import Field, getter
 from gazette.layers.windows import combiners
 from gazette.layers.windows.combiners import Combiner, Shelf
 

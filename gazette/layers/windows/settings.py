@@ -10,7 +10,8 @@ from gazette.consumer.callbacks import check_callable, check_plain, lending
 from gazette.consumer.timers.layer import Settings, Sources
 from gazette.consumer.timers.microseconds import micros_in
 from gazette.errors import InvalidInput
-from gazette.layers.event_time import EventTimeLayer, Field, OnLate
+from gazette.layers.event_settings import Field, OnLate
+from gazette.layers.event_time import EventTimeLayer
 from gazette.layers.packing import Packing
 from gazette.layers.windows.aggregates import Aggregates, check_aggregates, settings_of
 from gazette.layers.windows.grids import CalendarGrid, EvenGrid, Grid

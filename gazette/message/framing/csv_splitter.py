@@ -72,8 +72,8 @@ class CsvSplitter:
     def _keep(self, data: bytes) -> None:
         self._line += data
         self._line_size += len(data)
-        if self._line_size > MAX_FRAME_BYTES:
-            del self._line[OVERSIZED_HEAD:]
+        if self._line_size > MAX_FRAME_BYTES + len(_BOM):  # A BOM is no part of the row.
+            del self._line[OVERSIZED_HEAD + len(_BOM) :]
 
     def _take_kept(self) -> None:
         self._take_line(bytes(self._line), self._line_size)

@@ -33,6 +33,8 @@ TIMERS = Place("hook", "on_timer or a layer's callback")
 
 # After what was likely an ordinary kill, messages go singly for only this long.
 _SINGLY_SECONDS = 0.25
+# One stall, such as a first call or a slow write to etcd, must not use all of that up.
+_MOST_CHARGED_SECONDS = _SINGLY_SECONDS / 4
 # Who dies with its keeper writes to etcd before each call, so it splits batches only this finely.
 _ANNOUNCED_PIECES = 64
 _ANNOUNCING_SECONDS = 5.0
@@ -178,7 +180,7 @@ class Guard:
                 end = min(stop, start + size)
                 yield frames[start:end]
                 if doubtful[start]:
-                    self._singly_left -= time.monotonic() - began
+                    self._singly_left -= min(time.monotonic() - began, _MOST_CHARGED_SECONDS)
                 start = end
 
     @contextlib.contextmanager

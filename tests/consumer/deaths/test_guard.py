@@ -31,3 +31,17 @@ def test_only_the_guilty_are_set_aside_in_whatever_order_transactions_commit(ord
 
     assert consumed == [n for n in order if n not in guilty]
     assert set_aside == [[n] for n in order if n in guilty]
+
+
+def test_one_stall_does_not_end_the_search_for_a_message(monkeypatch):
+    frames = Frames.from_rows("j", b"x" * 3, [(n, n + 1, 1, 1, 1, 0) for n in range(3)])
+    pieces = []
+    monkeypatch.setattr(guard, "context_of", lambda txn: None)
+    clock = SimpleNamespace(monotonic=lambda: 10.0 if pieces else 0.0, thread_time=lambda: 0.0)
+    monkeypatch.setattr(guard, "time", clock)
+
+    guard.Guard(suspects=[Suspect(Place("messages", "j", 0, 3, 3), 1)]).deliver(
+        SimpleNamespace(), frames, lambda txn, piece: pieces.append(piece.begins.tolist()), None
+    )
+
+    assert pieces == [[0], [1], [2]]

@@ -44,8 +44,8 @@ def test_an_outside_that_is_away_is_waited_for_and_shown(gazette_cluster, caplog
     wait_until(lambda: 15 in feed.heard and not said(gazette_cluster, "notes"))
     assert ids(client) == list(range(15))
     assert "hunter2" not in caplog.text
-    metrics = http_get(f"{gazette_cluster.consumer}/debug/metrics")[1]
-    assert 'away-000"} 15.0' in metrics
+    metrics = f"{gazette_cluster.consumer}/debug/metrics"
+    wait_until(lambda: 'away-000"} 15.0' in http_get(metrics)[1])
 
 
 def test_what_came_before_a_failure_is_committed(gazette_cluster):

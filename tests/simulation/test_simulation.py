@@ -22,13 +22,13 @@ SEEDS_TO_TRY = 12  # Any change to the product changes what a given seed does.
 
 CONSUMERS_KILLED = [Fault("kill_at_commit", host, 0, 2000) for host in ("first1", "first2")]
 OUTPUTS_REFUSED = Fault("full_disk", "firsts/part-000", 0, 2000)
-# Three times, as a query seldom asks for a key of the one transaction that is held up.
+# Long enough for a click to come, and for a query to ask for its key before the kill.
 LOST_BEFORE_COMMIT = [
     fault
-    for start in (500, 3500, 6500)
+    for start in (500, 5500, 10500)
     for fault in (
-        Fault("full_disk", "firsts/part-000", start, 700),
-        *(Fault("kill", host, start + 600, 0) for host in ("first1", "first2")),
+        Fault("full_disk", "firsts/part-000", start, 2100),
+        *(Fault("kill", host, start + 2000, 0) for host in ("first1", "first2")),
     )
 ]
 BROKERS_RESTARTED = [Fault("restart", host, 1000 * turn, 0) for turn, host in enumerate(BROKERS)]

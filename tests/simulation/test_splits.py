@@ -17,12 +17,16 @@ def test_splits_meet_every_kind_of_fault():
     assert set().union(*kinds) >= {*KINDS, "power_cut", "strike_in_split"}
 
 
-def test_splits_keep_the_promises_and_planted_bugs_are_caught():
+def test_splits_keep_the_promises():
     with simulator() as simulate:
-        outcome = simulate(*draw_splits(1))
+        outcome = simulate(*draw_splits(2))
         assert not outcome["anomaly"], f"to see it happen: {outcome['replay']}"
         assert outcome["reached"]["splits"]
         assert outcome["reached"]["timers fired"]
+
+
+def test_planted_bugs_in_splits_are_caught():
+    with simulator() as simulate:
         for bug, expected in SPLIT_EXPOSURES.items():
             runs = (simulate(seed, 2, SPLITS, bug) for seed in range(12))
             assert any(run["anomaly"].startswith(expected) for run in runs), bug

@@ -2,8 +2,8 @@
 
 FINDINGS = {
     "csv": {
-        "a BOM before an oversized row": b"\x01\x00\x28\xff\xef\xbb\xbf" + b"x" * 240,
-        "a BOM before the longest row": b"\x01\x00\x28\xff\xef\xbb\xbf" + b"x" * 160,
+        "a BOM before an oversized row": b"\x01\x00\x28\xff\xef\xbb\xbf" + b"x" * 240 + b"\n",
+        "a BOM before the longest row": b"\x01\x00\x28\xff\xef\xbb\xbf" + b"x" * 159 + b"\n",
     },
     "selectors": {
         "a listed value that is not UTF-8": b"tier in (hot,\xd1arm)",

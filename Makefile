@@ -2,6 +2,7 @@
 # make fraud [MISCOUNT=1]                                   Kafka to Iceberg, through a kill and a split
 # make cluster                                              run etcd, S3, brokers and an example
 # make test                                                 lint, check types and run the tests
+# make test-long                                            run the tests that make test leaves out
 # make chaos [SEED=1] [MINUTES=5]                           inject faults, and check the promises
 # make chaos-connectors [SEED=1] [FAULTS=100]               the same for Kafka and PostgreSQL
 # make soak [MINUTES=30]                                    check that resource use stays flat
@@ -28,7 +29,7 @@ export DEMO_PREFIX := $(if $(filter command line,$(origin PREFIX)),$(value PREFI
 # Without bytecode, each of the many servers that tests start would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo fraud cluster test lint chaos chaos-connectors soak fuzz bench oldest releases sparks grammars protos
+.PHONY: demo fraud cluster test test-long lint chaos chaos-connectors soak fuzz bench oldest releases sparks grammars protos
 .NOTPARALLEL:
 
 demo: .venv/installed
@@ -46,13 +47,20 @@ cluster: .venv/installed
 
 # Three workers, as many tests mostly wait. The runs under faults go last and alone: beside other
 # work, their short leases could run out.
-test: lint
+define pytest
 	$(WITH_TOOLS) java mvn etcd postgres weed azurite-blob docker-compose kubectl chromium \
 		chromedriver -- \
-		$(BIN)/python -m pytest -p tests.support.grouping -n 3 --dist loadgroup \
+		$(BIN)/python -m pytest -m '$(1)' -p tests.support.grouping -n 3 --dist loadgroup \
 		--ignore tests/chaos/test_runs.py
-	$(WITH_TOOLS) etcd weed -- $(BIN)/python -m pytest tests/chaos/test_runs.py
+	$(WITH_TOOLS) etcd weed -- $(BIN)/python -m pytest -m '$(1)' tests/chaos/test_runs.py
 	@$(BIN)/python -m tests.support.go_notice
+endef
+
+test: lint
+	$(call pytest,not long)
+
+test-long: .venv/installed-dev
+	$(call pytest,long)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

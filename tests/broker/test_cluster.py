@@ -54,6 +54,7 @@ async def test_killing_one_of_two_zones_loses_no_acknowledged_byte(brokers, spaw
     load.check_stored(tmp_path)
 
 
+@pytest.mark.long
 async def test_a_frozen_broker_is_replaced_and_does_no_harm_on_waking(
     etcd, brokers, spawn, tmp_path
 ):
@@ -105,6 +106,7 @@ async def test_revoking_every_lease_loses_nothing_and_needs_nobody(etcd, brokers
     load.check_stored(tmp_path)
 
 
+@pytest.mark.long
 async def test_a_stalled_proxied_read_holds_up_neither_others_nor_an_exit(brokers, spawn, tmp_path):
     holder, exiting = await asyncio.gather(
         brokers.start(limit=1), spawn("local", "--broker.limit=1")

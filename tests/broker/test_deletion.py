@@ -2,6 +2,8 @@
 
 import threading
 
+import pytest
+
 import gazette
 from gazette.broker.spool import persister
 from gazette.fragment.stores import Stores, list_fragments, write_fragment
@@ -14,6 +16,7 @@ from tests.support.waiting import eventually
 __all__ = ["s3_server"]
 
 
+@pytest.mark.long
 async def test_no_replica_brings_back_what_was_deleted(brokers, s3_server):
     url = s3_server.store_url("deletion")
     first, *others = [await brokers.start(zone) for zone in "abc"]

@@ -49,6 +49,7 @@ def test_a_minute_of_every_fault_breaks_no_promise():
     assert int(counts[2]) >= 500
 
 
+@pytest.mark.long
 def test_a_planted_bug_is_caught(monkeypatch):
     monkeypatch.setenv("S3_SERVER", "moto")  # It starts sooner.
     output = output_of("--planted", "no-fence")

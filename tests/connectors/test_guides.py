@@ -74,6 +74,7 @@ def test_the_source_waits_out_an_api_that_fails(guide, shop, gazette_cluster):
     assert [order.id for order in client.read(module.orders)] == [1, 2, 3, 4, 5]
 
 
+@pytest.mark.long
 def test_a_table_stays_in_step_through_every_crash(guide, gazette_harness, postgres, monkeypatch):
     module, draw = guide("tables"), random.Random(1)
     changes = [

@@ -59,6 +59,7 @@ def test_port_in_use(tmp_path):
     assert str(port) in line and "in use" in line
 
 
+@pytest.mark.long
 def test_unreachable_broker(tmp_path):
     (tmp_path / "app.py").write_text(APP)
     address = f"127.0.0.1:{free_port()}"

@@ -118,6 +118,7 @@ def test_timers_of_a_newer_layout_are_refused(gazette_harness):
         harness.restart()
 
 
+@pytest.mark.long
 def test_each_timer_fires_once_on_a_quiet_stream_across_a_kill(dev, tmp_path):
     def consumer(name):
         reference = "tests.support.timed_apps:FailOver"

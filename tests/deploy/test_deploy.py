@@ -131,6 +131,7 @@ def start_pod(cluster, base, name, overlay, zone="zone-k"):
     return address, container["readinessProbe"]["httpGet"]["path"]
 
 
+@pytest.mark.long
 def test_the_very_command_lines_make_a_cluster_that_counts_and_stops_cleanly(tmp_path, monkeypatch):
     folders = [os.path.dirname(tool(name)) for name in ("etcd", "weed")]
     monkeypatch.setenv("PATH", os.pathsep.join([*folders, os.environ["PATH"]]))

@@ -2,6 +2,8 @@ import json
 import sys
 import types
 
+import pytest
+
 from tests.docs.pages import blocks
 from tests.docs.terminal import Terminal
 from tests.support.spark import spark
@@ -41,6 +43,7 @@ def test_the_tutorial_does_what_it_says(tmp_path):
         terminal.replay(after_its_death)
 
 
+@pytest.mark.long
 def test_the_spark_job_loads_and_shows_the_clicks(spark, gazette_cluster, monkeypatch, capsys):
     files = {block.file_name: block.code for block in blocks(TUTORIAL)}
     app = types.ModuleType("app")

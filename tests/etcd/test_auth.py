@@ -73,6 +73,7 @@ async def expired(client):
     await eventually(is_refused)
 
 
+@pytest.mark.long
 async def test_writes_leases_and_watches_outlast_tokens_and_changes_to_other_users(guarded):
     async with EtcdClient([guarded.endpoint], LOGIN, timeout=1) as client:
         lease, _ = await client.grant(60)

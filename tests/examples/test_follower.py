@@ -3,6 +3,8 @@
 import asyncio
 import os
 
+import pytest
+
 import gazette
 from examples.follower.app import Order, orders
 from gazette.journal.client import JournalClient
@@ -56,6 +58,7 @@ async def copied(cluster):
     return {name: [each.cents for each in found if each.customer == name] for name in CUSTOMERS}
 
 
+@pytest.mark.long
 async def test_each_committed_order_is_copied_once_through_kills_of_both_clusters(tmp_path):
     environment = os.environ | {"FIRST_STORE": str(tmp_path / "first/fragments")}
 

@@ -14,6 +14,7 @@ def dev(tmp_path_factory):
         yield process
 
 
+@pytest.mark.long
 def test_word_count_matches_sparks_own(spark, dev, tmp_path):
     (tmp_path / "text").write_text("One fish, two fish, red fish, blue fish.\n" * 50)
     said = []

@@ -3,6 +3,8 @@
 import os
 import shutil
 
+import pytest
+
 from tests.docs.pages import ROOT
 from tests.support.consumers import http_get
 from tests.support.dev import DevProcess
@@ -11,6 +13,7 @@ from tests.support.waiting import wait_until
 MODULE = "examples.sales_files.app"
 
 
+@pytest.mark.long
 def test_files_count_once_through_a_kill(tmp_path):
     (inbox := tmp_path / "inbox").mkdir()
     apps = [f"{MODULE}:Takings", f"{MODULE}:sales_in"]

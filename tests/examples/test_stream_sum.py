@@ -47,6 +47,7 @@ def test_generator_rejects_a_wrong_or_repeated_sum(fault):
         generator.check(Sum(first.stream, 1, right.checksum ^ (fault == "wrong")))
 
 
+@pytest.mark.long
 async def test_sums_stay_exact_while_brokers_and_consumers_are_killed(tmp_path):
     flags = "--broker.default-store=file:///", "--broker.default-replication=2", "--etcd.lease=60s"
     with contextlib.ExitStack() as stack:

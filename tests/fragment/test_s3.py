@@ -22,6 +22,7 @@ class Sent(Exception):
     pass
 
 
+@pytest.mark.long
 def test_a_failed_upload_leaves_no_parts_behind(s3_server):
     def open_uploads():
         uploads = s3_server.client.list_multipart_uploads(Bucket=BUCKET).get("Uploads", [])

@@ -110,6 +110,7 @@ def test_a_damaged_ledger_is_named(broker):
         asyncio.run(run())
 
 
+@pytest.mark.long
 async def test_retention_may_take_what_a_ledger_has_or_has_not_read(tmp_path):
     window, port = Window(seconds=3600, ledger_bytes=1 << 20), free_port()
     async with JournalClient(f"http://127.0.0.1:{port}", patience=60) as client:

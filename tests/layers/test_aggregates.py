@@ -172,6 +172,7 @@ TIMES = {
 }
 
 
+@pytest.mark.long
 @given(
     histories(),
     st.sampled_from([{"size": 4}, {"size": 8, "step": 4}, {"size": 5, "step": 2}]),

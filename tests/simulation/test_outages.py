@@ -50,6 +50,7 @@ def test_nothing_is_lost_and_nobody_has_to_act(simulate, seed):
     assert_sound(simulate(*draw_outages(seed)))
 
 
+@pytest.mark.long
 def test_consumers_go_on_exactly_once_after_waiting_for_late_disks(simulate):
     faults = [Fault("late_disk", host, 1000, 6000) for host in ("east1", "west1")] + [POWER_CUT]
     assert_sound(simulate(*on_disks(1, faults)._replace(has_consumers=True)))
@@ -66,6 +67,7 @@ def test_power_cuts_reach_the_hard_states(simulate):
     pytest.fail(f"no run reached {states}")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("bug", OUTAGE_EXPOSURES)
 def test_a_planted_bug_is_caught_by_a_schedule_that_is_sound_without_it(simulate, bug):
     faults, expected = OUTAGE_EXPOSURES[bug]

@@ -48,7 +48,9 @@ def assert_sound(outcome):
     assert not outcome["anomaly"], f"to see it happen: {outcome['replay']}"
 
 
-@pytest.mark.parametrize("seed", [5, 18, 20, 58])
+@pytest.mark.parametrize(
+    "seed", [20, *(pytest.param(n, marks=pytest.mark.long) for n in (5, 18, 58))]
+)
 def test_promises_hold_and_progress_resumes(simulate, seed):
     assert_sound(simulate(*draw(seed)))
 
@@ -59,6 +61,7 @@ def test_every_kind_of_fault_is_drawn_but_only_a_few_at_a_time():
     assert max(map(len, kinds)) < len(KINDS) / 3
 
 
+@pytest.mark.long
 def test_a_primary_that_dies_ahead_of_its_peers_leaves_no_hole(simulate):
     faults = [Fault("full_disk", host, 1500, 600) for host in ("east1", "east2")]
     faults += [Fault("store_outage", "client", 1500, 2100), Fault("lose_zone", "west1", 3500, 0)]
@@ -66,6 +69,7 @@ def test_a_primary_that_dies_ahead_of_its_peers_leaves_no_hole(simulate):
         assert_sound(simulate(seed, 2, faults))
 
 
+@pytest.mark.long
 def test_a_seed_decides_the_whole_trace(simulate):
     faults = [Fault("lossy", "client", 0, 1000), Fault("lose_zone", "east1", 200, 500)]
     faults += [Fault("kill", "first1", 300, 0), Fault("restart", "second1", 0, 0)]
@@ -75,6 +79,7 @@ def test_a_seed_decides_the_whole_trace(simulate):
     assert simulate(1, 2, [])["trace"] != simulate(2, 2, [])["trace"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("faults", "states"),
     [
@@ -123,6 +128,7 @@ def test_every_planted_bug_has_a_test():
     assert {*EXPOSURES, *DRAWN_EXPOSURES, *OUTAGE_EXPOSURES, *SPLIT_EXPOSURES} == set(BUGS)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("bug", EXPOSURES)
 def test_a_planted_bug_is_caught(simulate, bug):
     faults, expected = EXPOSURES[bug]
@@ -130,6 +136,7 @@ def test_a_planted_bug_is_caught(simulate, bug):
     assert any(run["anomaly"].startswith(expected) for run in runs)
 
 
+@pytest.mark.long
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("bug", DRAWN_EXPOSURES)
 def test_a_drawn_schedule_catches_a_planted_bug(simulate, bug):

@@ -1,5 +1,7 @@
 """Shards are split in the midst of every other fault."""
 
+import pytest
+
 from tests.simulation.faults import KINDS, Fault
 from tests.simulation.schedule import draw_splits
 from tests.simulation.simulator import simulator
@@ -25,6 +27,7 @@ def test_splits_keep_the_promises():
         assert outcome["reached"]["timers fired"]
 
 
+@pytest.mark.long
 def test_planted_bugs_in_splits_are_caught():
     with simulator() as simulate:
         for bug, expected in SPLIT_EXPOSURES.items():

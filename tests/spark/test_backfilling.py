@@ -44,6 +44,7 @@ def leave_the_process_alone(monkeypatch):
     monkeypatch.setattr("gazette.cli.common.configure_logging", lambda *_: None)
 
 
+@pytest.mark.long
 def test_the_command_counts_once_through_a_failed_task(spark, dev, monkeypatch):
     shared = contextlib.nullcontext(spark)
     monkeypatch.setattr("gazette.spark.sessions.local_or_submitted_spark", lambda *_: shared)

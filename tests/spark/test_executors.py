@@ -67,6 +67,7 @@ async def options(tmp_path, s3_server, certificates, monkeypatch):
         }
 
 
+@pytest.mark.long
 async def test_executors_read_s3_and_reach_brokers_with_a_token_that_no_log_shows(
     options, certificates, tmp_path
 ):

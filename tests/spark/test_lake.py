@@ -96,6 +96,7 @@ async def test_duckdb_reads_the_bucket(s3_server, tmp_path):
     assert {(date, hour) for _, date, hour in rows} <= hours
 
 
+@pytest.mark.long
 def test_one_call_brings_a_parquet_table_up_to_date(spark, topic, tmp_path):
     typed, began = gazette.Topic(topic.name, Pair), this_hour()[0]
 
@@ -126,6 +127,7 @@ def test_one_call_brings_a_parquet_table_up_to_date(spark, topic, tmp_path):
     assert first.published_on in {began, this_hour()[0]}
 
 
+@pytest.mark.long
 def test_the_manuals_read_of_a_parquet_table_has_an_added_field(spark, topic, tmp_path):
     path = str(tmp_path / "table")
     topic.create()
@@ -154,6 +156,7 @@ def test_a_call_catches_up_after_one_that_left_a_batch_undone(spark, topic, tmp_
     assert sorted(each.n for each in spark.read.parquet(path).collect()) == ["a", "b"]
 
 
+@pytest.mark.long
 def test_an_inferred_schema_cannot_spoil_the_table_in_silence(spark, topic, tmp_path):
     path = str(tmp_path / "table")
 

@@ -49,6 +49,7 @@ def test_spark_reads_the_messages_without_their_acks(spark, topic, database, fra
     assert [tuple(row.values())[1:] for row in table.to_pylist()] == ddl.ROWS
 
 
+@pytest.mark.long
 def test_a_file_that_spark_wrote_twice_counts_once_in_parquet(spark, topic, database, tmp_path):
     sales = gazette.Topic(topic.name, ddl.Sale, partitions=1)
     with gazette.Client(topic.broker) as client:

@@ -130,6 +130,7 @@ async def rows_of(frame, *columns):
     return sorted(map(tuple, await asyncio.to_thread(frame.selectExpr(*columns).collect)))
 
 
+@pytest.mark.long
 async def test_keys_count_once_after_a_split_whose_halves_hold_them_all(spark, dev, monkeypatch):
     monkeypatch.setattr(Division, "finish", lambda division, go_on: None)  # Nothing is swept.
     monkeypatch.setattr(Division, "is_sweeping", False)

@@ -75,6 +75,7 @@ async def test_the_first_to_fail_still_counts_if_nothing_was_appended_since(outa
     await outage.check_resumed()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("left_out", ["nothing", "folder.json"])
 async def test_a_copy_vouches_only_if_it_is_trusted(outage, left_out):
     folder, epochs = (broker := outage.running["a"].broker)._folder, broker._epochs

@@ -38,6 +38,7 @@ async def test_other_brokers_go_on_after_a_clean_stop(outage, groups):
     await outage.check_resumed()
 
 
+@pytest.mark.long
 async def test_a_clean_stop_needs_no_etcd(tmp_path):
     with RealEtcd() as etcd:
         async with BrokerCluster(etcd.endpoint, tmp_path, lease=3) as brokers:
@@ -71,6 +72,7 @@ async def test_an_append_that_followers_never_heard_was_agreed_is_kept(
     assert stored(tmp_path, JOURNAL) == outage.content
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("stores", [["file:///"], []], ids=["some stored", "nothing stored"])
 async def test_a_journal_that_lost_its_brokers_names_them_until_it_is_reset(outage, stores):
     await outage.begin(stores=stores)

@@ -5,6 +5,7 @@ import threading
 
 import aiohttp
 import grpc
+import pytest
 
 from gazette.fragment.clouds.s3 import S3Store
 from gazette.fragment.folder import FolderStore
@@ -63,6 +64,7 @@ async def test_an_outage_of_s3_delays_persisting_shows_and_loses_nothing(brokers
     assert stored(None, NAME, url) == b"".join(lines)
 
 
+@pytest.mark.long
 async def test_gazette_serve_on_s3_is_replaced_during_an_outage(brokers, etcd, s3_server, tmp_path):  # noqa: F811
     url, lines = s3_server.store_url(), [b"%02000d" % i for i in range(4)]
 

@@ -107,6 +107,7 @@ def test_suspend_spares_unstored_content_unless_forced(gazctl, cluster):
 RESET = "goes on from offset 1000000000000; whatever followed offset 1536 is lost\n"
 
 
+@pytest.mark.long
 def test_reset_head_lets_appends_go_on_after_every_broker_was_lost(cluster, tmp_path):
     with cluster.enter(BrokerCluster(cluster.etcd, tmp_path)) as brokers:
         lost = cluster.loop.call(brokers.start())

@@ -39,6 +39,7 @@ def cluster(tmp_path):
             yield cluster
 
 
+@pytest.mark.long
 def test_one_command_revives_300_failed_shards_and_their_standbys(cluster, monkeypatch):
     def wait_for(*codes):
         earlier = None

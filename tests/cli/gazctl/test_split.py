@@ -286,6 +286,7 @@ def test_a_scan_that_a_split_overtakes_says_so(cluster, monkeypatch):
         assert len(gazctl("shards scan").splitlines()) == len(USERS)
 
 
+@pytest.mark.long
 def test_a_position_is_followed_through_a_stage_that_splits(cluster):
     first = splittable("upstream")
 

@@ -13,6 +13,7 @@ from tests.support.waiting import wait_until
 pytestmark = ON_ONE_WORKER
 
 
+@pytest.mark.long
 def test_a_message_that_does_not_fit_is_converted_again(kafka, gazette_harness):
     kafka.send(topic := kafka.create(), [{"key": "ann", "value": b"7"}])
     names = {}

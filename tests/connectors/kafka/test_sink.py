@@ -249,6 +249,7 @@ def test_a_missing_topic_is_waited_for(kafka, gazette_cluster):
     wait_until(lambda: numbers_in(kafka, topic) == [0])
 
 
+@pytest.mark.long
 def test_the_example_through_a_kill(kafka, tmp_path, monkeypatch):
     monkeypatch.setenv("KAFKA", kafka.address)
     names = [f"examples.kafka_totals.app:{name}" for name in ("orders_in", "Totals", "totals_out")]

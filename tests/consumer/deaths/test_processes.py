@@ -148,6 +148,7 @@ async def test_a_segfault_fails_its_own_shard_until_it_is_unassigned(supervised)
         await app.counted(wait=1, ok=2, segfault=1)
 
 
+@pytest.mark.long
 async def test_exits_in_a_batch_become_dead_letters_that_can_be_redriven(supervised):
     async with supervised("exits", "letters batches") as app:
         places = await app.send(0, *["ok"] * 40, "exit", "ok", "kill", *["ok"] * 9)
@@ -173,6 +174,7 @@ async def test_exits_in_a_batch_become_dead_letters_that_can_be_redriven(supervi
         await app.until(forgotten)
 
 
+@pytest.mark.long
 async def test_only_the_deadly_one_of_the_calls_in_flight_is_blamed(supervised):
     async with supervised("overlapping", "letters async") as app:
         places = await app.send(0, *["ok"] * 10, "segfault", *["ok"] * 10)
@@ -183,6 +185,7 @@ async def test_only_the_deadly_one_of_the_calls_in_flight_is_blamed(supervised):
         assert app.deaths == 2
 
 
+@pytest.mark.long
 async def test_kills_from_outside_in_one_slow_message_blame_nothing(supervised):
     async with supervised("innocent", "letters") as app:
         await app.send(0, "ok", "wait")
@@ -199,6 +202,7 @@ async def test_kills_from_outside_in_one_slow_message_blame_nothing(supervised):
         assert "under way at the death of 3 consumers" in app.consumer.log()
 
 
+@pytest.mark.long
 async def test_memory_is_reported_before_the_keeper_and_the_disk_go_too(supervised):
     async with supervised("swollen") as app:
         app.keeps_disk = False
@@ -221,6 +225,7 @@ async def test_memory_is_reported_before_the_keeper_and_the_disk_go_too(supervis
         assert place in errors["swollen-000"] and "memory" in errors["swollen-000"]
 
 
+@pytest.mark.long
 async def test_with_no_keeper_and_no_disk_the_next_primary_writes_ahead(supervised):
     async with supervised("wiped") as app:
         app.keeps_disk = False
@@ -242,6 +247,7 @@ async def test_a_container_lasts_until_the_keeper_has_reported(supervised):
         assert app.consumer.process.wait(60) == 0
 
 
+@pytest.mark.long
 async def test_a_held_gil_gets_longer_the_second_time_but_not_for_ever(supervised):
     async with supervised("held", "impatient letters") as app:
         await app.send(0, "dawdle")
@@ -255,6 +261,7 @@ async def test_a_held_gil_gets_longer_the_second_time_but_not_for_ever(supervise
         assert "held the GIL" in letter.error and (app.tries("hang"), app.deaths) == (2, 2)
 
 
+@pytest.mark.long
 async def test_a_deadly_query_is_refused_and_a_deadly_timer_fails_its_shard(supervised):
     async with supervised("hooks", "letters") as app:
 

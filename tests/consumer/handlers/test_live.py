@@ -45,6 +45,7 @@ async def at_least(dev, app, count):
     await eventually(enough, f"{count} outputs")
 
 
+@pytest.mark.long
 async def test_counts_are_exact_through_kills_with_a_hot_key_waiting(dev, tmp_path):
     clicks = [Click("hot" if n % 4 == 0 else f"user-{n % 50}") for n in range(600)]
     await publish(dev, Killed, clicks)

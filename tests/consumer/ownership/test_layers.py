@@ -119,6 +119,7 @@ def results(kind, plan, *, splits):
         return [sorted(map(repr, harness.read(topic))) for topic in (CLOSED, PAIRS, LATE)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", LAYERS)
 @settings(max_examples=max(1, settings.default.max_examples // 10), derandomize=True)
 @given(plan=plans(), data=st.data())
@@ -134,6 +135,7 @@ def test_split_equals_unsplit(name, plan, data):
         assert results(kind, plan, splits=True) == results(kind, plan, splits=False)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("style", ["plain", "batches", "gathered", "async"])
 def test_the_other_halfs_message_makes_later_ones_late_and_no_earlier_one(style):
     kind = application(lambda **s: windows(size=SIZE, idle=None, **s), style, JSONFileStore)

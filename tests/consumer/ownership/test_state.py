@@ -179,6 +179,7 @@ def test_whichever_half_opens_first_fences_the_whole_shard(postgres):
         upper.close()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", [InJSON, InRocksDB, InSQLite])
 def test_a_crash_at_any_step_of_a_split_changes_nothing(kind, monkeypatch):
     monkeypatch.setattr("gazette.consumer.ownership.division._SWEPT_ROWS", 5)

@@ -56,6 +56,7 @@ async def test_gaps_that_were_accepted_hide_nothing_of_journals_made_anew(scene,
     assert not any((await Accepted.load(view, "anew-000")).gaps.values())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("kind", "total"), [("log", 3), ("input", 2)])
 async def test_the_last_fragment_of_a_journal_can_be_given_up(scene, kind, total):
     application = counter(f"last-{kind}")

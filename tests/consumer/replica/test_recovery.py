@@ -98,6 +98,7 @@ async def test_commit_whose_reply_is_lost_counts_once_after_a_fail_over(dev, mon
         assert_each_total_once([t async for t in client.read(application.totals)], {"ann": 7})
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("remedy", ["accept-loss", "min_offset"])
 @pytest.mark.parametrize("awaiting_ack", [False, True], ids=["unread", "unacknowledged"])
 async def test_expired_input_is_named_with_remedies_that_work(dev, journals, awaiting_ack, remedy):
@@ -149,6 +150,7 @@ async def test_expired_input_is_named_with_remedies_that_work(dev, journals, awa
         assert await client.query(application.total, user="kept") == 1
 
 
+@pytest.mark.long
 async def test_log_stays_bounded_under_ten_times_the_updates(dev, journals):
     application, log = rewriting("bounded"), "recovery/bounded/bounded-000"
     async with running(application, dev, **pruning(dev)) as client:
@@ -169,6 +171,7 @@ async def test_log_stays_bounded_under_ten_times_the_updates(dev, journals):
         assert await count(client, application) == 111
 
 
+@pytest.mark.long
 async def test_every_set_of_hints_recovers_after_repeated_failures_and_pruning(dev, journals):
     working, log = rewriting("pruned"), "recovery/pruned/pruned-000"
 

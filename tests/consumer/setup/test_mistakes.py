@@ -172,6 +172,7 @@ def test_sound_application_is_not_warned_of(gazette_harness, attributes):
     assert not caught
 
 
+@pytest.mark.long
 async def test_consumer_logs_the_warnings_as_it_starts(dev, caplog):
     class Misspelt(counter("misspelt")):
         standby = 2

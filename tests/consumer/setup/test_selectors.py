@@ -84,6 +84,7 @@ async def scene(dev, request):
         yield Scene(name, dev, journals, etcd)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("lost", ["", "sources", "items/"], ids=["plain", "release", "no-specs"])
 async def test_first_in_order_is_added(scene, lost):
     await scene.add("m", "z")
@@ -101,6 +102,7 @@ async def test_first_in_order_is_added(scene, lost):
     assert await scene.dealt() == [["m"], ["z"], ["a"]]
 
 
+@pytest.mark.long
 async def test_racing_consumers_give_each_new_journal_one_shard(scene):
     await scene.add("m")
     async with contextlib.AsyncExitStack() as stack:

@@ -178,6 +178,7 @@ async def test_deleted_output_journal_gives_a_warning_and_then_progress(dev, jou
     assert "deleted-totals/part-000 no longer exists" in caplog.text
 
 
+@pytest.mark.long
 async def test_unchanged_code_goes_on_after_its_output_journal_is_deleted(dev, journals, caplog):
     application = counter("remade")
     async with running(application, dev) as client:

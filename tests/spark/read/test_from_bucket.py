@@ -144,6 +144,7 @@ def test_options_that_need_a_broker_are_refused(stored):
         numbers(stored, path=stored.root / stored.name)
 
 
+@pytest.mark.long
 def test_on_spark_a_batch_and_a_restarted_stream(spark, stored, tmp_path):
     other = Stored(tmp_path / "other")
     offsets = store(stored.root, stored.journal, TANGLED, [(0, 3), (2, 5)])

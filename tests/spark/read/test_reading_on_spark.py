@@ -118,6 +118,7 @@ def test_a_stream_repeats_a_failed_batch_keeps_open_transactions_and_finds_new_j
     assert batches == {0: [[]], 1: [[1], [1]], 2: [[2, 4, 6]]}
 
 
+@pytest.mark.long
 def test_a_stream_from_the_latest_offsets_begins_with_a_batch_of_no_tasks(spark, topic, tmp_path):
     topic.create()
     topic.append(b'{"n":1}\n')
@@ -164,6 +165,7 @@ def test_a_streams_bad_option_is_named(spark, topic, tmp_path):
         writer.start(checkpointLocation=str(tmp_path)).awaitTermination()
 
 
+@pytest.mark.long
 async def test_no_reader_sees_an_abort_while_the_primary_broker_is_killed(spark, tmp_path):
     numbers = gazette.Topic("numbers", dict, replication=2, stores=["file:///"])
     [journal] = numbers.journal_names()

@@ -171,6 +171,7 @@ def test_a_topic_as_the_message_type_gives_its_settings(topic):
     assert held(topic, same) == [Click("ann")] * 10
 
 
+@pytest.mark.long
 def test_real_spark_follows_its_setting_for_case(spark, topic):
     typed = declare(topic, Click, AVRO)
     rows = spark.sql("select 'ann' as user, 5 as N")

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 import gazette
 from tests.spark.doomed_driver import stream
 from tests.support.consumers import ROOT
@@ -15,6 +17,7 @@ def committed(topic):
         )
 
 
+@pytest.mark.long
 def test_a_stream_whose_driver_is_killed_in_a_commit_resumes_exactly(spark, topic, tmp_path):
     (tmp_path / "input").mkdir()
     for first in (0, 100, 200):

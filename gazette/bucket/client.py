@@ -15,6 +15,7 @@ from gazette.errors import Conflict, DataError, InvalidInput, NotFound, Unavaila
 from gazette.fragment.blobs import StoreRefused
 from gazette.fragment.manifests import Labels, Manifest
 from gazette.fragment.names import Fragment
+from gazette.fragment.verifying import HELD_IN_MEMORY
 from gazette.journal.client import JournalClient
 from gazette.journal.direct import Pieces
 from gazette.journal.gaps import UnfilledGap
@@ -48,10 +49,16 @@ class BucketClient(JournalClient):
 
     It raises DataError if a journal that it has listed, or was told to `expect`, turns into a
     namesake. `assumed` are a topic's journals, for a store that does not say how many it has.
+    Each fragment that is being read may take `memory` bytes until it has been checked.
     """
 
     def __init__(
-        self, bucket: Bucket, *, patience: float | None = 10.0, assumed: Collection[str] = ()
+        self,
+        bucket: Bucket,
+        *,
+        patience: float | None = 10.0,
+        assumed: Collection[str] = (),
+        memory: int = HELD_IN_MEMORY,
     ) -> None:
         self.address = bucket.title
         self.stalls = Stalls()
@@ -60,6 +67,7 @@ class BucketClient(JournalClient):
         self._patience = patience
         self._bucket = bucket
         self._assumed = assumed
+        self._memory = memory
         self._listings: dict[str, Listing] = {}
         self._marks: dict[str, str] = {}
         self._gaps_met: dict[tuple[str, int], float] = {}  # When, by the journal and the gap's end.
@@ -157,7 +165,7 @@ class BucketClient(JournalClient):
             if offset >= end:
                 yield Chunk(end, b"", head, end)
                 return
-            pieces = Pieces(listing.content(fragment, offset, stop))
+            pieces = Pieces(listing.content(fragment, offset, stop, self._memory))
             try:
                 while (piece := await asyncio.to_thread(pieces.take)) is not None:
                     retries.made_progress()

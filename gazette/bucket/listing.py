@@ -14,6 +14,7 @@ from gazette.fragment.manifests import Manifest
 from gazette.fragment.names import Fragment, parse_path
 from gazette.fragment.resets import is_reset_gap
 from gazette.fragment.stores import read_any_copy
+from gazette.fragment.verifying import HELD_IN_MEMORY
 
 LATE_SECONDS = 600.0
 """How long after a fragment an earlier one may still land."""
@@ -49,10 +50,12 @@ class Listing:
         is_young = now - following.mod_time < self.late_seconds
         return is_young and not is_reset_gap(offset, following.begin)
 
-    def content(self, fragment: Fragment, offset: int, end: int) -> Generator[bytes, None, None]:
+    def content(
+        self, fragment: Fragment, offset: int, end: int, memory: int = HELD_IN_MEMORY
+    ) -> Generator[bytes, None, None]:
         """Blocks. Checked bytes, from another copy where this one is damaged or missing."""
         copies = self._index.copies_of(fragment)
-        return read_any_copy(self._bucket.stores.__getitem__, copies, offset, end)
+        return read_any_copy(self._bucket.stores.__getitem__, copies, offset, end, memory)
 
     def check_follows(self, mark: str) -> None:
         """Blocks. Raises DataError unless this is the journal of which the mark was made."""

@@ -7,7 +7,7 @@ from typing import IO
 from gazette.errors import DataError, NotFound
 from gazette.fragment import codecs
 from gazette.fragment.names import Fragment
-from gazette.fragment.verifying import Verifier
+from gazette.fragment.verifying import HELD_IN_MEMORY, Verifier
 from gazette.protocol import broker_pb2 as pb
 
 # Stored bytes, and the codec that they arrive in.
@@ -15,17 +15,23 @@ Opened = tuple[IO[bytes], pb.CompressionCodec.ValueType]
 
 
 def read_checked(
-    fragment: Fragment, place: str, open_fragment: Callable[[], Opened], offset: int, end: int = 0
+    fragment: Fragment,
+    place: str,
+    open_fragment: Callable[[], Opened],
+    offset: int,
+    end: int = 0,
+    memory: int = HELD_IN_MEMORY,
 ) -> Generator[bytes, None, None]:
     """Yield the content from a journal offset on, to `end` if given, and no byte unchecked.
 
-    Raises DataError if the fragment is missing or damaged.
+    Up to `memory` bytes await the check in memory. Raises DataError if the fragment is missing or
+    damaged.
     """
     offset, end = max(offset, fragment.begin), min(end or fragment.end, fragment.end)
     with naming_harm(fragment, place):
         while offset < end:
             with (
-                closing(Verifier(fragment, offset, end)) as verifier,
+                closing(Verifier(fragment, offset, end, memory)) as verifier,
                 closing(_checked(fragment, open_fragment, verifier)) as pieces,
             ):
                 for piece in pieces:

@@ -16,6 +16,7 @@ from gazette.fragment.content import read_checked
 from gazette.fragment.folder import FolderStore
 from gazette.fragment.names import Fragment, parse_path
 from gazette.fragment.urls import shown_url
+from gazette.fragment.verifying import HELD_IN_MEMORY
 from gazette.protocol import broker_pb2 as pb
 
 log = logging.getLogger(__name__)
@@ -70,17 +71,25 @@ def write_fragment(store: BlobStore, fragment: Fragment, content: Iterable[bytes
 
 
 def read_fragment(
-    store: BlobStore, fragment: Fragment, offset: int = 0, end: int = 0
+    store: BlobStore,
+    fragment: Fragment,
+    offset: int = 0,
+    end: int = 0,
+    memory: int = HELD_IN_MEMORY,
 ) -> Generator[bytes, None, None]:
     """Yield checked content between journal offsets. Raises DataError if missing or damaged."""
     place = f"store {shown_url(store.url)}"
     return read_checked(
-        fragment, place, lambda: (store.open(fragment.path), fragment.codec), offset, end
+        fragment, place, lambda: (store.open(fragment.path), fragment.codec), offset, end, memory
     )
 
 
 def read_any_copy(
-    open_store: Callable[[str], BlobStore], copies: Iterable[Fragment], offset: int, end: int
+    open_store: Callable[[str], BlobStore],
+    copies: Iterable[Fragment],
+    offset: int,
+    end: int,
+    memory: int = HELD_IN_MEMORY,
 ) -> Generator[bytes, None, None]:
     """As read_fragment, from the first of the fragments that gives each byte.
 
@@ -96,7 +105,8 @@ def read_any_copy(
             log.warning("reading %s in its place: %s", copy.path, failures[-1])
         untried.remove(copy)
         try:
-            with closing(read_fragment(open_store(copy.store), copy, offset, end)) as pieces:
+            store = open_store(copy.store)
+            with closing(read_fragment(store, copy, offset, end, memory)) as pieces:
                 for piece in pieces:
                     offset += len(piece)
                     yield piece

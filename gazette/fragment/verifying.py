@@ -55,7 +55,10 @@ class Verifier:
     little; a second Verifier then gives the rest, and needs no file.
     """
 
-    def __init__(self, fragment: Fragment, begin: int, end: int) -> None:
+    def __init__(
+        self, fragment: Fragment, begin: int, end: int, memory: int = HELD_IN_MEMORY
+    ) -> None:
+        self._memory = memory
         self._fragment = fragment
         self._begin, self._end = begin, end
         self._expected = _known.get(fragment)
@@ -105,7 +108,7 @@ class Verifier:
         if not self._expected:
             self._digest.update(piece)
         wanted = piece[max(self._begin - self.offset, 0) : max(self._end - self.offset, 0)]
-        if wanted and (self._expected or self.offset - self._begin < HELD_IN_MEMORY):
+        if wanted and (self._expected or self.offset - self._begin < self._memory):
             self._held.append(wanted)
         elif wanted and self._has_room:
             self._spill(wanted)

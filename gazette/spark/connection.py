@@ -19,6 +19,7 @@ from gazette.spark.options import Location
 T = TypeVar("T")
 
 _CALLS_AT_ONCE = 16
+_FRAGMENT_MEMORY = 32 << 20  # More than other readers get, as a task reads one fragment at a time.
 
 
 class Connection:
@@ -27,7 +28,7 @@ class Connection:
         self.bucket: BucketClient | None = None
         """The client, if it reads from the store alone."""
         if location.paths:
-            self.bucket = BucketClient(stores or Bucket(location.paths))
+            self.bucket = BucketClient(stores or Bucket(location.paths), memory=_FRAGMENT_MEMORY)
         self.records: dict[str, TopicRecord | None] = {}
         """Of the topics that have been looked up."""
         self._location = location

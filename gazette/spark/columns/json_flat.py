@@ -94,10 +94,10 @@ def _spans(frames: Frames, fields: list[_Field]) -> list[tuple[Places, Places]] 
     """Where each field's values begin and end, if the bytes around them are alike in every line."""
     count, octets = len(frames), np.frombuffer(frames.data, np.uint8)
     runs = [*(field.before for field in fields), b'"' * fields[-1].is_text + b"}\n"]
-    # With these counts, the runs have all the quotes and control characters, and no value any.
-    if np.count_nonzero(octets == _QUOTE) != count * b"".join(runs).count(b'"'):
-        return None
-    if np.count_nonzero(octets < _SPACE) != count:
+    # With this count, the runs have all the quotes and control characters, and no value any.
+    swapped = octets ^ (_QUOTE ^ _SPACE)  # The quote is now next to the control characters.
+    special = np.less_equal(swapped, _SPACE, out=swapped.view(bool))
+    if np.count_nonzero(special) != count * (b"".join(runs).count(b'"') + 1):
         return None
     colons = np.flatnonzero(octets == _COLON)
     if len(colons) > count * len(fields):  # Some are in the text.

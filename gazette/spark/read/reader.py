@@ -24,6 +24,9 @@ from gazette.spark.read.slices import Slice
 from gazette.spark.versions import arrow_schema, spark_schema
 from gazette.spark.worker_errors import plain_errors
 
+# Each batch costs the JVM time, whatever its size.
+_BATCH_BYTES, _BATCH_ROWS = 2 << 20, 1 << 16
+
 
 @dataclass
 class Task(InputPartition):
@@ -46,9 +49,12 @@ class TaskReader:
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         assert isinstance(partition, Task)
+        yield from _joined(self._batches(partition))
+
+    def _batches(self, task: Task) -> Iterator[pa.RecordBatch]:
         builder = functools.cache(self._builder)
         with plain_errors(), connect(self._options) as connection:
-            for part in partition.slices:
+            for part in task.slices:
                 for frames in scan(connection, self._options, part):
                     yield from builder(part.content_type).batches(frames)
 
@@ -80,6 +86,19 @@ class BatchReader(TaskReader, DataSourceReader):
             self._check_schema(whole.content_type for whole, _ in ranges)
         # Of no partitions Spark would make one of its own, and pass that to read().
         return self._tasks(ranges) or [Task([])]
+
+
+def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    parts: list[pa.RecordBatch] = []
+    size = rows = 0
+    for batch in batches:
+        parts.append(batch)
+        size, rows = size + batch.get_total_buffer_size(), rows + len(batch)
+        if size >= _BATCH_BYTES or rows >= _BATCH_ROWS:
+            yield from pa.Table.from_batches(parts).combine_chunks().to_batches()
+            parts, size, rows = [], 0, 0
+    if parts:
+        yield from pa.Table.from_batches(parts).combine_chunks().to_batches()
 
 
 def default_schema(options: ReadOptions) -> StructType:

@@ -44,6 +44,19 @@ def test_a_transaction_too_large_for_memory_waits_on_disk(topic, monkeypatch):
     assert topic.read(N) == rows
 
 
+def test_rows_reach_spark_in_large_batches_of_bounded_size(topic):
+    topic.create()
+    for first in range(0, 160_000, 40_000):
+        topic.append(b"".join(b'{"n":%d,"p":"%040d"}\n' % (first + n, 0) for n in range(40_000)))
+    reader = topic.source(tasks="1").reader(N)
+    (part,) = reader.partitions()
+
+    batches = [batch["n"].to_pylist() for batch in reader.read(part)]
+
+    assert [n for batch in batches for n in batch] == list(range(160_000))
+    assert 2 <= len(batches) <= 3
+
+
 def test_a_read_ends_where_the_journal_did_at_planning(topic):
     _, ack = pending(topic, {"n": 1})
     topic.append(b'{"n":2}\n')

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _ROW_EVENTS = 256
 _PAGE_EVENTS = 4096
-_MOST_IN_MEMORY = 100_000
+_MOST_IN_MEMORY = 50_000
 _BYTES_PER_STORED_BYTE = 6
 _DUE = attrgetter("due")
 _ORDER = attrgetter("due", "lane.name", "count")

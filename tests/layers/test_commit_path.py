@@ -94,6 +94,22 @@ def test_many_waiting_messages_leave_memory_before_the_commit(gazette_harness, m
     assert ids(harness) == [(1, 2, 3, 4, 5)]
 
 
+def test_many_folded_windows_leave_memory_before_the_commit(gazette_harness, monkeypatch):
+    monkeypatch.setattr("gazette.layers.cells.CACHE_BYTES", 0)
+    monkeypatch.setattr("gazette.layers.windows.folds._FEWEST_BETWEEN_PACKINGS", 1)
+    monkeypatch.setattr("gazette.layers.sorter._STRIDE", 2)
+    rows = []
+
+    def finalize(self, txn):
+        rows.append(len(txn.store.table("layer.windows").scan(b"w", b"x")))
+
+    harness = gazette_harness(app(windows(size=HOUR), finalize=finalize))
+    harness.feed(LEFT, [Event(key, at, at) for at, key in enumerate("ababa")])
+    assert rows == [2]
+    harness.feed(LEFT, Event("a", 9999))
+    assert ids(harness) == [(0, 2, 4), (1, 3)]
+
+
 def test_a_callback_may_give_current_the_store(gazette_harness, monkeypatch):
     monkeypatch.setattr("gazette.layers.cells.CACHE_BYTES", 0)
     layer = windows(size=HOUR, on_update=lambda txn, window: layer.current(txn.store, window.key))

@@ -78,6 +78,9 @@ class Folds(Sorter, Engine):
         self._until_packing -= done
         if self._until_packing <= 0:  # Or a transaction would keep all of its messages.
             self._pack_all(txn)
+            if self._is_crowded():  # Or all of its windows.
+                self._write()
+                self.deadlines.flush()
         return done
 
     def fold_into(self, txn: Transaction[Any], event: Event, window: Open) -> bool:
@@ -178,6 +181,11 @@ class Folds(Sorter, Engine):
 
     def flush(self, txn: Transaction[Any]) -> None:
         self._pack_all(txn)
+        self._write()
+        super().flush(txn)
+
+    def _write(self) -> None:
+        """Once all are packed."""
         for window in self._changed:
             if window.packed is not None:
                 stored = pack((pack_value(window.key), window.start, window.end, window.packed))
@@ -186,14 +194,16 @@ class Folds(Sorter, Engine):
                 window.is_stored = True
         self._changed.clear()
         self.trim()
-        super().flush(txn)
 
     def trim(self) -> None:
         if self._changed or self._unpacked:  # A handler has given `current` its store.
             return
         self.cached = {slot: windows for slot, windows in self.cached.items() if windows}
-        if self._budget.is_exceeded(2 * sum(map(len, self.cached.values()))):
+        if self._is_crowded():
             self.cached, self.partial = {}, True
+
+    def _is_crowded(self) -> bool:
+        return self._budget.is_exceeded(2 * sum(map(len, self.cached.values())))
 
     def _cached_of(self, key: Any) -> list[Open]:
         return [windows[key] for windows in self.cached.values() if key in windows]

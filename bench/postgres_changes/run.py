@@ -19,7 +19,7 @@ import psycopg
 import gazette
 from bench import brokers, harness, report
 from bench.postgres_changes.app import DSN, Account, accounts
-from tests.support import postgres
+from tests.support.outside import postgres
 
 _ROWS = 100_000
 _RATE = 200

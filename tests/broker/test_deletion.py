@@ -10,7 +10,7 @@ from gazette.fragment.stores import Stores, list_fragments, write_fragment
 from gazette.journal.client import JournalClient
 from gazette.journal.deletion import Deleter
 from gazette.message.lifecycle import journals_to_delete
-from tests.support.s3 import s3_server
+from tests.support.outside.s3 import s3_server
 from tests.support.waiting import eventually
 
 __all__ = ["s3_server"]

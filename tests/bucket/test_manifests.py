@@ -20,7 +20,7 @@ from gazette.protocol import broker_pb2 as pb
 from tests.releases.apps import APPLICATIONS
 from tests.releases.history import unpack
 from tests.support.dev import in_process_dev
-from tests.support.s3 import s3_server
+from tests.support.outside.s3 import s3_server
 from tests.support.waiting import DEADLINE, eventually
 
 __all__ = ["s3_server"]

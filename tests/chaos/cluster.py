@@ -27,7 +27,7 @@ from tests.chaos.members import Member
 from tests.chaos.network import Network
 from tests.chaos.processes import Processes
 from tests.support.etcd import etcd_cluster
-from tests.support.s3 import BUCKET, S3Server
+from tests.support.outside.s3 import BUCKET, S3Server
 from tests.support.waiting import eventually
 
 BROKERS = {"broker-0": "east", "broker-1": "east", "broker-2": "west", "broker-3": "west"}

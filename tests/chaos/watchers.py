@@ -10,7 +10,7 @@ import cramjam
 from gazette.consumer.replica.hints import StoredHints
 from gazette.protocol.consumer_pb2 import ReplicaStatus
 from gazette.recoverylog.hints import hinted_segments
-from tests.support.s3 import BUCKET
+from tests.support.outside.s3 import BUCKET
 
 _DECODERS = {"raw": bytes, "gz": gzip.decompress, "sz": cramjam.snappy.decompress}
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from gazette.connectors import FileSource
 from tests.connectors.test_files import FORMATS, csv, orders
 from tests.support.consumers import shards_at
-from tests.support.s3 import BUCKET, SECRET_KEY, s3_server
+from tests.support.outside.s3 import BUCKET, SECRET_KEY, s3_server
 from tests.support.waiting import wait_until
 
 __all__ = ["s3_server"]

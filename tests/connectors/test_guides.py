@@ -12,7 +12,7 @@ import pytest
 
 from tests.docs.pages import blocks
 from tests.support.consumers import shards_at
-from tests.support.postgres import postgres
+from tests.support.outside.postgres import postgres
 from tests.support.waiting import wait_until
 
 __all__ = ["postgres"]

@@ -4,7 +4,7 @@ import gazette
 from gazette.store import SQLStore
 from tests.support.apps import Click, Total, counter
 from tests.support.consumers import assert_each_total_once, notes_of, running
-from tests.support.postgres import postgres  # noqa: F401
+from tests.support.outside.postgres import postgres  # noqa: F401
 from tests.support.waiting import eventually
 
 

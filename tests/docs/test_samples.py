@@ -15,7 +15,7 @@ import gazette
 import gazette.store
 from tests.docs.pages import PAGES, ROOT, blocks
 from tests.support.dev import in_process_dev
-from tests.support.postgres import postgres
+from tests.support.outside.postgres import postgres
 
 __all__ = ["postgres"]
 

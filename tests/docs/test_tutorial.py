@@ -6,7 +6,7 @@ import pytest
 
 from tests.docs.pages import blocks
 from tests.docs.terminal import Terminal
-from tests.support.spark import spark
+from tests.support.outside.spark import spark
 from tests.support.waiting import wait_until
 
 __all__ = ["spark"]

@@ -1,3 +1,3 @@
-from tests.support.spark import spark
+from tests.support.outside.spark import spark
 
 __all__ = ["spark"]

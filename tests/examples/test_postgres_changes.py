@@ -2,7 +2,7 @@ import runpy
 from decimal import Decimal
 
 from tests.docs.pages import ROOT
-from tests.support.postgres import running_postgres
+from tests.support.outside.postgres import running_postgres
 from tests.support.waiting import wait_until
 
 FOLDER = ROOT / "examples/postgres_changes"

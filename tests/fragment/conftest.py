@@ -1,5 +1,5 @@
-from tests.support.clouds import azurite, gcs_emulator
-from tests.support.hdfs import hdfs
-from tests.support.s3 import s3_server
+from tests.support.outside.clouds import azurite, gcs_emulator
+from tests.support.outside.hdfs import hdfs
+from tests.support.outside.s3 import s3_server
 
 __all__ = ["azurite", "gcs_emulator", "hdfs", "s3_server"]

@@ -19,8 +19,8 @@ from gazette.fragment.stores import Stores, list_fragments, read_fragment, write
 from gazette.journal.client import JournalClient
 from gazette.protocol import broker_pb2 as pb
 from tests.support.apps import Click
-from tests.support.clouds import ACCOUNT, BUCKET
 from tests.support.dev import in_process_dev
+from tests.support.outside.clouds import ACCOUNT, BUCKET
 from tests.support.ports import free_port
 
 CONTENT = b"".join(b"line %d\n" % i for i in range(500))

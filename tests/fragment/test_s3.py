@@ -15,7 +15,7 @@ from gazette.fragment.names import Fragment
 from gazette.fragment.stores import Stores
 from gazette.fragment.templates import postfix_for
 from gazette.protocol import broker_pb2 as pb
-from tests.support.s3 import ACCESS_KEY, BUCKET, SECRET_KEY
+from tests.support.outside.s3 import ACCESS_KEY, BUCKET, SECRET_KEY
 
 
 class Sent(Exception):

@@ -13,7 +13,7 @@ from google.auth import credentials, iam
 
 from gazette.errors import InvalidInput, Unavailable
 from gazette.fragment.stores import Stores
-from tests.support.clouds import BUCKET
+from tests.support.outside.clouds import BUCKET
 
 ACCOUNT = "broker@project.iam.gserviceaccount.com"
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.support.etcd import RealEtcd
-from tests.support.s3 import s3_server  # noqa: F401
+from tests.support.outside.s3 import s3_server  # noqa: F401
 from tests.support.tls import Certificates
 
 

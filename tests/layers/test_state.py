@@ -21,7 +21,7 @@ from gazette.errors import DataError, InvalidInput
 from gazette.layers.fields import fields_of, lost_field
 from gazette.store import JSONFileStore, RocksDBStore, SQLiteStore, SQLStore
 from gazette.testing import Harness
-from tests.support.postgres import postgres
+from tests.support.outside.postgres import postgres
 
 __all__ = ["postgres"]
 

@@ -12,7 +12,7 @@ from gazette.rpc.loops import LoopThread
 from tests.releases.apps import COMMITTED, USERS, Click, clicks, copy_clicks, gazctl
 from tests.releases.history import ROOT, check_out
 from tests.releases.test_folders import check_cluster, first_releases_cluster
-from tests.support.spark import spark
+from tests.support.outside.spark import spark
 from tests.support.waiting import DEADLINE
 
 __all__ = ["spark"]

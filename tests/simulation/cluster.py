@@ -13,8 +13,8 @@ from gazette.etcd.embedded.services import Services, _Lease
 from gazette.etcd.embedded.store import Store
 from gazette.etcd.stubs import rpc
 from tests.simulation.applications import First, Second
-from tests.simulation.transport import Server
-from tests.simulation.world import Process
+from tests.simulation.machines.transport import Server
+from tests.simulation.machines.world import Process
 
 BROKERS = ("east1", "east2", "west1", "west2")
 CONSUMERS = {"first1": First, "first2": First, "second1": Second, "second2": Second}

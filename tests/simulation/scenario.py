@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 from gazette.broker.append import body
 from gazette.message import catalog
-from tests.simulation import environment, planted, probes
+from tests.simulation import planted, probes
 from tests.simulation.cluster import BROKERS, CONSUMERS, Cluster
-from tests.simulation.disks import Disks
 from tests.simulation.faults import Fault, Faults
 from tests.simulation.history import History
-from tests.simulation.network import Network
+from tests.simulation.machines import environment
+from tests.simulation.machines.disks import Disks
+from tests.simulation.machines.network import Network
+from tests.simulation.machines.world import World
 from tests.simulation.outages import Outages
 from tests.simulation.splits import Splits
 from tests.simulation.workload import Workload
-from tests.simulation.world import World
 
 HEALING_SECONDS = 30  # From the end of the last fault until all input has come out.
 

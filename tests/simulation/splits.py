@@ -21,7 +21,7 @@ from gazette.message.catalog import resolve_topic
 from gazette.protocol.extension_pb2 import SplitRequest, SplitResponse
 from tests.simulation.applications import KEYS, Click, First, Second, Step, firsts
 from tests.simulation.cluster import address
-from tests.simulation.environment import EPOCH
+from tests.simulation.machines.environment import EPOCH
 from tests.simulation.probes import around
 
 echoes = gazette.Topic("echoes", Click, key="key")

@@ -9,8 +9,8 @@ from gazette.journal.client import JournalClient
 from gazette.message.catalog import resolve_topic
 from gazette.spark.source import GazetteDataSource
 from tests.support.dev import DevProcess
-from tests.support.s3 import s3_server
-from tests.support.spark import spark
+from tests.support.outside.s3 import s3_server
+from tests.support.outside.spark import spark
 
 __all__ = ["s3_server", "spark"]
 

@@ -11,7 +11,7 @@ import gazette.spark
 from gazette.fragment.stores import Stores
 from tests.docs.pages import blocks
 from tests.support import ddl
-from tests.support.s3 import BUCKET, S3Server
+from tests.support.outside.s3 import BUCKET, S3Server
 from tests.support.waiting import wait_until
 
 

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from tests.support.browser import chromium
 from tests.support.etcd import RealEtcd
+from tests.support.outside.browser import chromium
 from tests.support.waiting import eventually
 
 

@@ -1,1 +1,1 @@
-from tests.support.postgres import postgres as postgres
+from tests.support.outside.postgres import postgres as postgres

@@ -15,7 +15,7 @@ from gazette.protocol.labels import label_set
 from tests.broker.calls import Calls, spec_of
 from tests.broker.load import metrics_of, stored
 from tests.support.brokers import BrokerProcess
-from tests.support.s3 import s3_server  # noqa: F401
+from tests.support.outside.s3 import s3_server  # noqa: F401
 from tests.support.waiting import DEADLINE, eventually
 
 NAME = "some/journal"

@@ -16,7 +16,7 @@ from gazette.store import SQLStore
 from tests.cli.gazctl.harness import consumers
 from tests.cli.gazctl.test_topics import files_of, keys_naming, settles_soon
 from tests.support.apps import Click, counter
-from tests.support.postgres import postgres
+from tests.support.outside.postgres import postgres
 from tests.support.waiting import wait_until
 
 __all__ = ["postgres", "settles_soon"]

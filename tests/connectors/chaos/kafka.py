@@ -13,7 +13,7 @@ from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
 from tests.connectors.chaos.campaign import KILL, PAUSE
 from tests.connectors.chaos.scenario import Scenario
-from tests.support.kafka import Kafka
+from tests.support.outside.kafka import Kafka
 from tests.support.waiting import wait_until
 
 _KEYS, _PARTITIONS = 50, 3

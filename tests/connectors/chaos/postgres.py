@@ -17,7 +17,7 @@ import psycopg
 import gazette
 from tests.connectors.chaos.campaign import KILL, PAUSE
 from tests.connectors.chaos.scenario import Scenario
-from tests.support.postgres import running_postgres
+from tests.support.outside.postgres import running_postgres
 from tests.support.waiting import wait_until
 
 _CHANGES = gazette.Topic("changes", dict, partitions=2, key="id")

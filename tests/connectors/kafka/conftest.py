@@ -1,3 +1,3 @@
-from tests.support.kafka import kafka
+from tests.support.outside.kafka import kafka
 
 __all__ = ["kafka"]

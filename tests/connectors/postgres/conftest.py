@@ -7,7 +7,7 @@ import gazette
 from gazette.connectors import PostgresSource
 from gazette.connectors.postgres import reader
 from gazette.testing import Harness
-from tests.support.postgres import running_postgres
+from tests.support.outside.postgres import running_postgres
 from tests.support.waiting import wait_until
 
 _NUMBERS = itertools.count()

@@ -8,7 +8,7 @@ from psycopg.conninfo import conninfo_to_dict
 import gazette
 from gazette.connectors import PostgresSource
 from gazette.errors import DataError, InvalidInput, Unavailable
-from tests.support.postgres import running_postgres
+from tests.support.outside.postgres import running_postgres
 from tests.support.waiting import wait_until
 
 TOPIC = gazette.Topic("changes", dict, key="id")

@@ -24,7 +24,7 @@ from tests.consumer.handlers.apps import (
     put,
     rows_of,
 )
-from tests.support.postgres import postgres
+from tests.support.outside.postgres import postgres
 
 __all__ = ["postgres"]
 

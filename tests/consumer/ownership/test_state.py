@@ -27,7 +27,7 @@ from tests.consumer.ownership.helpers import (
     never_swept,
     processors,
 )
-from tests.support.postgres import postgres as postgres
+from tests.support.outside.postgres import postgres as postgres
 from tests.support.waiting import eventually
 
 MINUTE = timedelta(minutes=1)

@@ -21,7 +21,7 @@ from tests.message.helpers import FRAMING, JOURNAL, Reader, numbered
 from tests.message.test_producers import NOON, hourly, skewed_histories
 from tests.message.test_sequencer_model import histories, model
 from tests.store.test_contract import EMBEDDED, driver, only, primaries  # noqa: F401
-from tests.support.postgres import postgres  # noqa: F401
+from tests.support.outside.postgres import postgres  # noqa: F401
 
 
 class MemoryStore:

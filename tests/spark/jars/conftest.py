@@ -10,7 +10,7 @@ from examples.local import iceberg
 from examples.local.jars import can_run_jars, class_path
 from examples.local_spark import start_spark
 from gazette.spark.versions import VERSION
-from tests.support.s3 import ACCESS_KEY, SECRET_KEY
+from tests.support.outside.s3 import ACCESS_KEY, SECRET_KEY
 
 SPARK = "{}.{}".format(*VERSION)
 DELTA = "4.4.1"

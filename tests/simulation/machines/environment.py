@@ -26,9 +26,9 @@ from gazette.fragment.stores import Stores
 from gazette.journal.peer import Peer
 from gazette.rpc.link.connection import Connection, Stream
 from tests.chaos.adaptations import decode_in_pieces
-from tests.simulation import transport
-from tests.simulation.sockets import connect
-from tests.simulation.world import Lane, Numbered, Process
+from tests.simulation.machines import transport
+from tests.simulation.machines.sockets import connect
+from tests.simulation.machines.world import Lane, Numbered, Process
 
 EPOCH = 1_800_000_000
 

@@ -3,7 +3,7 @@
 import asyncio
 
 from gazette.rpc.link.frames import GREETING
-from tests.simulation.network import Pipe
+from tests.simulation.machines.network import Pipe
 
 
 class Socket(asyncio.Transport):

@@ -13,8 +13,8 @@ from grpc.aio import EOF
 
 from gazette.rpc.link.server import LinkServer
 from gazette.rpc.server import MAX_REQUEST_BYTES
-from tests.simulation.network import Pipe
-from tests.simulation.world import Numbered
+from tests.simulation.machines.network import Pipe
+from tests.simulation.machines.world import Numbered
 
 REFUSED = "failed to connect to all addresses; last error: connection refused"
 

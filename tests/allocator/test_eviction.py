@@ -147,8 +147,9 @@ async def test_silence_or_a_reset_alone_is_no_evidence_and_a_wrong_guess_is_not_
             assert logged("evicted") == 1
             await door.open()
         finally:
-            for each in frozen:
-                each.resume()
+            frozen[0].resume()
+            with contextlib.suppress(psutil.NoSuchProcess):  # The worker ends its old keeper.
+                frozen[1].resume()
         await eventually(lambda: len(b.view.assigned_to(*WORKER)) == 4)
         again = b.view.members[WORKER]
         assert again.lease != old.lease and again.standing == Standing.EXEMPT

@@ -67,7 +67,6 @@ def test_power_cuts_reach_the_hard_states(simulate):
     pytest.fail(f"no run reached {states}")
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("bug", OUTAGE_EXPOSURES)
 def test_a_planted_bug_is_caught_by_a_schedule_that_is_sound_without_it(simulate, bug):
     faults, expected = OUTAGE_EXPOSURES[bug]

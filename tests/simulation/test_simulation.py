@@ -69,7 +69,6 @@ def test_a_primary_that_dies_ahead_of_its_peers_leaves_no_hole(simulate):
         assert_sound(simulate(seed, 2, faults))
 
 
-@pytest.mark.long
 def test_a_seed_decides_the_whole_trace(simulate):
     faults = [Fault("lossy", "client", 0, 1000), Fault("lose_zone", "east1", 200, 500)]
     faults += [Fault("kill", "first1", 300, 0), Fault("restart", "second1", 0, 0)]
@@ -128,7 +127,6 @@ def test_every_planted_bug_has_a_test():
     assert {*EXPOSURES, *DRAWN_EXPOSURES, *OUTAGE_EXPOSURES, *SPLIT_EXPOSURES} == set(BUGS)
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("bug", EXPOSURES)
 def test_a_planted_bug_is_caught(simulate, bug):
     faults, expected = EXPOSURES[bug]

@@ -139,6 +139,7 @@ async def _admit(
 ) -> None:
     replica, spool, awaited = local.replica, local.replica.spool, local.awaited
     if not awaited:
+        await reset.pass_emptied_store(resolver, found, replica)
         await reset.follow_spec(found, pipeline, replica)
     end, index_end = spool.fragment.end, replica.index.fragments.end
     status, begin = rules.admit(request, found.spec, spool.registers, end, index_end, bool(awaited))

@@ -2,7 +2,7 @@
 
 import logging
 
-from gazette.broker.append import suspension
+from gazette.broker.append import rules, suspension
 from gazette.broker.append.preparation import Refusal, synchronise
 from gazette.broker.epochs.succession import RESET_REGISTER
 from gazette.broker.replica import JournalReplica
@@ -74,6 +74,18 @@ async def continue_store(
     )
     codec = found.spec.fragment.compression_codec
     await synchronise(pipeline, replica.spool.empty_at(request.offset, codec))
+
+
+async def pass_emptied_store(
+    resolver: Resolver, found: Resolution, replica: JournalReplica
+) -> None:
+    """Reset a journal that only a deleted namesake's fragments kept from 0, once they are gone."""
+    if replica.spool.fragment.end or replica.index.fragments or not rules.is_writable(found.spec):
+        return
+    epoch, old = resolver.epochs.get(replica.journal, replica.created), found.spec.suspend
+    if epoch and epoch.clear_offset > old.offset:
+        moved = pb.JournalSpec.Suspend(level=old.level, offset=epoch.clear_offset)
+        raise await suspension.rewrite(resolver, found, moved)
 
 
 async def follow_spec(found: Resolution, pipeline: Pipeline, replica: JournalReplica) -> None:

@@ -2,6 +2,7 @@
 
 Fragments that the old one left in the store keep the new one from starting at all. If it left
 none, its last epoch is the only trace of it, and the new one begins past a gap, as after a reset.
+Until it has moved, its own epochs remember that gap, as the fragments may yet be deleted.
 """
 
 import logging
@@ -29,7 +30,7 @@ async def pass_namesake(
     former, spool = resolver.epochs.get(replica.journal), replica.spool
     if former is None or former.created >= replica.created or spool.fragment.end:
         return False
-    if not (offset := _clear_of(former, found.spec)):
+    if not (offset := clear_of(former, found.spec)):
         return False
     if not replica.is_listed:
         if cause := replica.listing_error:
@@ -47,14 +48,15 @@ async def pass_namesake(
     return True
 
 
-def _clear_of(former: Epoch, spec: pb.JournalSpec) -> int:
+def clear_of(former: Epoch, spec: pb.JournalSpec) -> int:
     """An offset that the deleted journal cannot have reached, or 0 if the spec's will do."""
     # A recovery log chains its operations by checksums, so it cannot pass for another.
     if value_of(spec.labels, CONTENT_TYPE) == RECOVERY_LOG:
         return 0
+    earlier = former.clear_offset if former.clear_offset > spec.suspend.offset else 0
     if former.open_from == IDLE and former.begin <= spec.suspend.offset:
-        return 0
-    return after_reset(max(former.begin, former.open_from))
+        return earlier
+    return max(after_reset(max(former.begin, former.open_from)), earlier)
 
 
 async def _put_in_spec(resolver: Resolver, found: Resolution, offset: int) -> None:

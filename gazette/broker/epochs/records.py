@@ -29,6 +29,7 @@ class Epoch(msgspec.Struct, frozen=True):
     cuts: dict[str, int] = {}
     is_waiting: bool = False
     former_end: int = 0  # Where a deleted namesake was sealed, while this journal is still at 0.
+    clear_offset: int = 0  # One that no deleted namesake has reached, for just as long.
 
     def has(self, token: str) -> bool:
         return token in self.members

@@ -13,7 +13,7 @@ from functools import partial
 import msgspec
 
 from gazette.broker.epochs import notes
-from gazette.broker.epochs.namesakes import pass_namesake
+from gazette.broker.epochs.namesakes import clear_of, pass_namesake
 from gazette.broker.epochs.records import IDLE, Epoch, Seal, Term, idle_end, valid_seals
 from gazette.broker.epochs.registry import Tail
 from gazette.broker.replica import JournalReplica
@@ -114,6 +114,9 @@ async def _record(
     if term.members and not end:
         former_end = old.former_end if old else _former_end(resolver, replica.journal)
         epoch = msgspec.structs.replace(epoch, former_end=former_end)
+    if not end and (former := old or resolver.epochs.get(replica.journal)):
+        offset = old.clear_offset if old else clear_of(former, found.spec)
+        epoch = msgspec.structs.replace(epoch, clear_offset=offset)
     if await _replace(resolver, replica, found, seen, epoch):
         if local.awaited:
             log.warning("journal %s waits no longer, and goes on from %d", replica.journal, end)

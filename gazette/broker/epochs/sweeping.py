@@ -110,7 +110,7 @@ def _expired(
         epoch = None if name in view.items else epochs.get(name)
         if epoch is None:
             deleted_at.pop(name, None)
-        elif epoch.begin or epoch.open_from != IDLE:
+        elif epoch.begin or epoch.open_from != IDLE or epoch.clear_offset:
             deleted_at.setdefault(name, now)
         else:
             unused.add(name)

@@ -201,6 +201,28 @@ async def test_a_journal_created_again_over_an_empty_store_uses_no_offset_again(
         assert (await calls.append(JOURNAL, b"three")).commit.begin == 2 * STRIDE
 
 
+@pytest.mark.parametrize("is_made_twice", [False, True])
+async def test_deleting_the_fragments_that_hold_up_a_journal_frees_no_offset(
+    outage, tmp_path, is_made_twice
+):
+    await outage.start("a")
+    async with outage.calls() as calls:
+        await calls.create(JOURNAL)
+        await outage.append(b"one ")
+        await eventually(lambda: stored(tmp_path, JOURNAL), "the first upload")
+        await calls.apply(delete=JOURNAL, expect_mod_revision=-1)
+        await calls.create(JOURNAL)
+        await outage.refusal()
+        if is_made_twice:
+            await calls.apply(delete=JOURNAL, expect_mod_revision=-1)
+        for fragment in (tmp_path / JOURNAL).glob("*.gz"):
+            fragment.unlink()
+        if is_made_twice:
+            await calls.create(JOURNAL)
+        await outage.answer(pb.OK)
+        assert (await calls.append(JOURNAL, b"two ")).commit.begin == STRIDE
+
+
 async def test_a_deleted_journal_leaves_no_key(outage, etcd, brokers, monkeypatch):
     monkeypatch.setattr(sweeping, "DELETED_REMEMBERED", 0)
     monkeypatch.setattr(sweeping, "DELETED_SECONDS", 0)

@@ -90,9 +90,9 @@ def play(pieces, hints):
             playback, files = Playback(hints), StagedFiles(folder)
             files.prepare()
             for piece in pieces:
-                if playback.log == NAME and playback.offset < end + len(piece):
-                    files.apply(playback.feed(end, piece))
-                end += len(piece)
+                begin, end = end, end + len(piece)  # A piece may write before it is refused.
+                if playback.log == NAME and playback.offset < end:
+                    files.apply(playback.feed(begin, piece))
             playback.reach_head(end)
             files.lay_out(playback.fsm)
         assert set(outer.iterdir()) <= {folder}

@@ -22,7 +22,12 @@ class Field(NamedTuple):
     to_wire: Callable[[Any], Any] = lambda value: value
 
 
-DURATION = Field(Value.nanoseconds, format_nanos, lambda wire: wire.ToNanoseconds(), from_nanos)
+DURATION = Field(
+    Value.nanoseconds,
+    format_nanos,
+    lambda wire: wire.ToNanoseconds(),
+    lambda nanos: from_nanos(nanos) if nanos else None,  # So that 0 equals a field left out.
+)
 
 
 def read_labels(labels: Value) -> Settings:

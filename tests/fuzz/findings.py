@@ -8,7 +8,14 @@ FINDINGS = {
     "selectors": {
         "a listed value that is not UTF-8": b"tier in (hot,\xd1arm)",
     },
+    "journal-yaml": {
+        "a duration of 0": (
+            b"{name: logs, replication: 1, fragment: "
+            b"{length: 64MiB, compression_codec: gzip, refresh_interval: 1m, flush_interval: 0s}}"
+        ),
+    },
     "log-operations": {
+        "a write before a refusal": b"create /a\nwrite 1 0 1 x\nwrite 1 9223372036854775000 1 x",
         "a name too long": b"create /" + b"n" * 256,
         "a path too deep": b"create " + b"/d" * 1900,
         "an offset beyond the file system": b"create /a\nwrite 1 9223372036854775000 1 x",

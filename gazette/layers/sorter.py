@@ -139,6 +139,9 @@ class Sorter(EventTimeWork):
         if not self._ready:
             if self.held.is_crowded:
                 self.held.write()
+            # After a split, a page may yield nothing yet. No deadline may overtake the next one.
+            if self.held.soonest() < self.horizon:
+                return True
             return not self.pass_deadlines(txn, self.reach, go_on) or self.is_due(now)
         del self._ready[: self.handle(txn, self._ready[:_STRIDE], go_on)]
         return True

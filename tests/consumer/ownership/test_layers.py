@@ -150,6 +150,19 @@ def test_the_other_halfs_message_makes_later_ones_late_and_no_earlier_one(style)
         harness.check_crashes()
 
 
+def test_a_window_waits_for_messages_stored_behind_those_of_the_other_half(monkeypatch):
+    monkeypatch.setattr("gazette.layers.held._PAGE_EVENTS", 1)
+    with Harness(around(windows(size=60 * SECOND, grace=20 * SECOND), topics=(LEFT,))) as harness:
+        harness.feed(LEFT, [Event(LOW, 1, 1), Event(HIGH, 20, 2), Event(LOW, 30, 3)])
+        harness.feed(LEFT, [Event(HIGH, 21, 4), Event(LOW, 31, 5)])
+        harness.split()
+        harness.feed(LEFT, Event(LOW, 999))
+        assert set(harness.read(CLOSED)) == {
+            Closed(LOW, 0, 60, (1, 3, 5)),
+            Closed(HIGH, 0, 60, (2, 4)),
+        }
+
+
 def test_a_message_beyond_max_ahead_moves_neither_half():
     with Harness(around(windows(size=SIZE, max_ahead=SECOND))) as harness:
         harness.split()

@@ -1,5 +1,7 @@
 """What the Kafka connectors read back: a sink's checkpoint records, and a source's records."""
 
+import msgspec
+
 from gazette.connectors.kafka import checkpoints
 from gazette.connectors.kafka.records import Decoder, Undecoded
 from tests.fuzz.target import Refusal, Target
@@ -23,15 +25,16 @@ def check_checkpoint(data):
 
 
 def check_record(data):
-    """A value that is refused must come back whole from its dead letter."""
+    """A value that is refused is kept, and any record comes back whole from a dead letter."""
     record = Undecoded(data[:3], data, [("name", data[-3:])], 1, 2, 3)
     message = Decoder("json", None, lambda each: [each.value]).message_of(record)
     if not (is_accepted := isinstance(message, list)):
-        assert Undecoded.in_letter(message.raw) == record
+        assert message.raw == data
+    assert Undecoded.in_letter(msgspec.json.encode(record)) == record
     return is_accepted
 
 
 TARGETS = [
     Target("kafka-checkpoint", check_checkpoint, checkpoint_seeds, (_BETWEEN,)),
-    Target("kafka-record", check_record, lambda: [b'{"a": [1, null, "\\u00e9"]}']),
+    Target("kafka-record", check_record, lambda: [b'{"a": [1, null, "\\u00e9"]}', b"{"]),
 ]

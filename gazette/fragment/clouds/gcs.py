@@ -107,7 +107,8 @@ class GcsStore(base.CloudStore):
             raise self._location.invalid(
                 "only a service account can sign URLs; run as one, or impersonate one"
             )
-        return service_account.Credentials(iam.Signer(request, own, email), email, token_uri="")
+        untyped: Any = service_account.Credentials
+        return untyped(iam.Signer(request, own, email), email, token_uri="")
 
     def _status_of(self, error: Exception) -> int | None:
         code = getattr(error, "code", None)

@@ -4,6 +4,10 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+# Brokers would import this in a thread. That calls ast.parse, which in early releases of Python
+# 3.11 can fail if another thread is parsing too.
+import gazette.allocator.solver  # noqa: F401
+
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 
